@@ -1,0 +1,1 @@
+"""The P-ELM head: embedding → hidden row → sums → readout. Mathematics only, with no I/O."""

@@ -1,0 +1,90 @@
+"""The BLAS and LAPACK routines of the head, from scipy's build.
+
+They are called through the C pointers that `scipy.linalg.cython_lapack` exports, because scipy's
+Python wrappers hold the GIL: a server would be deaf for the seconds that a solve takes on a board.
+Bulk products use this library too, since numpy ships a second one whose idle threads would spin
+against it. scipy loads on first use, so answering from a kept solution never pays for it.
+"""
+
+import ctypes
+import importlib
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.errors import PelmError
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@cache
+def _routine(name: str) -> Callable[..., None]:
+    library = "cython_blas" if name.endswith("gemm") else "cython_lapack"
+    capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[name]
+    signature = _name_of(capsule)
+    if b", int *" not in signature:
+        raise PelmError("This scipy was built with 64-bit LAPACK integers; install scipy's standard wheel.")
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (signature.count(b",") + 1))
+    return prototype(_pointer_of(capsule, signature))
+
+
+def _call(name: str, *arguments: bytes | int | float | Array) -> None:
+    """Call the s or d form of a routine, as its first array's dtype says, with every value by reference."""
+    dtype = next(a.dtype for a in arguments if isinstance(a, np.ndarray))
+    prefix = {"float32": "s", "float64": "d"}[dtype.name]
+    held = [
+        a
+        if isinstance(a, np.ndarray)
+        else np.array([a], np.intc if isinstance(a, int) else dtype if isinstance(a, float) else "S1")
+        for a in arguments
+    ]
+    _routine(prefix + name)(*(a.ctypes.data for a in held))
+
+
+def _check_packed(packed: Array, width: int, dtype: np.dtype[np.generic]) -> None:
+    if packed.shape != (width * (width + 1) // 2,) or packed.dtype != dtype or not packed.flags.c_contiguous:
+        raise ValueError(f"not a packed {dtype} matrix of width {width}")
+
+
+def multiply(a: Array, b_rows: Array, out: Array) -> None:
+    """out (n, m) = a (n, k) · b_rows (m, k)ᵀ. `a` and `out` may be column slices of wider arrays."""
+    size = a.itemsize
+    (n, k), m = a.shape, len(b_rows)
+    if b_rows.shape != (m, k) or out.shape != (n, m) or not a.dtype == b_rows.dtype == out.dtype:
+        raise ValueError("shapes or dtypes do not match")
+    if any(x.shape[1] > 1 and x.strides[1] != size for x in (a, b_rows, out)):
+        raise ValueError("rows must be contiguous")
+    lda, ldb, ldc = (max(x.strides[0] // size, x.shape[1]) for x in (a, b_rows, out))
+    _call("gemm", b"T", b"N", m, n, k, 1.0, b_rows, ldb, a, lda, 0.0, out, ldc)
+
+
+def rank_update(packed: Array, rows: Array, sign: float, keep: float = 1.0) -> None:
+    """packed = keep·packed + sign·rowsᵀrows, for rows (n, width)."""
+    count, width = rows.shape
+    _check_packed(packed, width, rows.dtype)
+    if count:
+        rows = np.ascontiguousarray(rows)
+        _call("sfrk", b"N", b"U", b"N", width, count, float(sign), rows, width, float(keep), packed)
+
+
+def cholesky(packed: Array, width: int) -> bool:
+    """Factor in place. False, with `packed` spoilt, if it is not positive definite."""
+    _check_packed(packed, width, packed.dtype)
+    info = np.zeros(1, np.intc)
+    _call("pftrf", b"N", b"U", width, packed, info)
+    return bool(info[0] == 0)
+
+
+def cholesky_solve(factor: Array, rows: Array) -> Array:
+    """Solve for each of rows (n, width) as a right-hand side."""
+    count, width = rows.shape
+    _check_packed(factor, width, factor.dtype)
+    result = np.array(rows, factor.dtype, order="C")
+    if count:
+        _call("pftrs", b"N", b"U", width, count, factor, result, width, np.zeros(1, np.intc))
+    return result

@@ -1,0 +1,137 @@
+"""Embedding → logged row → hidden row.
+
+In int8 every step after the first rounding is a function of integers, so equal embeddings give
+equal bits on any machine and in any batch. The integers are held as floats, for BLAS's sake, and
+stay below 2**24, where float32 is exact.
+"""
+
+import hashlib
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.head import blas
+from pelm.head.recipe import Layer, Recipe, index_scale, output_scale
+
+# 1040 * 127**2 < 2**24, so float32 BLAS sums a block this tall exactly.
+BLOCK_ROWS = 1040
+_BULK_ROWS = 128
+_CACHED_ROWS = 32
+
+
+def to_rows(recipe: Recipe, vectors: Array) -> Array:
+    """(n, dim) embeddings → (n, dim) rows as the log holds them, int8 or float32."""
+    rows = np.empty(vectors.shape, recipe.row_dtype)
+    for start in range(0, len(vectors), _CACHED_ROWS):
+        x = np.array(vectors[start : start + _CACHED_ROWS], np.float64, order="C")
+        if recipe.raw:
+            x *= recipe.input_scale
+        else:
+            # numpy's own pairwise sum, whose order is the same on every processor. BLAS's is not.
+            length = np.sqrt(np.square(x).sum(axis=1, keepdims=True))
+            x *= recipe.input_scale / np.where(length > 0, length, 1)
+        if recipe.exact:
+            np.rint(x.clip(-127, 127, out=x), out=x)
+        rows[start : start + _CACHED_ROWS] = x
+    return rows
+
+
+def random_weights(seed: int, index: int, layer: Layer, fan_in: int) -> tuple[Array, Array]:
+    """Layer `index`'s Wᵀ (units, fan_in) and biases (units,), in float32.
+
+    Each unit has its own SHAKE-256 stream, so a narrow layer is a prefix of a wide one.
+    Stores depend on these bits for good.
+    """
+    weights, biases = np.empty((layer.units, fan_in), np.float32), np.zeros(layer.units, np.float32)
+    for unit in range(layer.units):
+        stream = hashlib.shake_256(b"pelm " + layer.weights.encode() + struct.pack("<QII", seed, index, unit))
+        if layer.weights == "sign":
+            bits = np.unpackbits(np.frombuffer(stream.digest(-(-fan_in // 8)), np.uint8), bitorder="little")
+            weights[unit] = bits[:fan_in]
+        else:
+            fractions = (np.frombuffer(stream.digest(2 * fan_in + 2), "<u2") + 0.5) / 65536
+            biases[unit], weights[unit] = fractions[0], fractions[1:]
+    weights *= 2
+    weights -= 1
+    return weights, biases
+
+
+def activate(activation: str, z: Array) -> Array:
+    """Apply an activation to z in place."""
+    if activation == "relu":
+        np.maximum(z, 0, out=z)
+    elif activation == "tanh":
+        np.tanh(z, out=z)
+    else:
+        # The sigmoid by way of tanh, which cannot overflow.
+        z *= 0.5
+        np.tanh(z, out=z)
+        z += 1
+        z *= 0.5
+    return z
+
+
+def column_scale(recipe: Recipe) -> Array:
+    """(width,) float64: a stored hidden row times this is the real h = [x, g·units]."""
+    scale = first = recipe.input_scale if recipe.exact else 1.0
+    for layer in recipe.layers if recipe.exact else ():
+        scale = output_scale(layer, scale)
+    return np.repeat([1 / first, recipe.gain / scale], [recipe.linked, recipe.hidden])
+
+
+class HiddenLayers:
+    """The fixed layers of a recipe. Their weights are generated on first use."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @cached_property
+    def _steps(self) -> list[tuple[Layer, Array, Array, Array | None]]:
+        steps, fan_in, scale = [], self.recipe.dim, self.recipe.input_scale
+        for index, layer in enumerate(self.recipe.layers):
+            weights, biases = random_weights(self.recipe.seed, index, layer, fan_in)
+            # A power of two scales exactly, so the shift costs no pass of its own.
+            weights *= 2.0**-layer.shift if self.recipe.exact else layer.fan_scale
+            table = None
+            if self.recipe.exact and layer.activation != "relu":
+                z = np.arange(-127, 128) / index_scale(layer, scale)
+                table = np.rint(127 * activate(layer.activation, z)).astype(np.float32)
+            steps.append((layer, weights, biases, table))
+            fan_in, scale = layer.units, output_scale(layer, scale)
+        return steps
+
+    def __call__(self, rows: Array, out: Array | None = None) -> Array:
+        """(n, dim) logged rows → (n, width) float32 stored hidden rows."""
+        recipe = self.recipe
+        hidden = np.empty((len(rows), recipe.width), np.float32) if out is None else out
+        x = hidden[:, : recipe.dim] if recipe.direct_link else np.empty(rows.shape, np.float32)
+        x[:] = rows
+        for number, (layer, weights, biases, table) in enumerate(self._steps, 1):
+            last = number == len(recipe.layers)
+            z = hidden[:, recipe.linked :] if last else np.empty((len(x), layer.units), np.float32)
+            if len(x) >= _BULK_ROWS:
+                blas.multiply(x, weights, z)
+            else:
+                z[:] = x @ weights.T
+            for start in range(0, len(z), _CACHED_ROWS):
+                part = z[start : start + _CACHED_ROWS]
+                if not recipe.exact:
+                    if layer.weights == "uniform":
+                        part += biases
+                    activate(layer.activation, part)
+                elif table is None:
+                    np.rint(part.clip(0, 127, out=part), out=part)
+                else:
+                    part[:] = table[np.rint(part.clip(-127, 127)).astype(np.intp) + 127]
+            x = z
+        return hidden
+
+    def blocks(self, rows: Array) -> Iterator[tuple[slice, Array]]:
+        """The hidden rows of any number of logged rows, a block at a time in one reused buffer."""
+        buffer = np.empty((min(len(rows), BLOCK_ROWS), self.recipe.width), np.float32)
+        for start in range(0, len(rows), BLOCK_ROWS):
+            span = slice(start, min(start + BLOCK_ROWS, len(rows)))
+            yield span, self(rows[span], buffer[: span.stop - start])

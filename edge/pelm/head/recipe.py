@@ -1,0 +1,193 @@
+"""Everything that fixes a head's arithmetic. A store keeps its own, so later defaults leave it alone."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pelm import limits
+from pelm.errors import InputError
+
+DTYPES = ("int8", "float32")
+READOUTS = ("cosine", "ridge")
+WEIGHTS = ("sign", "uniform")
+# E[f(z)²] for a standard normal z: what keeps each layer's output at a known length.
+ACTIVATIONS = {"relu": 0.5, "tanh": 0.394, "sigmoid": 0.293}
+
+DEFAULT_HIDDEN = 1024
+_CLIP_IN_RMS = 8.0
+_HIDDEN_LENGTH = 0.7
+_RIDGE = {"cosine": 0.03, "ridge": 0.003}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A fixed random layer: activation(input · W · fan_scale + bias)."""
+
+    units: int
+    activation: str
+    weights: str
+    """`sign`: ±1 with no bias. `uniform`: U(−1, 1) with biases U(0, 1), as in the thesis."""
+    fan_scale: float
+    shift: int
+    """In int8, the bits dropped from input · W."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    dim: int
+    dtype: str
+    raw: bool
+    """False: vectors are scaled to unit length, so only their direction counts."""
+    input_scale: float
+    """A logged value is this many times the real one (int8), or the given one (raw)."""
+    layers: tuple[Layer, ...]
+    direct_link: bool
+    """Whether the hidden row starts with the embedding itself."""
+    gain: float
+    """g: the weight of the last layer's units beside the embedding."""
+    seed: int
+    readout: str
+    ridge: float
+    """λ as a share of M's mean diagonal, unless `c` is given."""
+    c: float | None
+    """The thesis's C: λ = 1/C."""
+
+    @property
+    def linked(self) -> int:
+        """How many of a hidden row's leading columns are the embedding."""
+        return self.dim if self.direct_link else 0
+
+    @property
+    def hidden(self) -> int:
+        return self.layers[-1].units if self.layers else 0
+
+    @property
+    def width(self) -> int:
+        return self.linked + self.hidden
+
+    @property
+    def exact(self) -> bool:
+        return self.dtype == "int8"
+
+    @property
+    def row_dtype(self) -> str:
+        """The numpy dtype of a logged embedding."""
+        return "i1" if self.exact else "<f4"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dim * (1 if self.exact else 4)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "layers": [asdict(layer) for layer in self.layers]}
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Recipe":
+        try:
+            recipe = Recipe(**{**fields, "layers": tuple(Layer(**layer) for layer in fields["layers"])})
+            _validate(recipe)
+        except (TypeError, KeyError) as error:
+            raise InputError(f"The head is of an unknown kind ({error}); upgrade pelm.") from error
+        return recipe
+
+
+def make_recipe(
+    dim: int,
+    *,
+    hidden: int = DEFAULT_HIDDEN,
+    depth: int = 1,
+    activation: str = "relu",
+    weights: str = "sign",
+    direct_link: bool = True,
+    raw: bool = False,
+    divide_by: float = 1.0,
+    dtype: str | None = None,
+    readout: str = "cosine",
+    c: float | None = None,
+    seed: int = 0,
+) -> Recipe:
+    """The head that `init`'s flags describe. `dtype` is int8 wherever the other choices allow it."""
+    _whole("--dim", dim, 1, limits.MAX_DIM)
+    _whole("--hidden", hidden, 0, limits.MAX_WIDTH)
+    _whole("--depth", depth, 1, limits.MAX_DEPTH)
+    _one_of("--activation", activation, tuple(ACTIVATIONS))
+    _one_of("--weights", weights, WEIGHTS)
+    _one_of("--readout", readout, READOUTS)
+    _positive("--divide-by", divide_by)
+    if divide_by != 1 and not raw:
+        raise InputError("--divide-by has no effect on a direction; add --raw or leave it out.")
+    dtype = dtype or ("float32" if raw or weights == "uniform" else "int8")
+    exact = dtype == "int8"
+    input_scale = 127 * max(1.0, math.sqrt(dim) / _CLIP_IN_RMS) if exact else 1 / divide_by
+    length = math.sqrt(dim) if raw else 1.0
+    gain = _HIDDEN_LENGTH * length / math.sqrt(max(hidden, 1) * ACTIVATIONS[activation])
+    layers, scale = [], input_scale
+    for _ in range(depth if hidden else 0):
+        fan_scale = 1 / length if weights == "sign" else 1.0
+        # One standard deviation of input · W lands on 16 to 32, so 127 clips beyond four.
+        shift = math.ceil(math.log2(scale / fan_scale / 32)) if exact else 0
+        layers.append(Layer(hidden, activation, weights, fan_scale, shift))
+        scale = output_scale(layers[-1], scale)
+        length = math.sqrt(hidden * ACTIVATIONS[activation])
+    if not direct_link or weights == "uniform":
+        gain = 1.0
+    recipe = Recipe(dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c)
+    _validate(recipe)
+    return recipe
+
+
+def index_scale(layer: Layer, input_scale: float) -> float:
+    """In int8, the shifted input · W over the real pre-activation."""
+    return input_scale / layer.fan_scale / 2.0**layer.shift
+
+
+def output_scale(layer: Layer, input_scale: float) -> float:
+    """In int8, a layer's stored output over its real one."""
+    return index_scale(layer, input_scale) if layer.activation == "relu" else 127.0
+
+
+def _validate(recipe: Recipe) -> None:
+    _whole("--dim", recipe.dim, 1, limits.MAX_DIM)
+    _whole("--seed", recipe.seed, 0, 2**63 - 1)
+    _whole("--depth", len(recipe.layers), 0, limits.MAX_DEPTH)
+    _one_of("--dtype", recipe.dtype, DTYPES)
+    _one_of("--readout", recipe.readout, READOUTS)
+    _positive("--c", 1.0 if recipe.c is None else recipe.c)
+    for value in (recipe.input_scale, recipe.gain, recipe.ridge, *(x.fan_scale for x in recipe.layers)):
+        _positive("A scale of the head", value)
+    fan_in, weights = recipe.dim, 0
+    for layer in recipe.layers:
+        _whole("--hidden", layer.units, 1, limits.MAX_WIDTH)
+        _whole("A layer's shift", layer.shift, 0, 24)
+        _one_of("--activation", layer.activation, tuple(ACTIVATIONS))
+        _one_of("--weights", layer.weights, WEIGHTS)
+        weights, fan_in = weights + fan_in * layer.units, layer.units
+    if recipe.exact and (recipe.raw or any(layer.weights != "sign" for layer in recipe.layers)):
+        raise InputError("--raw and --weights uniform have no fixed range; use --dtype float32 with them.")
+    if recipe.width == 0:
+        raise InputError("--hidden 0 with --no-direct-link leaves nothing to learn from; change one.")
+    if recipe.width > limits.MAX_WIDTH:
+        raise InputError(
+            f"The head would be {recipe.width:,} wide ({recipe.linked:,} from the input and {recipe.hidden:,} "
+            f"from --hidden), over the limit of {limits.MAX_WIDTH:,}; lower --hidden or add --no-direct-link."
+        )
+    if weights > limits.MAX_WEIGHTS:
+        raise InputError(
+            f"The hidden layers would hold {weights:,} weights, over the limit of {limits.MAX_WEIGHTS:,}; "
+            "lower --hidden or --depth."
+        )
+
+
+def _whole(flag: str, value: int, least: int, most: int) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+        raise InputError(f"{flag} must be a whole number from {least} to {most:,}, not {value!r}.")
+
+
+def _positive(flag: str, value: float) -> None:
+    if not 1e-30 < value < 1e30:
+        raise InputError(f"{flag} must be a finite number above zero, not {value!r}.")
+
+
+def _one_of(flag: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{flag} must be {' or '.join(choices)}, not {value!r}.")

@@ -1,0 +1,115 @@
+"""The deferred solve: (S + λI)⁻¹P, by Cholesky and never by an inverse.
+
+S is the scatter within classes, M − Pμᵀ, for the cosine readout, and M itself for ridge. Either grows by
+one outer product for each sample. So a factor, once made, serves the next few hundred samples through
+Woodbury's identity, and a store of a few hundred needs none at all: that is the dual form.
+"""
+
+import math
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.errors import PelmError
+from pelm.head import blas, packed
+from pelm.head.hidden import column_scale
+from pelm.head.recipe import Recipe
+from pelm.head.sums import ClassSums, Sums
+
+MAX_UPDATE_ROWS = 384
+# Below this share of M's mean diagonal, λ is lost in float32's rounding, and Woodbury's identity cancels badly.
+_SMALL_RIDGE = 1e-4
+
+
+def ridge_strength(recipe: Recipe, diagonal: Array) -> float:
+    """λ, from M's diagonal (width,) in stored units."""
+    if recipe.c is not None:
+        return 1 / recipe.c
+    strength = max(recipe.ridge * _mean_diagonal(recipe, diagonal), 1e-30)
+    # In steps of √2, which costs no accuracy, λ stays put long enough for a factor to be used again.
+    return float(2 ** (round(2 * math.log2(strength)) / 2)) if recipe.readout == "cosine" else strength
+
+
+def _mean_diagonal(recipe: Recipe, diagonal: Array) -> float:
+    return float(np.mean(diagonal * column_scale(recipe) ** 2))
+
+
+def _squares(hidden: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->j", hidden, hidden, dtype=np.float64))
+
+
+class Solver:
+    """Holds A = S + λI as a factored base A₀ plus the rows U added since: A = A₀ + UᵀU."""
+
+    def __init__(self, recipe: Recipe, classes: ClassSums, diagonal: Array, strength: float, factor: Array | None):
+        self.recipe, self.classes, self.diagonal, self.strength = recipe, classes, diagonal, strength
+        self._factor, self._scale = factor, column_scale(recipe)
+        numbers = list(classes.n)
+        self._z = dict(zip(numbers, self._base_solve(classes.stack(numbers)[0] * self._scale), strict=True))
+        # U and A₀⁻¹U. Their pages cost no memory until rows are written to them.
+        self._u, self._v = np.empty((2, MAX_UPDATE_ROWS, recipe.width))
+        self._gram: Array = np.empty((0, 0))
+
+    @classmethod
+    def from_sums(cls, recipe: Recipe, sums: Sums) -> "Solver":
+        """Factors `sums.m` in place, so the sums are spent."""
+        a, on_diagonal, scale = sums.m, packed.diagonal_index(sums.width), column_scale(recipe)
+        diagonal = a[on_diagonal]
+        strength, mean = ridge_strength(recipe, diagonal), _mean_diagonal(recipe, diagonal)
+        packed.scale(a, scale)
+        if recipe.readout == "cosine":
+            p, n = sums.classes.stack(list(sums.classes.n))
+            blas.rank_update(a, p * scale / np.sqrt(n)[:, None], -1)
+        # The thesis's C = 10⁸ can leave A indefinite by rounding. Then λ rises until it is not.
+        spare = a.copy() if strength < _SMALL_RIDGE * mean else None
+        while True:
+            a[on_diagonal] += strength
+            if blas.cholesky(a, sums.width):
+                return cls(recipe, sums.classes, diagonal, strength, a)
+            if spare is None or not strength < mean:
+                raise PelmError("The sums are not those of any samples; run `pelm check` on the store.")
+            a[:], strength = spare, max(10 * strength, 1e-9 * mean)
+
+    @classmethod
+    def from_rows(cls, recipe: Recipe, hidden: Array, classes: Array) -> "Solver | None":
+        """The dual form, for stored hidden rows (n, width) that are all the samples. None where it is unfit."""
+        strength = ridge_strength(recipe, _squares(hidden))
+        solver = cls(recipe, ClassSums(recipe.width), np.zeros(recipe.width), strength, None)
+        return solver if solver.extend(hidden, classes) else None
+
+    def extend(self, hidden: Array, classes: Array) -> bool:
+        """Take in more stored hidden rows. False, with nothing changed, if a new factor is needed."""
+        diagonal = self.diagonal + _squares(hidden)
+        if (
+            len(self._gram) + len(hidden) > MAX_UPDATE_ROWS
+            or ridge_strength(self.recipe, diagonal) != self.strength
+            or self.strength < _SMALL_RIDGE * _mean_diagonal(self.recipe, diagonal)
+        ):
+            return False
+        self.diagonal = diagonal
+        u = hidden * self._scale
+        v = self._base_solve(u)
+        for i, number in enumerate(classes.tolist()):
+            n, z = self.classes.n.get(number, 0), self._z.get(number, 0.0)
+            self._z[number] = z + v[i]
+            if self.recipe.readout == "cosine":
+                # Welford's step: a class's scatter grows by n/(n + 1) times the square of h − μ.
+                weight = math.sqrt(n / (n + 1))
+                u[i] = weight * (u[i] - self.classes.p.get(number, 0.0) * self._scale / max(n, 1))
+                v[i] = weight * (v[i] - z / max(n, 1))
+            self.classes.add_column(number, hidden[i], 1)
+        old, rows = len(self._gram), len(self._gram) + len(u)
+        self._u[old:rows], self._v[old:rows] = u, v
+        cross = self._u[:rows] @ v.T
+        self._gram = np.block([[self._gram, cross[:old]], [cross.T]])
+        return True
+
+    def solve(self, numbers: list[int]) -> Array:
+        """(A⁻¹P)ᵀ, (classes, width) float64, for real rather than stored hidden rows."""
+        z = np.array([self._z[number] for number in numbers])
+        if rows := len(self._gram):
+            z -= np.linalg.solve(self._gram + np.eye(rows), self._u[:rows] @ z.T).T @ self._v[:rows]
+        return z
+
+    def _base_solve(self, rows: Array) -> Array:
+        return rows / self.strength if self._factor is None else blas.cholesky_solve(self._factor, rows)

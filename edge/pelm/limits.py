@@ -1,0 +1,23 @@
+"""The largest inputs that pelm takes. docs/inputs.md lists them for users."""
+
+MAX_WIDTH = 16_384
+"""Columns of a hidden row, and units of one layer. M then takes 1 GiB in memory."""
+MAX_DIM = 65_536
+"""Values in a vector. 127 times this stays below 2**24, so float32 projects an int8 vector exactly."""
+MAX_WEIGHTS = 2**28
+MAX_DEPTH = 8
+MAX_CLASSES = 10_000
+MAX_LABEL_BYTES = 255
+MAX_PIXELS = 300_000_000
+MAX_PICTURE_BYTES = 2**30
+MAX_NPZ_BYTES = 16 * 2**30
+"""The inflated size of `x`. It is read a row at a time, so this bounds time, not memory."""
+MAX_NPZ_HELD_BYTES = 2**30
+"""What must be held whole: `y`, and an `x` saved in Fortran order."""
+MAX_CSV_BYTES = 256 * 2**20
+MAX_FOLDER_DEPTH = 32
+MAX_BACKBONE_BYTES = 2**31
+MAX_BACKUP_BYTES = 64 * 2**30
+
+DEFAULT_KEEP = 20_000
+"""Embeddings that a store keeps after their checkpoint, unless it is told another number."""
