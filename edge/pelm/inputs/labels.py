@@ -1,0 +1,42 @@
+"""Labels are text, and nothing else: never a path, markup or a formula."""
+
+import unicodedata
+from collections.abc import Iterable
+
+from pelm import limits
+from pelm.errors import InputError
+
+# Controls, surrogates, and line and paragraph separators. Joiners stay: scripts and emoji need them.
+_REFUSED_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
+_DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_PADDING = "\ufeff\u200b\u200e\u200f"
+
+
+def clean_label(label: str) -> str:
+    """The label in NFC, trimmed."""
+    if not isinstance(label, str):
+        raise InputError(f"A label must be text, not {type(label).__name__}; pass str(label).")
+    text = unicodedata.normalize("NFC", label).strip().strip(_PADDING).strip()
+    if all(unicodedata.category(character) in ("Cf", "Zs") for character in text):
+        raise InputError("The label is empty; give the class a name.")
+    for character in text:
+        if unicodedata.category(character) in _REFUSED_CATEGORIES or character in _DIRECTION_OVERRIDES:
+            raise InputError(
+                f"The label {text[:40]!r} holds a control character or a byte that is not UTF-8 "
+                f"({character!a}); remove it."
+            )
+    if len(text.encode()) > limits.MAX_LABEL_BYTES:
+        raise InputError(f"The label {text[:40]!r}... is over {limits.MAX_LABEL_BYTES} bytes; shorten it.")
+    return text
+
+
+def case_warnings(new_labels: Iterable[str], known_labels: Iterable[str]) -> list[str]:
+    """A warning for each new label that differs from another only by case."""
+    known = set(known_labels)
+    seen = {label.casefold(): label for label in known}
+    warnings = []
+    for label in dict.fromkeys(new_labels):
+        twin = seen.setdefault(label.casefold(), label)
+        if twin != label and label not in known:
+            warnings.append(f"{label!r} differs from {twin!r} only by case, and is a separate class.")
+    return warnings

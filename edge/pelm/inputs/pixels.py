@@ -1,0 +1,119 @@
+"""Any pixel format → 8-bit RGB. What cannot be read for certain is refused, since a misread is learned."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from pelm import limits
+from pelm.arrays import Array
+from pelm.errors import InputError
+
+BACKGROUND = (255, 255, 255)
+"""What shows through transparent pixels."""
+TOO_LARGE = f"it is over the limit of {limits.MAX_PIXELS // 10**6} megapixels; scale it down"
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("I", "F") or image.mode.startswith("I;"):
+        image = _deep_grey(image)
+    if image.mode == "LAB":
+        return _lab(image)
+    if image.has_transparency_data:
+        # Premultiplied modes convert only by way of their straight twins.
+        image = image.convert("LA") if image.mode == "La" else image
+        rgba = image if image.mode == "RGBA" else image.convert("RGBA")
+        flat = Image.new("RGB", image.size, BACKGROUND)
+        flat.paste(rgba, mask=rgba)
+        return flat
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def to_srgb(image: Image.Image, profile: object) -> Image.Image:
+    """Apply an embedded colour profile, such as a phone's Display P3 or a printer's CMYK."""
+    if not isinstance(profile, bytes) or image.mode not in ("RGB", "CMYK"):
+        return image
+    try:
+        from PIL import ImageCms
+
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" in (source.profile.profile_description or "").lower():
+            return image
+        return ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+    except Exception:
+        # As viewers do, treat a damaged or mismatched profile as none.
+        return image
+
+
+def from_array(array: Array, bgr: bool = False) -> Image.Image:
+    """(H, W), (H, W, 1 to 4) or (3, H, W), of integers, or floats in 0..1 or 0..255."""
+    shape = array.shape
+    if array.ndim == 3 and shape[2] > 4 and shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.ndim not in (2, 3) or 0 in shape or (array.ndim == 3 and array.shape[2] > 4):
+        raise InputError(
+            f"an array of shape {shape} is no picture; give (height, width, 3), or use a store made "
+            "with `--backbone none` for vectors"
+        )
+    check_size(array.shape[1], array.shape[0])
+    if bgr and array.ndim == 3 and array.shape[2] >= 3:
+        array = array[..., [2, 1, 0, 3][: array.shape[2]]]
+    return Image.fromarray(np.ascontiguousarray(_to_bytes(array)))
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > limits.MAX_PIXELS:
+        raise InputError(TOO_LARGE)
+    if width * height == 0:
+        raise InputError("it has no pixels; check how it was made")
+
+
+def _to_bytes(array: Array) -> Array:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind not in "buif":
+        raise InputError(f"an array of {array.dtype} is no picture; give uint8 values")
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError("it holds NaN or infinity; give finite values")
+    if array.dtype.kind == "u" and array.itemsize == 2:
+        if high < 4096 and high > 0:
+            raise InputError(
+                f"it is 16-bit but no value is over {high:.0f}, so it may be an 8-, 10- or 12-bit frame; "
+                "scale it to uint8"
+            )
+        factor = 1 / 257
+    # Resampling overshoots 0..1 a little, and nothing can be seen in 0..1.5 out of 255.
+    elif array.dtype.kind in "bf" and low >= -0.05 and high <= 1.5:
+        factor = 255.0
+    elif low >= 0 and high <= 255.5:
+        factor = 1.0
+    else:
+        raise InputError(
+            f"its values run from {low:.4g} to {high:.4g}, as if normalised; give 0..255, or floats in 0..1"
+        )
+    return np.asarray(np.rint((array.astype(np.float32) * factor).clip(0, 255)), np.uint8)
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    """Scale 16-bit, 32-bit and float grey to 8 bits. Pillow's own conversion clips it."""
+    values = np.asarray(image)
+    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM") and values.max() < 256):
+        grey = _to_bytes(values)
+    elif values.min() < 0 or values.max() > 65535:
+        raise InputError("its 32-bit values have no known range; save it with 8 or 16 bits")
+    else:
+        grey = (np.minimum(values, 65535 - 128) + 128) // 257
+    result = Image.fromarray(grey.astype(np.uint8))
+    if isinstance(key := image.info.get("transparency"), int):
+        result.putalpha(Image.fromarray((values != key).astype(np.uint8) * 255))
+    return result
+
+
+def _lab(image: Image.Image) -> Image.Image:
+    from PIL import ImageCms
+
+    profiles = ImageCms.createProfile("LAB"), ImageCms.createProfile("sRGB")
+    return ImageCms.buildTransform(*profiles, "LAB", "RGB").apply(image)
