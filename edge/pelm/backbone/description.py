@@ -1,0 +1,102 @@
+"""A backbone file's account of itself: how to feed it, and which outputs make the embedding.
+
+It is JSON under the model's metadata key `pelm`. A store keeps a copy.
+"""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pelm import limits
+from pelm.errors import InputError
+
+METADATA_KEY = "pelm"
+FORMATS = ("onnx", "tflite")
+MAX_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class Part:
+    output: str
+    """The model output that holds it, already pooled."""
+    width: int
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    source: str
+    """SHA-256 of the weights that it was made from. Unlike a converter's bytes, that is the same everywhere."""
+    format: str
+    precision: str
+    """float32 or int8."""
+    height: int
+    width: int
+    layout: str
+    """nchw or nhwc."""
+    channels: str
+    """rgb or bgr."""
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    """The model takes (pixel − mean) / std, with pixels in 0..255, in its own channel order."""
+    parts: tuple[Part, ...]
+    pooling: str = "average"
+    calibration: str | None = None
+    """For int8, a hash of the activation ranges."""
+    revision: str | None = None
+    """The hub's commit, for the record."""
+
+    def __post_init__(self) -> None:
+        kinds = (
+            (self.format, FORMATS), (self.precision, ("float32", "int8")),
+            (self.layout, ("nchw", "nhwc")), (self.channels, ("rgb", "bgr")),
+        )  # fmt: skip
+        for value, choices in kinds:
+            if value not in choices:
+                raise InputError(f"A backbone cannot be {value!r}, only {' or '.join(choices)}; upgrade pelm.")
+        if not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in (self.height, self.width)):
+            raise InputError(f"A backbone's input must be 1 to {MAX_SIDE} pixels a side; choose another size.")
+        if len(self.mean) != 3 or len(self.std) != 3 or not math.isfinite(sum(self.mean)) or min(self.std) <= 0:
+            raise InputError("A backbone needs three means and three deviations above zero; check them.")
+        if not 0 < self.dim <= limits.MAX_DIM or min(part.width for part in self.parts) < 1:
+            raise InputError(f"A backbone must give 1 to {limits.MAX_DIM:,} values; choose other taps.")
+
+    @property
+    def dim(self) -> int:
+        return sum(part.width for part in self.parts)
+
+    def identity(self) -> dict[str, Any]:
+        """What, beside the weights, decides the embedding. The file's format does not."""
+        return {
+            "backbone's precision": self.precision,
+            "backbone's calibration": self.calibration,
+            "input size": [self.height, self.width],
+            "preprocessing": [self.channels, [float(v) for v in self.mean], [float(v) for v in self.std]],
+            "list of taps": [part.output for part in self.parts],
+            "pooling": self.pooling,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def to_metadata(self) -> str:
+        return json.dumps(self.to_json())
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Description":
+        parts = tuple(Part(**part) for part in fields["parts"])
+        return Description(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"]), "parts": parts})
+
+    @staticmethod
+    def from_metadata(text: str | bytes | None, file_name: str) -> "Description":
+        if text is None:
+            raise InputError(
+                f"{file_name} does not say how its pictures are prepared; convert it with `pelm export backbone`."
+            )
+        try:
+            return Description.from_json(json.loads(text))
+        except (TypeError, ValueError, KeyError) as error:
+            raise InputError(
+                f"{file_name} has a description that this pelm cannot read ({error}); export it again."
+            ) from error
