@@ -1,0 +1,303 @@
+"""`Learner`: a store on this machine."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pelm import enrolling
+from pelm.answering import Answering
+from pelm.arrays import Array
+from pelm.backbone.embedder import available_threads, describe
+from pelm.batches import batched, counted
+from pelm.encoding import Encoder, sound
+from pelm.errors import InputError, StoreError
+from pelm.head.hidden import to_rows
+from pelm.head.recipe import DEFAULT_HIDDEN, make_recipe
+from pelm.inputs.framing import FITS
+from pelm.inputs.labels import clean_label
+from pelm.inputs.sources import Data, Images, PathName, Samples, find_data, find_images
+from pelm.limits import DEFAULT_KEEP
+from pelm.results import CheckReport, Enrolment, Info, Prediction, Removal, Solved
+from pelm.store import backup, changes, check, merge
+from pelm.store.database import FORMAT_VERSION, explained
+from pelm.store.folder import Result, Store
+from pelm.store.settings import Settings, checkpoint_interval, parse_keep
+from pelm.store.transaction import Transaction
+from pelm.target import CropArgument, OnError, Progress
+from pelm.threads import blas_threads
+
+
+class Learner:
+    """Learns classes into a store, and recognises them. Make one with `create` or `open`.
+
+    Every change is durable when its method returns, and has not happened at all if it raises; only `learn`
+    keeps its finished batches. A `request_id` makes a change safe to retry: it acts once.
+    """
+
+    def __init__(self, store: Store, threads: int | None = None) -> None:
+        if threads is not None and not 0 < threads <= 1024:
+            store.close()
+            raise InputError(f"--threads must be from 1 to 1024, not {threads}.")
+        self._store, self._threads = store, threads
+        self._encoder = Encoder(store, threads or available_threads())
+        self._answering = Answering(store)
+
+    @classmethod
+    def create(
+        cls,
+        store: PathName,
+        backbone: PathName | None = None,
+        *,
+        dim: int | None = None,
+        hidden: int = DEFAULT_HIDDEN,
+        dtype: str | None = None,
+        readout: str = "cosine",
+        seed: int = 0,
+        keep: int | str = DEFAULT_KEEP,
+        fit: str = "crop",
+        depth: int = 1,
+        activation: str = "relu",
+        weights: str = "sign",
+        direct_link: bool = True,
+        raw: bool = False,
+        divide_by: float = 1.0,
+        c: float | None = None,
+        threads: int | None = None,
+    ) -> "Learner":
+        """A new store, for pictures given a backbone file, or else for vectors of `dim` values.
+
+        It never downloads: `pelm_export.backbone_file` turns a hub name into a file. The other arguments are
+        the flags of `pelm init`.
+        """
+        file = None if backbone is None or backbone == "none" else Path(backbone)
+        description = describe(file) if file else None
+        if description is not None:
+            if raw or dim not in (None, description.dim):
+                raise InputError("--dim and --raw are for vectors; add `--backbone none`, or leave them out.")
+            dim = description.dim
+        if dim is None:
+            raise InputError("A store with no backbone needs --dim, the number of values in each vector.")
+        if fit not in FITS:
+            raise InputError(f"--fit must be {' or '.join(FITS)}, not {fit!r}.")
+        recipe = make_recipe(
+            dim, hidden=hidden, depth=depth, activation=activation, weights=weights, direct_link=direct_link,
+            raw=raw, divide_by=divide_by, dtype=dtype, readout=readout, c=c, seed=seed,
+        )  # fmt: skip
+        settings = Settings(recipe, description, None, None, fit, parse_keep(keep), checkpoint_interval(recipe))
+        return cls(Store.create(Path(store), settings, file), threads)
+
+    @classmethod
+    def open(cls, store: PathName, *, threads: int | None = None) -> "Learner":
+        return cls(Store(Path(store)), threads)
+
+    @classmethod
+    def restore(cls, store: PathName, file: PathName) -> "Learner":
+        """Make `store` hold what a backup holds, in place of anything that it holds now, and open it."""
+        backup.restore(Path(store), Path(file))
+        return cls.open(store)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> "Learner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def enroll(
+        self,
+        label: str,
+        images: Images,
+        *,
+        background: bool = False,
+        crop: CropArgument = None,
+        bgr: bool = False,
+        feedback: bool = False,
+        progress: Progress | None = None,
+        request_id: bytes | None = None,
+    ) -> Enrolment:
+        """Teach a new class, or more examples of one. If one image is bad, none is learned.
+
+        `images` are paths, folders, bytes, PIL images, arrays (RGB unless `bgr`) or vectors. A `background`
+        class means "nothing there": it is answered as unknown.
+        """
+        label, settings = clean_label(label), self._settings()
+        samples = self._find(settings, images, crop, bgr)
+        encoded = counted(self._encoder.encode(settings, samples), samples.total, progress)
+        with enrolling.staged(settings, encoded, label) as staging, blas_threads(self._threads):
+            if not staging.count:
+                raise InputError("No pictures were given; give at least one.")
+            result = enrolling.commit(self._store, staging, background=background, request_id=request_id)
+            if feedback:
+                # The enrolment is done, and must not be reported as failed.
+                with suppress(StoreError):
+                    result = replace(result, feedback=enrolling.give_feedback(self._store, label, staging))
+            return result
+
+    def learn(
+        self,
+        data: Data,
+        *,
+        strict: bool = False,
+        crop: CropArgument = None,
+        bgr: bool = False,
+        progress: Progress | None = None,
+    ) -> Enrolment:
+        """Teach many classes, from class folders, a CSV, an `.npz` or (image, label) pairs.
+
+        Bad pictures are named in the result and passed over. With `strict`, and always for vectors, one bad
+        sample means that none is learned. If it is interrupted, running it again completes it.
+        """
+        settings, samples = self._settings(), find_data(data, crop=crop, bgr=bgr)
+        encoded = counted(self._encoder.encode(settings, samples, self._is_known), samples.total, progress)
+        with blas_threads(self._threads):
+            result = enrolling.learn(self._store, settings, encoded, strict or settings.backbone is None)
+        return replace(result, warnings=samples.warnings + result.warnings)
+
+    def predict(
+        self, images: Images, *, top: int = 1, crop: CropArgument = None, bgr: bool = False
+    ) -> list[Prediction]:
+        """An answer for each image, in order."""
+        return list(self.predict_each(images, top=top, crop=crop, bgr=bgr))
+
+    def predict_each(
+        self,
+        images: Images,
+        *,
+        top: int = 1,
+        crop: CropArgument = None,
+        bgr: bool = False,
+        on_error: OnError | None = None,
+    ) -> Iterator[Prediction]:
+        """`predict` as a stream. With `on_error`, it gets each bad image's name and error, and the rest go on."""
+        if top < 1:
+            raise InputError(f"--top must be 1 or more, not {top}.")
+        settings = self._settings()
+        samples = self._find(settings, images, crop, bgr)
+        self.solve()
+        size = 1 if samples.total is None else 16 if settings.backbone else 512
+        for batch in batched(sound(self._encoder.encode(settings, samples), on_error), size):
+            with blas_threads(self._threads):
+                head = self._answering.head()
+            if head.state.settings.fingerprint != settings.fingerprint:
+                raise StoreError("The store was replaced by another while the pictures were being read; try again.")
+            # Beside a backbone, BLAS's idle threads would spin on the cores that it needs.
+            with blas_threads(1, load_scipy=False) if settings.backbone else blas_threads(self._threads):
+                rows = to_rows(settings.recipe, np.array([sample.vector for sample in batch]))
+                predictions = head.predict(rows, [sample.name for sample in batch], top)
+            yield from predictions
+
+    def embed(
+        self, images: Images, *, crop: CropArgument = None, bgr: bool = False, on_error: OnError | None = None
+    ) -> Array:
+        """(n, dim) float32 embeddings, ready for a store that has no backbone."""
+        settings = self._settings()
+        encoded = sound(self._encoder.encode(settings, self._find(settings, images, crop, bgr)), on_error)
+        return np.array([sample.vector for sample in encoded], np.float32).reshape(-1, settings.recipe.dim)
+
+    def classes(self) -> dict[str, int]:
+        """Each label with its count of samples. Background classes are left out."""
+        return {entry.label or "": entry.count for entry in self._store.state().live if not entry.background}
+
+    def info(self) -> Info:
+        with self._store.read() as transaction:
+            state, parts, sums = transaction.state, transaction.parts(), transaction.head.sums
+            logged = transaction.tables.count("log")
+        settings, live = state.settings, state.live
+        recipe, backbone, embedder = settings.recipe, settings.backbone, self._encoder.embedder(settings)
+        with explained(self._store.folder), blas_threads(self._threads):
+            digest = parts.add_up().digest({entry.number: entry.label or "" for entry in live}, recipe.exact)
+        return Info(
+            classes={entry.label or "": entry.count for entry in live if not entry.background},
+            background={entry.label or "": entry.count for entry in live if entry.background},
+            digest=digest,
+            samples=sum(entry.count for entry in live),
+            embeddings_kept=logged,
+            residue=sum(entry.count for entry in state.classes.values() if entry.label is None),
+            solved=self._answering.is_solved(sums),
+            backbone=f"{backbone.name} ({backbone.precision} {backbone.format})" if backbone else None,
+            runtime=embedder.model().runtime if embedder else None,
+            input_size=(backbone.width, backbone.height) if backbone else None,
+            fit=settings.fit,
+            dim=recipe.dim,
+            hidden=recipe.hidden,
+            width=recipe.width,
+            dtype=recipe.dtype,
+            readout=recipe.readout,
+            seed=recipe.seed,
+            **settings.changeable(),
+            fingerprint=settings.fingerprint,
+            format_version=FORMAT_VERSION,
+            flash_bytes=_bytes_in(self._store.folder),
+        )
+
+    def solve(self) -> Solved:
+        """Do now what the next prediction would have to do."""
+        with blas_threads(self._threads):
+            return self._answering.head().how
+
+    def undo(self, *, request_id: bytes | None = None) -> Removal:
+        """Reverse the last `enroll`, or the whole of the last `learn`."""
+        return Removal(**self._change(changes.undo, request_id))
+
+    def forget(self, label: str, *, request_id: bytes | None = None) -> Removal:
+        return Removal(**self._change(partial(changes.forget, label=clean_label(label)), request_id))
+
+    def rename(self, old: str, new: str, *, request_id: bytes | None = None) -> tuple[str, ...]:
+        """Returns any warnings."""
+        action = partial(changes.rename, old=clean_label(old), new=clean_label(new))
+        return tuple(self._change(action, request_id)["warnings"])
+
+    def config(self, *, request_id: bytes | None = None, **changes: Any) -> dict[str, Any]:
+        """The settings that may change (`strictness` and `keep`), after setting any that are given."""
+
+        def action(transaction: Transaction) -> Result:
+            transaction.put_settings(transaction.state.settings.changed(changes))
+            return transaction.state.settings.changeable()
+
+        return self._change(action, request_id) if changes else self._settings().changeable()
+
+    def backup(self, file: PathName) -> None:
+        backup.write_backup(self._store, Path(file))
+
+    def merge(self, *others: PathName) -> Enrolment:
+        """Add what other stores or backups have learned. Samples that both hold count once."""
+        for other in others:
+            if os.path.isdir(other) and os.path.samefile(other, self._store.folder):
+                raise InputError(f"{os.fspath(other)} is this very store; name another to merge.")
+        readers = [(os.fspath(other), partial(backup.snapshot, Path(other))) for other in others]
+        return enrolling.to_enrolment(self._change(partial(merge.merge, others=readers), None))
+
+    def check(self, *, repair: bool = False) -> CheckReport:
+        """Verify every checksum. `repair` mends what the rest of the store proves, and destroys nothing."""
+        return check.inspect(self._store.folder, repair)
+
+    def _settings(self) -> Settings:
+        return self._store.state().settings
+
+    def _change(self, action: Callable[[Transaction], Result], request_id: bytes | None) -> Result:
+        with blas_threads(self._threads):
+            return self._store.change(action, request_id)
+
+    def _find(self, settings: Settings, images: Images, crop: CropArgument, bgr: bool) -> Samples:
+        return find_images(images, dim=settings.recipe.dim, pictures=settings.backbone is not None, crop=crop, bgr=bgr)
+
+    def _is_known(self, label: str, sample_id: bytes) -> bool:
+        with self._store.read() as transaction:
+            where = "class IN (SELECT number FROM classes WHERE label = ?) AND id = ?"
+            return transaction.tables.first("ids", where, label, sample_id) is not None
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            total += path.stat().st_size if path.is_file() else 0
+    return total
