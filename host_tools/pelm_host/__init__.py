@@ -1,0 +1,1 @@
+"""The `pelm` command, and the tools behind it that run on a host."""

@@ -1,0 +1,3 @@
+from pelm_host.cli import main
+
+main()

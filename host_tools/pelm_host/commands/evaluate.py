@@ -1,0 +1,82 @@
+"""`evaluate` and `embed`, which both walk labelled data."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from pelm_host.commands import options
+from pelm_host.output import percent, plural, progress_bar, say, show, show_json, show_table, warn
+from pelm_host.targets import open_target
+
+
+def evaluate(
+    target: options.Target,
+    data: options.Data,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="Also write a page with the confusion matrix and worst mistakes."),
+    ] = None,
+    crop: options.Crop = None,
+    threads: options.Threads = None,
+    baud: options.Baud = options.DEFAULT_BAUD,
+    trace: options.Trace = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score the answers against the labels.
+
+    Pictures whose label the store lacks count as unknown ones, which it should reject.
+    """
+    from pelm_host.evaluation.report import write_report
+    from pelm_host.evaluation.scoring import evaluate as run
+    from pelm_host.files import check_output
+
+    if report is not None:
+        check_output(report)
+    with open_target(target, baud, trace, threads) as learner, progress_bar("Evaluating") as progress:
+        result = run(learner, data, crop=crop, progress=progress)
+    for failure in result.failed:
+        say(f"skipped: {failure}")
+    warn(result.warnings)
+    if report is not None:
+        write_report(result, report, f"{target} on {data}")
+        say(f"Wrote {report}.")
+    if as_json:
+        show_json(result.summary())
+        return
+    if result.per_class:
+        rows = [(label, result.totals[label], percent(recall)) for label, recall in result.per_class.items()]
+        show_table([("class", "samples", "correct"), *rows], "<>>")
+        show()
+    show_table(result.headline())
+
+
+def embed(
+    store: options.Store,
+    data: options.Data,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.npz", help="Where to save x and y.")],
+    crop: options.Crop = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Save the embeddings of labelled pictures.
+
+    The file has them as x and the labels as y, in sorted path order, ready for a store with no backbone.
+    """
+    from pelm import Learner
+    from pelm_host.embeddings import save_embeddings
+
+    with Learner.open(store, threads=threads) as learner, progress_bar("Embedding") as progress:
+        (count, dim), failed = save_embeddings(learner, data, output, crop, progress)
+    for failure in failed:
+        say(f"skipped: {failure}")
+    if as_json:
+        show_json({"file": str(output), "samples": count, "dim": dim, "failed": failed})
+    else:
+        show(f"Saved {plural(count, 'embedding')} of {dim:,} values to {output}.")
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(evaluate)
+    app.command()(embed)

@@ -1,0 +1,78 @@
+"""Learn some classes, restart, enrol one more, and score the old and the new before and after."""
+
+import random
+import tempfile
+from pathlib import Path
+
+from pelm import InputError, Learner
+from pelm.inputs.samples import Sample
+from pelm.inputs.sources import find_data
+from pelm_export import backbone_file
+from pelm_host.demo.drawing import SHAPES, draw_shape
+from pelm_host.evaluation.scoring import evaluate
+from pelm_host.output import percent, plural, progress_bar, say, show, show_table
+
+_MOST_CLASSES = 6
+_MOST_PICTURES = 30
+
+
+def tell(data: str | None, backbone: str) -> None:
+    pictures = _choose(data) if data else _drawn()
+    *old, new = pictures
+    taught = {label: samples[::2] for label, samples in pictures.items()}
+    held_out = [sample for samples in pictures.values() for sample in samples[1::2]]
+    show(f"The pictures are {f'from {data}' if data else 'drawn shapes, not photos'}. Half are kept back for scoring.")
+    say(f"Preparing {backbone}; the first time, that takes a download.")
+    with tempfile.TemporaryDirectory(prefix="pelm-demo-", ignore_cleanup_errors=True) as scratch:
+        store = Path(scratch, "store")
+        with Learner.create(store, backbone_file(backbone)) as learner, progress_bar("Learning") as progress:
+            learned = learner.learn([sample for label in old for sample in taught[label]], progress=progress)
+        show(f"1. Learned {', '.join(old)} from {plural(learned.added, 'picture')}, and closed the store.")
+        before = _score(store, held_out, new)
+        show("2. Opened it again, as after a restart, and scored it.")
+        show(f"3. {_enrol(store, new, taught[new])}")
+        after = _score(store, held_out, new)
+    show()
+    rows = zip(
+        ("accuracy on the old classes", f"accuracy on {new}", f"{new} called unknown"),
+        before,
+        after,
+        strict=True,
+    )
+    show_table([("", "before", "after"), *rows], "<>>")
+
+
+def _enrol(store: Path, label: str, samples: list[Sample]) -> str:
+    with Learner.open(store) as learner:
+        added = learner.learn(samples).added
+    return f"Enrolled {label} from {plural(added, 'picture')}, without the old pictures."
+
+
+def _score(store: Path, held_out: list[Sample], new: str) -> list[str]:
+    with Learner.open(store) as learner, progress_bar("Scoring") as progress:
+        result = evaluate(learner, held_out, progress=progress)
+    old = [recall for label, recall in result.per_class.items() if label != new]
+    rejected = 1 - result.accepted[new] / result.totals[new] if result.totals[new] else None
+    return [
+        percent(sum(old) / len(old) if old else None),
+        percent(result.per_class.get(new, 0)),
+        percent(rejected),
+    ]
+
+
+def _drawn() -> dict[str, list[Sample]]:
+    rng = random.Random(0)
+    return {name: [Sample(f"{name} {i}", draw_shape(name, rng), name) for i in range(24)] for name in SHAPES}
+
+
+def _choose(data: str) -> dict[str, list[Sample]]:
+    """A few classes from across the data, with a few pictures each, so that the demo stays short."""
+    found: dict[str, list[Sample]] = {}
+    for sample in find_data(Path(data, "train") if Path(data, "train").is_dir() else data):
+        if len(samples := found.setdefault(sample.label or "", [])) < _MOST_PICTURES:
+            samples.append(sample)
+    labels = [label for label, samples in found.items() if len(samples) >= 2]
+    if len(labels) < 2:
+        raise InputError(f"The demo needs two classes of at least two pictures, and {data} has fewer; add some.")
+    count = min(len(labels), _MOST_CLASSES)
+    return {label: found[label] for label in (labels[i * len(labels) // count] for i in range(count))}

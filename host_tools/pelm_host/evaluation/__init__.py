@@ -1,0 +1,1 @@
+"""Scoring a store on labelled data, and the page that shows it."""

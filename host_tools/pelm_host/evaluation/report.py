@@ -1,0 +1,129 @@
+"""An evaluation as one HTML page that needs no script and no network."""
+
+import base64
+import io
+from collections import Counter
+from html import escape
+from pathlib import Path
+
+from PIL import Image
+
+from pelm import InputError
+from pelm.inputs.framing import Framing
+from pelm.inputs.samples import load
+from pelm_host.evaluation.scoring import Evaluation, Mistake
+from pelm_host.files import replacing
+from pelm_host.output import percent
+
+_MAX_MATRIX_CLASSES = 120
+_THUMBNAIL = Framing(160, 160, "pad")
+_STYLE = """
+body { font: 15px/1.4 system-ui, sans-serif; margin: 2rem; color: #1c2430; background: #fff; }
+h1 { font-size: 1.3rem; overflow-wrap: anywhere; } h2 { font-size: 1.1rem; margin: 2rem 0 .3rem; }
+p, small { color: #566070; } p { margin: .2rem 0 .8rem; }
+.cards { display: flex; flex-wrap: wrap; gap: 1rem; }
+.cards div { background: #f1f4f8; padding: .6rem 1rem; border-radius: 6px; }
+.cards b { display: block; font-size: 1.3rem; }
+figure { margin: 0; width: 160px; font-size: 13px; overflow-wrap: anywhere; } figure img { border-radius: 4px; }
+table { border-collapse: collapse; } th { text-align: left; }
+.classes td, .classes th { padding: .15rem 1.2rem .15rem 0; border-bottom: 1px solid #e3e7ed; }
+.classes .n { text-align: right; font-variant-numeric: tabular-nums; }
+.scroll { overflow-x: auto; }
+.matrix { --cell: 34px; font-size: 13px; } .matrix.dense { --cell: 14px; font-size: 9px; line-height: 1; }
+.matrix td { min-width: var(--cell); height: var(--cell); padding: 0; text-align: center; border: 1px solid #eef1f5; }
+.matrix th { font-weight: normal; white-space: nowrap; text-align: right; padding: 0 4px; }
+.matrix thead th { padding: 4px 0; vertical-align: bottom; text-align: center; }
+.matrix thead span { writing-mode: vertical-rl; transform: rotate(180deg); }
+"""
+
+
+def write_report(result: Evaluation, path: Path, title: str) -> None:
+    cards = "".join(f"<div>{name}<b>{value}</b></div>" for name, value in result.headline())
+    page = f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>pelm: {escape(title)}</title><style>{_STYLE}</style></head><body>
+<h1>{escape(title)}</h1><div class="cards">{cards}</div>
+{_mistakes(result)}{_matrix(result)}{_classes(result)}
+</body></html>
+"""
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _mistakes(result: Evaluation) -> str:
+    figures = "".join(_figure(mistake, result) for mistake in sorted(result.worst, reverse=True))
+    note = "The wrong answers with the highest scores." if figures else "There were none."
+    return f'<h2>Worst mistakes</h2><p>{note}</p><div class="cards">{figures}</div>'
+
+
+def _figure(mistake: Mistake, result: Evaluation) -> str:
+    sample, buffer, picture = mistake.sample, io.BytesIO(), ""
+    try:
+        Image.fromarray(load(sample).pixels(_THUMBNAIL)).save(buffer, "JPEG", quality=80)
+        picture = f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    except InputError:
+        pass  # A vector has no picture.
+    untaught = "" if sample.label in result.classes else " (not taught)"
+    return (
+        f"<figure>{picture}<figcaption><bdi>{escape(sample.label or '')}</bdi>{untaught} taken for "
+        f"<strong><bdi>{escape(mistake.answer.best)}</bdi></strong>, {mistake.score:.2f}<br>"
+        f'<small title="{escape(sample.name)}">{escape(Path(sample.name).name)}</small></figcaption></figure>'
+    )
+
+
+def _matrix(result: Evaluation) -> str:
+    recalls = result.per_class
+    if not recalls:
+        return ""
+    rows = sorted(sorted(recalls, key=recalls.__getitem__)[:_MAX_MATRIX_CLASSES])
+    shown = set(rows)
+    others = sorted({best for label, best in result.confusion if label in shown} - shown)
+    columns = rows + others[:_MAX_MATRIX_CLASSES]
+    head = "".join(f"<th><span>{escape(label)}</span></th>" for label in columns)
+    body = "".join(
+        f"<tr><th>{escape(label)}</th>{''.join(_cell(result, label, best) for best in columns)}</tr>" for label in rows
+    )
+    cut = f" These are the {len(rows)} weakest classes." if len(rows) < len(recalls) else ""
+    return (
+        f"<h2>Confusion matrix</h2><p>Each row is a label, and each column an answer.{cut}</p>"
+        f'<div class="scroll"><table class="matrix{" dense" * (len(columns) > 30)}">'
+        f"<thead><tr><th></th>{head}</tr></thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+def _cell(result: Evaluation, label: str, best: str) -> str:
+    if not (count := result.confusion[label, best]):
+        return "<td></td>"
+    share = count / result.totals[label]
+    colour = f"rgba({'30,100,200' if label == best else '210,70,30'},{0.12 + 0.88 * share:.2f})"
+    style = f"background:{colour}{';color:#fff' * (share > 0.6)}"
+    return f'<td style="{style}" title="{escape(label)} → {escape(best)}">{count}</td>'
+
+
+def _classes(result: Evaluation) -> str:
+    answered: Counter[str] = Counter()
+    rival: dict[str, str] = {}
+    for (label, best), count in result.confusion.most_common():
+        answered[best] += count
+        if best != label:
+            rival.setdefault(label, f"{escape(best)} ({count})")
+    recalls, rows = result.per_class, []
+    for label in sorted(result.totals, key=lambda label: (recalls.get(label, 2), label)):
+        total = result.totals[label]
+        precision = result.confusion[label, label] / answered[label] if answered[label] else None
+        figures = (
+            f"{total:,}",
+            percent(recalls.get(label)),
+            percent(precision),
+            percent(result.accepted[label] / total),
+        )
+        cells = "".join(f'<td class="n">{figure}</td>' for figure in figures)
+        note = rival.get(label, "") if label in recalls else "<small>not taught, so best rejected</small>"
+        rows.append(f"<tr><td>{escape(label)}</td>{cells}<td>{note}</td></tr>")
+    names = "".join(f'<th class="n">{name}</th>' for name in ("Samples", "Recall", "Precision", "Accepted"))
+    return (
+        '<h2>Classes</h2><p>The weakest first.</p><table class="classes">'
+        f"<thead><tr><th>Label</th>{names}<th>Most often taken for</th></tr></thead>"
+        f"<tbody>{''.join(rows)}</tbody></table>"
+    )
