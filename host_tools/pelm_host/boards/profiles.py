@@ -1,0 +1,152 @@
+"""Board profiles. A user's own is a JSON file with the keys of one entry of profiles.json."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pelm import InputError
+from pelm_host.boards.sizes import parse_size
+
+_KEYS = ("like", "title", "cpu", "cores", "ram", "ram_reserve", "flash", "flash_reserve", "family", "systems")
+_MAX_FILE_BYTES = 2**20
+_LARGEST_RAM_RESERVE = 512 * 2**20
+
+
+@dataclass(frozen=True)
+class System:
+    """A 64-bit operating system that a board can run."""
+
+    name: str
+    title: str
+    python: tuple[int, int]
+    """The version that it comes with."""
+    glibc: tuple[int, int]
+    uart: str | None
+    """The serial port on the pin header."""
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    title: str
+    cpu: str
+    cores: int
+    ram_bytes: int
+    """Of the smallest common model."""
+    ram_reserve_bytes: int
+    """What the firmware, the kernel and the system's services take."""
+    flash_bytes: int | None
+    """Of the smallest usual card."""
+    flash_reserve_bytes: int
+    family: str
+    """raspberry-pi, jetson or other."""
+    systems: tuple[System, ...]
+    """The default first. A user's own board may list none."""
+
+    def system(self, name: str | None = None) -> System:
+        """The system that `--os` names, or else the default."""
+        for system in self.systems:
+            if name is None or _squeezed(name) == _squeezed(system.name):
+                return system
+        if not self.systems:
+            raise InputError(f"The --board profile {self.name} lists no `systems`; add one, or a `like`.")
+        raise InputError(f"--os must be {' or '.join(s.name for s in self.systems)} on {self.title}, not {name!r}.")
+
+
+def usual_ram_reserve(ram_bytes: int) -> int:
+    """For a device that states none."""
+    return min(ram_bytes // 4, _LARGEST_RAM_RESERVE)
+
+
+def usual_flash_reserve(flash_bytes: int) -> int:
+    return flash_bytes // 10
+
+
+def built_in_boards() -> list[Board]:
+    return [_board(name, fields) for name, fields in _profiles().items()]
+
+
+def find_board(name: str) -> Board:
+    """A built-in board, however its name is spaced (`pi4`, `Raspberry Pi 4`), or a JSON file."""
+    if known := _known_name(name):
+        return _board(known, _profiles()[known])
+    if not os.path.isfile(name):
+        raise InputError(f"--board must be {', '.join(_profiles())} or a JSON file of your own, not {name!r}.")
+    try:
+        with open(name, "rb") as file:
+            return _board(Path(name).stem, json.loads(file.read(_MAX_FILE_BYTES)))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"The --board file {name} cannot be read as JSON ({error}); mend it.") from error
+    except InputError as error:
+        raise InputError(f"In the --board file {name}, {error}") from error
+
+
+@cache
+def _profiles() -> dict[str, Any]:
+    return dict(json.loads(resources.files("pelm_host.boards").joinpath("profiles.json").read_bytes()))
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def _known_name(name: str) -> str | None:
+    def bare(text: str) -> str:
+        return re.sub(r"^(raspberrypi|rpi|pi|jetson)|(?<=[0-9])(w|b?(\+|plus)?)$", "", _squeezed(text))
+
+    return next((known for known in _profiles() if bare(known) == bare(name)), None)
+
+
+def _inherited(fields: Any) -> dict[str, Any]:
+    if not isinstance(fields, dict):
+        raise InputError('the profile must be an object such as {"ram": "2GiB", "flash": "16GB"}.')
+    for key in fields.keys() - set(_KEYS):
+        raise InputError(f"{key!r} is not a key of a profile; those are {', '.join(_KEYS)}.")
+    if "like" not in fields:
+        return fields
+    if not (base := _known_name(str(fields["like"]))):
+        raise InputError(f"`like` must be {' or '.join(_profiles())}, not {fields['like']!r}.")
+    return {**_inherited(_profiles()[base]), **fields}
+
+
+def _board(name: str, own: Any) -> Board:
+    fields = _inherited(own)
+    ram = parse_size(fields.get("ram"), "`ram`")
+    flash = parse_size(fields["flash"], "`flash`") if "flash" in fields else None
+    cores, systems = fields.get("cores", 4), fields.get("systems", [])
+    if type(cores) is not int or not 0 < cores <= 1024:
+        raise InputError(f"`cores` must be a whole number from 1 to 1,024, not {cores!r}.")
+    try:
+        parsed = tuple(_system(entry) for entry in systems)
+    except (TypeError, KeyError, ValueError, AttributeError) as error:
+        raise InputError(
+            '`systems` must be a list such as [{"name": "debian", "python": "3.11", "glibc": "2.36"}].'
+        ) from error
+    return Board(
+        name=name,
+        title=str(own.get("title", name)),
+        cpu=str(fields.get("cpu", "unknown")),
+        cores=cores,
+        ram_bytes=ram,
+        ram_reserve_bytes=parse_size(fields.get("ram_reserve", usual_ram_reserve(ram)), "`ram_reserve`", zero=True),
+        flash_bytes=flash,
+        flash_reserve_bytes=parse_size(
+            fields.get("flash_reserve", usual_flash_reserve(flash or 0)), "`flash_reserve`", zero=True
+        ),
+        family=str(fields.get("family", "other")),
+        systems=parsed,
+    )
+
+
+def _system(fields: dict[str, Any]) -> System:
+    def version(key: str) -> tuple[int, int]:
+        major, minor = fields[key].split(".")[:2]
+        return int(major), int(minor)
+
+    name, uart = str(fields["name"]), fields.get("uart")
+    return System(name, str(fields.get("title", name)), version("python"), version("glibc"), uart and str(uart))
