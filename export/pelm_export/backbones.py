@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 DEFAULT_SIZE = 224
+RANDOM_CNN = "random-cnn"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 # Raise it whenever the same weights would be converted differently, so that cached files are made again.
 _CONVERTER = 1
@@ -35,6 +36,8 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
     name = os.fspath(name)
     if os.path.isfile(name) and not name.endswith(".safetensors"):
         return Path(name)
+    if name == RANDOM_CNN:
+        return random_cnn_file()
     weights = find_weights(name)
     source = disk.sha256(weights.file)
     key = _hash([source, weights.name, weights.config, _CONVERTER])[:16]
@@ -42,7 +45,20 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
         if disk.matches(cached, cached.stem.partition("-")[2]):
             return cached
     model, _ = convert_resnet(weights, ranges=shipped_ranges(source))
-    data = model.SerializeToString()
+    return _keep(key, model.SerializeToString())
+
+
+def random_cnn_file(filters: Sequence[int] = (20, 50), size: int = 32, seed: int = 0) -> Path:
+    """A backbone file of random 5 × 5 filters, with so many in each layer. The defaults are `random-cnn`."""
+    require("onnx", None, "Making a backbone")
+    from pelm_export.random_cnn import build_random_cnn
+
+    model, description = build_random_cnn(RANDOM_CNN, filters, size, size, seed)
+    model.metadata_props.add(key=METADATA_KEY, value=description.to_metadata())
+    return _keep(RANDOM_CNN.replace("-", "_"), model.SerializeToString())
+
+
+def _keep(key: str, data: bytes) -> Path:
     path = _cache_folder() / f"{key}-{hashlib.sha256(data).hexdigest()}.onnx"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

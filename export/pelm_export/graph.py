@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from pelm.arrays import Array
 
+INPUT = "picture"
 OPSET = 17
 IR_VERSION = 8
 

@@ -8,9 +8,8 @@ import onnx
 
 from pelm.arrays import Array
 from pelm.errors import InputError
-from pelm_export.graph import Graph
+from pelm_export.graph import INPUT, Graph
 
-INPUT = "picture"
 POOLINGS = ("centre", "average")
 _BATCH_NORM_EPSILON = 1e-5
 
