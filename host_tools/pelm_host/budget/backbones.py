@@ -1,0 +1,130 @@
+"""What a budget needs to know of a backbone, from its name, its file or a count of parameters. None is run."""
+
+import json
+import math
+import os
+from dataclasses import dataclass
+from importlib import import_module, resources
+from pathlib import Path
+from typing import Any
+
+from pelm import InputError
+from pelm.backbone.description import METADATA_KEY, Description, one_line
+from pelm.backbone.embedder import check_file
+from pelm.backbone.flatbuffer import is_tflite, read_metadata
+from pelm.errors import MissingExtraError, StoreDamagedError
+from pelm.extras import require
+from pelm.store.settings import Settings
+from pelm_export import DEFAULT_BACKBONE, backbone_file
+
+MAX_PARAMETERS = 10**12
+# With the graph, and in int8 the scales and the wider biases.
+_BYTES_A_PARAMETER = {"float32": 4.001, "int8": 1.01}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    parameters: int
+    file_bytes: int
+    format: str
+    precision: str
+    dim: int
+    height: int
+    width: int
+
+
+def find_backbone(
+    name: str | None, parameters: int | None, dim: int | None, runtime: str | None = None, precision: str | None = None
+) -> Backbone | None:
+    """From `--backbone`, `--backbone-params`, `--dim`, `--runtime` and `--backbone-dtype`. None means not given."""
+    known = json.loads(resources.files("pelm_host.budget").joinpath("backbones.json").read_bytes())
+    if parameters is not None:
+        if name is not None:
+            raise InputError("--backbone-params stands for a backbone that is not at hand; leave out --backbone.")
+        if not 0 < parameters <= MAX_PARAMETERS:
+            raise InputError(f"--backbone-params must be from 1 to {MAX_PARAMETERS:,}, not {parameters}.")
+        facts = {**known[DEFAULT_BACKBONE], "parameters": parameters, "precision": "float32"}
+        return _unseen("a backbone", facts if dim is None else {**facts, "dim": dim}, runtime, precision)
+    if name == "none":
+        if runtime or precision:
+            raise InputError(f"{'--runtime' if runtime else '--backbone-dtype'} has no use with --backbone none.")
+        if dim is None:
+            raise InputError("--backbone none needs --dim, the number of values in each vector.")
+        return None
+    name = DEFAULT_BACKBONE if name is None else name
+    if name in known and not os.path.exists(name):
+        backbone = _unseen(name, known[name], runtime, precision)
+    elif os.path.exists(name) or name == "random-cnn":
+        try:
+            backbone = read_backbone(backbone_file(name))
+        except InputError as error:
+            raise InputError(f"--backbone: {error}") from error
+        for flag, given, own in (("--runtime", runtime, "format"), ("--backbone-dtype", precision, "precision")):
+            if given not in (None, getattr(backbone, own)):
+                raise InputError(f"{name} is {getattr(backbone, own)}, not {given}; leave out {flag}.")
+    else:
+        raise InputError(
+            f"--backbone {name!r} is no file, nor one of {', '.join(known)}; give its file from `pelm export "
+            "backbone`, or --backbone-params and --dim."
+        )
+    if dim not in (None, backbone.dim):
+        raise InputError(f"{name} gives {backbone.dim:,} values, not {dim}; leave out --dim, or add --backbone none.")
+    return backbone
+
+
+def _unseen(name: str, facts: dict[str, Any], runtime: str | None, precision: str | None) -> Backbone:
+    precision, count, side = precision or facts["precision"], facts["parameters"], facts["side"]
+    size = round(count * _BYTES_A_PARAMETER[precision])
+    return Backbone(name, count, size, runtime or "onnx", precision, facts["dim"], side, side)
+
+
+def read_backbone(path: Path, description: Description | None = None) -> Backbone:
+    """Where the library that parses the file is missing, as on a device, its size gives the parameters."""
+    check_file(path)
+    tflite, size = is_tflite(path), path.stat().st_size
+    parameters: int | None
+    try:
+        parameters, metadata = (_read_tflite if tflite else _read_onnx)(path)
+    except MissingExtraError:
+        if description is None:
+            raise
+        parameters, metadata = None, None
+    except Exception as error:
+        raise InputError(f"{path} cannot be read ({one_line(error)}); give a whole ONNX or TFLite file.") from error
+    about = description or Description.from_metadata(metadata, str(path), "tflite" if tflite else "onnx")
+    parameters = parameters or round(size / _BYTES_A_PARAMETER[about.precision])
+    return Backbone(about.name, parameters, size, about.format, about.precision, about.dim, about.height, about.width)
+
+
+def stored_backbone(folder: Path, settings: Settings) -> Backbone | None:
+    if settings.backbone_file is None:
+        return None
+    try:
+        return read_backbone(folder / settings.backbone_file, settings.backbone)
+    except InputError as error:
+        raise StoreDamagedError(f"The backbone of {folder} is missing or damaged; run `pelm check` on it.") from error
+
+
+def _read_onnx(path: Path) -> tuple[int, str | None]:
+    onnx = require("onnx", None, "Counting a backbone's parameters")
+    model = onnx.load_model_from_string(path.read_bytes())
+    graph = model.graph
+    scales = {name for node in graph.node if node.op_type.endswith("uantizeLinear") for name in node.input[1:]}
+    constants = (a.t for node in graph.node if node.op_type == "Constant" for a in node.attribute if a.name == "value")
+    tensors = [*(tensor for tensor in graph.initializer if tensor.name not in scales), *constants]
+    count = sum(math.prod(tensor.dims) for tensor in tensors if tensor.data_type != onnx.TensorProto.INT64)
+    return count, next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None)
+
+
+def _read_tflite(path: Path) -> tuple[int | None, str | None]:
+    metadata = read_metadata(path, METADATA_KEY)
+    try:
+        schema = import_module("ai_edge_litert.schema_py_generated")
+    except ImportError:
+        return None, metadata
+    model = schema.Model.GetRootAs(path.read_bytes(), 0)
+    graph = model.Subgraphs(0)
+    tensors = map(graph.Tensors, range(graph.TensorsLength()))
+    stored = (tensor for tensor in tensors if model.Buffers(tensor.Buffer()).DataLength())
+    return sum(math.prod(map(tensor.Shape, range(tensor.ShapeLength()))) for tensor in stored), metadata
