@@ -1,1 +1,23 @@
-"""The serial line: its wire format, the server on the device and the client on the host."""
+"""The serial line: its wire format, the device's server and the host's client.
+
+The names in `__all__` are the public interface, with the protocol itself. Modules inside the package are not.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from pelm_bridge.errors import LineError
+
+if TYPE_CHECKING:
+    from pelm_bridge.host.client import Client
+    from pelm_bridge.host.payloads import DeviceCamera
+
+__all__ = ["Client", "DeviceCamera", "LineError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Late, so that listing ports loads neither numpy nor Pillow.
+    if name in ("Client", "DeviceCamera"):
+        from pelm_bridge.host import client
+
+        return getattr(client, name)
+    raise AttributeError(f"module 'pelm_bridge' has no attribute {name!r}")

@@ -9,23 +9,30 @@ from typer import Argument, Option
 
 from pelm import Enrolment
 from pelm_host.commands import options
+from pelm_host.commands.serial import CameraFlag, IntervalFlag
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, warn
-from pelm_host.targets import open_target
+from pelm_host.targets import names_camera, open_target, with_cameras
 
 _BACKGROUND_LABEL = "background"
+_FRAMES = 20
 
 
 def enroll(
     target: options.Target,
     label: Annotated[str, Argument(metavar="LABEL", help="The class's name.")],
     images: Annotated[
-        list[str] | None, Argument(metavar="IMAGE...", help="Files, folders, globs or .npz files.")
+        list[str] | None, Argument(metavar="IMAGE...", help="Files, folders, globs, .npz files or camera:N.")
     ] = None,
     background: Annotated[
         bool,
         Option("--background", help='Teach "nothing there", which is answered as unknown. LABEL is optional.'),
     ] = False,
     crop: options.Crop = None,
+    count: Annotated[
+        int | None, Option(min=1, metavar="N", help=f"Frames to take from a camera. Default: {_FRAMES}.")
+    ] = None,
+    interval: IntervalFlag = 0.2,
+    cameras: CameraFlag = None,
     threads: options.Threads = None,
     baud: options.Baud = options.DEFAULT_BAUD,
     trace: options.Trace = False,
@@ -42,8 +49,14 @@ def enroll(
         raise typer.BadParameter("give a label, and then at least one picture.", param_hint="IMAGE")
     if os.path.isfile(label) and os.path.splitext(label)[1] == os.path.splitext(images[0])[1] != "":
         raise typer.BadParameter(f"{label!r} is a file; put the label before the pictures.", param_hint="LABEL")
-    with open_target(target, baud, trace, threads) as learner, progress_bar("Enrolling") as progress:
-        result = learner.enroll(label, images, background=background, crop=crop, feedback=True, progress=progress)
+    if (count or cameras) and not names_camera(images):
+        raise typer.BadParameter("--count and --camera need a camera:N among the pictures.")
+    with (
+        with_cameras(target, images, cameras, count or _FRAMES, interval, crop, numbered=True) as sources,
+        open_target(target, baud, trace, threads) as learner,
+        progress_bar("Enrolling") as progress,
+    ):
+        result = learner.enroll(label, sources, background=background, crop=crop, feedback=True, progress=progress)
     report_enrolment(result, f"Enrolled {plural(result.added, 'sample')} as {label!r}", as_json)
 
 

@@ -2,11 +2,17 @@
 
 import random
 import tempfile
+import threading
+from contextlib import closing
 from pathlib import Path
 
 from pelm import InputError, Learner
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import find_data
+from pelm.store.folder import Store
+from pelm_bridge import Client, cable
+from pelm_bridge.device.server import Server
+from pelm_bridge.device.service import Service
 from pelm_export import backbone_file
 from pelm_host.demo.drawing import SHAPES, draw_shape
 from pelm_host.evaluation.scoring import evaluate
@@ -43,9 +49,25 @@ def tell(data: str | None, backbone: str) -> None:
 
 
 def _enrol(store: Path, label: str, samples: list[Sample]) -> str:
-    with Learner.open(store) as learner:
-        added = learner.learn(samples).added
-    return f"Enrolled {label} from {plural(added, 'picture')}, without the old pictures."
+    if cable.AVAILABLE:
+        added, how = _enrol_over_a_line(store, label, samples), " over a serial line (a pseudo-terminal)"
+    else:
+        with Learner.open(store) as learner:
+            added, how = learner.enroll(label, samples).added, ""
+    return f"Enrolled {label} from {plural(added, 'picture')}{how}, without the old pictures."
+
+
+def _enrol_over_a_line(store: Path, label: str, samples: list[Sample]) -> int:
+    with cable.virtual_cable() as (device_end, host_end), closing(Service(Store(store), {})) as service:
+        server = Server(service, device_end)
+        thread = threading.Thread(target=server.run)
+        thread.start()
+        try:
+            with Client(host_end) as client, progress_bar("Enrolling") as progress:
+                return client.enroll(label, samples, progress=progress).added
+        finally:
+            server.stop()
+            thread.join()
 
 
 def _score(store: Path, held_out: list[Sample], new: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""Bytes in, messages out, and back. Nothing here does I/O."""

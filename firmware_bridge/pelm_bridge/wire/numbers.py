@@ -1,0 +1,81 @@
+"""The protocol's fixed numbers. Firmware depends on them for good; docs/protocol.md explains each."""
+
+from enum import IntEnum
+
+PROTOCOL = 1
+GROUP = 77
+OS_GROUP, OS_ECHO, OS_PARAMETERS = 0, 0, 6
+
+MAX_MESSAGE_BYTES = 16_384
+MAX_UPLOAD_BYTES = 2 * 2**20
+MAX_DEPTH = 8
+MAX_ITEMS = 8192
+"""CBOR items in one request, which bounds the memory that decoding it takes."""
+MAX_SAMPLES = 256
+"""In one request."""
+MAX_FRAMES = 1000
+MAX_FILMING_MS = 600_000
+MIN_PAGE_BYTES, DEFAULT_PAGE_BYTES = 128, 1024
+DEFAULT_WAIT_MS, MAX_WAIT_MS = 1500, 2000
+"""How long a reply may wait for its job. Stock clients give up after 2.5 s."""
+
+
+class Command(IntEnum):
+    HELLO = 0
+    ERROR = 1
+    JOB = 2
+    CANCEL = 3
+    UPLOAD = 4
+    ENROLL = 5
+    STAGE = 6
+    PREDICT = 7
+    CLASSES = 8
+    INFO = 9
+    SOLVE = 10
+    UNDO = 11
+    FORGET = 12
+    RENAME = 13
+    CONFIG = 14
+    CHECK = 15
+    SNAPSHOT = 16
+    KNOWN = 17
+
+
+class Rc(IntEnum):
+    FAILED = 1
+    MALFORMED = 2
+    UNKNOWN_COMMAND = 3
+    TOO_LARGE = 4
+    BUSY = 5
+    READ_ONLY = 6
+    NOT_PERMITTED = 7
+    BAD_UPLOAD = 8
+    NO_JOB = 9
+    NO_BATCH = 10
+    CANCELLED = 11
+    BAD_INPUT = 12
+    EMPTY_STORE = 13
+    STORE_FAILED = 14
+    STORE_BUSY = 15
+    STORE_DAMAGED = 16
+    MISSING_EXTRA = 17
+    NO_CAMERA = 18
+    CAMERA_FAILED = 19
+    NO_MEMORY = 20
+
+
+SMP_UNKNOWN, SMP_NOT_SUPPORTED, SMP_TOO_NEW = 1, 8, 13
+SMP_RC = {
+    Rc.NO_MEMORY: 2, Rc.MALFORMED: 3, Rc.BAD_INPUT: 3, Rc.NO_JOB: 5, Rc.NO_BATCH: 5, Rc.NO_CAMERA: 5,
+    Rc.EMPTY_STORE: 6, Rc.TOO_LARGE: 7, Rc.UNKNOWN_COMMAND: SMP_NOT_SUPPORTED, Rc.BAD_UPLOAD: 9,
+    Rc.STORE_DAMAGED: 9, Rc.BUSY: 10, Rc.STORE_BUSY: 10, Rc.READ_ONLY: 11, Rc.NOT_PERMITTED: 11,
+}  # fmt: skip
+"""SMP's own nearest numbers, for its first version, which has no errors by group."""
+
+
+class Refusal(Exception):
+    """A numbered error with its sentence."""
+
+    def __init__(self, rc: int, text: str) -> None:
+        super().__init__(text)
+        self.rc = rc
