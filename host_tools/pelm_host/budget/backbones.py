@@ -34,11 +34,16 @@ class Backbone:
     width: int
 
 
+def known_backbones() -> dict[str, Any]:
+    """The hub names that can be budgeted with no download."""
+    return dict(json.loads(resources.files("pelm_host.budget").joinpath("backbones.json").read_bytes()))
+
+
 def find_backbone(
     name: str | None, parameters: int | None, dim: int | None, runtime: str | None = None, precision: str | None = None
 ) -> Backbone | None:
     """From `--backbone`, `--backbone-params`, `--dim`, `--runtime` and `--backbone-dtype`. None means not given."""
-    known = json.loads(resources.files("pelm_host.budget").joinpath("backbones.json").read_bytes())
+    known = known_backbones()
     if parameters is not None:
         if name is not None:
             raise InputError("--backbone-params stands for a backbone that is not at hand; leave out --backbone.")

@@ -120,7 +120,9 @@ def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, m
     verdict = judge(plan, device, measured)
 
     def side(limit: Limit | None, needed: int) -> Figures | None:
-        return limit and {**asdict(limit), "available_bytes": limit.available_bytes, "needed_bytes": needed}
+        if limit is None:
+            return None
+        return {**asdict(limit), "available_bytes": limit.available_bytes, "needed_bytes": needed}
 
     return {
         "fits": verdict.fits,

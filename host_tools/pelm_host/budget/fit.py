@@ -99,10 +99,8 @@ def judge(plan: Plan, device: Device, flash: Flash | None = None) -> Verdict:
         return Verdict(True, f"It fits {device.name}: it needs about {clauses}.", ram, disk)
     short_of_ram = device.ram is not None and ram > device.ram.available_bytes
     fix = "backbone, or give --ram" if short_of_ram else "--keep, or give --flash"
-    message = (
-        f"It does not fit {device.name}: it needs about {clauses}; use a smaller --hidden or {fix} if it has more."
-    )
-    return Verdict(False, message, ram, disk)
+    advice = f"use a smaller --hidden or {fix} if the device has more"
+    return Verdict(False, f"It does not fit {device.name}: it needs about {clauses}; {advice}.", ram, disk)
 
 
 def largest_hidden(planner: Planner, device: Device) -> int | None:

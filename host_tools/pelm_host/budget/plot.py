@@ -25,7 +25,7 @@ def plot_budget(budget: Budget, path: Path) -> None:
         with suppress(InputError):
             plans.append(budget.planner(hidden))
     made = [plan.recipe.hidden for plan in plans]
-    with figure(path, (11, 4.6)) as drawing:
+    with figure(path, (10, 5.6)) as drawing:
         flash, ram = drawing.subplots(1, 2, sharex=True)
         flash.plot(made, [flash_needed(plan) for plan in plans], label="pelm, with room for a checkpoint")
         flash.plot(made, [predict_flash(plan).total for plan in plans], label="pelm, at rest")
@@ -47,4 +47,4 @@ def _finish(axes: Any, title: str, limit: Limit | None, hidden: int) -> None:
     log_axis(axes, "x", 2)
     log_axis(axes, "y", 2, format_size)
     axes.set(title=title, xlabel="hidden units")
-    axes.legend(loc="best")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False)

@@ -86,7 +86,7 @@ def predict_ram(plan: Plan) -> Ram:
             + SERVER_MIB * MIB
             + _STAGED_BYTES
             + scipy
-            + 36 * MAX_UPDATE_ROWS * recipe.width
+            + 16 * MAX_UPDATE_ROWS * recipe.width
             + max(factor + _adding_up(plan, every) + every * recipe.row_bytes, _factoring(plan))
             - _weights(plan)
         ),

@@ -94,7 +94,7 @@ def _show_product(figures: Figures) -> None:
             (
                 f"A {'picture' if backbone else 'vector'} on the line",
                 f"~{serial['sample_s']:.2f} s",
-                f"{format_size(serial['sample_bytes'])} at {serial['baud']} baud",
+                f"up to {format_size(serial['sample_bytes'])} at {serial['baud']} baud",
             ),
         ],
         "<><",

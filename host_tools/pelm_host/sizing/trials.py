@@ -1,0 +1,58 @@
+"""Heads that were tried, and the rule that picks one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pelm import InputError
+
+
+class Shape(NamedTuple):
+    hidden: int
+    depth: int
+    activation: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    shape: Shape
+    accuracy: float
+    epochs: tuple[float, ...] = ()
+    """The accuracy after each epoch of gradient descent."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Accurate enough means `target`, or else within `tolerance` of the best that was tried. Both are fractions."""
+
+    target: float | None
+    tolerance: float
+
+    @staticmethod
+    def parse(target: str | None, tolerance_points: float) -> "Goal":
+        """A target is 0.9, 90 or 90%."""
+        if not 0 <= tolerance_points < 100:
+            raise InputError(f"--tolerance is in points of accuracy, from 0 to below 100, not {tolerance_points}.")
+        if target is None:
+            return Goal(None, tolerance_points / 100)
+        try:
+            number = float(target.strip().removesuffix("%"))
+        except ValueError:
+            number = 0
+        if not 0 < number <= 100:
+            raise InputError(f"--target must be an accuracy such as 0.9 or 90%, not {target!r}.")
+        return Goal(number / 100 if number > 1 or "%" in target else number, tolerance_points / 100)
+
+    def threshold(self, trials: Sequence[Trial]) -> float:
+        best = max(trial.accuracy for trial in trials)
+        return best - self.tolerance if self.target is None else self.target
+
+    def is_met(self, trial: Trial, trials: Sequence[Trial]) -> bool:
+        return trial.accuracy >= self.threshold(trials) - 1e-12
+
+    def pick(self, trials: Sequence[Trial]) -> Trial:
+        """The smallest that is accurate enough, or the most accurate if none is."""
+        enough = [trial for trial in trials if self.is_met(trial, trials)]
+        if not enough:
+            return min(trials, key=lambda trial: (-trial.accuracy, trial.shape))
+        return min(enough, key=lambda trial: (trial.shape.hidden, trial.shape.depth, -trial.accuracy))
