@@ -5,6 +5,7 @@ It is JSON under the model's metadata key `pelm`. A store keeps a copy.
 
 import json
 import math
+import shlex
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,16 @@ from pelm.errors import InputError
 METADATA_KEY = "pelm"
 FORMATS = ("onnx", "tflite")
 MAX_SIDE = 2048
+PREPROCESSING_HELP = (
+    "the model gets (pixel - mean) / std with pixels in 0..255: torchvision and timm models take "
+    "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375, TensorFlow's MobileNet V1 and V2 take "
+    "--mean 127.5 --std 127.5, and a model that scales its own input takes --mean 0 --std 1"
+)
+
+
+def one_line(error: Exception) -> str:
+    """A runtime's complaint, cut to fit inside a sentence."""
+    return " ".join(str(error).split())[:300]
 
 
 @dataclass(frozen=True)
@@ -89,10 +100,12 @@ class Description:
         return Description(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"]), "parts": parts})
 
     @staticmethod
-    def from_metadata(text: str | bytes | None, file_name: str) -> "Description":
+    def from_metadata(text: str | bytes | None, file_name: str, format: str = "onnx") -> "Description":
         if text is None:
             raise InputError(
-                f"{file_name} does not say how its pictures are prepared; convert it with `pelm export backbone`."
+                f"{file_name} does not say how its pictures are prepared; run `pelm export backbone "
+                f"{shlex.quote(file_name)} --mean R,G,B --std R,G,B -o backbone.{format}` and give that file instead "
+                f"({PREPROCESSING_HELP})."
             )
         try:
             return Description.from_json(json.loads(text))

@@ -1,0 +1,56 @@
+"""Running a TFLite backbone, in LiteRT or in the older `tflite-runtime`."""
+
+import importlib
+import threading
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.backbone.description import METADATA_KEY, one_line
+from pelm.backbone.flatbuffer import read_metadata
+from pelm.errors import InputError, MissingExtraError
+from pelm.extras import require
+
+
+def import_interpreter() -> tuple[Any, str]:
+    """The `Interpreter` class, with its package's name and version. LiteRT comes first, being the one still kept."""
+    older = find_spec("ai_edge_litert") is None and find_spec("tflite_runtime") is not None
+    package = "tflite_runtime" if older else "ai_edge_litert"
+    if older and not np.__version__.startswith("1."):
+        raise MissingExtraError(
+            f"tflite-runtime does not work with numpy {np.__version__}; "
+            'run `pip install ai-edge-litert`, or `pip install "numpy<2"`.'
+        )
+    interpreter = require(f"{package}.interpreter", "tflite", "A TFLite backbone").Interpreter
+    version = getattr(importlib.import_module(package), "__version__", "")
+    return interpreter, f"{'tflite-runtime' if older else 'ai-edge-litert'} {version}".strip()
+
+
+class TfliteModel:
+    """Threads take turns: an interpreter is not thread-safe, and a second would hold the weights again."""
+
+    takes_turns = True
+
+    def __init__(self, path: Path, threads: int) -> None:
+        interpreter, name = import_interpreter()
+        try:
+            self.metadata = read_metadata(path, METADATA_KEY)
+            # From a path, the file is mapped and not copied.
+            self._interpreter = interpreter(model_path=str(path), num_threads=threads)
+            self._interpreter.allocate_tensors()
+            self._input = self._interpreter.get_input_details()[0]["index"]
+        except (ValueError, RuntimeError, IndexError) as error:
+            raise InputError(f"{name} cannot load {path} ({one_line(error)}); export the backbone again.") from error
+        self._outputs = {end["name"]: end["index"] for end in self._interpreter.get_output_details()}
+        self._lock = threading.Lock()
+        self.runtime = f"{name} (CPU)"
+
+    def run(self, tensor: Array, outputs: Sequence[str]) -> list[Array]:
+        with self._lock:
+            self._interpreter.set_tensor(self._input, tensor)
+            self._interpreter.invoke()
+            return [self._interpreter.get_tensor(self._outputs[name]) for name in outputs]
