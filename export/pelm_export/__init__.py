@@ -1,5 +1,6 @@
 """Models in and out. The names in `__all__` are the public interface."""
 
 from pelm_export.backbones import DEFAULT_BACKBONE, backbone_file, random_cnn_file
+from pelm_export.exporting import export_backbone, export_model
 
-__all__ = ["DEFAULT_BACKBONE", "backbone_file", "random_cnn_file"]
+__all__ = ["DEFAULT_BACKBONE", "backbone_file", "export_backbone", "export_model", "random_cnn_file"]

@@ -1,4 +1,4 @@
-"""Building an ONNX graph a node at a time."""
+"""Building an ONNX graph a node at a time, and looking into one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,16 +8,22 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pelm.arrays import Array
+from pelm.backbone.onnx_runtime import open_session
 
 INPUT = "picture"
 OPSET = 17
 IR_VERSION = 8
+PRODUCER = "pelm"
+
+Shape = tuple[int, ...]
+TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self._prefix = prefix
 
     def constant(self, name: str, value: Array | np.generic) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
@@ -27,13 +33,92 @@ class Graph:
         self.nodes.append(helper.make_node(operator, inputs, [output], name=output, **attributes))
         return output
 
-    def to_model(self, inputs: Mapping[str, Sequence[int]], outputs: Mapping[str, Sequence[int]]) -> onnx.ModelProto:
-        """`inputs` and `outputs` give the shapes of float32 tensors by name."""
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """`add`, with a name made up. An input that is no name becomes a constant: float32, unless it is integers."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                array = np.asarray(value)
+                array = array.astype(np.float32) if array.dtype.kind == "f" else array
+                value = self.constant(f"{self._prefix}constant{len(self.constants)}", array)
+            names.append(value)
+        return self.add(operator, names, f"{self._prefix}{operator}{len(self.nodes)}", **attributes)
+
+    def to_model(
+        self,
+        inputs: Mapping[str, Sequence[int]],
+        outputs: Mapping[str, Sequence[int]],
+        dtypes: Mapping[str, Any] | None = None,
+    ) -> onnx.ModelProto:
+        """`inputs` and `outputs` give shapes by name. Those not in `dtypes` are float32."""
         ends = [
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name, shape in side.items()]
+            [declare(name, shape, (dtypes or {}).get(name, np.float32)) for name, shape in side.items()]
             for side in (inputs, outputs)
         ]
-        graph = helper.make_graph(self.nodes, "pelm", ends[0], ends[1], self.constants)
+        graph = helper.make_graph(self.nodes, PRODUCER, ends[0], ends[1], self.constants)
         return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="pelm"
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name=PRODUCER
         )
+
+    def replace_body(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """A model with `model`'s ends and operator sets, and these nodes between."""
+        graph = helper.make_graph(self.nodes, PRODUCER, model.graph.input, model.graph.output, self.constants)
+        return helper.make_model(
+            graph, opset_imports=model.opset_import, ir_version=model.ir_version, producer_name=PRODUCER
+        )
+
+
+def declare(name: str, shape: Sequence[int], dtype: Any = np.float32) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def shape_of(end: onnx.ValueInfoProto) -> Shape:
+    """A side that is left open is 0."""
+    return tuple(max(side.dim_value, 0) for side in end.type.tensor_type.shape.dim)
+
+
+def dtype_of(end: onnx.ValueInfoProto) -> np.dtype[Any]:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(end.type.tensor_type.elem_type))
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def constants_of(model: onnx.ModelProto) -> dict[str, Array]:
+    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+
+
+def readers_of(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
+    """The nodes that read each tensor. Being an output of the graph counts as being read by an empty node."""
+    readers = {end.name: [onnx.NodeProto()] for end in model.graph.output}
+    for node in model.graph.node:
+        for name in node.input:
+            readers.setdefault(name, []).append(node)
+    return readers
+
+
+def clip_bounds(node: onnx.NodeProto, constants: Mapping[str, Array]) -> tuple[float, float] | None:
+    """The limits of a ReLU, or of a Clip that has fixed ones."""
+    if node.op_type == "Relu":
+        return 0.0, np.inf
+    low, high = [*node.input[1:], "", ""][:2]
+    if node.op_type != "Clip" or not all(name in constants for name in (low, high) if name):
+        return None
+    return constants[low].item() if low else -np.inf, constants[high].item() if high else np.inf
+
+
+def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
+    """A session from which the tensors with these names can be fetched."""
+    probe, ends = onnx.ModelProto(), {end.name for end in model.graph.output}
+    probe.CopyFrom(model)
+    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in ends)
+    return open_session(probe.SerializeToString(), 1)
+
+
+def trace(model: onnx.ModelProto) -> dict[str, Array]:
+    """Every tensor, for inputs of zeros. Running tells shapes and types where ONNX's own inference cannot."""
+    names = [name for node in model.graph.node for name in node.output if name]
+    feed = {end.name: np.zeros(shape_of(end), dtype_of(end)) for end in model.graph.input}
+    values = zip(names, open_probe(model, names).run(names, feed), strict=True)
+    return {**feed, **{name: value for name, value in values if isinstance(value, np.ndarray)}}

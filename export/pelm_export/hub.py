@@ -3,7 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +32,23 @@ def find_weights(name: str) -> Weights:
         file = path / WEIGHTS_FILE if path.is_dir() else path
         if not file.is_file():
             raise InputError(f"{path} has no {WEIGHTS_FILE}; name a folder of hub weights, or a model file.")
-        return Weights(path.resolve().name, file, _config(file.with_name("config.json")), None)
+        return Weights(path.resolve().name, file, _settings(file.with_name), None)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.suffix in (".onnx", ".tflite", ".safetensors"):
         raise InputError(
-            f"The backbone {name!r} is no file, folder or hub name; give one like timm/resnet18.a1_in1k, or `none`."
+            f"The backbone {name!r} is no file, folder or hub name; give one like timm/resnet18.a1_in1k, "
+            "random-cnn or none."
         )
-    config, file = _download(name, "config.json"), _download(name, WEIGHTS_FILE)
-    return Weights(name, file, _config(config), file.parent.name)
+    config, file = _settings(partial(_download, name)), _download(name, WEIGHTS_FILE)
+    return Weights(name, file, config, file.parent.name)
+
+
+def _settings(find: Callable[[str], Path]) -> dict[str, Any]:
+    """The model's config, with its preprocessing where timm has it. transformers keeps that in a second file."""
+    config = _config(find("config.json"))
+    if config.get("model_type") == "resnet":
+        stated = _config(find("preprocessor_config.json"))
+        config["pretrained_cfg"] = {key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated}
+    return config
 
 
 def _config(path: Path) -> dict[str, Any]:

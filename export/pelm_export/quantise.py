@@ -1,18 +1,19 @@
 """A float ONNX graph → int8 in the QDQ form, given the range of each activation.
 
 onnxruntime's own quantiser takes no ranges from outside, and a default backbone must not need
-calibration pictures. Convolutions, residual sums and max-pooling go to integers; pooling stays float.
+calibration pictures. Convolutions, residual sums and max-pooling go to integers; the rest stays float.
+TFLite files are converted from the result, so both formats hold the same integers.
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from pelm.arrays import Array
-from pelm.backbone.onnx_runtime import import_onnxruntime
-from pelm_export.graph import Graph
+from pelm.errors import InputError
+from pelm_export.graph import Graph, attributes_of, clip_bounds, constants_of, open_probe, readers_of
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -42,43 +43,68 @@ def round_kernel(kernel: Array) -> Array:
     return np.asarray(rounded)
 
 
-def _fused(model: onnx.ModelProto) -> dict[str, str]:
+@dataclass(frozen=True)
+class _Plan:
+    ends: dict[str, str]
     """Each integer node's output → the tensor that gets a range: itself, or the ReLU that follows it."""
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in model.graph.node:
-        for name in node.input:
-            readers.setdefault(name, []).append(node)
-    ends = {}
-    for node in model.graph.node:
-        if node.op_type in ("Conv", "Add"):
-            after = readers.get(node.output[0], [])
-            ends[node.output[0]] = (after[0] if [n.op_type for n in after] == ["Relu"] else node).output[0]
-    return ends
+    ceilings: dict[str, float]
+    """Every tensor that needs a range, with the most that it can hold."""
 
 
-def measure_ranges(model: onnx.ModelProto, tensors: Iterable[Array]) -> dict[str, tuple[float, float]]:
-    """Each activation's extremes, averaged over the inputs so that one outlier costs no precision, plus a fifth."""
-    probe, names, first = onnx.ModelProto(), list(_fused(model).values()), model.graph.input[0].name
-    probe.CopyFrom(model)
-    probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = import_onnxruntime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
-    seen = np.array([[(x.min(), x.max()) for x in (t, *session.run(names, {first: t}))] for t in tensors])
-    ranges = 1.2 * seen.mean(axis=0)
-    ranges[0] = seen[:, 0].min(), seen[:, 0].max()
-    return {
-        name: (float(f"{low:.4g}"), float(f"{high:.4g}"))
-        for name, (low, high) in zip([first, *names], ranges, strict=True)
-    }
+def _plan(model: onnx.ModelProto, constants: Mapping[str, Array]) -> _Plan:
+    def is_convolution(node: onnx.NodeProto) -> bool:
+        fixed = node.op_type == "Conv" and all(name in constants for name in node.input[1:] if name)
+        return fixed and constants[node.input[1]].ndim == 4 and constants[node.input[1]].dtype == np.float32
+
+    readers, first = readers_of(model), model.graph.input[0].name
+    convolved = {node.input[0] for node in model.graph.node if is_convolution(node)}
+    ends, ceilings = {}, {first: np.inf} if first in convolved else {}
+    integer = set(ceilings)
+    for node in model.graph.node:
+        output = node.output[0]
+        if is_convolution(node) or (node.op_type == "Add" and integer.issuperset(node.input)):
+            after = readers.get(output, [])
+            bounds = clip_bounds(after[0], constants) if len(after) == 1 else None
+            ends[output], ceiling = (after[0].output[0], bounds[1]) if bounds and bounds[0] == 0 else (output, np.inf)
+            ceilings[ends[output]] = ceiling
+        elif node.op_type == "MaxPool" and node.input[0] in integer:
+            integer.add(output)
+        else:
+            ceilings.update({name: np.inf for name in node.output if name in convolved and name not in ceilings})
+        integer.update(ceilings)
+    if not ends:
+        raise InputError("The model has no float32 convolution for pelm to quantise; leave out --dtype int8.")
+    return _Plan(ends, ceilings)
+
+
+def covers(ranges: Ranges, model: onnx.ModelProto) -> bool:
+    return _plan(model, constants_of(model)).ceilings.keys() <= ranges.keys()
+
+
+def measure_ranges(model: onnx.ModelProto, tensors: Iterable[Array], extremes: tuple[float, float]) -> Ranges:
+    """Each activation's extremes, averaged over the inputs so that one outlier costs no precision, plus a fifth.
+
+    `extremes` are the input's own, which are known.
+    """
+    first, ceilings = model.graph.input[0].name, _plan(model, constants_of(model)).ceilings
+    names = [name for name in ceilings if name != first]
+    session = open_probe(model, names)
+    seen = np.array([[(x.min(), x.max()) for x in session.run(names, {first: tensor})] for tensor in tensors])
+    if not np.isfinite(seen).all():
+        raise InputError("The model gives NaN or infinity for the calibration pictures; check --mean and --std.")
+    ranges = {first: extremes, **dict(zip(names, 1.2 * seen.mean(axis=0), strict=True))}
+    return {name: (float(f"{low:.4g}"), float(f"{high:.4g}")) for name, (low, high) in ranges.items()}
 
 
 def quantise(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
-    graph, ends = Graph(), _fused(model)
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    graph, constants = Graph(), constants_of(model)
+    plan, copied = _plan(model, constants), set()
+    absorbed = {end for output, end in plan.ends.items() if end != output}
     grids: dict[str, tuple[float, str, str]] = {}
 
     def to_integers(name: str, like: str | None = None) -> None:
         if like is None:
-            low, high = min(ranges[name][0], 0.0), max(ranges[name][1], 1e-6)
+            low, high = min(ranges[name][0], 0.0), max(min(ranges[name][1], plan.ceilings[name]), 1e-6)
             step = (high - low) / 255
             scale = graph.constant(f"{name}.scale", np.float32(step))
             grids[name] = step, scale, graph.constant(f"{name}.zero", np.uint8(round(-low / step)))
@@ -87,9 +113,11 @@ def quantise(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
         graph.add("QuantizeLinear", [name, *grids[name][1:]], f"{name}.uint8")
 
     def read(name: str, reader: str) -> str:
-        if name not in grids:
-            return graph.constant(name, constants.pop(name)) if name in constants else name
-        return graph.add("DequantizeLinear", [f"{name}.uint8", *grids[name][1:]], f"{name}.for.{reader}")
+        if name in grids:
+            return graph.add("DequantizeLinear", [f"{name}.uint8", *grids[name][1:]], f"{name}.for.{reader}")
+        if name in constants and name not in copied:
+            copied.add(graph.constant(name, constants[name]))
+        return name
 
     def read_constant(name: str, values: Array, steps: Array, dtype: type[np.generic]) -> str:
         scaled = values.astype(np.float64) / steps.reshape(-1, *[1] * (values.ndim - 1))
@@ -100,29 +128,71 @@ def quantise(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
         )
         return graph.add("DequantizeLinear", [integers, scale, zero], name, axis=0)
 
-    to_integers(model.graph.input[0].name)
+    if model.graph.input[0].name in plan.ceilings:
+        to_integers(model.graph.input[0].name)
     for node in model.graph.node:
         output = node.output[0]
-        if node.op_type == "Relu" and output in ends.values():
-            continue  # Its range starts at zero, so quantising does its work.
-        if node.op_type == "Conv":
-            x, kernel, bias = node.input
+        if output in absorbed:
+            continue  # A ReLU: its range starts at zero, so quantising does its work.
+        if node.op_type == "Conv" and output in plan.ends:
+            x, kernel = node.input[0], constants[node.input[1]]
+            bias = constants.get([*node.input, ""][2], np.zeros(len(kernel), np.float32))
+            # A depthwise filter has no neighbouring channel to overflow with.
+            depthwise = kernel.shape[1] == 1 and attributes_of(node).get("group", 1) == len(kernel) > 1
+            finest = np.abs(kernel).max(axis=(1, 2, 3)) / 126 if depthwise else weight_steps(kernel)
             # A dead channel's step must still leave its bias inside int32.
-            floor = np.abs(constants[bias]) / grids[x][0] / 2**30 + 1e-12
-            steps = np.maximum(weight_steps(constants[kernel]), floor).astype(np.float32)
+            steps = np.maximum(finest, np.abs(bias) / grids[x][0] / 2**30 + 1e-12).astype(np.float32)
             inputs = [
                 read(x, output),
-                read_constant(kernel, constants[kernel], steps, np.int8),
-                read_constant(bias, constants[bias], steps * np.float32(grids[x][0]), np.int32),
+                read_constant(f"{output}.weight", kernel, steps, np.int8),
+                read_constant(f"{output}.bias", bias, steps * np.float32(grids[x][0]), np.int32),
             ]
         else:
-            inputs = [read(name, output) for name in node.input]
-        graph.add(node.op_type, inputs, ends.get(output, output))
-        graph.nodes[-1].attribute.extend(node.attribute)
-        if output in ends or node.op_type == "MaxPool":
-            to_integers(ends.get(output, output), like=node.input[0] if node.op_type == "MaxPool" else None)
-    shapes = [
-        {end.name: [d.dim_value for d in end.type.tensor_type.shape.dim] for end in side}
-        for side in (model.graph.input, model.graph.output)
-    ]
-    return graph.to_model(*shapes)
+            once = {name: read(name, output) for name in dict.fromkeys(node.input)}
+            inputs = [once[name] for name in node.input]
+        graph.add(node.op_type, inputs, plan.ends.get(output, output))
+        made = graph.nodes[-1]
+        made.output.extend(node.output[1:])
+        made.attribute.extend(node.attribute)
+        if node.domain:
+            made.domain = node.domain
+        for name in made.output:
+            if name in plan.ceilings:
+                to_integers(name)
+            elif node.op_type == "MaxPool" and name == output and node.input[0] in grids:
+                to_integers(name, like=node.input[0])
+    return graph.replace_body(model)
+
+
+def real_values(node: onnx.NodeProto, constants: Mapping[str, Array]) -> Array:
+    """What a DequantizeLinear of a constant gives."""
+    integers, scale = constants[node.input[0]], constants[node.input[1]]
+    zero = constants.get([*node.input, ""][2], np.zeros_like(scale))
+    shape = [1] * integers.ndim
+    if scale.size > 1:
+        shape[attributes_of(node).get("axis", 1)] = -1
+    return np.asarray((integers.astype(np.float64) - zero.reshape(shape)) * scale.reshape(shape), np.float32)
+
+
+def dequantise(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A QDQ graph in float32: the rounded weights, and activations that are clipped as before but not rounded."""
+    graph, constants, copied = Graph("pelm/float/"), constants_of(model), set()
+    for node in model.graph.node:
+        x, output = [*node.input, ""][0], node.output[0]
+        if node.op_type.startswith(("QLinear", "QGemm", "DynamicQuantize")):
+            raise InputError(f"The model's {node.op_type} has no float form; leave out --dtype, or use its original.")
+        if node.op_type == "DequantizeLinear" and x in constants:
+            graph.constant(output, real_values(node, constants))
+        elif node.op_type == "QuantizeLinear":
+            scale, zero = constants[node.input[1]], constants.get([*node.input, ""][2], np.zeros((), np.uint8))
+            ends = np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max
+            graph.add("Identity", [graph("Clip", x, *((end - zero.item()) * scale.item() for end in ends))], output)
+            copied.add(output)
+        elif node.op_type == "DequantizeLinear" and x in copied:
+            graph.add("Identity", [x], output)
+        else:
+            for name in node.input:
+                if name in constants and name not in copied:
+                    copied.add(graph.constant(name, constants[name]))
+            graph.nodes.append(node)
+    return graph.replace_body(model)

@@ -2,23 +2,62 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 
 from pelm.arrays import Array
 from pelm.errors import InputError
+from pelm_export.features import centre_window
 from pelm_export.graph import INPUT, Graph
 
-POOLINGS = ("centre", "average")
 _BATCH_NORM_EPSILON = 1e-5
+_PLAIN_KEY = re.compile(r"(layer[1-4]\.\d+\.)?(conv[1-3]|bn[1-3]|downsample\.[01])\.[a-z_]+")
+_TRANSFORMERS_KEY = re.compile(
+    r"(?:resnet\.)?(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:layer\.(\d)|shortcut))"
+    r"\.(convolution|normalization)\.(\w+)"
+)
+# Settings that change the network and leave no trace in its weights.
+_PLAIN_CONFIG = {
+    "architecture": r"(wide_)?resnet\d+(_2)?", "hidden_act": "relu", "downsample_in_first_stage": "False",
+    "downsample_in_bottleneck": "False",
+}  # fmt: skip
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(
+        f"These weights are not a plain ResNet's ({reason}); export the model to ONNX and give that file."
+    )
+
+
+def plain_weights(weights: Mapping[str, Array], config: Mapping[str, Any]) -> dict[str, Array]:
+    """Named as timm and torchvision name them, without the classifier. A variant is refused, never run wrongly."""
+    for key, pattern in _PLAIN_CONFIG.items():
+        if key in config and not re.fullmatch(pattern, str(config[key])):
+            raise _refusal(f"{key} is {config[key]}")
+    renamed = {_timm_name(key): value for key, value in weights.items() if not key.startswith(("fc.", "classifier."))}
+    for key in renamed:
+        if not _PLAIN_KEY.fullmatch(key):
+            raise _refusal(f"they hold {key}")
+    return renamed
+
+
+def _timm_name(key: str) -> str:
+    if not (match := _TRANSFORMERS_KEY.fullmatch(key)):
+        return key
+    stage, index, step, kind, field = match.groups()
+    block, norm = f"layer{int(stage) + 1}.{index}." if stage else "", kind == "normalization"
+    if stage and step is None:
+        return f"{block}downsample.{int(norm)}.{field}"
+    return f"{block}{'bn' if norm else 'conv'}{int(step or 0) + 1}.{field}"
 
 
 def block_names(weights: Mapping[str, Array]) -> list[str]:
     """`layer1.0`, `layer1.1` and so on, for weights named as timm and torchvision name them."""
     blocks = {(int(m[1]), int(m[2])) for key in weights if (m := re.fullmatch(r"layer(\d)\.(\d+)\.conv1\.weight", key))}
-    if not blocks or "conv1.weight" not in weights:
-        raise InputError("These weights are not a plain ResNet's; export other networks to ONNX and name that file.")
+    if {layer for layer, _ in blocks} != {1, 2, 3, 4} or "conv1.weight" not in weights:
+        raise _refusal("they lack the four stages of blocks")
     return [f"layer{layer}.{index}" for layer, index in sorted(blocks)]
 
 
@@ -34,19 +73,14 @@ def default_taps(weights: Mapping[str, Array]) -> list[str]:
     return list(dict.fromkeys([last["layer2"], last["layer3"], "layer4.0", last["layer4"]]))
 
 
-def centre_window(side: int) -> Array:
-    """(side, side) float32 weights with a mean of 1: half a sine wave each way, since people aim at things."""
-    wave = np.sin(np.pi * (np.arange(side) + 0.5) / side)
-    window = np.outer(wave, wave)
-    return np.asarray(window / window.mean(), np.float32)
-
-
-def build_resnet(weights: Mapping[str, Array], size: int, taps: Sequence[str], pooling: str) -> onnx.ModelProto:
-    """Input (1, 3, size, size), normalised. One output (1, channels) for each tap, under the block's name."""
+def build_resnet(
+    weights: Mapping[str, Array], size: tuple[int, int], taps: Sequence[str], pooling: str
+) -> onnx.ModelProto:
+    """Input (1, 3, height, width), normalised. One output (1, channels) for each tap, under the block's name."""
     blocks = block_names(weights)
     if not taps or len(set(taps)) != len(taps) or not set(taps) <= set(blocks):
         raise InputError(f"--taps must name different blocks among {', '.join(blocks)}.")
-    graph, outputs = Graph(), {}
+    graph, outputs, channels = Graph(), {}, {INPUT: 3}
 
     def convolve(x: str, conv: str, norm: str, stride: int) -> str:
         try:
@@ -58,9 +92,10 @@ def build_resnet(weights: Mapping[str, Array], size: int, taps: Sequence[str], p
                 )
             )
         except KeyError as error:
-            raise InputError(
-                f"The weights lack {error}, so they are not a plain ResNet's; use an ONNX file."
-            ) from error
+            raise _refusal(f"they lack {error}") from error
+        if kernel.ndim != 4 or kernel.shape[1] != channels[x.removesuffix(".relu")]:
+            raise _refusal(f"{conv} is grouped, or does not fit its input")
+        channels[conv] = len(kernel)
         factor, side = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON), kernel.shape[2]
         folded = graph.constant(f"{conv}.weight", (kernel * factor[:, None, None, None]).astype(np.float32))
         bias = graph.constant(f"{conv}.bias", (beta - factor * mean).astype(np.float32))
@@ -75,11 +110,11 @@ def build_resnet(weights: Mapping[str, Array], size: int, taps: Sequence[str], p
 
     x = graph.add("Relu", [convolve(INPUT, "conv1", "bn1", 2)], "conv1.relu")
     x = graph.add("MaxPool", [x], "maxpool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    side = -(-size // 4)
+    sides, channels[x] = -(-np.array(size) // 4), channels["conv1"]
     for block in blocks[: max(map(blocks.index, taps)) + 1]:
         stride = 2 if block.endswith(".0") and block != blocks[0] else 1
         depth = 3 if f"{block}.conv3.weight" in weights else 2
-        y, side = x, -(-side // stride)
+        y, sides = x, -(-sides // stride)
         for step in range(1, depth + 1):
             # The stride is on the first 3 × 3 convolution, which in a bottleneck comes second.
             y = convolve(y, f"{block}.conv{step}", f"{block}.bn{step}", stride if step == depth - 1 else 1)
@@ -87,11 +122,12 @@ def build_resnet(weights: Mapping[str, Array], size: int, taps: Sequence[str], p
         if f"{block}.downsample.0.weight" in weights:
             x = convolve(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = graph.add("Relu", [graph.add("Add", [y, x], f"{block}.add")], f"{block}.relu")
+        channels[block] = channels[y]
         if block in taps:
             y = x
             if pooling == "centre":
-                window = graph.constant(f"{block}.window", centre_window(side)[None, None])
+                window = graph.constant(f"{block}.window", centre_window(*sides)[None, None])
                 y = graph.add("Mul", [x, window], f"{block}.weighted")
             graph.add("Flatten", [graph.add("GlobalAveragePool", [y], f"{block}.pooled")], block)
-            outputs[block] = [1, len(weights[f"{block}.conv{depth}.weight"])]
-    return graph.to_model({INPUT: [1, 3, size, size]}, {tap: outputs[tap] for tap in taps})
+            outputs[block] = [1, channels[block]]
+    return graph.to_model({INPUT: [1, 3, *size]}, {tap: outputs[tap] for tap in taps})

@@ -63,14 +63,19 @@ def to_tensor(description: Description, pixels: Array) -> Array:
 
 
 def embed(model: Model, description: Description, pixels: Array) -> Array:
-    """(dim,) float32: each part scaled to unit length, then the whole."""
+    """(height, width, 3) uint8 RGB → (dim,) float32."""
     try:
         outputs = model.run(to_tensor(description, pixels), [part.output for part in description.parts])
-        parts = [np.asarray(x, np.float64).reshape(p.width) for x, p in zip(outputs, description.parts, strict=True)]
+        return join_parts(description, outputs)
     except Exception as error:
         raise InputError(
             f"The backbone {description.name} failed to run ({one_line(error)}); export it again."
         ) from error
+
+
+def join_parts(description: Description, outputs: Sequence[Array]) -> Array:
+    """Each part scaled to unit length, then the whole."""
+    parts = [np.asarray(x, np.float64).reshape(p.width) for x, p in zip(outputs, description.parts, strict=True)]
     return np.asarray(_unit(np.concatenate([_unit(part) for part in parts])), np.float32)
 
 

@@ -30,18 +30,24 @@ def import_interpreter() -> tuple[Any, str]:
     return interpreter, f"{'tflite-runtime' if older else 'ai-edge-litert'} {version}".strip()
 
 
+def open_interpreter(**options: Any) -> Any:
+    """Ready to run. The options are `Interpreter`'s."""
+    interpreter = import_interpreter()[0](**options)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
 class TfliteModel:
     """Threads take turns: an interpreter is not thread-safe, and a second would hold the weights again."""
 
     takes_turns = True
 
     def __init__(self, path: Path, threads: int) -> None:
-        interpreter, name = import_interpreter()
+        name = import_interpreter()[1]
         try:
             self.metadata = read_metadata(path, METADATA_KEY)
             # From a path, the file is mapped and not copied.
-            self._interpreter = interpreter(model_path=str(path), num_threads=threads)
-            self._interpreter.allocate_tensors()
+            self._interpreter = open_interpreter(model_path=str(path), num_threads=threads)
             self._input = self._interpreter.get_input_details()[0]["index"]
         except (ValueError, RuntimeError, IndexError) as error:
             raise InputError(f"{name} cannot load {path} ({one_line(error)}); export the backbone again.") from error

@@ -1,0 +1,113 @@
+"""A user's own classifier or feature extractor → a backbone, which always takes and gives float32."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, one_line
+from pelm.errors import InputError, PelmError
+from pelm_export import features
+from pelm_export.choices import Choices
+from pelm_export.graph import INPUT, Graph, Shape, shape_of
+from pelm_export.network import Input, Network
+
+# ITU-R BT.601, as Pillow and OpenCV make grey.
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def adopt(network: Network, path: Path, choices: Choices) -> Description:
+    """Cut `network` down to its features, in place."""
+    if choices.mean is None or choices.std is None:
+        raise InputError(
+            f"{shlex.quote(str(path))} does not say how its pictures are prepared, and pelm does not guess; "
+            f"give --mean and --std ({PREPROCESSING_HELP})."
+        )
+    end, pooling = network.input, choices.pooling or "average"
+    layout, channels, height, width = _input_form(end.shape, choices)
+    _check_range(end, choices.mean, choices.std)
+    shape = (1, channels, height, width) if layout == "nchw" else (1, height, width, channels)
+    try:
+        survey = network.survey(shape)
+    except PelmError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path} does not run on one picture of {width} × {height} ({one_line(error)}); "
+            "check --size, or export it for a batch of one with standard operators."
+        ) from error
+    taps = list(choices.taps or [features.find_features(survey, pooling)])
+    features.check_taps(survey, taps)
+    shapes = {tap: survey.shapes[tap] for tap in taps}
+    piece = features.pooling_piece(shapes, pooling, (height, width), network.format == "tflite")
+    network.cut(taps)
+    network.append(piece)
+    if channels == 1 or end.dtype != np.float32:
+        network.prepend(_input_piece(end, shape, layout, choices.channels == "bgr"))
+    return Description(
+        name=path.name,
+        source=network.source,
+        format=network.format,
+        precision="int8" if network.quantised else "float32",
+        height=height,
+        width=width,
+        layout=layout,
+        channels=choices.channels or "rgb",
+        mean=choices.mean,
+        std=choices.std,
+        parts=tuple(Part(output.name, shape_of(output)[1]) for output in piece.graph.output),
+        pooling=pooling,
+    )
+
+
+def _input_form(shape: Shape, choices: Choices) -> tuple[str, int, int, int]:
+    """The layout, channels, height and width."""
+    if len(shape) not in (0, 4):
+        raise InputError(f"The model's input is {list(shape)}, which is no picture; give an image model.")
+    shape = shape or (0, 0, 0, 0)
+    forms = {"nchw": (shape[1], shape[2], shape[3]), "nhwc": (shape[3], shape[1], shape[2])}
+    fitting = [choices.layout] if choices.layout else [name for name in forms if forms[name][0] in (1, 3)]
+    if len(fitting) != 1 or forms[fitting[0]][0] not in (0, 1, 3):
+        raise InputError(
+            f"The model's input {[side or '?' for side in shape]} does not show where its 3 channels are; "
+            "give --layout nchw or --layout nhwc, for a model that takes colour or grey pictures."
+        )
+    channels, height, width = forms[fitting[0]]
+    height, width = choices.size or (height, width)
+    if not height or not width:
+        raise InputError("The model leaves its input's size open; give the one it was trained at, like --size 224.")
+    if max(height, width) > MAX_SIDE:
+        raise InputError(f"The model's input is over {MAX_SIDE} pixels a side; give a smaller --size.")
+    return fitting[0], channels or 3, height, width
+
+
+def _check_range(end: Input, mean: Sequence[float], std: Sequence[float]) -> None:
+    """An integer input tells the range that it was made for, so a wrong mean or deviation shows."""
+    if end.dtype.kind not in "iu" or end.dtype.itemsize > 1:
+        return
+    (step, zero), integers = end.grid or (1.0, 0), np.iinfo(end.dtype)
+    least, most = (integers.min - zero) * step, (integers.max - zero) * step
+    values = (np.array([[0], [255]]) - mean) / std
+    shared = min(values.max(), most) - max(values.min(), least)
+    if shared < 0.8 * np.ptp(values) or shared < 0.25 * (most - least):
+        raise InputError(
+            f"The model's {end.dtype} input holds {least:.3g} to {most:.3g}, but --mean and --std give "
+            f"{values.min():.3g} to {values.max():.3g}; if it takes pixels as they are, use "
+            f"--mean {zero - integers.min} --std {1 / step:.6g}."
+        )
+
+
+def _input_piece(end: Input, shape: Shape, layout: str, bgr: bool) -> onnx.ModelProto:
+    """Three channels of float32 → the model's own input, short of a grid, which the network applies."""
+    graph, axis, x = Graph("pelm/input/"), layout.index("c"), INPUT
+    if shape[axis] == 1:
+        luma = np.reshape(_LUMA[:: -1 if bgr else 1], [3 if i == axis else 1 for i in range(4)])
+        x = graph("ReduceSum", graph("Mul", x, luma), np.array([axis], np.int64))
+    dtype = np.dtype(np.float32) if end.grid else end.dtype
+    if dtype.kind in "iu":
+        x = graph("Clip", graph("Round", x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+    x = graph("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    colour = [3 if i == axis else side for i, side in enumerate(shape)]
+    return graph.to_model({INPUT: colour}, {x: shape}, {x: dtype})

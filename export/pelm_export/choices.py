@@ -1,0 +1,78 @@
+"""What a user may choose about a backbone, checked once. None means the model's own, or the default."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pelm.backbone.description import MAX_SIDE
+from pelm.errors import InputError
+
+Triple = tuple[float, float, float]
+Numbers = str | float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Choices:
+    size: tuple[int, int] | None = None
+    """Height and width."""
+    taps: tuple[str, ...] | None = None
+    pooling: str | None = None
+    mean: Triple | None = None
+    std: Triple | None = None
+    channels: str | None = None
+    layout: str | None = None
+
+    def refuse_all_but(self, allowed: Sequence[str], reason: str) -> None:
+        for name, value in vars(self).items():
+            if value is not None and name not in allowed:
+                raise InputError(f"--{name} does not apply, since {reason}; leave it out.")
+
+
+def one_of(flag: str, value: str | None, allowed: Sequence[str]) -> str | None:
+    if value is not None and value not in allowed:
+        raise InputError(f"{flag} must be {' or '.join(allowed)}, not {value!r}.")
+    return value
+
+
+def parse_size(size: str | int | None) -> tuple[int, int] | None:
+    """`224`, or width and height as `320x240` → (height, width)."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,5})(?:[x×]([0-9]{1,5}))?", str(size).strip().lower())
+    sides = (int(match[2] or match[1]), int(match[1])) if match else (0, 0)
+    if not all(0 < side <= MAX_SIDE for side in sides):
+        raise InputError(f"--size takes 1 to {MAX_SIDE} pixels, like 224 or 320x240 (width first), not {size!r}.")
+    return sides
+
+
+def parse_taps(taps: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    names = [name.strip() for name in taps.split(",")] if isinstance(taps, str) else taps
+    return None if names is None else tuple(names)
+
+
+def parse_scaling(mean: Numbers | None, std: Numbers | None) -> tuple[Triple | None, Triple | None]:
+    if mean is None and std is None:
+        return None, None
+    if mean is None or std is None:
+        raise InputError("--mean and --std go together; give both.")
+    means, deviations = _triple("--mean", mean), _triple("--std", std)
+    if min(deviations) <= 0:
+        raise InputError(f"--std must be above zero, not {std!r}.")
+    if max(deviations) < 1 and max(map(abs, means)) <= 1:
+        wanted = (",".join(f"{255 * value:g}" for value in values) for values in (means, deviations))
+        raise InputError(
+            "--mean and --std are for pixels in 0..255, and these are for 0..1; use --mean {} --std {}.".format(*wanted)
+        )
+    return means, deviations
+
+
+def _triple(flag: str, given: Numbers) -> Triple:
+    try:
+        parts = given.split(",") if isinstance(given, str) else [given] if isinstance(given, int | float) else given
+        a, b, c = [float(part) for part in parts] * (3 if len(parts) == 1 else 1)
+        if math.isfinite(a + b + c):
+            return a, b, c
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{flag} takes one number, or three like 123.675,116.28,103.53, not {given!r}.")

@@ -1,0 +1,223 @@
+"""TFLite → ONNX, for the operators of ResNets and MobileNets.
+
+Every tensor of four axes is NCHW here, the input too. One with a grid passes through QuantizeLinear and
+DequantizeLinear, which onnxruntime fuses into integer operators.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from pelm.arrays import Array
+from pelm.errors import InputError
+from pelm_export.graph import TO_NCHW, TO_NHWC, Graph, Shape
+from pelm_export.tflite.values import permuted
+from pelm_export.tflite.writer import Writer, schema
+
+_PLAIN = {
+    "ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div", "MAXIMUM": "Max", "MINIMUM": "Min", "RELU": "Relu",
+    "HARD_SWISH": "HardSwish", "LOGISTIC": "Sigmoid", "TANH": "Tanh", "ROUND": "Round", "QUANTIZE": "Identity",
+    "DEQUANTIZE": "Identity",
+}  # fmt: skip
+_BOUNDS = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
+_FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
+
+
+def to_onnx(source: Writer) -> onnx.ModelProto:
+    converter = _Converter(source)
+    if others := sorted({source.kind(operator) for operator in source.graph.operators} - converter.handlers.keys()):
+        raise _refusal(f"the operator{'s' * (len(others) > 1)} {', '.join(others)}")
+    for operator in source.graph.operators:
+        converter.convert(operator)
+    inputs, outputs = (
+        {source.name(index): converter.shape(index) for index in side}
+        for side in (source.graph.inputs, source.graph.outputs)
+    )
+    return converter.graph.to_model(inputs, outputs)
+
+
+def _refusal(what: str) -> InputError:
+    return InputError(
+        f"pelm cannot convert {what} from TFLite; keep the file's own --format and --dtype, "
+        "or start from an ONNX file of the model."
+    )
+
+
+def _longs(values: Any) -> Array:
+    return np.array(values, np.int64)
+
+
+class _Converter:
+    def __init__(self, source: Writer) -> None:
+        self.source, self.graph = source, Graph("pelm/tflite/")
+        self.folded: dict[int, Array] = {}
+        self.handlers: dict[str, Callable[[Any], str]] = {
+            **dict.fromkeys(_PLAIN, self._plain),
+            **dict.fromkeys(_BOUNDS, lambda op: self._activate(source.kind(op), self._read(op.inputs[0]))),
+            **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), self._convolve),
+            **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), self._pool),
+            **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), self._reduce),
+            **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), self._reshape),
+            **dict.fromkeys(("PAD", "PADV2"), self._pad),
+            "TRANSPOSE": self._transpose, "CONCATENATION": self._concat, "FULLY_CONNECTED": self._dense,
+            "CAST": self._cast,
+        }  # fmt: skip
+
+    def shape(self, index: int) -> Shape:
+        shape = self.source.shape(index)
+        return permuted(shape, TO_NCHW) if len(shape) == 4 else shape
+
+    def convert(self, operator: Any) -> None:
+        source, graph, output = self.source, self.graph, operator.outputs[0]
+        if source.kind(operator) == "DEQUANTIZE" and (values := self._constant(operator.inputs[0])) is not None:
+            self.folded[output] = values
+            return
+        x = self.handlers[source.kind(operator)](operator)
+        if fused := getattr(operator.builtinOptions, "fusedActivationFunction", 0):
+            x = self._activate(_FUSED[fused], x)
+        if source.grid(output):
+            graph("QuantizeLinear", x, *self._grid(output))
+        # Under its own name, so that activation ranges which were measured by name still fit.
+        graph.nodes[-1].output[0] = graph.nodes[-1].name = source.name(output)
+
+    def _grid(self, index: int) -> tuple[float, Array]:
+        step, zero = self.source.grid(index) or (1.0, 0)
+        if self.source.dtype(index).itemsize > 1:
+            raise _refusal("16-bit activations")
+        return step, np.array(zero + (128 if self.source.dtype(index) == np.int8 else 0), np.uint8)
+
+    def _constant(self, index: int) -> Array | None:
+        """Its real values."""
+        values, stated = self.source.data(index), self.source.graph.tensors[index].quantization
+        if values is None:
+            return self.folded.get(index)
+        if grid := self.source.grid(index):
+            shape = [-1 if axis == stated.quantizedDimension or values.ndim == 1 else 1 for axis in range(values.ndim)]
+            values = (values.astype(np.float64) - grid[1]) * np.reshape(stated.scale, shape)
+        return np.asarray(values, np.float32) if np.asarray(values).dtype.kind == "f" else values
+
+    def _fixed(self, index: int) -> Array:
+        if (values := self._constant(index)) is None:
+            raise _refusal(f"weights or axes that are computed, as {self.source.name(index)} is,")
+        return values
+
+    def _read(self, index: int) -> str:
+        name = self.source.name(index)
+        return self.graph("DequantizeLinear", name, *self._grid(index)) if self.source.grid(index) else name
+
+    def _operand(self, index: int, rank: int) -> str | Array:
+        """For broadcasting to a tensor of this rank."""
+        values, shape = self._constant(index), self.source.shape(index)
+        if values is not None:
+            return values[(None,) * (4 - values.ndim)].transpose(TO_NCHW) if rank == 4 else values
+        if rank == 4 and len(shape) < 4:
+            return self._reshaped(self._read(index), shape, (1,) * (4 - len(shape)) + shape)
+        return self._read(index)
+
+    def _axis(self, axis: int, index: int) -> int:
+        rank = len(self.source.shape(index))
+        return TO_NCHW.index(axis % 4) if rank == 4 else int(axis % rank)
+
+    def _activate(self, kind: str, x: str) -> str:
+        if kind not in _BOUNDS and kind not in _PLAIN:
+            raise _refusal(f"the activation {kind}")
+        return self.graph("Clip", x, *_BOUNDS[kind]) if kind in _BOUNDS else self.graph(_PLAIN[kind], x)
+
+    def _plain(self, op: Any) -> str:
+        rank = len(self.source.shape(op.outputs[0]))
+        return self.graph(_PLAIN[self.source.kind(op)], *(self._operand(index, rank) for index in op.inputs))
+
+    def _cast(self, op: Any) -> str:
+        if self.source.grid(op.inputs[0]) or self.source.grid(op.outputs[0]):
+            raise _refusal("a cast of quantised values")
+        wanted = onnx.helper.np_dtype_to_tensor_dtype(self.source.dtype(op.outputs[0]))
+        return self.graph("Cast", self._read(op.inputs[0]), to=wanted)
+
+    def _window(self, op: Any, kernel: Sequence[int], dilations: Sequence[int] = (1, 1)) -> dict[str, Any]:
+        strides = np.array([op.builtinOptions.strideH, op.builtinOptions.strideW])
+        sides, wanted = (np.array(self.shape(index)[2:]) for index in (op.inputs[0], op.outputs[0]))
+        total = np.maximum((wanted - 1) * strides + (np.array(kernel) - 1) * dilations + 1 - sides, 0)
+        pads = np.concatenate([total // 2, total - total // 2])
+        return {"kernel_shape": list(kernel), "strides": strides.tolist(), "pads": pads.tolist()}
+
+    def _convolve(self, op: Any) -> str:
+        x, weights, bias_index = [*op.inputs, -1][:3]
+        order = TO_NCHW if self.source.kind(op) == "CONV_2D" else (3, 0, 1, 2)
+        kernel = self._fixed(weights).transpose(order)
+        bias = self._fixed(bias_index) if bias_index >= 0 else np.zeros(len(kernel), np.float32)
+        inputs: list[Any] = [self._read(x), kernel, bias]
+        if (grid := self.source.grid(x)) and (kernel_grid := self.source.grid(weights)):
+            steps = np.resize(self.source.graph.tensors[weights].quantization.scale, len(kernel)).astype(np.float32)
+            integers = np.rint(kernel / steps[:, None, None, None])
+            taps = integers.transpose(TO_NHWC).reshape(len(kernel), -1)
+            zero = np.zeros(len(kernel), np.int8)
+            # int8 pairs that sum past 128 would saturate on x86, where uint8 weights do not.
+            if self.source.dtype(weights) == np.uint8:
+                zero = np.full(len(kernel), kernel_grid[1], np.uint8)
+            elif np.abs(taps[:, 1:] + taps[:, :-1]).max(initial=0) > 128:
+                zero = np.full(len(kernel), 128, np.uint8)
+            bias_steps = steps * np.float32(grid[0])
+            bias = np.rint(bias.astype(np.float64) / bias_steps).astype(np.int32)
+            inputs[1:] = [
+                self.graph("DequantizeLinear", (integers + zero[0]).astype(zero.dtype), steps, zero, axis=0),
+                self.graph("DequantizeLinear", bias, bias_steps, np.zeros(len(bias), np.int32), axis=0),
+            ]
+        dilations = [op.builtinOptions.dilationHFactor, op.builtinOptions.dilationWFactor]
+        groups = self.shape(x)[1] // kernel.shape[1]
+        return self.graph(
+            "Conv", *inputs, group=groups, dilations=dilations, **self._window(op, kernel.shape[2:], dilations)
+        )
+
+    def _pool(self, op: Any) -> str:
+        window = self._window(op, [op.builtinOptions.filterHeight, op.builtinOptions.filterWidth])
+        kind = "MaxPool" if self.source.kind(op) == "MAX_POOL_2D" else "AveragePool"
+        return self.graph(kind, self._read(op.inputs[0]), **window)
+
+    def _reduce(self, op: Any) -> str:
+        x, shape, kind = self._read(op.inputs[0]), self.source.shape(op.inputs[0]), self.source.kind(op)
+        given = [int(axis) % len(shape) for axis in self._fixed(op.inputs[1]).ravel()]
+        axes = sorted(self._axis(axis, op.inputs[0]) for axis in given)
+        if kind == "SUM":
+            x = self.graph("ReduceSum", x, _longs(axes))
+        else:
+            x = self.graph("ReduceMean" if kind == "MEAN" else "ReduceMax", x, axes=axes)
+        kept = tuple(1 if axis in given else side for axis, side in enumerate(shape))
+        return x if op.builtinOptions.keepDims else self._reshaped(x, kept, self.source.shape(op.outputs[0]))
+
+    def _reshaped(self, x: str, old: Shape, new: Shape) -> str:
+        """Both shapes are TFLite's."""
+        if math.prod(old) == max(old, default=1) == max(new, default=1):
+            return self.graph("Reshape", x, _longs(permuted(new, TO_NCHW) if len(new) == 4 else new))
+        x = self.graph("Reshape", self.graph("Transpose", x, perm=TO_NHWC) if len(old) == 4 else x, _longs(new))
+        return self.graph("Transpose", x, perm=TO_NCHW) if len(new) == 4 else x
+
+    def _reshape(self, op: Any) -> str:
+        old, new = (self.source.shape(index) for index in (op.inputs[0], op.outputs[0]))
+        return self._reshaped(self._read(op.inputs[0]), old, new)
+
+    def _transpose(self, op: Any) -> str:
+        order = [self._axis(axis, op.inputs[0]) for axis in self._fixed(op.inputs[1])]
+        return self.graph(
+            "Transpose", self._read(op.inputs[0]), perm=permuted(order, TO_NCHW) if len(order) == 4 else order
+        )
+
+    def _pad(self, op: Any) -> str:
+        pads = self._fixed(op.inputs[1])
+        pads = pads[list(TO_NCHW)] if len(pads) == 4 else pads
+        fill = self._fixed(op.inputs[2]).item() if len(op.inputs) > 2 else 0.0
+        return self.graph("Pad", self._read(op.inputs[0]), _longs(pads.T.ravel()), fill)
+
+    def _concat(self, op: Any) -> str:
+        inputs = [self._operand(index, len(self.source.shape(index))) for index in op.inputs]
+        return self.graph("Concat", *inputs, axis=self._axis(op.builtinOptions.axis, op.outputs[0]))
+
+    def _dense(self, op: Any) -> str:
+        x, weights, bias = [*op.inputs, -1][:3]
+        matrix, shape = self._fixed(weights), self.source.shape(x)
+        rows = math.prod(shape) // matrix.shape[1]
+        flat = self._reshaped(self._read(x), shape, (rows, matrix.shape[1]))
+        y = self.graph("Gemm", flat, matrix, *([self._fixed(bias)] if bias >= 0 else []), transB=1)
+        return self._reshaped(y, (rows, len(matrix)), self.source.shape(op.outputs[0]))

@@ -1,0 +1,141 @@
+"""`export backbone` and `export model`."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pelm_export.exporting import Exported, export_backbone, export_model
+from pelm_host.commands import options
+from pelm_host.commands.init import Dtype
+from pelm_host.output import plural, show, show_json, show_table, warn
+
+
+class Format(str, Enum):
+    onnx = "onnx"
+    tflite = "tflite"
+
+
+class Pooling(str, Enum):
+    centre = "centre"
+    average = "average"
+
+
+class Channels(str, Enum):
+    rgb = "rgb"
+    bgr = "bgr"
+
+
+class Layout(str, Enum):
+    nchw = "nchw"
+    nhwc = "nhwc"
+
+
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+FormatFlag = Annotated[Format | None, Option("--format", help="Default: as the output's name ends.")]
+Calibrate = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Pictures from which int8 takes its ranges. The default ResNet-18 needs none."),
+]
+
+
+def backbone(
+    source: Annotated[
+        str,
+        Argument(
+            metavar="NAME|FILE", help="A hub name, a folder of its weights, random-cnn, or an ONNX or TFLite model."
+        ),
+    ],
+    output: Output,
+    file_format: FormatFlag = None,
+    dtype: Annotated[Dtype | None, Option(help="Default: float32, unless the file is int8 already.")] = None,
+    calibrate: Calibrate = None,
+    size: Annotated[
+        str | None, Option(metavar="N|WxH", help="The input's size. Default: a file's own, and 224 for a ResNet.")
+    ] = None,
+    taps: Annotated[
+        str | None,
+        Option(
+            "--taps",
+            "--tensor",
+            metavar="A,B",
+            help="What makes the embedding: a ResNet's blocks, such as layer3.1,layer4.1, or tensors of a file. "
+            "Default for a file: the pooled features before its classifier.",
+        ),
+    ] = None,
+    pooling: Annotated[
+        Pooling | None, Option(help="centre favours the middle. Default: centre for a ResNet, average for a file.")
+    ] = None,
+    mean: Annotated[
+        str | None,
+        Option(metavar="R,G,B", help="The model gets (pixel - mean) / std, with pixels in 0..255. A file needs both."),
+    ] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="As with --mean, one number serves all three.")] = None,
+    channels: Annotated[
+        Channels | None, Option(help="A file's order of colours, which --mean and --std follow. Default: rgb.")
+    ] = None,
+    layout: Annotated[Layout | None, Option(help="A file's order of axes, if its input's shape does not tell.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a backbone file, for `init --backbone FILE`."""
+    made = export_backbone(
+        source, output, format=_text(file_format), dtype=_text(dtype), calibrate=calibrate, size=size, taps=taps,
+        pooling=_text(pooling), mean=mean, std=std, channels=_text(channels), layout=_text(layout),
+    )  # fmt: skip
+    means, deviations = (",".join(f"{value:g}" for value in values) for values in (made.mean, made.std))
+    _report(
+        made,
+        as_json,
+        input=f"{_size(made)} {made.channels.upper()} in {made.layout.upper()}, mean {means}, std {deviations}",
+        taps=", ".join(f"{name} ({width:,})" for name, width in made.taps.items()),
+        pooling=made.pooling,
+    )
+
+
+def model(
+    store: options.Store,
+    output: Output,
+    file_format: FormatFlag = None,
+    dtype: Annotated[Dtype | None, Option(help="The backbone's precision. Default: as the store has it.")] = None,
+    calibrate: Calibrate = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write what a store knows as one file that runs without pelm."""
+    made = export_model(store, output, format=_text(file_format), dtype=_text(dtype), calibrate=calibrate)
+    framing = "the centre of the picture" if made.fit == "crop" else "the whole picture on grey"
+    _report(
+        made,
+        as_json,
+        input=f"{_size(made)} uint8 RGB, {framing}",
+        output=f"{plural(len(made.labels), 'score')}, named in {made.labels_file}; unknown below {made.strictness:g}",
+    )
+
+
+def _text(choice: Enum | None) -> str | None:
+    return None if choice is None else str(choice.value)
+
+
+def _size(made: Exported) -> str:
+    return "{} × {}".format(*made.input_size)
+
+
+def _report(made: Exported, as_json: bool, **rows: str) -> None:
+    warn(made.warnings)
+    if as_json:
+        show_json(made)
+        return
+    if made.cosine_to_float32 is not None:
+        rows["cosine"] = f"{made.cosine_to_float32:.4f} to float32"
+    show(f"Wrote {made.file}: {made.dtype} {made.format}, {made.bytes / 1e6:.1f} MB.")
+    show_table(list(rows.items()))
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(
+        no_args_is_help=True, rich_markup_mode=None, help="Write a backbone or a learned model as ONNX or TFLite."
+    )
+    group.command()(backbone)
+    group.command()(model)
+    app.add_typer(group, name="export")
