@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pelm import InputError
+from pelm import InputError, StoreError
 from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm_host.budget.figures import Figures, Use, fit_figures, product_figures, refused_figures, thesis_figures
 from pelm_host.budget.fit import Device, largest_hidden
@@ -22,7 +22,7 @@ def budget_for_flags(
     planner: Planner, hidden: int | None, ar1_hidden: int | None, use: Use, device: Device | None
 ) -> Budget:
     """With a device and no `hidden`, it is for the widest head that fits, or else the narrowest of all."""
-    narrowest = narrowest_plan(planner)
+    narrowest = _narrowest(planner)
     largest = largest_hidden(planner, device) if device else None
     if hidden is None:
         hidden = DEFAULT_HIDDEN if device is None else narrowest.recipe.hidden if largest is None else largest
@@ -49,7 +49,10 @@ def budget_for_store(
     device: Device | None,
 ) -> Budget:
     """The store as it is, or with `classes` or `samples` as it will be when it has grown."""
-    plan = plan_of_store(folder, threads)
+    try:
+        plan = plan_of_store(folder, threads)
+    except StoreError as error:
+        raise InputError(f"--store: {error}") from error
     measured: Flash | None = measure_flash(folder, plan)
     if classes is not None or samples is not None:
         classes = plan.classes if classes is None else classes
@@ -65,8 +68,7 @@ def budget_for_store(
     return Budget(figures, planner, device)
 
 
-def narrowest_plan(planner: Planner) -> Plan:
-    """If this fails, a flag other than --hidden is at fault."""
+def _narrowest(planner: Planner) -> Plan:
     try:
         return planner(0)
     except InputError:

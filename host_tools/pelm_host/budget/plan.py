@@ -76,6 +76,8 @@ def planner_for(
     """`head` is `make_recipe`'s arguments, but for `hidden`."""
     if backbone is not None and head.get("raw"):
         raise InputError("--raw is for vectors; add `--backbone none`, or leave it out.")
+    # A fault that no width could mend is reported now, and not taken for a head that is too wide.
+    make_recipe(**{**head, "direct_link": False}, hidden=1)
     return lambda hidden: Plan(make_recipe(**head, hidden=hidden), backbone, classes, samples, keep, threads)
 
 

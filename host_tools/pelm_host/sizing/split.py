@@ -54,7 +54,10 @@ def find_source(data: str, backbone: str | None, dim: int | None) -> Source:
     if backbone is None:
         backbone = DEFAULT_BACKBONE if shape is None or len(shape) == 3 else "none"
     if backbone != "none":
-        file = backbone if os.path.exists(backbone) or backbone in known_backbones() else str(backbone_file(backbone))
+        try:
+            file = backbone if backbone in known_backbones() else str(backbone_file(backbone))
+        except InputError as error:
+            raise InputError(f"--backbone: {error}") from error
         found = find_backbone(file, None, dim)
         return Source(backbone, found, found.dim if found else 0)
     if shape is None:
