@@ -1,0 +1,127 @@
+"""`deploy` and `doctor`."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pelm_host.commands import options
+from pelm_host.output import say, show, show_json, show_table
+
+
+class Runtime(str, Enum):
+    onnxruntime = "onnxruntime"
+    litert = "litert"
+    tflite_runtime = "tflite-runtime"
+
+
+Cameras = Annotated[
+    list[str] | None, Option("--camera", metavar="N=SOURCE", help="A camera, as for `serve`. It may be repeated.")
+]
+
+
+def deploy(
+    store: options.Store,
+    board: Annotated[
+        str, Option("--board", metavar="BOARD", help="Such as pi-4, pi-5, jetson-orin-nano, or a JSON profile.")
+    ],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="BUNDLE", help="Write a folder, a .tar, a .tar.gz or a .zip.")
+    ] = None,
+    ssh: Annotated[str | None, Option(metavar="USER@HOST", help="Install it there, start it and check it.")] = None,
+    ssh_option: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="One of ssh's -o options, such as Port=2222.")
+    ] = None,
+    replace_store: Annotated[
+        bool, Option("--replace-store", help="With --ssh, back up the device's store, then replace it with STORE.")
+    ] = False,
+    port: Annotated[
+        str | None, Option("--port", metavar="PORT", help="The device's serial port. Default: its header's.")
+    ] = None,
+    baud: options.Baud = options.DEFAULT_BAUD,
+    camera: Cameras = None,
+    read_only: Annotated[bool, Option("--read-only", help="The device refuses every change.")] = False,
+    snapshots: Annotated[bool, Option("--snapshots", help="The line's peer may fetch camera pictures.")] = False,
+    threads: options.Threads = None,
+    os_name: Annotated[
+        str | None, Option("--os", metavar="NAME", help="Such as bookworm. Default: the board's newest.")
+    ] = None,
+    python: Annotated[
+        str | None, Option(metavar="X.Y|PATH", help="The device's Python, if not its system's. A path needs --ssh.")
+    ] = None,
+    runtime: Annotated[Runtime | None, Option(help="Default: what suits the store's backbone.")] = None,
+    wheel: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A wheel to add, such as a Jetson's onnxruntime-gpu.")
+    ] = None,
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The board's RAM, if above its smallest model's.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put pelm and a store on a Raspberry Pi or a Jetson.
+
+    The device needs no network and no pip. Deploying again upgrades it, and keeps what it has learned.
+    """
+    from dataclasses import asdict
+
+    from pelm_host.boards import find_board
+    from pelm_host.deploy import steps
+    from pelm_host.deploy.bundle import size_of
+    from pelm_host.deploy.device.manifest import Serving, dotted
+
+    if (output is None) == (ssh is None):
+        raise typer.BadParameter("Give either -o BUNDLE or --ssh USER@HOST.")
+    if ssh is None and (replace_store or ssh_option):
+        raise typer.BadParameter("--ssh-option and --replace-store need --ssh; install.sh has a --replace-store too.")
+    serving = Serving(port or "", baud, tuple(camera or ()), read_only, threads, snapshots)
+    order = steps.Order(
+        store, find_board(board), serving, output, ssh, ssh_option or (), os_name, python, ram,
+        runtime.value if runtime else None, wheel or (), replace_store,
+    )  # fmt: skip
+    made = steps.deploy(order, say)
+    if as_json:
+        where = {"bundle": str(output), "bytes": size_of(output)} if output else {"ssh": ssh}
+        facts = {"version": made.version, "board": made.board, "machine": made.platform.machine}
+        show_json(facts | where, python=dotted(made.platform.python), runtime=made.runtime, **asdict(made.serving))
+    elif output:
+        show(f"Made {output} ({size_of(output) / 2**20:,.0f} MiB) for {order.board.title}, {made.platform}.")
+        show(f"Copy it to the device{'' if output.is_dir() else ', unpack it'}, and run in it: sudo sh install.sh")
+    else:
+        show(f"{ssh} runs pelm {made.version}, on {made.serving.port} at {made.serving.baud} baud.")
+
+
+def doctor(
+    store: Annotated[
+        Path | None, Argument(metavar="[STORE]", help="The store to check. Default: the deployed one.")
+    ] = None,
+    port: Annotated[
+        str | None, Option("--port", metavar="PORT", help="The port to check. Default: the deployed one.")
+    ] = None,
+    camera: Cameras = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check this device, and say how to mend what is wrong.
+
+    It sends nothing on the port. The exit status is 1 if there is a problem.
+    """
+    from dataclasses import asdict
+
+    from pelm_host.doctor import examine
+
+    findings = examine(store, port, camera or ())
+    ok = all(finding.status != "problem" for finding in findings)
+    if as_json:
+        show_json({"ok": ok, "checks": [asdict(finding) for finding in findings]})
+    else:
+        rows: list[tuple[str, str, str]] = []
+        for finding in findings:
+            rows += [(finding.status, finding.check, finding.detail)]
+            rows += [("", "", f"Fix: {finding.fix}")] if finding.fix else []
+        show_table(rows)
+    if not ok:
+        raise typer.Exit(1)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(deploy)
+    app.command()(doctor)

@@ -1,0 +1,104 @@
+"""A release: one bundle's wheels, unpacked into a folder that is never changed once it is in use."""
+
+import os
+import shlex
+import shutil
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+from pelm.store import disk
+from pelm_host.deploy.device.layout import Layout
+from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, DeployError, Manifest
+
+COMMANDS = ("pelm", "pelm-uninstall")
+_BYTECODE_BYTES = 40 * 2**20
+# The system's own packages stay in sight, after the bundle's: Picamera2 is to be had only there.
+_PYTHON = """\
+#!/bin/sh
+unset PYTHONHOME
+export PYTHONPATH={lib} PYTHONNOUSERSITE=1 PYTHONUTF8=1 ORT_DISABLE_TELEMETRY=1
+exec {python} "$@"
+"""
+# With -B, since bytecode that a power cut tore would stop every later start.
+_PELM = """\
+#!/bin/sh
+exec {bin}/python -B {bin}/main.py "$@"
+"""
+_MAIN = 'from pelm_host.cli import main\n\nif __name__ == "__main__":\n    main()\n'
+
+
+def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> Path:
+    """Make a release under a name never used before. `new_user` is one that the uninstaller may remove."""
+    wheels = sorted((bundle / WHEELS).glob("*.whl"))
+    disk.make_folder(layout.releases)
+    _check_space(layout, wheels, (bundle / STORE_BACKUP).stat().st_size)
+    release = layout.releases / f"{Manifest.read(bundle).version}-{disk.token()[:8]}"
+    lib, commands = release / "lib", release / "bin"
+    commands.mkdir(parents=True)
+    for wheel in wheels:
+        _unpack_wheel(wheel, lib)
+    for name in (MANIFEST, STORE_BACKUP):
+        shutil.copyfile(bundle / name, release / name)
+    uninstaller = resources.files("pelm_host.deploy.device").joinpath("uninstall.sh").read_text(encoding="utf-8")
+    facts = f"prefix={shlex.quote(str(layout.prefix).rstrip('/'))} user={shlex.quote(new_user or '')}"
+    scripts = {
+        "python": _PYTHON.format(lib=shlex.quote(str(lib)), python=shlex.quote(python)),
+        "pelm": _PELM.format(bin=shlex.quote(str(commands))),
+        "pelm-uninstall": uninstaller.replace("prefix='' user=''", facts, 1),
+    }
+    for name, text in scripts.items():
+        (commands / name).write_text(text, encoding="utf-8")
+        (commands / name).chmod(0o755)
+    (commands / "main.py").write_text(_MAIN)
+    return release
+
+
+def _check_space(layout: Layout, wheels: list[Path], store_bytes: int) -> None:
+    # The store passes through a copy and a checked copy on its way in.
+    needed = _BYTECODE_BYTES + 3 * store_bytes
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            needed += sum(entry.file_size + 2048 for entry in archive.infolist())
+    if (free := shutil.disk_usage(layout.releases).free) < needed:
+        raise DeployError(
+            f"Installing needs {needed >> 20:,} MiB under {layout.home}, and {free >> 20:,} MiB are free; "
+            "make room, for instance with `sudo apt-get clean`."
+        )
+
+
+def _unpack_wheel(wheel: Path, lib: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        for entry in archive.infolist():
+            top, _, rest = entry.filename.partition("/")
+            if top.endswith(".data"):
+                scheme, _, entry.filename = rest.partition("/")
+                if scheme not in ("purelib", "platlib") or not entry.filename:
+                    continue
+            path = archive.extract(entry, lib)
+            if entry.external_attr >> 16 & 0o100:
+                os.chmod(path, 0o755)
+
+
+def point_commands_at(release: Path, layout: Layout) -> None:
+    _link(layout.current, release.relative_to(layout.home))
+    disk.make_folder(layout.commands)
+    for name in COMMANDS:
+        _link(layout.commands / name, layout.current / "bin" / name)
+
+
+def _link(link: Path, target: Path) -> None:
+    draft = link.with_name(f".{link.name}.new")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    disk.DISK.rename(draft, link)
+    disk.DISK.sync_folder(link.parent)
+
+
+def sweep(layout: Layout) -> None:
+    """Remove the releases that no unit and no command runs."""
+    users = [unit.read_text(encoding="utf-8") for unit in (layout.unit, layout.trial_unit) if unit.is_file()]
+    users.append(os.path.realpath(layout.current))
+    for release in layout.releases.glob("*"):
+        if not any(f"/{release.name}" in text for text in users):
+            shutil.rmtree(release, ignore_errors=True)

@@ -1,0 +1,49 @@
+#!/bin/sh
+# Remove pelm. The store and its backups stay, unless --purge is given. It needs no working Python.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+prefix='' user=''
+
+case $#,${1-} in
+0,) purge='' ;;
+1,--purge) purge=yes ;;
+*)
+    echo 'usage: pelm-uninstall [--purge]    --purge also deletes the store and its backups' >&2
+    exit 2
+    ;;
+esac
+if [ ! -w "$prefix/opt/pelm" ]; then
+    echo 'error: Uninstalling needs root; run it with sudo.' >&2
+    exit 1
+fi
+
+unit=$prefix/usr/local/lib/systemd/system/pelm.service
+if [ -e "$unit" ]; then
+    systemctl stop pelm.service
+    systemctl --quiet disable pelm.service
+    rm -f "$unit" "$prefix/run/systemd/system/pelm.service"
+    systemctl daemon-reload
+fi
+
+data=$prefix/var/lib/pelm
+if [ -n "$purge" ]; then
+    # By their contents, since any of the three may be a mount point or a link to another partition.
+    for folder in "$data/store" "$data/backups" "$data"; do
+        if [ -d "$folder" ]; then
+            [ "$folder" = "$data" ] || find "$folder/" -mindepth 1 -delete
+            if [ -L "$folder" ]; then rm "$folder"; else rmdir "$folder" 2>/dev/null || true; fi
+        fi
+    done
+    # Only a user of the installer's own making has this home.
+    if [ -n "$user" ] && [ "$(getent passwd "$user" | cut -d : -f 6)" = "$data" ]; then
+        userdel "$user"
+    fi
+fi
+
+rm -f "$prefix/usr/local/bin/pelm" "$prefix/usr/local/bin/pelm-uninstall"
+rm -rf "$prefix/opt/pelm"
+if [ -n "$purge" ]; then
+    echo 'Removed pelm and all that it had learned.'
+else
+    printf 'Removed pelm. What it has learned stays in %s.\n' "$data"
+fi

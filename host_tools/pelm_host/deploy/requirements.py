@@ -1,0 +1,120 @@
+"""Which packages a device needs."""
+
+import zipfile
+from collections.abc import Collection, Sequence, Set
+from email.parser import BytesParser
+from pathlib import Path
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from pelm import InputError
+from pelm_host.deploy.device.manifest import Platform, dotted
+from pelm_host.deploy.own_wheel import distribution
+
+HOST_ONLY = frozenset({"onnx", "safetensors", "huggingface-hub"})
+RUNTIMES = {
+    "onnxruntime": ("onnx", "onnxruntime"),
+    "litert": ("tflite", "ai-edge-litert"),
+    "tflite-runtime": ("tflite", "tflite-runtime"),
+}
+"""For each --runtime, the format that it runs and its package."""
+_OPENCV = "opencv-python-headless"
+_LAST_TFLITE_RUNTIME_PYTHON = (3, 11)
+_FIRST_NUMPY_2_PYTHON = (3, 13)
+
+
+def choose_runtime(asked: str | None, backbone_format: str | None, platform: Platform) -> str:
+    runtime = asked or ("litert" if backbone_format == "tflite" else "onnxruntime")
+    if backbone_format not in (None, RUNTIMES[runtime][0]):
+        raise InputError(
+            f"--runtime {runtime} cannot run the store's {backbone_format} backbone; leave the flag out, or make a "
+            f"store from `pelm export backbone --format {RUNTIMES[runtime][0]}`."
+        )
+    if runtime == "tflite-runtime" and platform.python > _LAST_TFLITE_RUNTIME_PYTHON:
+        raise InputError(f"tflite-runtime has no wheel for Python {dotted(platform.python)}; use --runtime litert.")
+    return runtime
+
+
+def device_requirements(
+    platform: Platform, runtime: str, own_wheels: Sequence[Path], camera_kinds: Set[str]
+) -> list[Requirement]:
+    # Picamera2, and an OpenCV with GStreamer, come only with the system. pip's OpenCV would hide the latter.
+    system_packages = bool(camera_kinds & {"picamera", "gstreamer"})
+    opencv = bool(camera_kinds - {"picamera"}) and "gstreamer" not in camera_kinds
+    declared = [Requirement(line) for line in distribution().requires or []]
+    specified = {name_of(each): Requirement(f"{each.name}{each.specifier}") for each in reversed(declared)}
+    plain = [each for each in declared if not each.marker or each.marker.evaluate(marker_values(platform))]
+    wanted = {name_of(each): specified[name_of(each)] for each in plain}
+    for name in (*HOST_ONLY, "onnxruntime"):
+        wanted.pop(name, None)
+    given = dict(check_wheel(wheel, platform) for wheel in own_wheels)
+    for name in (RUNTIMES[runtime][1], *([_OPENCV] if opencv else [])):
+        # A maker's build has a name of its own, such as onnxruntime-gpu.
+        if not any(other.startswith(name.removesuffix("-headless")) for other in given):
+            wanted[name] = specified.get(name) or Requirement(name)
+    if runtime != "onnxruntime" and any(name.startswith("onnxruntime") for name in given):
+        raise InputError(f"--wheel gives onnxruntime, but the runtime is {runtime}; a GPU needs an ONNX backbone.")
+    # These were built against numpy 1 without saying so, and fail to import beside numpy 2.
+    if (runtime == "tflite-runtime" or system_packages or given) and platform.python < _FIRST_NUMPY_2_PYTHON:
+        needs = [need for wheel in own_wheels for need in needs_of(wheel, platform) if name_of(need) == "numpy"]
+        if all(need.specifier.contains("1.26.4") for need in needs):
+            wanted["numpy"] = Requirement(f"{wanted['numpy']},<2")
+            if _OPENCV in wanted:
+                # Later ones need numpy 2, which pip would learn by downloading each.
+                wanted[_OPENCV] = Requirement(f"{wanted[_OPENCV]},<4.12")
+    return list((wanted | {name: Requirement(f"{name}=={version}") for name, version in given.items()}).values())
+
+
+def name_of(requirement: Requirement) -> str:
+    return canonicalize_name(requirement.name)
+
+
+def marker_values(platform: Platform) -> dict[str, str]:
+    """What a dependency's conditions see on the device."""
+    full = f"{dotted(platform.python)}.0"
+    return {
+        "implementation_name": "cpython", "implementation_version": full, "os_name": "posix",
+        "platform_machine": platform.machine, "platform_python_implementation": "CPython", "platform_release": "0",
+        "platform_system": "Linux", "platform_version": "", "python_full_version": full,
+        "python_version": dotted(platform.python), "sys_platform": "linux",
+    }  # fmt: skip
+
+
+def platform_tags(platform: Platform) -> list[str]:
+    """The newest first. The plain tag is for makers' own builds, and comes last."""
+    manylinux = [f"manylinux_2_{minor}" for minor in range(platform.glibc[1], 16, -1)]
+    return [f"{name}_{platform.machine}" for name in (*manylinux, "manylinux2014", "linux")]
+
+
+def check_wheel(wheel: Path, platform: Platform) -> tuple[str, Version]:
+    """The name and version of a wheel that the device can load."""
+    try:
+        name, version, _, offered = parse_wheel_filename(wheel.name)
+    except InvalidWheelFilename as error:
+        raise InputError(f"{wheel} is not named as a wheel; give --wheel a .whl under its maker's name.") from error
+    if not zipfile.is_zipfile(wheel):
+        raise InputError(f"{wheel} is missing or is not a whole wheel; check the path, or download it again.")
+    if name == "pelm":
+        raise InputError("A bundle holds the pelm that makes it; install that wheel here, and leave out --wheel.")
+    interpreter, platforms = f"cp{platform.python[0]}{platform.python[1]}", platform_tags(platform)
+    loadable = {
+        *tags.cpython_tags(platform.python, [interpreter], platforms),
+        *tags.compatible_tags(platform.python, interpreter, platforms),
+    }
+    if not offered & loadable:
+        raise InputError(f"{wheel.name} does not run on {platform}; get the wheel for that, or set --os or --python.")
+    return name, version
+
+
+def needs_of(wheel: Path, platform: Platform, extras: Collection[str] = ()) -> list[Requirement]:
+    with zipfile.ZipFile(wheel) as archive:
+        found = [name for name in archive.namelist() if name.partition("/")[0].endswith(".dist-info")]
+        texts = [archive.read(name) for name in found if name.partition("/")[2] == "METADATA"]
+    if len(texts) != 1:
+        raise InputError(f"{wheel} does not describe itself as a wheel does; download it again.")
+    needs = map(Requirement, BytesParser().parsebytes(texts[0], headersonly=True).get_all("Requires-Dist", []))
+    environments = [{**marker_values(platform), "extra": extra} for extra in ("", *extras)]
+    return [need for need in needs if not need.marker or any(map(need.marker.evaluate, environments))]
