@@ -1,0 +1,10 @@
+"""The ELM family as scikit-learn classifiers, on the hidden layers, sums and solver that a store uses."""
+
+from pelm.extras import require
+
+require("sklearn", "sklearn", "pelm_host.classifiers")
+
+from pelm_host.classifiers.batch import ELMClassifier, PELMClassifier  # noqa: E402
+from pelm_host.classifiers.sequential import GradientELMClassifier, OSELMClassifier  # noqa: E402
+
+__all__ = ["ELMClassifier", "GradientELMClassifier", "OSELMClassifier", "PELMClassifier"]

@@ -1,0 +1,222 @@
+"""`study continual`, `study thesis` and `study split`."""
+
+import re
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pelm.head.recipe import DEFAULT_HIDDEN
+from pelm.limits import MAX_WIDTH
+from pelm_host.commands import options
+from pelm_host.commands.learn import MinPerClass, Scheduler, Workers, check_one_cluster
+from pelm_host.output import progress_bar, say, show_json
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="Class folders, a CSV or an .npz; a folder with train and test of those; or a folder of MNIST's IDX "
+        "files, CIFAR's binary files or CORe50.",
+    ),
+]
+Test = Annotated[
+    str | None, Option(metavar="DATA", help="The test set. Default: DATA's own, or else a quarter of each class.")
+]
+Limit = Annotated[int | None, Option(min=2, metavar="N", help="Draw at most N training and N test samples.")]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw the results, as .png, .svg or .pdf.")]
+Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Seeds the random weights.")]
+
+
+def _names(flag: str, text: str, choices: Collection[str]) -> list[str]:
+    names = list(choices) if text == "all" else list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    for name in names:
+        if name not in choices:
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join(choices)}.", param_hint=flag)
+    return names
+
+
+def _numbers(flag: str, text: str, most: int, separator: str = ",") -> list[int]:
+    parts = [part.strip() for part in text.split(separator)]
+    if not all(re.fullmatch(r"[0-9]{1,12}", part) and 0 < int(part) <= most for part in parts):
+        raise typer.BadParameter(f"{text!r} is not a list of numbers from 1 to {most}.", param_hint=flag)
+    return [int(part) for part in parts]
+
+
+def continual(
+    data: Data,
+    test: Test = None,
+    scenario: Annotated[
+        str, Option(metavar="LIST", help="ni (new instances), nc (new classes), nic (both, mixed), or all.")
+    ] = "all",
+    methods: Annotated[
+        str | None,
+        Option(
+            metavar="LIST",
+            help="Default: p-elm, p-elm-ridge, backprop-output, backprop-hidden, slda, cwr, naive, cumulative. "
+            "Also imprinting, nearest, or all.",
+        ),
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        Option(metavar="NAME|FILE|none", help="Default: the store's default for picture files, and none for arrays."),
+    ] = None,
+    hidden: Annotated[int, Option(min=0, max=MAX_WIDTH, metavar="N", help="P-ELM's random units.")] = DEFAULT_HIDDEN,
+    batches: Annotated[
+        int | None, Option(min=1, max=10_000, metavar="N", help="Default: 8 for ni, 9 for nc, 20 for nic.")
+    ] = None,
+    run: Annotated[int, Option(min=0, metavar="N", help="Seeds the order. For CORe50, its official run, 0 to 9.")] = 0,
+    elm_share: Annotated[
+        int, Option(min=1, max=100, metavar="PERCENT", help="Of each batch, for the ELM in the backprop variants.")
+    ] = 50,
+    min_per_class: MinPerClass = 1,
+    limit: Limit = None,
+    crop: options.Crop = None,
+    plot: Plot = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare continual learners on the same embeddings.
+
+    For each: accuracy after each batch, forgetting, time and storage.
+    """
+    from pelm_host.datasets.halves import find_halves
+    from pelm_host.plots import check_plot
+    from pelm_host.studies import continual as study
+    from pelm_host.studies import tables
+    from pelm_host.studies.methods import DEFAULT_METHODS, METHODS, Setting
+    from pelm_host.studies.scenarios import SCENARIOS
+
+    scenarios = _names("--scenario", scenario, SCENARIOS)
+    names = DEFAULT_METHODS if methods is None else _names("--methods", methods, METHODS)
+    if plot is not None:
+        check_plot(plot)
+    halves = find_halves(data, test, crop=crop, min_per_class=min_per_class, limit=limit)
+    study.check_order(halves.layout, batches, run)
+    with progress_bar("Embedding") as progress:
+        arrays, backbone = study.frozen_embeddings(halves, backbone, progress)
+    tables.show_data(halves, arrays)
+    setting, outcomes = Setting(arrays.x.shape[1], len(arrays.labels), hidden, elm_share / 100), {}
+    for name in scenarios:
+        with progress_bar(SCENARIOS[name]) as progress:
+            order = study.plan(name, arrays, halves.layout, batches, run)
+            outcomes[name] = study.compare(arrays, order, names, setting, progress)
+        if not as_json:
+            tables.show_outcome(name, outcomes[name])
+    if as_json:
+        results = {name: asdict(outcome) for name, outcome in outcomes.items()}
+        show_json(arrays.summary(), backbone=backbone, run=run, scenarios=results, ar1=study.AR1)
+    else:
+        tables.show_ar1(study.AR1)
+    if plot is not None:
+        study.draw(outcomes, _title(data), plot)
+        say(f"Wrote {plot}.")
+
+
+def thesis(
+    data: Data,
+    test: Test = None,
+    only: Annotated[
+        str, Option(metavar="LIST", help="Of width, filters, batch-size, sequential, one-class and backprop.")
+    ] = "all",
+    widths: Annotated[str, Option(metavar="LIST", help="For the width experiment.")] = "100,250,500,1000,2000,3000",
+    filters: Annotated[str, Option(metavar="LIST", help="Filters in each layer.")] = "5/5,10/10,20/20,20/50,50/50",
+    hidden: Annotated[
+        int | None,
+        Option(min=1, max=MAX_WIDTH, metavar="N", help="Units in the other experiments. Default: the thesis's."),
+    ] = None,
+    batch_sizes: Annotated[str | None, Option(metavar="LIST", help="For batch-size and sequential.")] = None,
+    epochs: Annotated[int, Option(min=1, metavar="N", help="Of backprop.")] = 5,
+    centre: Annotated[bool, Option("--centre", help="Take pixels in -1..1 rather than 0..1.")] = False,
+    seed: Seed = 0,
+    min_per_class: MinPerClass = 1,
+    limit: Limit = None,
+    plot: Plot = None,
+    as_json: options.Json = False,
+) -> None:
+    """Repeat the P-ELM thesis's experiments on raw pixels.
+
+    All six take about ten minutes on MNIST or CIFAR-10; --only and --limit shorten that.
+    """
+    from pelm.extras import require
+
+    require("sklearn", "sklearn", "`study thesis`")
+    from pelm.threads import blas_threads
+    from pelm_host.datasets.halves import find_halves, raw_values
+    from pelm_host.plots import check_plot
+    from pelm_host.studies import tables, thesis_plot
+    from pelm_host.studies.thesis import EXPERIMENTS, Plan
+
+    names, units = _names("--only", only, EXPERIMENTS), _numbers("--widths", widths, MAX_WIDTH)
+    counts = [tuple(_numbers("--filters", layers, 1024, "/")) for layers in filters.split(",")]
+    sizes = None if batch_sizes is None else _numbers("--batch-sizes", batch_sizes, 10**9)
+    if plot is not None:
+        check_plot(plot)
+    halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)
+    if "filters" in names and not halves.are_pictures:
+        if only != "all":
+            raise typer.BadParameter("random filters need pictures, and DATA holds vectors.", param_hint="--only")
+        names.remove("filters")
+        halves.warnings.append("DATA holds vectors, not pictures, so random filters are left out.")
+    with progress_bar("Reading") as progress:
+        arrays = raw_values(halves, progress)
+    if centre:
+        arrays = replace(arrays, x=2 * arrays.x - 1, test_x=2 * arrays.test_x - 1)
+    tables.show_data(halves, arrays)
+    plan, results = Plan(halves, arrays, units, counts, hidden, sizes, epochs, seed), {}
+    for name in names:
+        with progress_bar(name), blas_threads(1):
+            results[name] = EXPERIMENTS[name](plan)
+        if not as_json:
+            tables.show_rows(results[name].title, results[name].rows)
+    if as_json:
+        show_json(arrays.summary(), experiments={name: asdict(table) for name, table in results.items()})
+    if plot is not None:
+        thesis_plot.draw(results, _title(data), plot)
+        say(f"Wrote {plot}.")
+
+
+def split(
+    data: Data,
+    test: Test = None,
+    hidden: Annotated[int, Option(min=2, metavar="N", help="Units in the whole layer.")] = 8192,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    seed: Seed = 0,
+    min_per_class: MinPerClass = 1,
+    limit: Limit = 2000,
+    as_json: options.Json = False,
+) -> None:
+    """Share one wide hidden layer among Dask workers.
+
+    It suits fewer samples than units, and is checked against a single process. By default it starts two workers.
+    """
+    from pelm_host.cluster.connection import open_cluster
+    from pelm_host.cluster.split import check_shape, study_split
+    from pelm_host.datasets.halves import find_halves, raw_values
+    from pelm_host.studies import tables
+
+    check_one_cluster(workers, scheduler)
+    halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)
+    arrays = raw_values(halves)
+    check_shape(*arrays.x.shape, hidden)
+    tables.show_data(halves, arrays)
+    with open_cluster(workers or 2, scheduler) as cluster:
+        result = study_split(cluster, arrays, hidden, seed=seed)
+    if as_json:
+        show_json(result, **arrays.summary())
+    else:
+        tables.show_split(result)
+
+
+def _title(data: str) -> str:
+    return Path(data).resolve().name
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run the papers' experiments on any data.")
+    for command in (continual, thesis, split):
+        group.command()(command)
+    app.add_typer(group, name="study")
