@@ -1,9 +1,11 @@
 """A server as a process of its own: its store, cameras, log and signals."""
 
+import ctypes
 import logging
 import signal
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pelm.cameras import parse_cameras
@@ -18,11 +20,18 @@ class _Teller(logging.Handler):
         self._say = say
 
     def emit(self, record: logging.LogRecord) -> None:
-        try:
+        # A log that has gone must not fail an enrolment that is done.
+        with suppress(OSError):
             for line in self.format(record).splitlines():
                 self._say(line)
-        except OSError:
-            pass  # A log that has gone must not fail an enrolment that is done.
+
+
+def _return_freed_memory() -> None:
+    """Left alone, glibc keeps a freed M for each thread that has ever held one."""
+    trim_threshold, mmap_threshold = -1, -3
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(mmap_threshold, 2**20)
+        mallopt(trim_threshold, 2 * 2**20)
 
 
 @contextmanager
@@ -38,6 +47,7 @@ def serving(
     trace: bool,
 ) -> Iterator[Server]:
     """A server that is ready to `run`, and that SIGTERM and SIGINT will stop. For the main thread."""
+    _return_freed_memory()
     cameras = parse_cameras(camera_sources)
     for camera in cameras.values():
         camera.check()

@@ -13,14 +13,13 @@ from pelm_bridge.wire.numbers import Command, Rc, Refusal
 
 _TAG_BYTES = 9
 _PAGE_OVERHEAD_BYTES = HEADER.size + _TAG_BYTES + 9
-_MAX_TEXT = 1000
 
 
 class Dispatcher:
     def __init__(self, service: Service) -> None:
         self.service, self.jobs = service, Jobs()
         self._upload = bytearray()
-        self._last_error: Map = {"code": 0, "text": ""}
+        self._last_error = 0, b""
 
     def close(self) -> None:
         self.jobs.close()
@@ -48,8 +47,7 @@ class Dispatcher:
         return message.reply({**reply, **tag})
 
     def _refuse(self, message: Message, refusal: Refusal) -> Map:
-        text = str(refusal)[:_MAX_TEXT].encode(errors="backslashreplace").decode()
-        self._last_error = {"code": int(refusal.rc), "text": text}
+        self._last_error = int(refusal.rc), str(refusal).encode(errors="backslashreplace")
         if message.version == VERSION_1 or message.group != numbers.GROUP:
             return {"rc": numbers.SMP_RC.get(Rc(refusal.rc), numbers.SMP_UNKNOWN)}
         return {"err": {"group": numbers.GROUP, "rc": int(refusal.rc)}}
@@ -79,7 +77,10 @@ class Dispatcher:
         if command not in (Command.HELLO, Command.ERROR):
             raise Refusal(Rc.UNKNOWN_COMMAND, f"The device has no command {command}; upgrade pelm on it.")
         fields.finish()
-        reply = self.service.hello() if command == Command.HELLO else self._last_error
+        if command == Command.ERROR:
+            code, text = self._last_error
+            return {"code": code, "text": text[: page - _PAGE_OVERHEAD_BYTES - 8].decode(errors="ignore")}
+        reply = self.service.hello()
         return reply if _fits(encode_map(reply), page) else _report(self.jobs.hold(reply), 0, page)
 
     def _receive(self, fields: Fields) -> int:

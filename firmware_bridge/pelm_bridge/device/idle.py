@@ -31,8 +31,9 @@ def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
             if sums != tried:
                 tried = sums
                 service.learner.embed([])  # Loads the backbone.
-                if service.learner.solve().solved:
-                    log.info("Solved.")
+                with service.room:
+                    if service.learner.solve().solved:
+                        log.info("Solved.")
         except EmptyStoreError:
             pass
         except Exception as error:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -58,6 +58,8 @@ class Service:
         self.settings = store.state().settings
         """As last seen, for what must be answered without waiting for the store."""
         self.changed_at = time.monotonic()
+        self.room = threading.Lock()
+        """Held by whatever may put M in memory, since a small board has room for only one."""
         self._batch: Batch | None = None
         self._batch_lock = threading.Lock()
         self.handlers: dict[int, Callable[[Request], Work]] = {
@@ -119,6 +121,19 @@ class Service:
             raise malformed("rid", "is missing, and a change needs it to act only once")
         return request.key
 
+    def _with_room(self, work: Work) -> Work:
+        def waiting(job: Job) -> Map:
+            with self.room:
+                return work(job)
+
+        return waiting
+
+    def _room_to_enrol(self, count: int) -> AbstractContextManager[object]:
+        """Only the rare enrolment that writes a checkpoint waits for an idle solve."""
+        with self.store.read() as transaction:
+            tail = transaction.head.last_seq - transaction.head.checkpoint_seq + count
+            return self.room if tail >= transaction.state.settings.checkpoint_rows else nullcontext()
+
     def _drop_batch(self) -> None:
         batch, self._batch = self._batch, None
         if batch is not None:
@@ -164,7 +179,7 @@ class Service:
                 if not batch.staging.count and group is None:
                     raise InputError("No pictures were given; give at least one.")
                 job.sleep()
-                with blas_threads(self._threads):
+                with self._room_to_enrol(batch.staging.count), blas_threads(self._threads):
                     result = enrolling.commit(
                         self.store, batch.staging, group=group, last=not more, background=background,
                         request_id=request_id,
@@ -264,18 +279,18 @@ class Service:
         return work
 
     def _info(self, request: Request) -> Work:
-        return lambda job: {"info": asdict(self.learner.info())}
+        return self._with_room(lambda job: {"info": asdict(self.learner.info())})
 
     def _solve(self, request: Request) -> Work:
         return lambda job: asdict(self.learner.solve())
 
     def _undo(self, request: Request) -> Work:
         request_id = self._request_id(request)
-        return lambda job: asdict(self.learner.undo(request_id=request_id))
+        return self._with_room(lambda job: asdict(self.learner.undo(request_id=request_id)))
 
     def _forget(self, request: Request) -> Work:
         request_id, label = self._request_id(request), request.fields.required("label", str)
-        return lambda job: asdict(self.learner.forget(label, request_id=request_id))
+        return self._with_room(lambda job: asdict(self.learner.forget(label, request_id=request_id)))
 
     def _rename(self, request: Request) -> Work:
         request_id = self._request_id(request)
@@ -294,4 +309,9 @@ class Service:
     def _check(self, request: Request) -> Work:
         if repair := request.fields.flag("repair"):
             self._may_change()
-        return lambda job: {"report": asdict(self.learner.check(repair=repair))}
+
+        def work(job: Job) -> Map:
+            self.store.make_room()
+            return {"report": asdict(self.learner.check(repair=repair))}
+
+        return self._with_room(work)

@@ -88,7 +88,7 @@ class Calls:
 
     def _text(self, rc: int) -> str:
         with suppress(Refusal):
-            last = self._follow(self._send(Command.ERROR, b""), None)
+            last = self._send(Command.ERROR, b"")
             if last["code"] == rc:
                 return str(last["text"])
         name = next((known.name.lower().replace("_", " ") for known in Rc if known == rc), "unknown")
