@@ -4,7 +4,7 @@
 set -euo pipefail
 
 cache=$PWD/.ci-cache
-DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade \
+DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends --no-upgrade -o DPkg::Lock::Timeout=300 \
     qemu-user-static openssh-client systemd python3 >/dev/null
 
 # unpack ARCHITECTURE FOLDER PACKAGE...: those packages and all that they depend on.
