@@ -8,7 +8,7 @@ from pelm.head.solution import METHOD, Solution
 from pelm.store import disk, sealed
 from pelm.store.folder import SOLUTION, Store
 
-_PLAIN = ("numbers", "centre", "mean_scale", "slope", "bias", "weights")
+_PLAIN = ("numbers", "centre", "mean_scale", "slope", "bias", "whitening", "weights")
 
 
 def load(folder: Path, sums: str) -> Solution | None:
