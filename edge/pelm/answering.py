@@ -55,6 +55,11 @@ class Answering:
         """With the token of its sums, and whether it is on disk."""
         self._solver: tuple[str, int, Solver] | None = None
         """With its epoch, and the last log row that it holds."""
+        store.make_room = self.release
+
+    def release(self) -> None:
+        """Let go of the factor, which is as large as M. The next solve makes a new one."""
+        self._solver = None
 
     def is_solved(self, sums: str) -> bool:
         held = self._solution
@@ -105,9 +110,9 @@ class Answering:
         """A few rows that bring a solver, or else no solver at all, up to date."""
         solver, after = None, 0
         if not (transaction.log_is_whole and transaction.tables.count("log") <= MAX_UPDATE_ROWS):
-            if self._solver is None:
+            if (held := self._solver) is None:
                 return None, None
-            epoch, after, solver = self._solver
+            epoch, after, solver = held
             if epoch != transaction.head.epoch or transaction.head.last_seq - after > MAX_UPDATE_ROWS:
                 return None, None
         news = next(transaction.blocks(transaction.log("seq > ?", after)), None)

@@ -35,6 +35,7 @@ class Encoder:
         self._store, self._threads = store, threads
         self._embedder: Embedder | None = None
         self._lock = threading.Lock()
+        self.has_run = False
 
     def embedder(self, settings: Settings) -> Embedder | None:
         if settings.backbone is None or settings.backbone_file is None:
@@ -55,7 +56,7 @@ class Encoder:
     ) -> Iterator[Encoded]:
         """In order. A sample that cannot be used comes back with its error, for the caller to raise or report."""
         embedder, framing, recipe = self.embedder(settings), settings.framing, settings.recipe
-        model, workers = None, 1
+        model, workers, self.has_run = None, 1, True
         if embedder is not None:
             # Looking ahead is for files and lists. A live source is answered as each picture comes.
             streaming = (getattr(samples, "total", None) or 0) >= _STREAM_FROM

@@ -103,6 +103,7 @@ class Learner:
         return cls.open(store)
 
     def close(self) -> None:
+        self._answering.release()
         self._store.close()
 
     def __enter__(self) -> "Learner":
@@ -181,7 +182,9 @@ class Learner:
             raise InputError(f"--top must be 1 or more, not {top}.")
         settings = self._settings()
         samples = self._find(settings, images, crop, bgr)
-        self.solve()
+        if self.solve().solved and settings.backbone and not self._encoder.has_run:
+            # A command that answers once would hold the factor beside the backbone for nothing.
+            self._answering.release()
         size = 1 if samples.total is None else 16 if settings.backbone else 512
         for batch in batched(sound(self._encoder.encode(settings, samples), on_error), size):
             with blas_threads(self._threads):
@@ -212,6 +215,7 @@ class Learner:
             logged = transaction.tables.count("log")
         settings, live = state.settings, state.live
         recipe, backbone, embedder = settings.recipe, settings.backbone, self._encoder.embedder(settings)
+        self._answering.release()
         with explained(self._store.folder), blas_threads(self._threads):
             digest = parts.add_up().digest({entry.number: entry.label or "" for entry in live}, recipe.exact)
         return Info(

@@ -9,6 +9,7 @@ import hashlib
 import struct
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -85,14 +86,15 @@ def column_scale(recipe: Recipe) -> Array:
 class HiddenLayers:
     """The fixed layers of a recipe. Their weights are generated on first use."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, recipe: Recipe, dtype: type[np.floating[Any]] = np.float32) -> None:
+        self.recipe, self.dtype = recipe, dtype
 
     @cached_property
     def _steps(self) -> list[tuple[Layer, Array, Array, Array | None]]:
         steps, fan_in, scale = [], self.recipe.dim, self.recipe.input_scale
         for index, layer in enumerate(self.recipe.layers):
             weights, biases = random_weights(self.recipe.seed, index, layer, fan_in)
+            weights = weights.astype(self.dtype, copy=False)
             # A power of two scales exactly, so the shift costs no pass of its own.
             weights *= 2.0**-layer.shift if self.recipe.exact else layer.fan_scale
             table = None
@@ -104,14 +106,14 @@ class HiddenLayers:
         return steps
 
     def __call__(self, rows: Array, out: Array | None = None) -> Array:
-        """(n, dim) logged rows → (n, width) float32 stored hidden rows."""
+        """(n, dim) logged rows → (n, width) stored hidden rows."""
         recipe = self.recipe
-        hidden = np.empty((len(rows), recipe.width), np.float32) if out is None else out
-        x = hidden[:, : recipe.dim] if recipe.direct_link else np.empty(rows.shape, np.float32)
+        hidden = np.empty((len(rows), recipe.width), self.dtype) if out is None else out
+        x = hidden[:, : recipe.dim] if recipe.direct_link else np.empty(rows.shape, self.dtype)
         x[:] = rows
         for number, (layer, weights, biases, table) in enumerate(self._steps, 1):
             last = number == len(recipe.layers)
-            z = hidden[:, recipe.linked :] if last else np.empty((len(x), layer.units), np.float32)
+            z = hidden[:, recipe.linked :] if last else np.empty((len(x), layer.units), self.dtype)
             if len(x) >= _BULK_ROWS:
                 blas.multiply(x, weights, z)
             else:
@@ -131,7 +133,7 @@ class HiddenLayers:
 
     def blocks(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """The hidden rows of any number of logged rows, a block at a time in one reused buffer."""
-        buffer = np.empty((min(len(rows), BLOCK_ROWS), self.recipe.width), np.float32)
+        buffer = np.empty((min(len(rows), BLOCK_ROWS), self.recipe.width), self.dtype)
         for start in range(0, len(rows), BLOCK_ROWS):
             span = slice(start, min(start + BLOCK_ROWS, len(rows)))
             yield span, self(rows[span], buffer[: span.stop - start])

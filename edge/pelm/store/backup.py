@@ -104,13 +104,15 @@ def restore(folder: Path, file: Path) -> None:
 
 def _overwrite(folder: Path, source: Transaction) -> None:
     with explained(folder), closing(database.connect(folder, "rwc")) as connection:
+        if database.is_blank(connection):
+            database.mark(connection)
         connection.execute("BEGIN IMMEDIATE")
         if database.is_blank(connection):
             database.create_tables(connection)
         else:
             database.check_format(connection, folder)
-            if connection.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
-                raise StoreDamagedError("SQLite's own check fails")
+            if damage := database.structural_damage(connection):
+                raise StoreDamagedError(damage)
         renamed = {}
         for name in named_files(source):
             renamed[name] = f"{name.partition('-')[0]}-{disk.token()}{Path(name).suffix}"

@@ -47,10 +47,12 @@ def enrol(
     group: bytes | None = None,
     last: bool = True,
     background: bool = False,
+    checkpoint: bool = True,
 ) -> Result:
     """Log the samples that are new. Calls that share a `group` are one enrolment to `undo`.
 
     `last` is False while more of the group is to come, which holds its ids even with `keep` 0.
+    `checkpoint` is False for a caller that has the sums, and writes them itself before the commit.
     """
     tables, head = transaction.tables, transaction.head
     classes = {entry.label or "": entry for entry in transaction.state.live}
@@ -77,7 +79,7 @@ def enrol(
         tables.put("enrolments", number, group, first_seq, count + added.total())
         head.last_enrolment, head.origin = max(head.last_enrolment, number), origin
         transaction.sums_changed(appended=True)
-        if head.last_seq - head.checkpoint_seq >= transaction.state.settings.checkpoint_rows:
+        if checkpoint and head.last_seq - head.checkpoint_seq >= transaction.state.settings.checkpoint_rows:
             transaction.write_checkpoint(transaction.sums())
     if last:
         transaction.drop_spent_ids()
@@ -111,6 +113,7 @@ def forget(transaction: Transaction, label: str) -> Result:
     transaction.put_class(replace(entry, label=None, origins=origins))
     _remove(transaction, Counter({entry.number: logged}), "class = ?", entry.number)
     tables.delete("ids", "class = ?", entry.number)
+    tables.rewrite("log")
     return {"removed": {label: entry.count}, "residue": entry.count - logged}
 
 

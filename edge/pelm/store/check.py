@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pelm.errors import InputError, StoreDamagedError
 from pelm.results import CheckReport
-from pelm.store import disk, sealed
-from pelm.store.database import Damage
+from pelm.store import database, disk, sealed
+from pelm.store.database import Damage, explained
 from pelm.store.folder import SOLUTION, Store
-from pelm.store.survey import Survey
+from pelm.store.survey import Survey, mend_vitals
 from pelm.store.tables import COLUMNS
 from pelm.store.transaction import Transaction
 
+_MENDABLE = "which `pelm check --repair` can mend"
 _RESTORE = "restore a backup"
 _SALVAGE = f"{_RESTORE}, or copy what is whole to a new store with `pelm check --salvage NEW`"
 
@@ -32,6 +34,9 @@ def inspect(folder: Path, repair: bool = False, backbone: Path | None = None) ->
     """Verify every checksum. `backbone` is a sound copy with which to replace a damaged one."""
     findings = _Findings()
     try:
+        vitals = _mend_vitals(folder, repair)
+        if vitals and not repair:
+            return CheckReport((f"{vitals[0]}, {_MENDABLE}",))
         with Store(folder) as store:
             with store.read() as transaction:
                 _examine(transaction, findings, False, None)
@@ -39,10 +44,32 @@ def inspect(folder: Path, repair: bool = False, backbone: Path | None = None) ->
                 findings = _Findings()
                 with store.write() as transaction:
                     _examine(transaction, findings, True, backbone)
+        findings.repaired += vitals
     except Damage as error:
         findings.repaired.clear()
         findings.problems.append(f"{error.clause}, so what it has learned cannot be read; {_RESTORE}")
     return findings.report()
+
+
+def _mend_vitals(folder: Path, repair: bool) -> list[str]:
+    """Without `repair` it only finds out whether it could."""
+    try:
+        with Store(folder) as store:
+            store.state()
+        return []
+    except Damage as damage:
+        with explained(folder):
+            if not (folder / database.NAME).is_file():
+                raise
+            with closing(database.connect(folder)) as connection:
+                if database.is_blank(connection):
+                    raise
+                database.check_format(connection, folder)
+                connection.execute("BEGIN IMMEDIATE")
+                if database.structural_damage(connection) or not mend_vitals(connection):
+                    raise
+                connection.execute("COMMIT" if repair else "ROLLBACK")
+        return [f"{damage.clause}, by one flipped bit"]
 
 
 def _examine(transaction: Transaction, findings: _Findings, repair: bool, backbone: Path | None) -> None:
@@ -53,11 +80,11 @@ def _examine(transaction: Transaction, findings: _Findings, repair: bool, backbo
             mend()
             findings.repaired.append(problem)
         else:
-            findings.problems.append(f"{problem}, which `pelm check --repair` can mend")
+            findings.problems.append(f"{problem}, {_MENDABLE}")
 
     tables, folder, settings = transaction.tables, transaction.folder, transaction.state.settings
-    if (verdict := tables.connection.execute("PRAGMA integrity_check(1)").fetchall()) != [("ok",)]:
-        found(f"SQLite's own check fails ({' '.join(str(verdict[0][0]).split())})", None, _SALVAGE)
+    if damage := database.structural_damage(tables.connection):
+        found(damage, None, _SALVAGE)
         repair = False
     whole: Counter[int] = Counter()
     tail: Counter[int] = Counter()

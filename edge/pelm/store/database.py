@@ -27,6 +27,8 @@ def connect(folder: Path, mode: str = "rw") -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{uri}?mode={mode}", BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False
     )
+    # Rot in a text is then found by its row's seal, like any other.
+    connection.text_factory = lambda data: data.decode(errors="surrogateescape")
     try:
         for pragma in (
             "trusted_schema = OFF", "cell_size_check = ON", "secure_delete = ON", "fullfsync = ON",
@@ -52,8 +54,17 @@ def is_blank(connection: sqlite3.Connection) -> bool:
     return not connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
 
 
-def create_tables(connection: sqlite3.Connection) -> None:
+def mark(connection: sqlite3.Connection) -> None:
     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+
+
+def is_marked(connection: sqlite3.Connection) -> bool:
+    """A blank database with the mark is a store being made. Without it, it may be one that was wiped."""
+    return connection.execute("PRAGMA application_id").fetchall() == [(_APPLICATION_ID,)]
+
+
+def create_tables(connection: sqlite3.Connection) -> None:
+    mark(connection)
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     for statement in SCHEMA:
         connection.execute(statement)
@@ -62,7 +73,7 @@ def create_tables(connection: sqlite3.Connection) -> None:
 def check_format(connection: sqlite3.Connection, folder: Path) -> None:
     """The schema must be ours to the letter, so that a stranger's views and triggers never run."""
     (version,) = connection.execute("PRAGMA user_version").fetchall()[0]
-    if connection.execute("PRAGMA application_id").fetchall() != [(_APPLICATION_ID,)]:
+    if not is_marked(connection):
         raise StoreDamagedError(f"{NAME} is not marked as pelm's")
     if version > FORMAT_VERSION:
         raise StoreError(
@@ -71,6 +82,11 @@ def check_format(connection: sqlite3.Connection, folder: Path) -> None:
     found = {sql for (sql,) in connection.execute("SELECT sql FROM sqlite_master")}
     if version != FORMAT_VERSION or found != set(SCHEMA):
         raise StoreDamagedError("the database's tables are not pelm's")
+
+
+def structural_damage(connection: sqlite3.Connection) -> str | None:
+    (verdict,) = connection.execute("PRAGMA integrity_check(1)").fetchall()[0]
+    return None if verdict == "ok" else f"SQLite's own check fails ({' '.join(verdict.split())})"
 
 
 class Damage(StoreDamagedError):
@@ -91,7 +107,7 @@ def explained(folder: Path) -> Iterator[None]:
         yield
     except Damage:
         raise
-    except (StoreDamagedError, UnicodeDecodeError) as error:
+    except (StoreDamagedError, UnicodeError) as error:
         raise Damage(folder, str(error)) from error
     except sqlite3.ProgrammingError as error:
         raise StoreError(f"The store {folder} cannot be used ({error}); open it again.") from error

@@ -11,7 +11,7 @@ import sqlite3
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,8 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.make_room: Callable[[], None] = lambda: None
+        """Called before a change holds M, so that the owner can let go of its own matrix of that size."""
         self._lock = threading.RLock()
         self._state: State | None = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -49,7 +51,7 @@ class Store:
                 self._connection = database.connect_to_copy(folder, Path(self._scratch.name))
             try:
                 if database.is_blank(self._connection):
-                    raise no_store(folder)
+                    raise no_store(folder, database.is_marked(self._connection))
                 database.check_format(self._connection, folder)
                 self.sweep()
             except BaseException:
@@ -103,7 +105,7 @@ class Store:
                 tables = Tables(self._connection)
                 if self._state is None or self._state.revision != tables.head.revision:
                     self._state = read_state(tables)
-                yield Transaction(self.folder, tables, self._state)
+                yield Transaction(self.folder, tables, self._state, self.make_room)
             finally:
                 if self._connection.in_transaction:
                     self._connection.rollback()
@@ -186,8 +188,8 @@ def _result_of(transaction: Transaction, request_id: bytes) -> Result | None:
     return dict(json.loads(results[request_id])) if request_id in results else None
 
 
-def no_store(folder: Path) -> StoreError:
-    if any(folder.glob("checkpoint-*.bin")):
+def no_store(folder: Path, unfinished: bool = False) -> StoreError:
+    if not unfinished and any(folder.glob("checkpoint-*.bin")):
         return StoreDamagedError(f"its {database.NAME} is missing or empty")
     return StoreError(f"There is no store at {folder}; check the path, or make one with `pelm init`.")
 
@@ -197,21 +199,18 @@ def _taken(folder: Path) -> StoreError:
 
 
 def check_vacant(folder: Path) -> None:
-    """A new store needs a folder that is absent, empty, or left by an `init` that was cut short."""
+    """A new store needs a folder that is absent, empty, or left by an `init` or `restore` that was cut short."""
     with explained(folder):
         if not folder.exists():
             return
         if not folder.is_dir():
             raise StoreError(f"{folder} is a file; a store is a folder, so choose another name.")
         names = [name for name in os.listdir(folder) if name != "lost+found" and not name.startswith(".")]
+        ours = r"backbone-[0-9a-f]{16}\.[a-z]+"
         if database.NAME in names:
-            connection = database.connect(folder)
-            try:
+            with closing(database.connect(folder)) as connection:
                 if not database.is_blank(connection):
                     raise _taken(folder)
-            finally:
-                connection.close()
-        if any(
-            not (n.startswith(database.NAME) or (n.startswith("backbone-") and OWN_FILE.fullmatch(n))) for n in names
-        ):
+                ours = OWN_FILE.pattern if database.is_marked(connection) else ours
+        if not all(name.startswith(database.NAME) or re.fullmatch(ours, name) for name in names):
             raise StoreError(f"{folder} holds other files; choose a new or empty folder for the store.")

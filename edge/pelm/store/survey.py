@@ -1,5 +1,6 @@
 """Reading a table that may be damaged."""
 
+import sqlite3
 from collections.abc import Iterator
 
 from pelm.store.tables import COLUMNS, Row, Tables, seal
@@ -22,7 +23,8 @@ class Survey:
         for stored in self.tables.unchecked(self.table):
             row, sealed = stored[:-1], stored[-1]
             if seal(self.table, row) != sealed:
-                mended = self._unflip(row, sealed)
+                searching = len(self.flipped) + len(self.spoilt) < _MAX_SEARCHES
+                mended = unflip(self.table, row, sealed) if searching else None
                 if mended is None:
                     self.spoilt.append(stored)
                     continue
@@ -48,17 +50,36 @@ class Survey:
             self.tables.insert(self.table, *row)
         self.tables.head.tallies[self.table], self.tables.changed = self._tally, True
 
-    def _unflip(self, row: Row, sealed: object) -> Row | None:
-        """Try each bit of the seal and of the blobs. A match by chance is rarer than 1 in 2**47."""
-        if not isinstance(sealed, int) or len(self.flipped) + len(self.spoilt) >= _MAX_SEARCHES:
-            return None
-        if ((seal(self.table, row) ^ sealed) % 2**64).bit_count() == 1:
-            return row
-        for index, value in enumerate(row):
-            if isinstance(value, bytes) and len(value) <= _MAX_SEARCHED_BYTES:
-                for bit in range(8 * len(value)):
-                    blob = bytearray(value)
-                    blob[bit // 8] ^= 1 << bit % 8
-                    if seal(self.table, trial := (*row[:index], bytes(blob), *row[index + 1 :])) == sealed:
-                        return trial
+
+def unflip(table: str, row: Row, sealed: object) -> Row | None:
+    """The row that one bit of a field or of the seal would make whole. A match by chance is rarer than 1 in 2**47."""
+    if not isinstance(sealed, int):
         return None
+    if ((seal(table, row) ^ sealed) % 2**64).bit_count() == 1:
+        return row
+    trials = ((*row[:i], other, *row[i + 1 :]) for i, value in enumerate(row) for other in _one_bit_off(value))
+    return next((trial for trial in trials if seal(table, trial) == sealed), None)
+
+
+def _one_bit_off(value: object) -> Iterator[object]:
+    if isinstance(value, int):
+        yield from (value ^ 1 << bit for bit in range(63))
+    elif isinstance(value, str | bytes) and len(value) <= _MAX_SEARCHED_BYTES:
+        data = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+        for bit in range(8 * len(data)):
+            other = bytearray(data)
+            other[bit // 8] ^= 1 << bit % 8
+            yield bytes(other) if isinstance(value, bytes) else other.decode(errors="surrogateescape")
+
+
+def mend_vitals(connection: sqlite3.Connection) -> int:
+    """Put right single flipped bits in the rows without which a store does not open. Returns how many."""
+    mended = 0
+    for table in ("head", "settings", "classes"):
+        spoilt = [row for row in connection.execute(f"SELECT * FROM {table}") if seal(table, row[:-1]) != row[-1]]
+        for *row, sealed in spoilt[:_MAX_SEARCHES]:
+            if (whole := unflip(table, tuple(row), sealed)) is not None:
+                connection.execute(f"DELETE FROM {table} WHERE seal = ?", [sealed])
+                connection.execute(f"INSERT INTO {table} VALUES ({'?, ' * len(row)}?)", [*whole, seal(table, whole)])
+                mended += 1
+    return mended

@@ -42,7 +42,7 @@ def seal(table: str, row: Sequence[Any]) -> int:
         if isinstance(value, int):
             parts.append(struct.pack("<cq", b"i", value))
         elif isinstance(value, str | bytes):
-            data = value.encode() if isinstance(value, str) else value
+            data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
             parts += struct.pack("<cq", b"t" if isinstance(value, str) else b"b", len(data)), data
         else:
             parts.append(b"n" if value is None else b"?")
@@ -148,6 +148,13 @@ class Tables:
     def clear(self, table: str) -> None:
         self.connection.execute(f"DELETE FROM {table}")
         self.head.tallies[table], self.changed = [0, 0], True
+
+    def rewrite(self, table: str) -> None:
+        """Move the rows to fresh pages. `secure_delete` misses the copies that rebalancing leaves in a page's gaps."""
+        self.connection.execute(f"CREATE TEMP TABLE kept AS SELECT * FROM {table}")
+        self.connection.execute(f"DELETE FROM {table}")
+        self.connection.execute(f"INSERT INTO {table} SELECT * FROM temp.kept")
+        self.connection.execute("DROP TABLE temp.kept")
 
     def put(self, table: str, *row: Any) -> None:
         """Insert, or replace the row that has the same first column."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -105,8 +105,10 @@ class Parts:
 
 
 class Transaction:
-    def __init__(self, folder: Path, tables: Tables, state: State) -> None:
-        self.folder, self.tables, self.head = folder, tables, tables.head
+    def __init__(
+        self, folder: Path, tables: Tables, state: State, make_room: Callable[[], None] = lambda: None
+    ) -> None:
+        self.folder, self.tables, self.head, self._make_room = folder, tables, tables.head, make_room
         self.state = replace(state, classes=dict(state.classes))
         self.recipe = state.settings.recipe
         self.layers = hidden_layers(self.recipe)
@@ -171,9 +173,11 @@ class Transaction:
         return Parts(self.recipe, self.state.counts, self.open_checkpoint(), list(self.tail()))
 
     def sums(self) -> Sums:
+        self._make_room()
         return Parts(self.recipe, self.state.counts, self.open_checkpoint(), self.tail()).add_up()
 
     def sums_from_log(self) -> Sums:
+        self._make_room()
         return Parts(self.recipe, self.state.counts, None, self.blocks(self.log())).add_up()
 
     def write_checkpoint(self, sums: Sums) -> None:

@@ -28,6 +28,7 @@ def evaluate(
 
     Pictures whose label the store lacks count as unknown ones, which it should reject.
     """
+    from pelm_host.datasets.finding import find_samples
     from pelm_host.evaluation.report import write_report
     from pelm_host.evaluation.scoring import evaluate as run
     from pelm_host.files import check_output
@@ -35,7 +36,7 @@ def evaluate(
     if report is not None:
         check_output(report)
     with open_target(target, baud, trace, threads) as learner, progress_bar("Evaluating") as progress:
-        result = run(learner, data, crop=crop, progress=progress)
+        result = run(learner, find_samples(data, test=True, crop=crop), progress=progress)
     for failure in result.failed:
         say(f"skipped: {failure}")
     warn(result.warnings)

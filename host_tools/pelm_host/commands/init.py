@@ -43,7 +43,7 @@ BackboneFlag = Annotated[
     str,
     Option(
         metavar="NAME|FILE|none",
-        help="A hub name, a folder of its weights, a file from `export backbone`, or `none` to take vectors.",
+        help="A hub name, a folder of its weights, a file from `export backbone`, `random-cnn`, or `none` (vectors).",
     ),
 ]
 DimFlag = Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")]
