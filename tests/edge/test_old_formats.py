@@ -1,0 +1,46 @@
+"""Stores and backups that released versions wrote. Never change or remake those under tests/formats/."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pelm import Learner
+from pelm.store.database import FORMAT_VERSION
+from tests.helpers import ROOT
+
+STORES = sorted(path.parent for path in (ROOT / "tests" / "formats").glob("*/*/expected.json"))
+
+
+def probes(expected):
+    if expected["backbone"]:
+        return [Image.new("RGB", (40, 30), tuple(colour)) for colour in expected["probes"]]
+    return list(np.float32(expected["probes"]))
+
+
+def test_every_format_version_has_stores():
+    assert {folder.parent.name for folder in STORES} == {f"v{n}" for n in range(1, FORMAT_VERSION + 1)}
+
+
+@pytest.mark.parametrize("folder", STORES, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+@pytest.mark.parametrize("form", ["store", "store without its solution", "backup"])
+def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
+    expected = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+    if form == "backup":
+        Learner.restore(tmp_path / "store", folder / "backup.pelm").close()
+    else:
+        shutil.copytree(folder / "store", tmp_path / "store")
+        if form != "store":
+            (tmp_path / "store" / "solution.bin").unlink()
+    with Learner.open(tmp_path / "store") as learner:
+        info = learner.info()
+        assert learner.check().ok
+        assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
+        assert [answer.best for answer in learner.predict(probes(expected))] == expected["best"]
+        assert learner.enroll("later", probes(expected)).added == len(expected["probes"])
+        learner.undo()
+        assert learner.info().digest == expected["info"]["digest"]
+        if form != "backup":
+            assert learner.undo().removed == expected["undone"]

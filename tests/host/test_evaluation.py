@@ -1,0 +1,56 @@
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from pelm import Learner
+from pelm_host.evaluation.report import write_report
+from pelm_host.evaluation.scoring import evaluate
+from tests.edge.stores import small
+from tests.helpers import clusters, need, pairs
+
+NASTY = '"><script>document.title="run"</script>'
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains")
+def test_figures_match_scikit_learn(tmp_path):
+    x, y = clusters(400, classes=5, seed=1, noise=2)
+    x, y = x[np.arange(400) % 15 != 0], np.array(y)[np.arange(400) % 15 != 0]
+    with small(tmp_path) as learner:
+        learner.learn([pair for pair in pairs(60, classes=5, noise=2) if pair[1] < "c3"])
+        figures = evaluate(learner, [(np.zeros(24), "c1"), *zip(x, y, strict=True)]).summary()
+        answers = learner.predict(x)
+    known, best, accepted = y < "c3", np.array([a.best for a in answers]), np.array([bool(a.label) for a in answers])
+    assert 0.5 < figures["accuracy"] == metrics.accuracy_score(y[known], best[known]) < 1
+    assert figures["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(y[known], best[known]))
+    assert figures["auroc"] == pytest.approx(metrics.roc_auc_score(known, [a.score for a in answers]))
+    assert figures["known_accepted"] == pytest.approx(accepted[known].mean())
+    assert figures["unknown_rejected"] == pytest.approx(1 - accepted[~known].mean())
+    assert len(figures["failed"]) == 1
+
+
+@pytest.mark.slow
+def test_the_report_in_a_browser(tmp_path, tiny_backbone, photos):
+    need(browser := shutil.which("chromium") or shutil.which("chromium-browser"), "needs Chromium")
+    with Learner.create(tmp_path / "store", tiny_backbone, hidden=8) as learner:
+        learner.learn(photos)
+        learner.rename("red", NASTY)
+        data = [(path, "blue") for path in (*photos.glob("blue/*"), *photos.glob("red/[01].jpg"))]
+        write_report(evaluate(learner, data), tmp_path / "report.html", NASTY)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    # The page forbids scripts, so the one that reports what the browser drew goes into a copy.
+    probe = """<script>onload = () => document.body.append("SEEN " + JSON.stringify([
+        [...document.images].map(image => image.naturalWidth), document.scripts.length,
+        [...document.querySelectorAll(".matrix td")].map(cell => cell.innerText)]))</script>"""
+    (tmp_path / "copy.html").write_text(page.replace("Content-Security-Policy", "x") + probe, encoding="utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "copy.html").as_uri()]
+    drawn = subprocess.run(command, capture_output=True, text=True, timeout=180).stdout
+    assert 'SEEN [[160,160],1,["6","2"]]' in drawn and "&lt;script&gt;" in drawn
