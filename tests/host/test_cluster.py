@@ -184,11 +184,13 @@ def test_the_split_study(dask, cluster, tmp_path):
     assert "--limit" in pelm("study", "split", tmp_path / "d.npz", "--hidden", 100, status=1).stderr
 
 
-def test_a_worker_with_another_pelm_is_refused(cluster, twins, tmp_path, monkeypatch):
+def test_a_worker_with_another_pelm_is_refused(dask, cluster, twins, tmp_path, monkeypatch):
     twins()
     monkeypatch.setattr(learning.pelm, "__version__", "0.0.0")
     with pytest.raises(PelmError, match=r"install 0\.0\.0 on every worker"):
         teach(cluster, tmp_path, pairs(10))
+    with pytest.raises(PelmError, match=r"The worker at tcp://127.* has pelm \d"), open_cluster(None, dask.address):
+        pass
 
 
 def test_a_worker_killed_midway_changes_nothing(dask, cluster, twins, tiny_backbone, tmp_path, monkeypatch):

@@ -38,6 +38,7 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
 class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Labels are numbered as they arrive, so a new one moves no column. `_order` sorts those into `classes_`."""
 
+    classes_: Array
     beta_: Array
     """(hidden, classes), with columns in the order of `classes_`."""
 
@@ -85,8 +86,8 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _accept(self, X: Any, y: Any, first: bool, classes: Any = None, C: Any = 1.0) -> tuple[Array, Array]:
         """Checked vectors, and each one's class number. A `first` batch starts afresh."""
-        if first:
-            vars(self).pop("classes_", None)
+        if first and self.__sklearn_is_fitted__():
+            del self.classes_
         x, y = validate_data(self, X, y, dtype=_FLOATS, reset=first)
         check_classification_targets(y)
         if max(x.max(), -x.min()) > 1e9:
@@ -95,7 +96,7 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if first:
             self._layers = self._make_layers(x.shape[1], positive("C", C))
             self._numbers: dict[Any, int] = {}
-        self.classes_: Array = labels
+        self.classes_ = labels
         self._order = np.array([self._numbers.setdefault(label, len(self._numbers)) for label in labels.tolist()])
         return x, self._order[np.searchsorted(labels, y)]
 

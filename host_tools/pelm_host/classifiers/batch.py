@@ -67,6 +67,10 @@ class PELMClassifier(BaseELM):
     P-ELM*, which solves when an answer is needed. Any batch may bring new classes.
     """
 
+    n_solves_: int
+    _waiting: int
+    """Batches since the last solve."""
+
     def __init__(
         self,
         hidden: int = DEFAULT_HIDDEN,
@@ -110,8 +114,7 @@ class PELMClassifier(BaseELM):
             whole("solve_every", self.solve_every)
         x, numbers = self._accept(X, y, first, classes, self.C)
         if first:
-            self._sums, self._waiting = Sums(self._recipe.width), 0
-            self.n_solves_: int = 0
+            self._sums, self._waiting, self.n_solves_ = Sums(self._recipe.width), 0, 0
         self._sums.add_rows(self._layers, x, numbers)
         self._waiting += 1
         return self

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pkgutil
 import tempfile
 import time
 import warnings
@@ -19,6 +20,7 @@ CONNECT_TIMEOUT_S = 10.0
 WORKER_TIMEOUT_S = 60.0
 """How long a scheduler may be left with no worker at all."""
 _LOOPBACK = "127.0.0.1"
+_GONE = "The Dask scheduler went away; start it, and run this again."
 _SAME_PELM = f"install pelm {pelm.__version__} and the same Dask on the scheduler and every worker"
 
 
@@ -29,7 +31,10 @@ class Cluster:
 
     def slots(self) -> int:
         """How many tasks can run at once."""
-        return int(sum(self.client.nthreads().values()))
+        try:
+            return int(sum(self.client.nthreads().values()))
+        except OSError as error:
+            raise PelmError(_GONE) from error
 
     def submit(self, function: Any, *arguments: Any) -> Any:
         """The scheduler keeps the arguments, so it can run the task again if a worker dies."""
@@ -63,7 +68,7 @@ class Cluster:
 
 
 def check_version(wanted: str) -> None:
-    """For a worker to call with its client's version."""
+    """For a task to call with its client's version, since a worker may join at any time."""
     if wanted != pelm.__version__:
         raise PelmError(f"A worker has pelm {pelm.__version__}; install {wanted} on every worker.")
 
@@ -72,12 +77,11 @@ def check_version(wanted: str) -> None:
 def open_cluster(workers: int | None, scheduler: str | None, threads: int | None = None) -> Iterator[Cluster]:
     """Connects to `scheduler`, or else starts `workers` processes that listen on loopback only."""
     distributed = require("distributed", "cluster", "--scheduler" if scheduler is not None else "--workers")
-    # Dask logs a traceback for each mishap, even one that it recovers from.
-    log = logging.getLogger("distributed")
     with ExitStack() as stack:
         if not os.environ.get("PELM_TRACEBACK"):
-            stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.CRITICAL)
+            # Dask logs a traceback for each mishap, even one that it recovers from.
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.CRITICAL)
         if scheduler is None:
             count = workers or 1
             address, threads = _start(stack, count), max((threads or available_threads()) // count, 1)
@@ -93,16 +97,28 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int | None
                 "`dask scheduler` printed, such as tcp://HOST:8786."
             ) from error
         try:
+            _check_workers(client)
             yield Cluster(client, threads or 1)
-        except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError) as error:
-            raise PelmError("The Dask scheduler went away; start it, and run this again.") from error
+        except Exception as error:
+            lost = isinstance(error, CancelledError | distributed.comm.CommClosedError) or client.status != "running"
+            if lost and not isinstance(error, PelmError):
+                raise PelmError(_GONE) from error
+            raise
+
+
+def _check_workers(client: Any) -> None:
+    """By the standard library alone, because a worker dies on a task that it cannot import."""
+    for address, found in client.run(pkgutil.resolve_name, "pelm:__version__", on_error="return").items():
+        if found != pelm.__version__:
+            has = f"pelm {found}" if isinstance(found, str) else "no pelm"
+            raise PelmError(f"The worker at {address} has {has}; {_SAME_PELM}.")
 
 
 def _start(stack: ExitStack, workers: int) -> str:
     import dask
     import distributed
 
-    no_pages = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
+    no_pages: dict[str, Any] = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
     stack.enter_context(dask.config.set(no_pages))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -117,7 +133,7 @@ def _start(stack: ExitStack, workers: int) -> str:
             worker_dashboard_address=None,
             local_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="pelm-")),
             memory_limit=0,
-            silence_logs=logging.getLogger("distributed").level,
+            silence_logs=logging.CRITICAL if logging.root.manager.disable else logging.WARNING,
         )
     return str(stack.enter_context(cluster).scheduler_address)
 

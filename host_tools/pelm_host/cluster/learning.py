@@ -119,6 +119,7 @@ class _Run:
         cluster, embedder = self.cluster, Encoder(self.store, 1).embedder(self.settings)
         backbone = embedder.path.read_bytes() if embedder else None
         kit = cluster.submit(worker.receive, worker.Kit(pelm.__version__, self.settings, backbone, cluster.threads))
+        # Once some worker has it, the cluster is known to work, and its size means something.
         cluster.result(cluster.submit(bool, kit))
         size = SHARD_PICTURES if embedder else SHARD_VECTORS
         if samples.total:

@@ -201,7 +201,7 @@ def split(
     check_one_cluster(workers, scheduler)
     halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)
     arrays = raw_values(halves)
-    check_shape(*arrays.x.shape, hidden)
+    check_shape(len(arrays.x), arrays.x.shape[1], hidden)
     tables.show_data(halves, arrays)
     with open_cluster(workers or 2, scheduler) as cluster:
         result = study_split(cluster, arrays, hidden, seed=seed)

@@ -10,12 +10,17 @@ from pelm.arrays import Array
 from pelm.inputs.labels import clean_label
 
 _PIXELS = 3 * 32 * 32
+_FINE_NAMES = "fine_label_names.txt"
 _TRAIN = re.compile(r"data_batch_\d+\.bin|train\.bin")
 _TEST = re.compile(r"test_batch\.bin|test\.bin")
 
 
 def is_batch(path: Path) -> bool:
-    return bool(_TRAIN.fullmatch(path.name) or _TEST.fullmatch(path.name)) and path.is_file()
+    if not ((_TRAIN.fullmatch(path.name) or _TEST.fullmatch(path.name)) and path.is_file()):
+        return False
+    # CIFAR-100's names are ones that any file might have.
+    size = path.stat().st_size
+    return "batch" in path.name or path.with_name(_FINE_NAMES).exists() or (size > 0 and size % (2 + _PIXELS) == 0)
 
 
 def halves(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -29,7 +34,7 @@ def halves(folder: Path) -> tuple[list[Path], list[Path]]:
 def read(path: Path) -> tuple[Array, list[str]]:
     """Pictures (n, 32, 32, 3) uint8 and their labels: names where the list of those is beside the file."""
     # CIFAR-100 puts a coarse label before the fine one.
-    labels, classes, listing = (1, 10, "batches.meta.txt") if "batch" in path.name else (2, 100, "fine_label_names.txt")
+    labels, classes, listing = (1, 10, "batches.meta.txt") if "batch" in path.name else (2, 100, _FINE_NAMES)
     size = path.stat().st_size
     if not size or size % (labels + _PIXELS):
         raise InputError(f"{path} is not whole CIFAR records of {labels + _PIXELS:,} bytes; fetch it again.")

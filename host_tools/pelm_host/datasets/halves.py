@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pelm import InputError, Learner
+from pelm import InputError, Learner, limits
 from pelm.arrays import Array
 from pelm.batches import counted
 from pelm.encoding import Encoded, Encoder
@@ -54,8 +54,9 @@ class Arrays:
     """Of the training samples."""
     failed: list[str]
 
-    def summary(self) -> dict[str, int]:
-        return {"train": len(self.y), "test": len(self.test_y), "classes": len(self.labels), "dim": self.x.shape[1]}
+    def summary(self) -> dict[str, object]:
+        sizes = {"train": len(self.y), "test": len(self.test_y), "classes": len(self.labels), "dim": self.x.shape[1]}
+        return {**sizes, "failed": self.failed}
 
 
 def find_halves(
@@ -104,6 +105,8 @@ def raw_values(halves: Halves, progress: Progress | None = None) -> Arrays:
     """Arrays flattened as they are, and picture files as 32 × 32 RGB. Bytes are scaled to 0..1."""
     first = halves.train[0].source
     dim = first.size if isinstance(first, np.ndarray) else 3 * PIXEL_SIDE**2
+    if dim > limits.MAX_DIM:
+        raise InputError(f"Each sample has {dim:,} values, over the limit of {limits.MAX_DIM:,}; scale them down.")
     framing = Framing(PIXEL_SIDE, PIXEL_SIDE, "crop")
 
     def one(sample: Sample) -> Encoded:

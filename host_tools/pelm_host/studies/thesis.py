@@ -8,13 +8,16 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pelm import InputError
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.extras import require
+from pelm.head.recipe import make_recipe
 from pelm_host.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
 from pelm_host.datasets.halves import PIXEL_SIDE, Arrays, Halves, embeddings
 from pelm_host.studies.dual import difference
@@ -37,6 +40,10 @@ class Plan:
     batch_sizes: Sequence[int] | None = None
     epochs: int = 5
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        """Refuse a layer that is too large now, rather than minutes in."""
+        make_recipe(self.data.x.shape[1], hidden=max(*self.widths, self.hidden or 1), direct_link=False)
 
     def head(self, hidden: int, activation: str = "relu", c: float = 1.0) -> dict[str, Any]:
         """In float32, as the thesis and a store with its head both are."""
@@ -173,7 +180,10 @@ def _backprop_epochs(plan: Plan, hidden: int) -> Iterator[Row]:
     for epoch in range(1, plan.epochs + 1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            seconds += _timed(network.partial_fit, data.x, data.y, np.arange(len(data.labels)))
+            try:
+                seconds += _timed(partial(network.partial_fit, classes=np.unique(data.y)), data.x, data.y)
+            except ValueError as error:
+                raise InputError("Backprop diverged at the thesis's rate; scale the data to about 0..1.") from error
         # It turns Ctrl-C into a warning.
         if any("interrupted" in str(warning.message) for warning in caught):
             raise KeyboardInterrupt

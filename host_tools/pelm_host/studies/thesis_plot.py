@@ -58,7 +58,7 @@ def _draw_panel(axes: Any, panel: _Panel, table: Table) -> None:
         rows = [row for row in table.rows if row.get(panel.series or "") == name]
         x, scale = [row[panel.x] for row in rows], 100 if is_accuracy else 1
         has_train = is_accuracy and "train_accuracy" in rows[0]
-        label = ", ".join(filter(None, [name, has_train and "test"]))
+        label = ", ".join(filter(None, [name, "test" if has_train else None]))
         (line,) = axes.plot(x, [scale * row[panel.y] for row in rows], "*" if len(rows) == 1 else ".-", label=label)
         line.set_markersize(11 if len(rows) == 1 else 6)
         if has_train:
