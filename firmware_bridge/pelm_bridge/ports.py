@@ -23,6 +23,7 @@ if os.name == "posix":
     PORT_ERRORS += (termios.error,)
 
 _BITS_A_BYTE = 10
+_PTY_MAKERS = ("/dev/ptmx", "/dev/pts/ptmx")
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,11 @@ def open_port(name: str, baud: int, read_timeout_s: float, longest_write: int) -
         raise LineError(" ".join(diagnose(name)) or _explain(name, error)) from error
 
 
-def _explain(name: str, error: Exception) -> str:
+def _explain(name: str, error: Exception, proc: Path = Path("/proc")) -> str:
     code, text = getattr(error, "errno", None), str(error)
+    # ModemManager locks what it probes, and only root can see that it is the one.
+    if code == errno.EBUSY and any(program == "ModemManager" for _, program, _ in _processes(proc)):
+        return _modem_manager(name)
     # On Windows a port that is in use is "denied", and only the text says so.
     if code in (errno.EBUSY, errno.EAGAIN) or "PermissionError" in text:
         return f"{name} is in use by another program; close that, which may be a terminal or another pelm."
@@ -125,7 +129,7 @@ def _holds(process: Path, device: str) -> bool:
             with suppress(OSError):
                 if os.readlink(descriptor) == device:
                     # Whoever made a pseudo-terminal keeps it open, and is its other end, not a rival.
-                    return not (device.startswith("/dev/pts/") and _holds(process, "/dev/ptmx"))
+                    return not (device.startswith("/dev/pts/") and any(_holds(process, maker) for maker in _PTY_MAKERS))
     return False
 
 
@@ -135,10 +139,14 @@ def _held(name: str, device: str, program: str, pid: str) -> str:
         unit = "nvgetty.service" if tty.startswith("ttyTHS") else shlex.quote(f"serial-getty@{tty}.service")
         return f"A login console holds {name}; run `sudo systemctl mask --now {unit}`."
     if program == "ModemManager":
-        return f"ModemManager holds {name}, taking it for a modem; run `sudo systemctl disable --now ModemManager`."
+        return _modem_manager(name)
     if program == "brltty":
         return _brltty(name)
     return f"{name} is in use by {program} (process {pid}); close that program, or run `kill {pid}`."
+
+
+def _modem_manager(name: str) -> str:
+    return f"ModemManager seems to have taken {name} for a modem; run `sudo systemctl disable --now ModemManager`."
 
 
 def _brltty(name: str) -> str:

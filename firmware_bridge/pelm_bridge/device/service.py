@@ -29,7 +29,7 @@ from pelm_bridge.wire import numbers
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import Command, Rc, Refusal
 
-_PAGE_OVERHEAD_BYTES = 32
+_PAGE_OVERHEAD_BYTES = 40
 _PREDICTED_AT_ONCE = 16
 """Few enough that the learner does not take them for a stream, and load another runtime session."""
 log = logging.getLogger("pelm.serve")

@@ -12,10 +12,13 @@ from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import Command, Rc, Refusal
 
 _SHORT_WAIT_MS, _LONG_WAIT_MS = 200, 1000
+_FEW_SAMPLES = 4
+"""A job with more is asked after often, for the sake of its progress bar."""
 _MAX_PAGE_BYTES = 4096
 _MAX_REPLY_BYTES = 16 * 2**20
 _MAX_STARTS = 8
 _UNCHECKED_BYTES = 64
+"""A request this short holds no picture, and makes do with its frame's CRC."""
 _START_AGAIN = (Rc.BAD_UPLOAD, Rc.NO_JOB, Rc.BUSY)
 
 
@@ -46,11 +49,14 @@ class Calls:
             raise Refusal(reply["err"]["rc"], "")
         return command, reply
 
+    def _ask(self, command: Command, fields: Map) -> Map:
+        return self._exchange(lambda: (command, fields))[1]
+
     def _send(self, command: Command, body: bytes) -> Map:
         if command in (Command.HELLO, Command.ERROR):
-            return self._exchange(lambda: (command, {}))[1]
+            return self._ask(command, {})
         if len(body) <= _UNCHECKED_BYTES:
-            return self._exchange(lambda: (command, {**decode_map(body), "wait_ms": _SHORT_WAIT_MS}))[1]
+            return self._ask(command, {**decode_map(body), "wait_ms": _SHORT_WAIT_MS})
         offset, sha = 0, hashlib.sha256(body).digest()
 
         def chunk() -> tuple[Command, Map]:
@@ -70,8 +76,8 @@ class Calls:
         while "job" in reply and "size" not in reply:
             if progress:
                 progress(reply["done"])
-            poll = {"job": reply["job"], "wait_ms": _SHORT_WAIT_MS if reply["total"] > 1 else _LONG_WAIT_MS}
-            reply = self._exchange(lambda poll=poll: (Command.JOB, poll))[1]  # type: ignore[misc]
+            wait_ms = _SHORT_WAIT_MS if reply["total"] > _FEW_SAMPLES else _LONG_WAIT_MS
+            reply = self._ask(Command.JOB, {"job": reply["job"], "wait_ms": wait_ms})
         return self._fetch(reply["job"], reply["size"], reply["sha"]) if "job" in reply else reply
 
     def _fetch(self, job: int, size: int, sha: bytes) -> Map:

@@ -155,17 +155,12 @@ class Client:
         top = min(top, limits.MAX_CLASSES)
         for source in self._find(images, crop, bgr):
             if isinstance(source, DeviceCamera):
-                parts = _watch(source, parse_crop(crop))
+                for frame in _watch(source, parse_crop(crop)):
+                    yield from self._answers([frame], top)
             else:
                 most = 1 if source.total is None else min(MAX_SAMPLES, limits.MAX_CLASSES // top)
-                parts = in_parts(self._prepare(source, labelled=False), most)
-            for part in parts:
-                try:
-                    yield from self._answers(part, top)
-                except InputError as error:
-                    if on_error is None or len(part) > 1 or isinstance(source, DeviceCamera):
-                        raise
-                    on_error(part[0].name, error)
+                for part in in_parts(self._prepare(source, labelled=False), most):
+                    yield from self._answers_or_errors(part, top, on_error)
 
     def snapshot(self, image: Sources = "camera:0", *, crop: CropArgument = None) -> Array:
         """(height, width, 3) uint8 RGB: a frame, or a picture of the host's, as the device's backbone sees it."""
@@ -229,10 +224,21 @@ class Client:
         plain = replace(samples, walk=lambda: (replace(sample, label=None) for sample in samples))
         return self._intake.prepare_each(samples if labelled else plain, self._threads)
 
+    def _answers_or_errors(self, part: list[Payload], top: int, on_error: OnError | None) -> list[Prediction]:
+        try:
+            return self._answers(part, top)
+        except InputError as error:
+            if on_error is None:
+                raise
+            if len(part) > 1:
+                return [answer for payload in part for answer in self._answers_or_errors([payload], top, on_error)]
+            on_error(part[0].name, error)
+            return []
+
     def _answers(self, part: list[Payload], top: int) -> list[Prediction]:
         if part[0].error is not None:
             raise part[0].error
-        fields = {key: value for key, value in request_fields(part).items() if key != "id"}
+        fields = request_fields(part)
         try:
             reply = self._calls.call(Command.PREDICT, {**fields, **({"top": top} if top > 1 else {})})
         except Refusal as refusal:
@@ -259,12 +265,12 @@ def _as_camera(item: object) -> DeviceCamera | None:
     return None if (number := camera_number(item)) is None else DeviceCamera(number)
 
 
-def _watch(camera: DeviceCamera, crop: Crop | None) -> Iterator[list[Payload]]:
+def _watch(camera: DeviceCamera, crop: Crop | None) -> Iterator[Payload]:
     due = 0.0
     for _ in itertools.count() if camera.count is None else range(camera.count):
         time.sleep(max(due - time.monotonic(), 0))
         due = time.monotonic() + camera.interval_s
-        yield [Payload(camera.name, camera_fields(camera, crop))]
+        yield Payload(camera.name, camera_fields(camera, crop))
 
 
 def _reporter(progress: Progress | None, total: int | None) -> Callable[[int], None]:

@@ -12,7 +12,8 @@ from pelm_bridge import pictures
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES
 
-_PART_BYTES = 48_000
+_PART_BYTES = 11_000
+"""About a second of the line: enough that a request's own bytes hardly count, and progress still shows."""
 _HELD_BYTES = 16 * 2**20
 
 
@@ -104,17 +105,18 @@ def filming(camera: DeviceCamera, crop: Crop | None) -> Iterator[Payload]:
 
 
 def in_parts(payloads: Iterable[Payload], most: int) -> Iterator[list[Payload]]:
-    """A list for each request. Vectors share one, and anything else goes alone."""
+    """A list for each request. Small samples share one. A camera or an error goes alone."""
     part: list[Payload] = []
+    size = 0
     for payload in payloads:
-        alone = "vector" not in payload.fields
-        if alone and part:
+        if part and not payload.size:
             yield part
-            part = []
+            part, size = [], 0
         part.append(payload)
-        if alone or len(part) >= most or len(part) * payload.size >= _PART_BYTES:
+        size += payload.size
+        if not payload.size or len(part) >= most or size >= _PART_BYTES:
             yield part
-            part = []
+            part, size = [], 0
     if part:
         yield part
 

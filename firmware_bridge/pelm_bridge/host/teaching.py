@@ -68,20 +68,25 @@ def _enrol(
         progress(len(names) + len(failed))
         return reply
 
-    parts = in_parts(payloads, MAX_SAMPLES)
-    part = next(parts, [])
-    while part:
-        following = next(parts, [])
-        # The last samples ride with the commit, unless their failure must not be the commit's.
-        if not following and not lenient:
-            break
+    def stage(part: list[Payload]) -> None:
+        nonlocal staged
         try:
             send(Command.STAGE, part, {})
             staged += 1
         except Refusal as refusal:
-            if not lenient or refusal.rc != Rc.BAD_INPUT or len(part) > 1:
+            if not lenient or refusal.rc != Rc.BAD_INPUT:
                 raise
-            failed.append(str(refusal))
+            if len(part) == 1:
+                failed.append(str(refusal))
+                return
+            for payload in part:
+                stage([payload])
+
+    parts = in_parts(payloads, MAX_SAMPLES)
+    part = next(parts, [])
+    # The last samples ride with the commit, unless their failure must not be the commit's.
+    while (following := next(parts, [])) or (part and lenient):
+        stage(part)
         part = following
     reply = send(Command.ENROLL, part, {**options, "warnings": True})
     feedback = None
@@ -97,14 +102,17 @@ def learn(calls: Calls, payloads: Iterable[Payload], lenient: bool, progress: Ca
     added = skipped = done = 0
     failed: list[str] = []
     warnings: dict[str, None] = {}
+
+    def report(more: int) -> None:
+        progress(done + more)
+
     for commit in _commits(payloads):
         failed += [str(payload.error) for payload in commit if payload.error is not None]
         sound = [payload for payload in commit if payload.error is None]
         new = _unknown(calls, sound)
         skipped, done = skipped + len(sound) - len(new), done + len(commit) - len(new)
         if new:
-            options = {"group": group, "more": True}
-            result = enrol(calls, new, options, lambda n, before=done: progress(before + n), lenient=lenient)  # type: ignore[misc]
+            result = enrol(calls, new, {"group": group, "more": True}, report, lenient=lenient)
             added, skipped, done = added + result.added, skipped + result.skipped, done + len(new)
             failed += result.failed
             warnings.update(dict.fromkeys(result.warnings))

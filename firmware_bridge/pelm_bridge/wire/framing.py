@@ -38,7 +38,8 @@ def encode(message: Message, framing: Framing) -> bytes:
 
 
 def _checked(data: bytes) -> Message | None:
-    return None if binascii.crc_hqx(data, 0) else Message.parse(data[:-2])
+    # Any run of zeros passes this CRC.
+    return None if binascii.crc_hqx(data, 0) or not any(data) else Message.parse(data[:-2])
 
 
 def _from_cobs(frame: bytes) -> Message | None:

@@ -1,0 +1,24 @@
+import pytest
+
+from pelm import Learner
+from tests.bridge.rig import write_video
+
+
+@pytest.fixture
+def vector_store(tmp_path):
+    Learner.create(tmp_path / "vectors", dim=24, hidden=16).close()
+    return tmp_path / "vectors"
+
+
+@pytest.fixture
+def picture_store(tmp_path, tiny_backbone):
+    Learner.create(tmp_path / "pictures", tiny_backbone, hidden=16).close()
+    return tmp_path / "pictures"
+
+
+@pytest.fixture(scope="session")
+def videos(photos, tmp_path_factory):
+    """`--camera` values: camera 0 shows the six red photos in turn, and camera 1 the green."""
+    folder = tmp_path_factory.mktemp("videos")
+    files = [write_video(folder / f"{name}.avi", sorted((photos / name).iterdir())) for name in ("red", "green")]
+    return [f"{number}={file}" for number, file in enumerate(files)]

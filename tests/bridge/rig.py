@@ -1,0 +1,181 @@
+"""Servers, cables and peers for the tests of the line. Everything runs on pseudo-terminals made here."""
+
+import os
+import random
+import subprocess
+import sys
+import threading
+import time
+from contextlib import closing, contextmanager
+
+import cbor2
+import numpy as np
+from PIL import Image
+
+from pelm.cameras import parse_cameras
+from pelm.store.folder import Store
+from pelm_bridge import Client, cable
+from pelm_bridge.device.dispatch import Dispatcher
+from pelm_bridge.device.server import Server
+from pelm_bridge.device.service import Service
+from pelm_bridge.wire.messages import Message
+from tests.helpers import need
+
+FAST = 4_000_000
+"""A pseudo-terminal ignores the rate, but time-outs follow it."""
+BOOT_TEXT = b"[    2.718281] usb 1-1: new high-speed USB device\r\nATE0\r\nAT+GCAP\r\n\xff\x00~\x00x\xf0~"
+
+
+def virtual_cable(*carry):
+    need(cable.AVAILABLE, "needs pseudo-terminals")
+    return cable.virtual_cable(*carry)
+
+
+def open_service(store, cameras=(), **options):
+    return closing(Service(Store(store), parse_cameras(cameras), threads=1, **options))
+
+
+@contextmanager
+def running(service, port):
+    server = Server(service, port)
+    thread = threading.Thread(target=server.run)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.stop()
+        thread.join()
+
+
+@contextmanager
+def served(store, *carry, **options):
+    """The host's port, with a server on a thread at the other end."""
+    with virtual_cable(*carry) as (device, host), open_service(store, **options) as service, running(service, device):
+        yield host
+
+
+@contextmanager
+def connected(store, *carry, **options):
+    with served(store, *carry, **options) as port, Client(port, FAST, threads=1) as client:
+        yield client
+
+
+class ServerProcess:
+    def __init__(self, store, port, *flags):
+        self.command = [sys.executable, "-m", "pelm_host", "serve", str(store), "--port", port, *map(str, flags)]
+
+    def start(self):
+        self.log = open(f"{self.command[4]}.log", "w+")  # noqa: SIM115
+        self.process = subprocess.Popen(self.command, stderr=self.log)
+
+    def said(self):
+        with open(self.log.name) as file:
+            return file.read()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.log.close()
+
+    def __enter__(self):
+        self.start()
+        wait_for(lambda: "Serving" in self.said() or self.process.poll() is not None)
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        assert "Traceback" not in self.said(), self.said()
+
+
+def wait_for(condition, seconds=60):
+    until = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < until, "waited in vain"
+        time.sleep(0.02)
+
+
+class Meter:
+    """Counts the bytes of both directions."""
+
+    count = 0
+
+    def __call__(self, end, data):
+        self.count += len(data)
+        return data
+
+
+class BadLine:
+    """Corrupts or drops one byte in 10,000 each way, adds boot text, and delays and repeats replies."""
+
+    def __init__(self, seed=0):
+        self.rng, self.held, self.earlier = random.Random(seed), b"", b""
+        self.faults = dict.fromkeys(["corrupted", "dropped", "boot text", "delayed", "repeated"], 0)
+        self.sound_bytes = self.rng.randrange(10_000)
+
+    def happens(self, fault, chance):
+        self.faults[fault] += (happened := self.rng.random() < chance)
+        return happened
+
+    def __call__(self, end, data):
+        data = bytearray(data)
+        while self.sound_bytes < len(data):
+            if self.happens("corrupted", 0.5):
+                data[self.sound_bytes] ^= self.rng.randrange(1, 256)
+            elif self.happens("dropped", 1):
+                del data[self.sound_bytes]
+            self.sound_bytes += 1 + int(self.rng.expovariate(1 / 10_000))
+        self.sound_bytes -= len(data)
+        if end == 0:
+            if self.happens("delayed", 0.01):
+                self.held += data
+                return b""
+            # A held reply arrives after the next one, when its request has long been sent again.
+            data, self.held, fresh = data + self.held, b"", bytes(data)
+            if self.happens("repeated", 0.05):
+                data = self.earlier + data + fresh
+            self.earlier = fresh
+        return (BOOT_TEXT if self.happens("boot text", 0.05) else b"") + bytes(data)
+
+
+class Peer:
+    """Talks to the dispatcher with no line between."""
+
+    def __init__(self, service):
+        self.service, self.dispatcher = service, Dispatcher(service)
+
+    def raw(self, command, body, group=77, version=1):
+        self.last = self.dispatcher.answer(Message(2, version, group, 9, command, body))
+        return cbor2.loads(self.last.body)
+
+    def ask(self, command, **fields):
+        return self.raw(command, cbor2.dumps(fields))
+
+    def finish(self, command, **fields):
+        reply = self.ask(command, **fields)
+        while "done" in reply:
+            reply = self.ask(2, job=reply["job"])
+        return reply
+
+    def change(self, command, **fields):
+        return self.finish(command, rid=os.urandom(8), **fields)
+
+
+@contextmanager
+def peer_of(store, **options):
+    with open_service(store, **options) as service, closing((peer := Peer(service)).dispatcher):
+        yield peer
+
+
+def error(rc):
+    return {"err": {"group": 77, "rc": rc}}
+
+
+def write_video(path, files):
+    import cv2
+
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (224, 224))
+    for file in files:
+        with Image.open(file) as picture:
+            writer.write(np.ascontiguousarray(np.asarray(picture)[..., ::-1]))
+    writer.release()
+    return path

@@ -1,0 +1,236 @@
+"""The client against a `Learner` on a twin of the device's store."""
+
+import inspect
+import io
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pelm
+from pelm import Learner
+from pelm.inputs.samples import Sample, refusal
+from pelm.target import Target
+from pelm_bridge import Client, DeviceCamera
+from pelm_bridge.device import service
+from pelm_bridge.host import teaching
+from tests.bridge.rig import Meter, ServerProcess, connected, virtual_cable
+from tests.helpers import clusters, pairs
+
+
+def twin_of(store):
+    return Learner.open(shutil.copytree(store, store.with_name("twin")), threads=1)
+
+
+def outcome(call, target):
+    try:
+        result = call(target)
+    except pelm.PelmError as error:
+        return type(error), str(error)
+    if isinstance(result, pelm.Info):
+        return replace(result, solved=False, flash_bytes=0)
+    if isinstance(result, list):
+        return [(p.image, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
+    return result
+
+
+def assert_same(store, calls):
+    with twin_of(store) as local, connected(store) as client:
+        outcomes = []
+        for call in calls:
+            outcomes.append(outcome(call, local))
+            assert outcome(call, client) == outcomes[-1], inspect.getsource(call)
+    return outcomes
+
+
+def test_it_has_every_method_of_a_target():
+    for name, method in inspect.getmembers(Target, inspect.isfunction):
+        if not name.startswith("_"):
+            assert list(inspect.signature(getattr(Client, name)).parameters) == list(
+                inspect.signature(method).parameters
+            )
+
+
+def test_vectors_give_the_same_results_errors_and_digest(vector_store):
+    x, bad = clusters(700, seed=1)[0], [np.ones(24), np.zeros(24)]
+    outcomes = assert_same(
+        vector_store,
+        [
+            lambda t: t.predict(x[:1]),
+            lambda t: t.undo(),
+            lambda t: t.learn(pairs(1500)),
+            lambda t: t.learn(iter(pairs(1600))),
+            lambda t: t.learn([*pairs(5, seed=3), (np.full(24, np.nan), "c0")]),
+            lambda t: t.learn([]),
+            lambda t: t.enroll("C0", x, feedback=True),
+            lambda t: t.enroll(" cafe\u0301 ", x[0]),
+            lambda t: t.enroll("nothing", -x[:9], background=True),
+            lambda t: t.enroll("c1", x[:2], background=True),
+            lambda t: t.enroll("bad", bad),
+            lambda t: t.enroll("none", []),
+            lambda t: t.enroll("", x),
+            lambda t: t.predict(x[:300], top=3),
+            lambda t: t.predict(iter(-x[:3]), top=10**9),
+            lambda t: t.predict(bad),
+            lambda t: list(t.predict_each([x[0], *bad, x[1]], on_error=lambda *_: None)),
+            lambda t: t.rename("café", "C1"),
+            lambda t: t.rename("c0", "c1"),
+            lambda t: t.config(strictness=0.25, keep="all"),
+            lambda t: t.config(colour="red"),
+            lambda t: t.config(),
+            *[lambda t: t.undo()] * 4,
+            lambda t: t.forget("c22"),
+            lambda t: t.forget("c2"),
+            lambda t: t.classes(),
+            lambda t: t.check(repair=True),
+            lambda t: t.info(),
+        ],
+    )
+    assert outcomes[0][0] is pelm.EmptyStoreError and outcomes[-1].classes == {"c0": 500, "c1": 500}
+
+
+def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(teaching, "_COMMIT_BYTES", 30_000)
+    data = shutil.copytree(photos, tmp_path / "data")
+    (data / "red/3.jpg").write_bytes((photos / "red/3.jpg").read_bytes()[:900])
+    outcomes = assert_same(
+        picture_store,
+        [
+            lambda t: t.learn(data, strict=True),
+            lambda t: t.enroll("red", data / "red"),
+            lambda t: t.classes(),
+            lambda t: t.learn(data),
+            lambda t: t.undo(),
+            lambda t: t.enroll("green", [photos / "green", photos / "blue/0.jpg"], feedback=True),
+            lambda t: t.learn(photos, strict=True),
+            lambda t: t.predict(photos, top=2),
+            lambda t: list(t.predict_each(data, on_error=lambda *_: None)),
+            lambda t: t.predict(tmp_path / "absent.jpg"),
+            lambda t: t.enroll("red", Sample("labelled", photos / "blue/1.jpg", "blue")),
+            lambda t: t.info(),
+        ],
+    )
+    assert outcomes[2] == {} and "3.jpg" in outcomes[3].failed[0] and sum(outcomes[4].removed.values()) == 17
+
+
+def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
+    bad, encode = photos / "green/1.jpg", service.encode
+
+    def fussy(learner, settings, sample):
+        if sample.source == bad.read_bytes():
+            raise refusal(sample, "the backbone gave NaN")
+        return encode(learner, settings, sample)
+
+    monkeypatch.setattr(service, "encode", fussy)
+    with connected(picture_store) as client:
+        with pytest.raises(pelm.InputError, match=r"1\.jpg: the backbone gave NaN"):
+            client.enroll("green", photos / "green")
+        assert client.learn(photos) == pelm.Enrolment(17, 0, (f"Cannot use {bad}: the backbone gave NaN.",))
+        failed = []
+        answers = list(client.predict_each(photos / "green", on_error=lambda name, _: failed.append(name)))
+    assert failed == [str(bad)] and [answer.image[-5] for answer in answers] == list("02345")
+
+
+def test_a_learn_with_keep_0_drops_its_ids_at_the_end(tmp_path):
+    Learner.create(tmp_path / "s", dim=24, hidden=0, keep=0).close()
+    outcomes = assert_same(tmp_path / "s", [lambda t: t.learn(pairs(1100) + pairs(5)), lambda t: t.learn(pairs(5))])
+    assert [(result.added, result.skipped) for result in outcomes] == [(1100, 5), (5, 0)]
+
+
+def test_a_scaled_picture_keeps_its_id_its_crop_and_its_colours(picture_store, photos, tmp_path):
+    wide = Image.new("RGB", (1600, 800))
+    for left, colour in ((0, "red"), (800, "blue")):
+        wide.paste(Image.open(photos / colour / "0.jpg").resize((800, 800)), (left, 0))
+    wide.save(tmp_path / "wide.png")
+    with connected(picture_store) as client:
+        client.learn(photos)
+        assert client.predict(tmp_path / "wide.png", crop="0,0,0.5,1")[0].best == "red"
+        assert client.predict(np.asarray(wide), crop="0,0,0.5,1", bgr=True)[0].best == "blue"
+        assert client.enroll("wide", tmp_path / "wide.png").added == 1
+    with Learner.open(picture_store) as learner:
+        assert learner.enroll("wide", tmp_path / "wide.png").skipped == 1
+
+
+def test_the_devices_cameras(picture_store, photos, videos):
+    with connected(picture_store, cameras=videos, snapshots=True) as client:
+        seen = client.snapshot("camera:1").astype(int)
+        assert np.abs(seen - np.asarray(Image.open(photos / "green/0.jpg"))).mean() < 4
+        steps = []
+        result = client.enroll("red", DeviceCamera(0, 5, 0.25), progress=lambda *step: steps.append(step))
+        assert result.added == 5 and steps == sorted(steps) and steps[-1] == (5, 5) and steps[0][0] < 5
+        assert client.enroll("green", [DeviceCamera(1, 3), photos / "green/0.jpg", "camera:1"]).added == 5
+        answers = client.predict(["camera:0", DeviceCamera(1, 2)])
+        assert [(p.image, p.best) for p in answers] == [("camera:0", "red"), *[("camera:1", "green")] * 2]
+        watch = client.predict_each(DeviceCamera(0, None))
+        assert [next(watch).best for _ in range(8)] == ["red"] * 8
+        with pytest.raises(pelm.InputError, match=r"no camera:2 \(it has camera:0, camera:1"):
+            client.predict("camera:2")
+
+
+def test_ctrl_c_cancels_a_camera_enrolment(picture_store, videos):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with connected(picture_store, cameras=videos) as client:
+        with pytest.raises(KeyboardInterrupt):
+            client.enroll("red", DeviceCamera(0, 3, 20), progress=interrupt)
+        assert client.classes() == {}
+
+
+def test_a_read_only_device_refuses_before_any_picture_is_sent(picture_store, photos):
+    with connected(picture_store, meter := Meter(), read_only=True) as client:
+        with pytest.raises(pelm.StoreError, match="--read-only"):
+            client.learn(photos)
+        assert meter.count < 2000
+
+
+def test_the_wire_costs_little_more_than_the_payload(tmp_path):
+    Learner.create(tmp_path / "s", dim=1408, hidden=0).close()
+    x = clusters(100, dim=1408)[0]
+    with connected(tmp_path / "s", meter := Meter()) as client:
+        meter.count = 0
+        client.enroll("a", x)
+        assert x.nbytes < meter.count <= 1.05 * x.nbytes
+
+
+def test_a_12_megapixel_photo_costs_under_25_kb(picture_store):
+    # Noise at the scale that the backbone sees, which is harder on JPEG than any photo.
+    noise = np.random.default_rng(0).integers(0, 256, (225, 300, 3), np.uint8)
+    Image.fromarray(noise).resize((4000, 3000), Image.Resampling.NEAREST).save(file := io.BytesIO(), "JPEG")
+    with connected(picture_store, meter := Meter()) as client:
+        assert client.enroll("noise", file.getvalue()).added == 1
+        payload = client._intake.prepare(Sample("noise", file.getvalue())).size
+    assert 15_000 < payload < meter.count <= 25_000
+
+
+def test_a_second_learn_does_not_send_the_pictures_again(picture_store, photos):
+    payload = sum(file.stat().st_size for file in photos.glob("*/*.jpg"))
+    with connected(picture_store, meter := Meter()) as client:
+        client.learn(photos)
+        first, meter.count = meter.count, 0
+        assert client.learn(photos).skipped == 18
+    assert payload < first <= 1.05 * payload and meter.count < 2000
+
+
+@pytest.mark.slow
+def test_ten_grocery_classes_score_as_they_do_locally(shared_data, default_backbone, tmp_path):
+    """Every picture is decoded first, so that the host must compress it again."""
+
+    def pictures(split):
+        folders = sorted((shared_data / "grocery" / split).iterdir())[:80:8]
+        return [(Image.open(f).convert("RGB"), folder.name) for folder in folders for f in sorted(folder.iterdir())]
+
+    train, (test, labels), store = pictures("train"), zip(*pictures("test"), strict=True), tmp_path / "s"
+    Learner.create(store, default_backbone).close()
+    with (
+        virtual_cable() as (device, host),
+        twin_of(store) as local,
+        ServerProcess(store, device, "--threads", 1),
+        Client(host, threads=1) as client,
+    ):
+        assert client.learn(train) == local.learn(train)
+        embeddings = local.embed(test)
+        here, there = (np.mean([p.best for p in t.predict(embeddings)] == np.array(labels)) for t in (local, client))
+    assert here > 0.85 and abs(here - there) <= 0.01
