@@ -1,8 +1,8 @@
 """A user's own classifier or feature extractor → a backbone, which always takes and gives float32."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,7 +22,7 @@ def adopt(network: Network, path: Path, choices: Choices) -> Description:
     """Cut `network` down to its features, in place."""
     if choices.mean is None or choices.std is None:
         raise InputError(
-            f"{shlex.quote(str(path))} does not say how its pictures are prepared, and pelm does not guess; "
+            f"{path} does not say how its pictures are prepared, and pelm does not guess; "
             f"give --mean and --std ({PREPROCESSING_HELP})."
         )
     end, pooling = network.input, choices.pooling or "average"
@@ -105,7 +105,7 @@ def _input_piece(end: Input, shape: Shape, layout: str, bgr: bool) -> onnx.Model
     if shape[axis] == 1:
         luma = np.reshape(_LUMA[:: -1 if bgr else 1], [3 if i == axis else 1 for i in range(4)])
         x = graph("ReduceSum", graph("Mul", x, luma), np.array([axis], np.int64))
-    dtype = np.dtype(np.float32) if end.grid else end.dtype
+    dtype: np.dtype[Any] = np.dtype(np.float32) if end.grid else end.dtype
     if dtype.kind in "iu":
         x = graph("Clip", graph("Round", x), float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
     x = graph("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))

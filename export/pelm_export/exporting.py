@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from pelm.backbone.description import FORMATS, METADATA_KEY, Description
 from pelm.errors import InputError
 from pelm.extras import require
@@ -131,6 +133,8 @@ def export_model(
     it, (piece, labels) = made.description, head_piece(made.description, head)
     made.network.prepend(preprocessing_piece(it))
     made.network.append(piece)
+    # A file that its own runtime cannot run is never written.
+    made.network.run([np.zeros((1, it.height, it.width, 3), np.uint8)])
     metadata = {"labels": json.dumps(labels), "strictness": repr(settings.strictness), "fit": settings.fit}
     data, labels_file = made.network.to_bytes(metadata), Path(f"{path}.labels.txt")
     _write(labels_file, "".join(f"{label}\n" for label in labels).encode())

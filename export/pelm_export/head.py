@@ -13,7 +13,7 @@ from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.head.hidden import activate, random_weights
 from pelm.head.recipe import Recipe, index_scale, output_scale
-from pelm.head.solution import BACKGROUND_CONFIDENCE, FLOOR
+from pelm.head.solution import ALIGNMENT_CEILING, BACKGROUND_CONFIDENCE, FLOOR
 from pelm_export.graph import INPUT, TO_NCHW, Graph
 
 SCORES = "scores"
@@ -89,7 +89,7 @@ def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
 def _scores(graph: Graph, head: Head, hidden: str, x: str) -> str:
     """`Solution.scores`. `x` is the part of the hidden row over which distances are taken."""
     solution, background = head.solution, head.background.astype(float)
-    centre_scale, from_mean, from_centre, falloff = solution.weights
+    centre_scale, from_mean, from_centre, misaligned, falloff = solution.weights
     beta = solution.readout.beta
     raw = graph("Mul", graph("Gemm", hidden, _matrix(graph, beta.values), transB=1), beta.scale)
     raw = graph("Add", raw, solution.readout.offset)
@@ -106,6 +106,9 @@ def _scores(graph: Graph, head: Head, hidden: str, x: str) -> str:
     logit = graph("Add", of_best(solution.bias), graph("Mul", of_best(solution.slope), top))
     logit = graph("Sub", logit, penalty(mean, of_best(solution.mean_scale), from_mean))
     logit = graph("Sub", logit, penalty(solution.centre, centre_scale, from_centre))
+    length = graph("Add", _squared_length(graph, graph("MatMul", raw, solution.whitening)), 1e-12)
+    alignment = graph("Clip", graph("Div", top, graph("Sqrt", length)), -1.0, 1.0)
+    logit = graph("Sub", logit, graph("Mul", graph("Log", graph("Sub", ALIGNMENT_CEILING, alignment)), misaligned))
     # Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing.
     odds = graph("Exp", graph("Mul", graph("Clip", logit, -30.0, 30.0), -1.0))
     confidence = graph("Div", of_best(1 - background), graph("Add", odds, 1.0))

@@ -49,6 +49,14 @@ class _Plan:
     """Each integer node's output → the tensor that gets a range: itself, or the ReLU that follows it."""
     ceilings: dict[str, float]
     """Every tensor that needs a range, with the most that it can hold."""
+    copies: set[str]
+    """Tensors that hold only their input's values and zeros, and so keep its grid."""
+
+
+def _pads(node: onnx.NodeProto, constants: Mapping[str, Array]) -> bool:
+    """Whether it pads with zeros."""
+    fill = [*node.input, "", "", ""][2]
+    return node.op_type == "Pad" and (not fill or (fill in constants and not constants[fill].any()))
 
 
 def _plan(model: onnx.ModelProto, constants: Mapping[str, Array]) -> _Plan:
@@ -58,8 +66,9 @@ def _plan(model: onnx.ModelProto, constants: Mapping[str, Array]) -> _Plan:
 
     readers, first = readers_of(model), model.graph.input[0].name
     convolved = {node.input[0] for node in model.graph.node if is_convolution(node)}
+    convolved |= {node.input[0] for node in model.graph.node if _pads(node, constants) and node.output[0] in convolved}
     ends, ceilings = {}, {first: np.inf} if first in convolved else {}
-    integer = set(ceilings)
+    integer, copies = set(ceilings), set()
     for node in model.graph.node:
         output = node.output[0]
         if is_convolution(node) or (node.op_type == "Add" and integer.issuperset(node.input)):
@@ -67,14 +76,15 @@ def _plan(model: onnx.ModelProto, constants: Mapping[str, Array]) -> _Plan:
             bounds = clip_bounds(after[0], constants) if len(after) == 1 else None
             ends[output], ceiling = (after[0].output[0], bounds[1]) if bounds and bounds[0] == 0 else (output, np.inf)
             ceilings[ends[output]] = ceiling
-        elif node.op_type == "MaxPool" and node.input[0] in integer:
+        elif (node.op_type == "MaxPool" or _pads(node, constants)) and node.input[0] in integer:
             integer.add(output)
+            copies.add(output)
         else:
             ceilings.update({name: np.inf for name in node.output if name in convolved and name not in ceilings})
         integer.update(ceilings)
     if not ends:
         raise InputError("The model has no float32 convolution for pelm to quantise; leave out --dtype int8.")
-    return _Plan(ends, ceilings)
+    return _Plan(ends, ceilings, copies)
 
 
 def covers(ranges: Ranges, model: onnx.ModelProto) -> bool:
@@ -159,7 +169,7 @@ def quantise(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
         for name in made.output:
             if name in plan.ceilings:
                 to_integers(name)
-            elif node.op_type == "MaxPool" and name == output and node.input[0] in grids:
+            elif name in plan.copies:
                 to_integers(name, like=node.input[0])
     return graph.replace_body(model)
 

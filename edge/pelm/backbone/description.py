@@ -22,6 +22,12 @@ PREPROCESSING_HELP = (
 )
 
 
+def advice(file_name: str, format: str) -> str:
+    """How to make a backbone of a user's own model."""
+    command = f"pelm export backbone {shlex.quote(file_name)} --mean R,G,B --std R,G,B -o backbone.{format}"
+    return f"run `{command}` and give that file instead ({PREPROCESSING_HELP})"
+
+
 def one_line(error: Exception) -> str:
     """A runtime's complaint, cut to fit inside a sentence."""
     return " ".join(str(error).split())[:300]
@@ -102,11 +108,7 @@ class Description:
     @staticmethod
     def from_metadata(text: str | bytes | None, file_name: str, format: str = "onnx") -> "Description":
         if text is None:
-            raise InputError(
-                f"{file_name} does not say how its pictures are prepared; run `pelm export backbone "
-                f"{shlex.quote(file_name)} --mean R,G,B --std R,G,B -o backbone.{format}` and give that file instead "
-                f"({PREPROCESSING_HELP})."
-            )
+            raise InputError(f"{file_name} does not say how its pictures are prepared; {advice(file_name, format)}.")
         try:
             return Description.from_json(json.loads(text))
         except (TypeError, ValueError, KeyError) as error:

@@ -3,14 +3,16 @@
 import hashlib
 import logging
 import os
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pelm.arrays import Array
 from pelm.backbone.cache import cache_folder
-from pelm.backbone.description import METADATA_KEY, one_line
+from pelm.backbone.description import METADATA_KEY, advice, one_line
 from pelm.errors import InputError
 from pelm.extras import require
 
@@ -66,7 +68,8 @@ class OnnxModel:
     def __init__(self, path: Path, threads: int, gpu: bool = True) -> None:
         runtime, model = import_onnxruntime(), path.read_bytes()
         available = runtime.get_available_providers()
-        devices, causes = _devices(available) if gpu else ["CPU"], []
+        devices = _devices(available) if gpu else ["CPU"]
+        causes: list[str] = []
         while True:
             providers = [
                 (_PROVIDERS[device], _tensorrt_options(model) if device == "TensorRT" else {})
@@ -76,13 +79,16 @@ class OnnxModel:
             try:
                 if providers[0][0] != _PROVIDERS[devices[len(causes)]]:
                     raise RuntimeError("this build of onnxruntime lacks it")
-                self._session = open_session(model, threads, providers)
+                # Older builds fall back whatever they are told, and say so on stdout.
+                with redirect_stdout(sys.stderr) if len(providers) > 1 else nullcontext():
+                    self._session = open_session(model, threads, providers)
                 break
             except Exception as error:
                 causes.append(one_line(error))
                 if len(causes) == len(devices):
                     raise InputError(
-                        f"onnxruntime cannot load {path} ({causes[-1]}); give an ONNX or TFLite file that is whole."
+                        f"onnxruntime cannot load {path} ({causes[-1]}); if it is a model of your own, "
+                        f"{advice(str(path), 'onnx')}."
                     ) from error
         # A provider whose libraries are missing is dropped without an error, so ask which are in use.
         used = next(device for device in devices if _PROVIDERS[device] in self._session.get_providers())

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from pelm.errors import InputError, MissingExtraError
 from pelm.extras import require
 
 
-def import_interpreter() -> tuple[Any, str]:
-    """The `Interpreter` class, with its package's name and version. LiteRT comes first, being the one still kept."""
+def import_interpreter() -> tuple[ModuleType, str]:
+    """The `interpreter` module, with its package's name and version. LiteRT comes first, being the one still kept."""
     older = find_spec("ai_edge_litert") is None and find_spec("tflite_runtime") is not None
     package = "tflite_runtime" if older else "ai_edge_litert"
     if older and not np.__version__.startswith("1."):
@@ -25,14 +26,14 @@ def import_interpreter() -> tuple[Any, str]:
             f"tflite-runtime does not work with numpy {np.__version__}; "
             'run `pip install ai-edge-litert`, or `pip install "numpy<2"`.'
         )
-    interpreter = require(f"{package}.interpreter", "tflite", "A TFLite backbone").Interpreter
+    interpreter = require(f"{package}.interpreter", "tflite", "A TFLite backbone")
     version = getattr(importlib.import_module(package), "__version__", "")
     return interpreter, f"{'tflite-runtime' if older else 'ai-edge-litert'} {version}".strip()
 
 
 def open_interpreter(**options: Any) -> Any:
     """Ready to run. The options are `Interpreter`'s."""
-    interpreter = import_interpreter()[0](**options)
+    interpreter = import_interpreter()[0].Interpreter(**options)
     interpreter.allocate_tensors()
     return interpreter
 

@@ -30,7 +30,7 @@ _REDUCING = {
     "GlobalAveragePool": "MEAN", "GlobalMaxPool": "REDUCE_MAX", "ReduceMean": "MEAN", "ReduceSum": "SUM",
     "ReduceMax": "REDUCE_MAX",
 }  # fmt: skip
-_ACTIVATIONS = {(0, np.inf): "RELU", (0, 6): "RELU6"}
+_ACTIVATIONS = {(0.0, np.inf): "RELU", (0.0, 6.0): "RELU6"}
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -111,7 +111,7 @@ class _Converter:
         """Take in a ReLU that alone reads this node."""
         after = self.readers.get(node.output[0], [])
         bounds = clip_bounds(after[0], self.constants) if len(after) == 1 else None
-        if bounds not in _ACTIVATIONS:
+        if bounds is None or bounds not in _ACTIVATIONS:
             return {}
         self.fused[node.output[0]] = after[0].output[0]
         return {"fusedActivationFunction": getattr(schema.ActivationFunctionType, _ACTIVATIONS[bounds])}

@@ -10,7 +10,7 @@ import onnx
 
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
-from pelm.backbone.tflite_runtime import open_interpreter
+from pelm.backbone.tflite_runtime import import_interpreter, open_interpreter
 from pelm.errors import InputError
 from pelm_export.graph import Shape
 from pelm_export.network import Input, Step, Survey, downstream, unused_name
@@ -69,7 +69,9 @@ class TfliteNetwork:
     def survey(self, shape: Shape) -> Survey:
         writer, first = self.writer, self.graph.inputs[0]
         self.graph.tensors[first].shape = list(shape)
-        interpreter = open_interpreter(model_content=self.to_bytes({}), experimental_preserve_all_tensors=True)
+        # A delegate would leave the shapes of the tensors inside it as they were.
+        plain = import_interpreter()[0].OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = open_interpreter(model_content=self.to_bytes({}), experimental_op_resolver_type=plain)
         interpreter.set_tensor(first, np.zeros(shape, writer.dtype(first)))
         interpreter.invoke()
         for details in interpreter.get_tensor_details():

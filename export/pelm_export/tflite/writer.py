@@ -55,7 +55,7 @@ class Writer:
 
     def name(self, index: int) -> str:
         name = self.graph.tensors[index].name or ""
-        return name.decode(errors="replace") if isinstance(name, bytes) else name
+        return str(name.decode(errors="replace") if isinstance(name, bytes) else name)
 
     def shape(self, index: int) -> tuple[int, ...]:
         shape = self.graph.tensors[index].shape

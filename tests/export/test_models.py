@@ -1,0 +1,167 @@
+"""Exported models, run by the stock runtimes alone, against the store's own answers."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image, ImageOps
+
+from pelm import EmptyStoreError, InputError, Learner
+from pelm.backbone.flatbuffer import read_metadata
+from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
+from tests.export.networks import SCALING, SIZE, mobile_net, pictures, run_stock, save
+from tests.helpers import pelm, pelm_json
+
+FORMATS = ["onnx", "tflite"]
+
+
+def framed(files, size=SIZE):
+    return np.array([ImageOps.fit(Image.open(file).convert("RGB"), (size, size)) for file in files])
+
+
+@pytest.fixture(scope="module")
+def backbones(tiny_weights, photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backbones")
+    for format in FORMATS:
+        export_backbone(tiny_weights, folder / f"float32.{format}", size=SIZE)
+        export_backbone(tiny_weights, folder / f"int8.{format}", size=SIZE, dtype="int8", calibrate=photos)
+        source = save(mobile_net(), folder / f"own.{format}")
+        export_backbone(source, folder / f"bgr.{format}", channels="bgr", mean="90,120,150", std=SCALING["std"])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shown(photos):
+    """Pictures of the classes, and strangers."""
+    return np.concatenate([framed(sorted(photos.glob("*/*"))), pictures(6)])
+
+
+def both_scores(learner, store, file, shown, **options):
+    """(pictures, classes) from the exported model and from pelm."""
+    labels = export_model(store, file, **options).labels
+    answers = learner.predict(shown, top=len(labels))
+    return run_stock(file, shown[:, None]), np.array([[dict(a.top)[label] for label in labels] for a in answers])
+
+
+def assert_same(ours, pelms):
+    """A value on the edge between two integers may round the other way in float32, which moves a score a little."""
+    assert (ours.argmax(axis=1) == pelms.argmax(axis=1)).all()
+    error = np.abs(np.log(ours + 1e-30) - np.log(pelms + 1e-30)).max(axis=1)
+    assert np.median(error) < 1e-3 and np.abs(ours - pelms).max() < 0.03
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {},
+        {"hidden": 0},
+        {"depth": 3},
+        {"activation": "tanh", "depth": 2},
+        {"activation": "sigmoid"},
+        {"direct_link": False},
+        {"readout": "ridge"},
+        {"dtype": "float32"},
+        {"dtype": "float32", "activation": "tanh", "depth": 2, "hidden": 40},
+        {"weights": "uniform", "activation": "sigmoid", "direct_link": False, "readout": "ridge", "c": 100.0},
+    ],
+    ids=str,
+)
+def test_the_scores_are_pelms_for_every_recipe(backbones, photos, shown, tmp_path, format, recipe):
+    with Learner.create(tmp_path / "s", backbones / "float32.onnx", **{"hidden": 64, **recipe}) as learner:
+        learner.learn(photos)
+        assert_same(*both_scores(learner, tmp_path / "s", tmp_path / f"m.{format}", shown))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_one_class_then_a_background_and_a_forgotten_one(backbones, photos, shown, tmp_path, format):
+    store, file = tmp_path / "s", tmp_path / f"m.{format}"
+    with Learner.create(store, backbones / "float32.onnx", hidden=64) as learner:
+        learner.enroll("red", photos / "red")
+        ours, pelms = both_scores(learner, store, file, shown)
+        assert_same(ours, pelms)
+        assert ours.shape == (24, 1) and ours[12:18].mean() > 0.5 and ours[12:18].min() > ours[:12].max()
+        learner.enroll("a table", photos / "green", background=True)
+        learner.enroll("gone", pictures(4))
+        learner.enroll("blue", photos / "blue")
+        learner.forget("gone")
+        ours, pelms = both_scores(learner, store, file, shown)
+        assert_same(ours, pelms)
+        assert ours.shape == (24, 2) and ours[6:12].max() < 0.01
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("name", ["float32.tflite", "bgr.onnx", "bgr.tflite"])
+def test_preprocessing_travels_from_any_backbone(backbones, photos, shown, tmp_path, name, format):
+    with Learner.create(tmp_path / "s", backbones / name, hidden=64) as learner:
+        learner.learn(photos)
+        assert_same(*both_scores(learner, tmp_path / "s", tmp_path / f"m.{format}", shown))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("source", FORMATS)
+@pytest.mark.parametrize(("kept", "wanted"), [("int8", None), ("int8", "float32"), ("float32", "int8")])
+def test_either_precision_from_either(backbones, photos, shown, tmp_path, source, format, kept, wanted):
+    options = {"dtype": wanted, "calibrate": photos if wanted == "int8" else None}
+    with Learner.create(tmp_path / "s", backbones / f"{kept}.{source}", hidden=64) as learner:
+        learner.learn(photos)
+        ours, pelms = both_scores(learner, tmp_path / "s", tmp_path / f"m.{format}", shown[:18], **options)
+    if (source, wanted) == (format, None):
+        assert_same(ours, pelms)
+    assert (ours.argmax(axis=1) == pelms.argmax(axis=1)).all() and np.abs(ours - pelms).mean() < 0.02
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_the_command_writes_labels_and_strictness(backbones, photos, shown, tmp_path, format):
+    labels, file = ["007", "Zoë's 杯", 'a "b", c'], tmp_path / f"m.{format}"
+    with Learner.create(tmp_path / "s", backbones / "float32.onnx", hidden=64, fit="pad") as learner:
+        for label, colour in zip(labels[::-1], ["blue", "green", "red"], strict=True):
+            learner.enroll(label, photos / colour)
+        learner.config(strictness=0.25)
+    assert pelm_json("export", "model", tmp_path / "s", "--format", format, "-o", file)["labels"] == labels
+    assert (tmp_path / f"m.{format}.labels.txt").read_text(encoding="utf-8") == "\n".join(labels) + "\n"
+    if format == "onnx":
+        onnx.checker.check_model(file, full_check=True)
+        stated = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
+    else:
+        stated = {key: read_metadata(file, key) for key in ("labels", "strictness", "fit")}
+    assert (json.loads(stated["labels"]), stated["strictness"], stated["fit"]) == (labels, "0.25", "pad")
+    assert run_stock(file, shown[:18:6, None]).argmax(axis=1).tolist() == [2, 1, 0]
+
+
+def test_what_cannot_be_exported_says_why(backbones, photos, tmp_path):
+    store, file = tmp_path / "s", tmp_path / "m.onnx"
+    Learner.create(tmp_path / "vectors", dim=4).close()
+    assert "takes vectors" in pelm("export", "model", tmp_path / "vectors", "-o", file, status=1).stderr
+    with Learner.create(store, backbones / "float32.onnx", hidden=8) as learner:
+        with pytest.raises(EmptyStoreError):
+            export_model(store, file)
+        learner.learn(photos)
+    with pytest.raises(InputError, match="--calibrate DIR"):
+        export_model(store, file, dtype="int8")
+    with pytest.raises(InputError, match="inside the store"):
+        export_model(store, next(store.glob("backbone-*")))
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "0.jpg").write_text("not a picture")
+    with pytest.raises(InputError, match=r"No picture.*0\.jpg"):
+        export_model(store, file, dtype="int8", calibrate=tmp_path / "bad")
+    assert not list(tmp_path.glob("m.*"))
+    shutil.copy(photos / "red" / "1.jpg", tmp_path / "bad")
+    assert "0.jpg" in export_model(store, file, dtype="int8", calibrate=tmp_path / "bad").warnings[0]
+
+
+@pytest.mark.slow
+def test_a_real_store_answers_the_same_on_real_photos(default_backbone, shared_data, tmp_path):
+    classes = sorted((shared_data / "grocery" / "train").iterdir())[::8]
+    files = [f for c in classes for f in sorted((shared_data / "grocery" / "test" / c.name).iterdir())[:12:4]]
+    export_backbone(DEFAULT_BACKBONE, tmp_path / "b.onnx")
+    with Learner.create(tmp_path / "s", tmp_path / "b.onnx") as learner:
+        learner.learn([(file, c.name) for c in classes for file in sorted(c.iterdir())[:15:3]])
+        answers = learner.predict(files)
+    for name, least in (("float32.tflite", 0.98), ("int8.onnx", 0.9)):
+        made = export_model(tmp_path / "s", tmp_path / name, dtype=name.split(".")[0])
+        scores = run_stock(tmp_path / name, framed(files, 224)[:, None])
+        assert np.mean([made.labels[i] == a.best for i, a in zip(scores.argmax(axis=1), answers, strict=True)]) >= least
+        assert np.abs(scores.max(axis=1) - [a.score for a in answers]).mean() < 0.03
