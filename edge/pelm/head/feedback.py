@@ -7,9 +7,9 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.results import Feedback
 
-_OUTLIER_RATIO = 2.5
+_OUTLIER_RATIO = 1.5
 _OUTLIER_DEVIATIONS = 5.0
-_MISFILED_RATIO = 1.75
+_MISFILED_RATIO = 1.5
 # Squared distance, as a share of squared length, within which frames are views of one thing.
 _ALIKE = 0.1
 

@@ -36,7 +36,7 @@ _TYPICAL_MISALIGNMENT = 0.15
 _MOST_ALIGNED_CLASSES = 512
 # The share of a unit embedding's squared length by which a class's pictures typically scatter.
 _TYPICAL_SPREAD = 0.2
-_WIDENING = 0.6
+_WIDENING = 0.5
 _POOLED_SAMPLES = 8
 
 FLOOR = 0.2
