@@ -155,6 +155,7 @@ def test_every_way_of_writing_the_list_gives_the_same_samples(tmp_path, encoding
         (b"b/1.jpg,mug\n", "'b/1.jpg' is not there"),
         (b"a/1.jpg\n", "no row has both"),
         ("a/1.jpg,кружка\n".encode("cp1251"), "UTF-8"),
+        (b"a/1.jpg,mug\0\n", "NUL"),
         (b"PK\x03\x04", "workbook"),
         (b"", "must list"),
     ],
@@ -164,6 +165,12 @@ def test_an_ambiguous_or_wrong_list_is_refused_by_cause(tmp_path, text, cause):
     (tmp_path / "list.csv").write_bytes(text)
     with pytest.raises(InputError, match=cause):
         find_data(tmp_path / "list.csv")
+
+
+def test_without_a_header_the_column_that_names_the_folders_is_the_label(tmp_path):
+    touch(tmp_path, "mug/a.jpg", "cup/b.jpg")
+    (tmp_path / "list.csv").write_text("mug/a.jpg,Monday,mug\ncup/b.jpg,Friday,cup\n")
+    assert [label for _, label in listed(tmp_path / "list.csv")] == ["mug", "cup"]
 
 
 def test_a_missing_first_picture_is_not_taken_for_a_header(tmp_path):

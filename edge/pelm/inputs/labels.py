@@ -30,13 +30,17 @@ def clean_label(label: str) -> str:
     return text
 
 
+def _look(label: str) -> str:
+    return " ".join(label.casefold().split())
+
+
 def case_warnings(new_labels: Iterable[str], known_labels: Iterable[str]) -> list[str]:
-    """A warning for each new label that differs from another only by case."""
+    """A warning for each new label that differs from another only by case or spacing."""
     known = set(known_labels)
-    seen = {label.casefold(): label for label in known}
+    seen = {_look(label): label for label in known}
     warnings = []
     for label in dict.fromkeys(new_labels):
-        twin = seen.setdefault(label.casefold(), label)
+        twin = seen.setdefault(_look(label), label)
         if twin != label and label not in known:
-            warnings.append(f"{label!r} differs from {twin!r} only by case, and is a separate class.")
+            warnings.append(f"{label!r} differs from {twin!r} only by case or spacing, and is a separate class.")
     return warnings

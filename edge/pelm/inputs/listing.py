@@ -136,6 +136,9 @@ class Listing:
         if len(columns) > 1 and len(data) > 2:
             # A column that numbers the rows is no label.
             columns = [c for c in columns if not _counts_rows([_cell(cells, c) for _, cells in data])]
+        # A column that repeats the name of each picture's folder is.
+        folders = [self._resolve(_cell(cells, self._path_column)).parent.name for _, cells in data]
+        columns = [c for c in columns if [_cell(cells, c) for _, cells in data] == folders] or columns
         if not columns:
             raise InputError(f"{self._path} lists pictures but no labels; add a `label` column.")
         self._check_unambiguous(columns, data, widest)
@@ -185,7 +188,7 @@ def _decode(path: Path) -> str:
         encodings = ["utf-32"]
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encodings = ["utf-16"]
-    elif b"\0" in data[:1024]:
+    elif data[:1024].count(0) > len(data[:1024]) // 8:
         encodings = ["utf-16-le" if data[1:1024:2].count(0) > data[0:1024:2].count(0) else "utf-16-be"]
     else:
         encodings = ["utf-8-sig", "cp1252"]
@@ -194,7 +197,9 @@ def _decode(path: Path) -> str:
             text = data.decode(encoding)
         except UnicodeDecodeError:
             continue
-        if "\0" not in text and (encoding != "cp1252" or _reads_as_western(text)):
+        if "\0" in text:
+            raise InputError(f"{path} holds NUL bytes, so it is damaged or not text; save it again as CSV.")
+        if encoding != "cp1252" or _reads_as_western(text):
             return text
     raise InputError(f"{path} is not text in an encoding that pelm can be sure of; save it as CSV in UTF-8.")
 
