@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pelm.backbone.description import Description
@@ -51,7 +52,7 @@ class Settings:
             "hidden layers": recipe.to_json()["layers"],
         }
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
 
@@ -67,7 +68,7 @@ class Settings:
 
     def to_rows(self) -> dict[str, str]:
         fields = {
-            **vars(self),
+            **{name: getattr(self, name) for name in self.__dataclass_fields__},
             "recipe": self.recipe.to_json(),
             "backbone": self.backbone and self.backbone.to_json(),
         }
