@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from pelm import Learner
+from pelm import Learner, StoreDamagedError
 from pelm_bridge.cable import virtual_cable
 from pelm_host.deploy import bundle
 from pelm_host.deploy.device import rehearsal
@@ -146,15 +146,21 @@ def test_refusals_come_before_any_change(device):
     assert not device.layout.prefix.exists()
 
 
+def test_a_python_that_is_closed_to_the_service_is_refused(device):
+    need(os.geteuid() == 0, "needs root")
+    private = alias(device.folder / "home/python", sys.executable)
+    private.parent.chmod(0o700)
+    said = device.install(device.bundle("b"), "--no-service", "--user=nobody", f"--python={private}", status=1)
+    assert f"nobody may not run {private}" in said
+
+
 def test_without_systemd_it_installs_for_the_present_user(device):
     good = device.bundle("good")
-    failing = script(
-        device.folder / "bin/systemctl", '[ "$1" = stop ] || { echo Not booted with systemd >&2; exit 1; }'
-    )
+    script(device.folder / "bin/systemctl", '[ "$1" = stop ] || { echo Not booted with systemd >&2; exit 1; }')
     assert "--no-service" in device.install(good, status=1)
     device.install(good, "--no-service")
     assert "c2" in device.run(device.layout.commands / "pelm", "info", device.layout.store)
-    assert failing.exists() and not device.layout.unit.exists()
+    assert not device.layout.unit.exists()
 
 
 @pytest.mark.parametrize("state", ["cut short", "damaged"])
@@ -167,7 +173,7 @@ def test_a_store_that_is_not_whole_is_copied_aside_before_it_is_replaced(tmp_pat
     (store / checkpoint).write_bytes(b"all that is left")
     arguments = store, tmp_path / "bundled", tmp_path / "backups/old.pelm"
     if state == "damaged":
-        with pytest.raises(Exception, match="damaged"):
+        with pytest.raises(StoreDamagedError, match="damaged"):
             rehearsal._prepare_store(*arguments, replace=False)
     rehearsal._prepare_store(*arguments, replace=state == "damaged")
     assert (tmp_path / "backups/old" / checkpoint).read_bytes() == b"all that is left"

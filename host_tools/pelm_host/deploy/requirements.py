@@ -31,7 +31,7 @@ def choose_runtime(asked: str | None, backbone_format: str | None, platform: Pla
     if backbone_format not in (None, RUNTIMES[runtime][0]):
         raise InputError(
             f"--runtime {runtime} cannot run the store's {backbone_format} backbone; leave the flag out, or make a "
-            f"store from `pelm export backbone --format {RUNTIMES[runtime][0]}`."
+            f"store from `pelm export backbone --format {RUNTIMES[runtime][0]}` and `pelm merge` this one into it."
         )
     if runtime == "tflite-runtime" and platform.python > _LAST_TFLITE_RUNTIME_PYTHON:
         raise InputError(f"tflite-runtime has no wheel for Python {dotted(platform.python)}; use --runtime litert.")

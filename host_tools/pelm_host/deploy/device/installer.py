@@ -56,6 +56,7 @@ def install(plan: Plan) -> None:
         try:
             if plan.service:
                 systemd.provide_user(plan.user, layout)
+            systemd.check_may_run(plan.user, plan.python)
             say(f"Unpacking pelm {manifest.version}.")
             own_user = plan.user if plan.service and plan.user == DEFAULT_USER else None
             release = releases.unpack(plan.bundle, layout, plan.python, own_user)

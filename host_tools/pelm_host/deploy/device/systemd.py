@@ -73,6 +73,19 @@ def find_user(name: str) -> pwd.struct_passwd | None:
         return None
 
 
+def check_may_run(name: str, python: str) -> None:
+    """A Python that was built in a home folder is closed to a system user."""
+    user = pwd.getpwnam(name)
+    if user.pw_uid != os.geteuid() and os.geteuid() == 0:
+        with suppress(OSError):
+            command = [python, "-I", "-c", "import sqlite3"]
+            if not subprocess.run(
+                command, capture_output=True, user=user.pw_uid, group=user.pw_gid, extra_groups=[]
+            ).returncode:
+                return
+        raise DeployError(f"The user {name} may not run {python}; install Python outside any home folder.")
+
+
 def provide_user(name: str, layout: Layout) -> None:
     """A system user with no login, in whichever groups for ports, cameras and GPUs the system has."""
     fix = "name a user who exists with --user"
