@@ -83,7 +83,7 @@ class Writer:
         if code.customCode:
             return str(code.customCode.decode(errors="replace"))
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        return _OPERATORS.get(number, f"operator {number}")
+        return str(_OPERATORS.get(number, f"operator {number}"))
 
     def tensor(self, name: str, shape: Sequence[int], dtype: Any = np.float32, grid: Grid | None = None) -> int:
         tensor = make("Tensor", name=name, shape=list(shape), type=_TYPES[np.dtype(dtype)])

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
+from pelm.enrolling import _HELD_BYTES as _STAGED_BYTES
 from pelm.enrolling import BATCH_ROWS
 from pelm.head import packed
-from pelm.head.hidden import BLOCK_ROWS
+from pelm.head.hidden import _BULK_ROWS, BLOCK_ROWS
 from pelm.head.solution import span
 from pelm.head.solver import MAX_UPDATE_ROWS
+from pelm.head.sums import _FEW_ROWS
 from pelm_host.budget.flash import checkpoint_bytes, rows_between_checkpoints, solution_bytes
 from pelm_host.budget.plan import Plan
 
@@ -16,26 +18,27 @@ MIB = 2**20
 
 @dataclass(frozen=True)
 class Runtime:
-    library: float
-    """MiB for importing it and running any model."""
-    copies: dict[str, float]
-    """Times the file's size that a loaded model holds, by precision."""
-    activations: dict[str, float]
-    """Bytes for each input pixel and thread, by precision."""
+    library_mib: float
+    loading_copies: float
+    """Times the file's size that it takes while it loads a model."""
+    held_copies: float
+    pixel_bytes: float
+    """Activations, for each input pixel of each picture in progress."""
 
 
-# Measured on x86-64 Linux. `python -m benchmarks.budget_predictions --constants` measures them again.
+# Measured with ResNet-18 on x86-64 Linux: `python -m benchmarks.budget_predictions --constants`.
 PROCESS_MIB = 50.0
 SCIPY_MIB = 29.0
-SERVER_MIB = 6.0
 RUNTIMES = {
-    "onnx": Runtime(30.0, {"int8": 2.4, "float32": 2.4}, {"int8": 100.0, "float32": 160.0}),
-    "tflite": Runtime(12.0, {"int8": 2.0, "float32": 2.0}, {"int8": 100.0, "float32": 160.0}),
+    ("onnx", "int8"): Runtime(32, 2.9, 2.0, 180),
+    ("onnx", "float32"): Runtime(32, 4.0, 2.4, 200),
+    ("tflite", "int8"): Runtime(14, 2.0, 2.0, 230),
+    ("tflite", "float32"): Runtime(14, 2.0, 2.0, 330),
 }
+SERVER_MIB = 8.0
+"""An allowance for the server's threads and messages."""
 
-_STAGED_BYTES = 8 * MIB
 _VECTORS_AT_ONCE, _PICTURES_AT_ONCE = 512, 16
-_FEW_ROWS = 96
 _SOLVE_COPIES_OF_P = 7
 
 
@@ -57,53 +60,48 @@ class Ram:
 
 
 def predict_ram(plan: Plan) -> Ram:
-    recipe, process, scipy = plan.recipe, PROCESS_MIB * MIB, SCIPY_MIB * MIB
-    backbone, factor = backbone_bytes(plan), 8 * packed.size(recipe.width)
-    has_checkpoint, every = plan.samples >= plan.interval, rows_between_checkpoints(plan)
+    recipe, scipy, every = plan.recipe, SCIPY_MIB * MIB, rows_between_checkpoints(plan)
+    loading, backbone = _backbone(plan)
 
-    staged = min(plan.samples, BATCH_ROWS) * recipe.dim * 4 if plan.backbone else 0
-    staged += min(plan.samples * recipe.row_bytes, _STAGED_BYTES if not plan.backbone else 0)
-    learning = process + backbone + staged + 2 * min(plan.samples, BATCH_ROWS) * recipe.row_bytes
-    checkpointing = scipy + _adding_up(plan, every) + 2 * BLOCK_ROWS * recipe.row_bytes
+    # Pictures are committed every few seconds. Vectors are all checked first, and wait in a spooled file.
+    learning: float = 0 if plan.backbone else min(plan.samples * recipe.row_bytes, _STAGED_BYTES)
+    learning += 2 * min(plan.samples, BATCH_ROWS) * recipe.row_bytes
+    if plan.samples >= plan.interval:
+        learning += scipy + _adding_up(plan, every) + 2 * BLOCK_ROWS * recipe.row_bytes
 
-    tail = min(plan.samples, every)
     if plan.samples <= MAX_UPDATE_ROWS and recipe.c is None:
-        # The dual form. Its rows, in float32 and twice in float64, stay beside their two working copies.
-        held = (scipy if recipe.layers and plan.samples >= _FEW_ROWS else 0) + 16 * plan.samples * recipe.width
-        solving = held + _weights(plan) + 20 * plan.samples * recipe.width + _class_work(plan)
+        library = scipy if recipe.layers and plan.samples >= _BULK_ROWS else 0
+        solver, solving = _spare_rows(plan, plan.samples), _updating(plan, plan.samples)
     else:
-        held = scipy + factor
-        solving = scipy + max(_adding_up(plan, tail) + tail * recipe.row_bytes, _factoring(plan))
+        library, solver, solving = scipy, 8 * packed.size(recipe.width), _solving(plan, min(plan.samples, every))
 
-    answering = process + backbone + _answering(plan)
-    return Ram(
-        enrol=round(learning + checkpointing * has_checkpoint),
-        solve=round(process + solving),
-        predict=round(answering),
-        solve_and_predict=round(max(process + solving, answering + held)),
-        serve=round(
-            answering
-            + SERVER_MIB * MIB
-            + _STAGED_BYTES
-            + scipy
-            + 16 * MAX_UPDATE_ROWS * recipe.width
-            + max(factor + _adding_up(plan, every) + every * recipe.row_bytes, _factoring(plan))
-            - _weights(plan)
-        ),
+    answering = max(loading, backbone + _answering(plan))
+    # A command lets go of the solver before it loads a backbone.
+    after_solving = max(loading + _weights(plan), answering) if plan.backbone else answering + solver
+
+    # A server may load its backbone again while it holds a factor, and never holds two factors.
+    idle = 8 * packed.size(recipe.width) + _spare_rows(plan, MAX_UPDATE_ROWS)
+    updating = 8 * packed.size(recipe.width) + _updating(plan, MAX_UPDATE_ROWS)
+    serving = max(idle + answering + _weights(plan), backbone + max(updating, _solving(plan, every)))
+    peaks = (
+        max(loading, backbone + learning),
+        library + solving,
+        answering,
+        library + max(solving, after_solving),
+        scipy + SERVER_MIB * MIB + _STAGED_BYTES + serving,
     )
+    return Ram(*(round(PROCESS_MIB * MIB + peak) for peak in peaks))
 
 
-def backbone_bytes(plan: Plan) -> float:
+def _backbone(plan: Plan) -> tuple[float, float]:
+    """While it loads, and while it runs."""
     if (backbone := plan.backbone) is None:
-        return 0
-    runtime = RUNTIMES[backbone.format]
+        return 0, 0
+    runtime = RUNTIMES[backbone.format, backbone.precision]
     # onnxruntime works on a picture in each thread. TFLite's threads share one.
     pixels = backbone.height * backbone.width * (plan.threads if backbone.format == "onnx" else 1)
-    return (
-        runtime.library * MIB
-        + runtime.copies[backbone.precision] * backbone.file_bytes
-        + runtime.activations[backbone.precision] * pixels
-    )
+    library, size = runtime.library_mib * MIB, backbone.file_bytes
+    return library + runtime.loading_copies * size, library + runtime.held_copies * size + runtime.pixel_bytes * pixels
 
 
 def _weights(plan: Plan) -> int:
@@ -126,10 +124,21 @@ def _adding_up(plan: Plan, rows: int) -> int:
     return 8 * (entries + plan.classes * plan.recipe.width) + max(adding, sum(checkpoint_bytes(plan)))
 
 
-def _factoring(plan: Plan) -> int:
+def _solving(plan: Plan, tail: int) -> int:
     """With --c, a spare copy of M is kept in case λ is too small to factor."""
     copies = 1 if plan.recipe.c is None else 2
-    return 8 * copies * packed.size(plan.recipe.width) + _weights(plan) + _class_work(plan)
+    factoring = 8 * copies * packed.size(plan.recipe.width) + _weights(plan) + _class_work(plan)
+    return max(_adding_up(plan, tail) + tail * plan.recipe.row_bytes, factoring)
+
+
+def _spare_rows(plan: Plan, rows: int) -> int:
+    """U and A⁻¹U in float64: the dual form, or the samples since the last factor."""
+    return 2 * 8 * rows * plan.recipe.width
+
+
+def _updating(plan: Plan, rows: int) -> int:
+    """Those rows are first made in working copies."""
+    return _weights(plan) + _hidden_rows(plan, rows) + 2 * _spare_rows(plan, rows) + _class_work(plan)
 
 
 def _class_work(plan: Plan) -> int:
