@@ -32,13 +32,13 @@ _FROM_CENTRE = 2.9
 _REACH = 3.8
 _MISALIGNMENT = 2.15
 _TYPICAL_MISALIGNMENT = 0.15
-# The alignment takes a matrix of classes², which past this many would outgrow β.
-_MOST_ALIGNED_CLASSES = 512
 # The share of a unit embedding's squared length by which a class's pictures typically scatter.
 _TYPICAL_SPREAD = 0.2
 _WIDENING = 0.5
 _POOLED_SAMPLES = 8
 
+MOST_ALIGNED_CLASSES = 512
+"""The alignment takes a matrix of classes², which past this many would outgrow β."""
 FLOOR = 0.2
 """Added to each relative distance before its logarithm, so that an exact repeat is not infinitely sure."""
 ALIGNMENT_CEILING = 1.02
@@ -111,7 +111,7 @@ def solve(solver: Solver, numbers: list[int]) -> Solution:
     apart = np.square(means - centre).sum(axis=1)
     usable = (reach > 0) & (apart > 1e-10 * np.square(means).sum(axis=1))
     few = 1 / max(int(usable.sum()), 1)
-    aligned = recipe.readout == "cosine" and few < 1 and len(numbers) <= _MOST_ALIGNED_CLASSES
+    aligned = recipe.readout == "cosine" and few < 1 and len(numbers) <= MOST_ALIGNED_CLASSES
     crowded = (1 - few) ** 12 * aligned
     weight = _REACH * ((1 - few) ** 2 - crowded) * usable
     slope = weight / np.where(usable, reach, 1)

@@ -10,7 +10,7 @@ from random import Random
 
 from pelm.enrolling import BATCH_ROWS
 from pelm.head import packed
-from pelm.head.solution import span
+from pelm.head.solution import MOST_ALIGNED_CLASSES, span
 from pelm.inputs.samples import ID_BYTES
 from pelm.store import database
 from pelm.store.folder import SOLUTION
@@ -86,7 +86,8 @@ def solution_bytes(plan: Plan) -> int:
     recipe = plan.recipe
     beta = recipe.width * (1 if recipe.exact and recipe.readout == "cosine" else 4)
     means = span(recipe) * (1 if recipe.exact else 4)
-    return plan.classes * (beta + means + 7 * 8) + span(recipe) * 8 + _SEALED_HEADER_BYTES
+    whitening = 4 * (plan.classes if recipe.readout == "cosine" and plan.classes <= MOST_ALIGNED_CLASSES else 1)
+    return plan.classes * (beta + means + whitening + 7 * 8) + span(recipe) * 8 + _SEALED_HEADER_BYTES
 
 
 def rows_between_checkpoints(plan: Plan) -> int:
