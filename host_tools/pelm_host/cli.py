@@ -1,16 +1,29 @@
 """The `pelm` command: exit 0 on success, 1 on a failure, 2 on wrong usage, and never a traceback."""
 
-import importlib
 import io
 import os
-import pkgutil
 import sys
 from typing import Annotated
 
 import typer
 
 import pelm
-from pelm_host import commands
+from pelm_host.commands import (
+    budget,
+    demo,
+    deploy,
+    enroll,
+    evaluate,
+    export,
+    init,
+    learn,
+    manage,
+    predict,
+    safekeeping,
+    serial,
+    size,
+    study,
+)  # fmt: skip
 from pelm_host.output import say
 
 
@@ -40,10 +53,11 @@ def build_app() -> typer.Typer:
         Start with `pelm demo`, or with: init STORE, enroll STORE LABEL PHOTOS, predict STORE PHOTO.
         """
 
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        if hasattr(module, "register"):
-            module.register(app)
+    # `--help` lists them in this order, which is that in which a user meets them.
+    for module in (
+        demo, init, enroll, learn, predict, evaluate, manage, safekeeping, serial, deploy, budget, size, export, study,
+    ):  # fmt: skip
+        module.register(app)
     return app
 
 

@@ -15,9 +15,9 @@ def demo(
     ] = None,
     backbone: BackboneFlag = DEFAULT_BACKBONE,
 ) -> None:
-    """Learn some classes, restart, add one, and show that none is forgotten.
+    """Show a new class being learned without forgetting.
 
-    It all happens in a temporary folder.
+    It learns some classes in a temporary folder, restarts, adds one, and scores the old and the new.
     """
     from pelm_host.demo.story import tell
 
