@@ -15,6 +15,7 @@ from pelm.store import kept_solution
 from pelm.store.database import explained
 from pelm.store.folder import Store
 from pelm.store.transaction import Block, Parts, State, Transaction, hidden_layers
+from pelm.threads import blas_threads
 
 
 @dataclass(frozen=True)
@@ -92,16 +93,18 @@ class Answering:
         recipe = state.settings.recipe
         if isinstance(source, Parts):
             solver = Solver.from_sums(recipe, source.add_up())
-        else:
-            hidden, classes = hidden_layers(recipe)(source[0]), source[1]
-            if solver is None:
-                solver = Solver.from_rows(recipe, hidden, classes)
-            elif not solver.extend(hidden, classes):
-                return None
+        # The rest is small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
+        with blas_threads(1, load_scipy=False):
+            if not isinstance(source, Parts):
+                hidden, classes = hidden_layers(recipe)(source[0]), source[1]
+                if solver is None:
+                    solver = Solver.from_rows(recipe, hidden, classes)
+                elif not solver.extend(hidden, classes):
+                    return None
             # The counts differ if a checkpoint has let some of the new rows go.
-            if solver is None or solver.classes.n != state.counts:
+            if solver is None or (news is not None and solver.classes.n != state.counts):
                 return None
-        solution = solving.solve(solver, [entry.number for entry in state.live])
+            solution = solving.solve(solver, [entry.number for entry in state.live])
         is_kept = kept_solution.keep(self._store, head.sums, solution)
         self._solver, self._solution = (head.epoch, head.last_seq, solver), (head.sums, solution, is_kept)
         return Head(state, solution, Solved(solved=True, kept=is_kept))

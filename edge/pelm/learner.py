@@ -191,8 +191,8 @@ class Learner:
                 head = self._answering.head()
             if head.state.settings.fingerprint != settings.fingerprint:
                 raise StoreError("The store was replaced by another while the pictures were being read; try again.")
-            # Beside a backbone, BLAS's idle threads would spin on the cores that it needs.
-            with blas_threads(1, load_scipy=False) if settings.backbone else blas_threads(self._threads):
+            # BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
+            with blas_threads(1, load_scipy=False) if len(batch) <= 64 else blas_threads(self._threads):
                 rows = to_rows(settings.recipe, np.array([sample.vector for sample in batch]))
                 predictions = head.predict(rows, [sample.name for sample in batch], top)
             yield from predictions

@@ -2,9 +2,14 @@
 
 import importlib
 import sys
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+_lock = threading.Lock()
+_has_ended: dict[Any, bool] = {}
 
 
 @cache
@@ -15,13 +20,22 @@ def _controller(with_scipy: bool) -> Any:
     return ThreadpoolController()
 
 
-def blas_threads(count: int | None, load_scipy: bool = True) -> AbstractContextManager[object]:
+@contextmanager
+def blas_threads(count: int | None, load_scipy: bool = True) -> Iterator[None]:
     """Within the block BLAS uses `count` threads. None leaves it alone."""
     if count is None:
-        return nullcontext()
+        yield
+        return
     if load_scipy:
         importlib.import_module("scipy.linalg")
-    limit: AbstractContextManager[object] = _controller("scipy.linalg" in sys.modules).limit(
-        limits=count, user_api="blas"
-    )
-    return limit
+    with _lock:
+        limit = _controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas")
+        _has_ended[limit] = False
+    try:
+        yield
+    finally:
+        # The limit is the whole process's, and threads leave in any order. Only newest first restores the original.
+        with _lock:
+            _has_ended[limit] = True
+            while _has_ended and next(reversed(_has_ended.values())):
+                _has_ended.popitem()[0].restore_original_limits()
