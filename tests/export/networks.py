@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from onnx import helper, numpy_helper
+from PIL import Image, ImageOps
 
 from pelm.backbone.embedder import describe, embed, load_model
 from pelm_export.tflite.from_onnx import from_onnx
@@ -104,6 +105,10 @@ def pictures(count=3, height=SIZE, width=SIZE):
     rng = np.random.default_rng(1)
     slope = np.linspace(0.2, 1, height)[:, None, None] * rng.uniform(0, 200, (count, 1, 1, 3))
     return (slope + rng.uniform(0, 55, (count, height, width, 3))).astype(np.uint8)
+
+
+def framed(files, size=SIZE):
+    return np.array([ImageOps.fit(Image.open(file).convert("RGB"), (size, size)) for file in files])
 
 
 def scaled(pixels):

@@ -6,19 +6,14 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from PIL import Image, ImageOps
 
 from pelm import EmptyStoreError, InputError, Learner
 from pelm.backbone.flatbuffer import read_metadata
 from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
-from tests.export.networks import SCALING, SIZE, mobile_net, pictures, run_stock, save
+from tests.export.networks import SCALING, SIZE, framed, mobile_net, pictures, run_stock, save
 from tests.helpers import pelm, pelm_json
 
 FORMATS = ["onnx", "tflite"]
-
-
-def framed(files, size=SIZE):
-    return np.array([ImageOps.fit(Image.open(file).convert("RGB"), (size, size)) for file in files])
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 
 from pelm import Learner
 from pelm_export import export_backbone, export_model
-from tests.export.networks import SCALING, SIZE, mobile_net, pictures, run_stock, save
+from tests.export.networks import SCALING, SIZE, framed, mobile_net, save
 from tests.helpers import ROOT, need
 
 PYTHON = ROOT / ".ci-cache" / "tflite-runtime" / "bin" / "python"
@@ -51,7 +51,8 @@ def test_a_store_and_its_exported_model(tiny_weights, photos, tmp_path, network,
     assert [a["best"] for a in theirs] == [a.best for a in ours] == ["blue"] * 6 + ["green"] * 6 + ["red"] * 6
     np.testing.assert_allclose([a["score"] for a in theirs], [a.score for a in ours], atol=0.03)
 
-    export_model(store, model)
-    np.save(tmp_path / "shown.npy", pictures())
+    labels = export_model(store, model).labels
+    np.save(tmp_path / "shown.npy", framed(sorted(photos.glob("*/*"))))
     [scores] = on_device("-c", STOCK, model, tmp_path / "shown.npy", with_pelm=False)
-    np.testing.assert_allclose(np.log(scores), np.log(run_stock(model, pictures()[:, None])), atol=0.2)
+    assert [labels[best] for best in np.argmax(scores, axis=1)] == [a["best"] for a in theirs]
+    np.testing.assert_allclose(np.max(scores, axis=1), [a["score"] for a in theirs], atol=0.03)
