@@ -75,7 +75,7 @@ def test_background_is_answered_as_unknown_and_is_never_best(tmp_path):
             learner.enroll("mug", shelf[25], background=True)
 
 
-@pytest.mark.parametrize("options", [{}, {"direct_link": False, "hidden": 128}])
+@pytest.mark.parametrize("options", [{}, {"direct_link": False, "hidden": 512}])
 def test_feedback_names_the_rival_and_the_odd_pictures(tmp_path, options):
     with small(tmp_path, dim=DIM, **options) as learner:
         alone = learner.enroll("mug", things(0, 20), feedback=True).feedback
