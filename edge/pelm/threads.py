@@ -37,5 +37,5 @@ def blas_threads(count: int | None, load_scipy: bool = True) -> Iterator[None]:
         # The limit is the whole process's, and threads leave in any order. Only newest first restores the original.
         with _lock:
             _has_ended[limit] = True
-            while _has_ended and next(reversed(_has_ended.values())):
+            while _has_ended and list(_has_ended.values())[-1]:
                 _has_ended.popitem()[0].restore_original_limits()
