@@ -12,9 +12,7 @@ from benchmarks.harness import arguments
 from benchmarks.splits import few_classes, training_sets
 from pelm import Learner
 from pelm.arrays import Array
-from pelm_export import DEFAULT_BACKBONE, backbone_file
-from pelm_export.backbones import convert_resnet
-from pelm_export.hub import find_weights
+from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
 from pelm_host.embeddings import save_embeddings
 from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
@@ -46,8 +44,8 @@ HEADS: dict[str, Callable[[Set, Set], dict[str, Any]]] = {
 
 def backbones(scratch: Path) -> dict[str, Path]:
     files = {"last layer": scratch / "last.onnx", "pelm's, float32": scratch / "float.onnx"}
-    for file, options in zip(files.values(), ({"taps": ["layer4.1"], "pooling": "average"}, {}), strict=True):
-        file.write_bytes(convert_resnet(find_weights(DEFAULT_BACKBONE), **options)[0].SerializeToString())
+    export_backbone(DEFAULT_BACKBONE, files["last layer"], taps=["layer4.1"], pooling="average")
+    export_backbone(DEFAULT_BACKBONE, files["pelm's, float32"])
     return {**files, "pelm's": backbone_file()}
 
 
