@@ -42,11 +42,16 @@ def scale(packed: Array, factors: Array) -> None:
         line[j + 1 :] *= factors[i:half] * factors[i]
 
 
-def take(packed: Array, width: int, kept: int) -> Array:
-    """The leading kept × kept block, packed."""
-    block = np.empty(size(kept), packed.dtype)
-    for target, source in zip(columns(block, kept), columns(packed, width), strict=False):
-        target[:] = source
+def take(packed: Array, width: int, kept: int, room: Array | None = None) -> Array:
+    """The leading kept × kept block, packed. It is written at the start of `room`, if that is given."""
+    block = np.empty(size(kept), packed.dtype) if room is None else room[: size(kept)]
+    half, low = width // 2, kept // 2
+    middle, source, target = min(half, kept), packed.reshape(width - half, -1), block.reshape(kept - low, -1)
+    # Whole rectangles first. What they carry past the diagonal is overwritten by the rows of the first triangle.
+    target[: middle - low, :middle] = source[:middle, half + 1 + low : half + 1 + middle].T
+    target[middle - low :, :kept] = source[: kept - middle, :kept]
+    for i in range(low):
+        target[i, low + 1 + i :] = source[i, half + 1 + i : half + 1 + low]
     return block
 
 

@@ -82,10 +82,10 @@ class Sums:
             ours = number if renumber is None else renumber[number]
             self.classes.add_column(ours, column, other.classes.n[number])
 
-    def leading(self, width: int) -> "Sums":
-        """A copy that holds only the first `width` columns of each hidden row."""
+    def leading(self, width: int, room: Array | None = None) -> "Sums":
+        """A copy that holds only the first `width` columns of each hidden row, with its M in `room` if given."""
         sums = Sums(width)
-        sums.m = packed.take(self.m, self.width, width)
+        sums.m = packed.take(self.m, self.width, width, room)
         for number, column in self.classes.p.items():
             sums.classes.add_column(number, column[:width], self.classes.n[number])
         return sums

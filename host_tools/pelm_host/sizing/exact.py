@@ -27,9 +27,10 @@ def exact_answers(recipes: Sequence[Recipe], data: Split, progress: Progress = l
     widest, numbers = recipes[-1], list(range(len(data.labels)))
     layers, sums = HiddenLayers(widest), Sums(widest.width)
     sums.add_rows(layers, to_rows(widest, data.train_x), data.train_y)
-    readouts = []
+    # One array serves each narrower M in turn, since fresh pages cost more than the copy does.
+    readouts, room = [], np.empty_like(sums.m)
     for done, recipe in enumerate(recipes, 1):
-        own = sums if done == len(recipes) else sums.leading(recipe.width)
+        own = sums if done == len(recipes) else sums.leading(recipe.width, room)
         readouts.append(solve_readout(Solver.from_sums(recipe, own), numbers))
         progress(done, len(recipes))
     answers = np.empty((len(recipes), len(data.validation_x)), np.intp)
