@@ -24,12 +24,12 @@ def show_advice(figures: Figures) -> None:
         f"{figures['validation_samples']:,} others (standard error {100 * figures['standard_error']:.1f} points)."
     )
     extra = ["depth", "activation", "slope", "predicted"] if quality else []
-    rows = [["hidden", *extra, "accuracy", "M, P, β", "peak RAM", ""]]
+    rows = [["hidden", *extra, "accuracy", "M, P, β", "RAM to serve", ""]]
     for point in figures["curve"]:
         if quality:
             kind = [point["depth"], point["activation"]] if point["hidden"] else ["-", "-"]
             extra = [*kind, f"{100 * point['slope']:+.2f}", percent(point["predicted_accuracy"])]
-        sizes = [f"~{format_size(point[key])}" for key in ("head_bytes", "peak_ram_bytes")]
+        sizes = [f"~{format_size(point[key])}" for key in ("head_bytes", "ram_needed_bytes")]
         mark = "←" if _shape(point) == _shape(chosen) else ""
         rows.append([f"{point['hidden']:,}", *extra, percent(point["accuracy"]), *sizes, mark])
     show_table(rows, ">" * len(rows[0]))
