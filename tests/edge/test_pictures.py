@@ -92,7 +92,7 @@ def grey_forms(grey):
         "16-bit PNG": saved(Image.fromarray(deep), "PNG"),
         "16-bit TIFF": saved(Image.fromarray(deep), "TIFF"),
         "big-endian TIFF": saved(Image.frombytes("I;16B", grey.size, deep.astype(">u2").tobytes()), "TIFF"),
-        "16-bit PGM": saved(Image.fromarray(deep), "PPM"),
+        "16-bit PGM": saved(Image.fromarray(deep).convert("I"), "PPM"),
         "float TIFF": saved(Image.fromarray((deep / 65535).astype(np.float32)), "TIFF"),
         "grey array": np.asarray(grey),
         "one channel": np.asarray(grey)[..., None],
