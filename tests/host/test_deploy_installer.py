@@ -39,6 +39,10 @@ class Device:
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stdout + done.stderr
 
+    def systemctl(self, verb):
+        # By its full path, so that `reboot` can never reach the machine's own.
+        return self.run(self.folder / "bin/systemctl", verb)
+
     def install(self, folder, *flags, status=0):
         usual = [f"--prefix={self.layout.prefix}", f"--user={getpass.getuser()}", "--python", sys.executable]
         return self.run("sh", folder / "install.sh", *usual, *flags, status=status)
@@ -58,7 +62,7 @@ def device(tmp_path, monkeypatch):
     with virtual_cable() as ends:
         made = Device(tmp_path, *ends)
         yield made
-        made.run("systemctl", "stop")
+        made.systemctl("stop")
 
 
 @pytest.mark.slow
@@ -72,7 +76,7 @@ def test_the_old_release_and_its_data_outlive_every_failed_upgrade(device):
     def assert_as_before():
         assert device.classes() == learned
         assert device.layout.unit.read_text() == unit and device.layout.current.resolve().name == first[0]
-        pid = device.run("systemctl", "show").strip().removeprefix("MainPID=")
+        pid = device.systemctl("show").strip().removeprefix("MainPID=")
         with open(f"/proc/{pid}/cmdline") as command:
             assert first[0] in command.read()
 
@@ -93,7 +97,7 @@ def test_the_old_release_and_its_data_outlive_every_failed_upgrade(device):
 
     (device.layout.prefix / "run/cut-power").touch()
     device.install(good, status=-signal.SIGKILL)
-    device.run("systemctl", "reboot")
+    device.systemctl("reboot")
     assert_as_before()
 
     device.install(good, "--replace-store")
@@ -104,7 +108,7 @@ def test_the_old_release_and_its_data_outlive_every_failed_upgrade(device):
         assert old.classes() == learned
 
     device.run(device.layout.commands / "pelm-uninstall")
-    assert device.run("systemctl", "show") == "MainPID=0\n"
+    assert device.systemctl("show") == "MainPID=0\n"
     assert not any(path.exists() for path in (device.layout.home, device.layout.unit))
     assert not os.listdir(device.layout.commands)
     with Learner.open(device.layout.store) as kept:
