@@ -6,25 +6,73 @@ The names in `__all__` are the public interface. Modules inside the package are 
 from typing import TYPE_CHECKING, Any
 
 from pelm.errors import (
+    BackboneError,
+    CancelledError,
     EmptyStoreError,
     InputError,
     MissingExtraError,
+    NotSharedError,
     PelmError,
     StoreBusyError,
     StoreDamagedError,
     StoreError,
 )
-from pelm.results import CheckReport, Enrolment, Feedback, Info, Prediction, Removal, Solved
+from pelm.results import (
+    CheckReport,
+    Enrolment,
+    EnrolmentRecord,
+    Feedback,
+    Info,
+    Prediction,
+    Rebuilt,
+    Relabelling,
+    Removal,
+    SampleRecord,
+    Solved,
+    Standing,
+    Summary,
+    Suspect,
+    Synced,
+    SyncReport,
+    TradeOff,
+    Tuning,
+)
 
 if TYPE_CHECKING:
     from pelm.learner import Learner
 
 __version__ = "0.1.0"
 __all__ = [
-    "CheckReport", "EmptyStoreError", "Enrolment", "Feedback", "Info", "InputError", "Learner",
-    "MissingExtraError", "PelmError", "Prediction", "Removal", "Solved", "StoreBusyError", "StoreDamagedError",
+    "BackboneError",
+    "CancelledError",
+    "CheckReport",
+    "EmptyStoreError",
+    "Enrolment",
+    "EnrolmentRecord",
+    "Feedback",
+    "Info",
+    "InputError",
+    "Learner",
+    "MissingExtraError",
+    "NotSharedError",
+    "PelmError",
+    "Prediction",
+    "Rebuilt",
+    "Relabelling",
+    "Removal",
+    "SampleRecord",
+    "Solved",
+    "Standing",
+    "StoreBusyError",
+    "StoreDamagedError",
     "StoreError",
-]  # fmt: skip
+    "Summary",
+    "Suspect",
+    "SyncReport",
+    "Synced",
+    "TradeOff",
+    "Tuning",
+]
 
 
 def __getattr__(name: str) -> Any:

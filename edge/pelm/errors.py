@@ -1,12 +1,37 @@
 """Failures that a user can mend. Each message is one sentence with the cause and the fix."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Argument:
+    """Part of a message that names an argument, with or without a value. The command line spells it as a flag."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return f"`{self.name}`" if self.value is None else f"`{self.name}={self.value!r}`"
+
 
 class PelmError(Exception):
-    """The base of every error that pelm raises on purpose."""
+    """The base of every error that pelm raises on purpose. Its message is its `args`, end to end."""
+
+    def __str__(self) -> str:
+        return self.spelled(str)
+
+    def spelled(self, spell: Callable[[Argument], str]) -> str:
+        """The message, with each argument that it names as `spell` writes it."""
+        return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.args)
 
 
 class InputError(PelmError):
     """A picture, vector, label, list or setting cannot be used. Nothing was changed by it."""
+
+
+class BackboneError(PelmError):
+    """The backbone's runtime failed, through no fault of the picture."""
 
 
 class EmptyStoreError(PelmError):
@@ -23,6 +48,14 @@ class StoreBusyError(StoreError):
 
 class StoreDamagedError(StoreError):
     """A checksum failed. `pelm check --repair` mends what can be mended."""
+
+
+class NotSharedError(PelmError):
+    """Embeddings or pictures were asked of a device that does not give them out."""
+
+
+class CancelledError(PelmError):
+    """The caller set the `cancel` event before the change was committed."""
 
 
 class MissingExtraError(PelmError):

@@ -1,6 +1,11 @@
 """What a learner returns. With `--json`, the commands print these fields under these names."""
 
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+State: TypeAlias = Literal["known", "unknown", "empty"]
+Kind: TypeAlias = Literal["thing", "background", "not_this"]
+"""What a class is for. A background is answered as empty, and a "not this" class as unknown."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +18,12 @@ class Prediction:
     """From 0 to 1. The label is given when this reaches the store's strictness."""
     top: tuple[tuple[str, float], ...] = ()
     """The likeliest labels with their scores, `best` first."""
+    state: State = "known"
+    """With no label: `empty` if a background class won, and otherwise `unknown`."""
+
+    def __post_init__(self) -> None:
+        if self.label is None and self.state == "known":
+            object.__setattr__(self, "state", "unknown")
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,17 @@ class Feedback:
 
 
 @dataclass(frozen=True)
+class Suspect:
+    """A sample that looks wrong under its label."""
+
+    id: str
+    name: str
+    label: str
+    looks_like: str | None
+    """None if it is only unlike the rest of its class."""
+
+
+@dataclass(frozen=True)
 class Enrolment:
     added: int
     skipped: int
@@ -35,6 +57,10 @@ class Enrolment:
     """For each picture that `learn` could not read, a sentence that names it."""
     warnings: tuple[str, ...] = ()
     feedback: Feedback | None = None
+    classes: dict[str, int] = field(default_factory=dict, compare=False)
+    """Samples added, by label."""
+    suspects: tuple[Suspect, ...] = field(default=(), compare=False)
+    """Of the samples that `learn` added, those that look wrong, worst first."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +72,128 @@ class Removal:
 
 
 @dataclass(frozen=True)
+class Relabelling:
+    moved: dict[str, int]
+    """Samples given the new label, by the label that they had."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class SampleRecord:
+    id: str
+    name: str
+    label: str
+    picture: bool
+    """Whether `picture(id)` has a JPEG for it."""
+
+
+@dataclass(frozen=True)
+class EnrolmentRecord:
+    id: str
+    time: str | None
+    """ISO 8601 in UTC, by the clock of the device that was taught. None if it was taught under format 1."""
+    device: str | None
+    classes: dict[str, int]
+    """Its samples that still count, by the label that they have now."""
+    samples: tuple[SampleRecord, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How well one class stands apart, judged by its kept embeddings."""
+
+    label: str
+    count: int
+    separation: float | None
+    """The share that lie nearer their own class than any other. None with one class or one sample."""
+    confused_with: str | None
+    variety: float | None
+    """How much its samples differ: near 0 for repeats of one view, about 1 for a class seen in many ways."""
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    strictness: float
+    known_accepted: float
+    unknown_rejected: float
+    accepted_and_right: float
+    """The share of known samples that get a label, and the right one."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What the store's strictness costs, after any change, and what each other one would."""
+
+    strictness: float
+    known_accepted: float
+    unknown_rejected: float
+    curve: tuple[TradeOff, ...]
+    known: int
+    strangers: int
+    """How many samples of each sort the shares rest on."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Synced:
+    """What a sync did to one target, or would do."""
+
+    target: str
+    added: int
+    removed: int
+    renamed: int
+    """Samples that stand under another label now, through a rename, a join or a relabel."""
+    digest: str | None
+    """None before the changes are made."""
+    removing: dict[str, int] = field(default_factory=dict)
+    """`removed`, by label."""
+
+
+@dataclass(frozen=True)
+class SyncReport:
+    targets: tuple[Synced, ...]
+    unseen: dict[str, int] = field(default_factory=dict)
+    """Samples that go with a forgotten class although whoever forgot it never saw them, by label."""
+    problems: tuple[str, ...] = ()
+    """What could not be made to agree."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    carried: dict[str, int]
+    left_behind: dict[str, int]
+    """Samples with no kept embedding or picture to learn from, by label."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Solved:
     solved: bool
     """False if the kept solution was up to date."""
     kept: bool
     """False if the solution could not be stored, so that the next start will solve again."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What can be told of a store without adding up its sums or loading its backbone."""
+
+    classes: dict[str, int]
+    background: dict[str, int]
+    not_this: dict[str, int]
+    revision: str
+    """New with every change, whoever makes it."""
+    fingerprint: str
+    backbone: str | None
+    input_size: tuple[int, int] | None
+    """Width and height."""
+    fit: str
+    dim: int
+    strictness: float
+    keeps_pictures: bool
+    cameras: tuple[int, ...]
+    """The numbers of the cameras that it was given."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +221,11 @@ class Info:
     fingerprint: str
     format_version: int
     flash_bytes: int
+    scoring: int = 1
+    not_this: dict[str, int] = field(default_factory=dict)
+    picture_room: int = 0
+    """The bytes that kept pictures may take. 0 if none are kept."""
+    pictures_kept: int = 0
 
 
 @dataclass(frozen=True)
