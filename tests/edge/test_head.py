@@ -151,19 +151,19 @@ def test_the_thesis_s_tiny_ridge_still_solves_with_fewer_samples_than_units():
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"hidden": -1}, "--hidden"),
-        ({"hidden": 10**9}, "--hidden"),
+        ({"hidden": -1}, "`hidden"),
+        ({"hidden": 10**9}, "`hidden"),
         ({"hidden": 16_380}, "16,384"),
-        ({"hidden": 16_000, "depth": 8}, "--depth"),
-        ({"hidden": 0, "direct_link": False}, "--no-direct-link"),
-        ({"raw": True, "dtype": "int8"}, "--dtype float32"),
-        ({"c": float("nan")}, "--c"),
-        ({"seed": -1}, "--seed"),
-        ({"divide_by": 255}, "--raw"),
-        ({"dtype": "int4"}, "--dtype"),
+        ({"hidden": 16_000, "depth": 8}, "`depth"),
+        ({"hidden": 0, "direct_link": False}, "direct_link=False"),
+        ({"raw": True, "dtype": "int8"}, "dtype='float32'"),
+        ({"c": float("nan")}, "`c"),
+        ({"seed": -1}, "`seed"),
+        ({"divide_by": 255}, "`raw"),
+        ({"dtype": "int4"}, "`dtype"),
     ],
 )
-def test_impossible_heads_are_refused_by_flag(options, named):
+def test_impossible_heads_are_refused_by_argument(options, named):
     with pytest.raises(InputError, match=named):
         make_recipe(24, **options)
 

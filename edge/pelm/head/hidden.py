@@ -8,7 +8,7 @@ stay below 2**24, where float32 is exact.
 import hashlib
 import struct
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ def to_rows(recipe: Recipe, vectors: Array) -> Array:
     rows = np.empty(vectors.shape, recipe.row_dtype)
     for start in range(0, len(vectors), _CACHED_ROWS):
         x = np.array(vectors[start : start + _CACHED_ROWS], np.float64, order="C")
-        if recipe.raw:
+        if recipe.scale is not None:
+            x = recipe.scale.apply(x)
+        elif recipe.raw:
             x *= recipe.input_scale
         else:
             # numpy's own pairwise sum, whose order is the same on every processor. BLAS's is not.
@@ -38,6 +40,21 @@ def to_rows(recipe: Recipe, vectors: Array) -> Array:
             np.rint(x.clip(-127, 127, out=x), out=x)
         rows[start : start + _CACHED_ROWS] = x
     return rows
+
+
+def from_rows(recipe: Recipe, rows: Array) -> Array:
+    """(n, dim) logged rows → (n, dim) float32 embeddings that give them, as nearly as their rounding allows."""
+    vectors = rows / np.float32(recipe.input_scale) if recipe.scale is None else recipe.scale.undo(rows)
+    return np.asarray(vectors, np.float32)
+
+
+def mean_of_views(recipe: Recipe, vectors: Array, views: int) -> Array:
+    """(n · views, dim) → (n, dim) float64. Where only directions count, each view counts alike whatever its length."""
+    x = np.array(vectors, np.float64)
+    if not recipe.raw:
+        length = np.sqrt(np.square(x).sum(axis=1, keepdims=True))
+        x /= np.where(length > 0, length, 1)
+    return np.asarray(x.reshape(-1, views, recipe.dim).mean(axis=1))
 
 
 def random_weights(seed: int, index: int, layer: Layer, fan_in: int) -> tuple[Array, Array]:
@@ -137,3 +154,9 @@ class HiddenLayers:
         for start in range(0, len(rows), BLOCK_ROWS):
             span = slice(start, min(start + BLOCK_ROWS, len(rows)))
             yield span, self(rows[span], buffer[: span.stop - start])
+
+
+@lru_cache(maxsize=2)
+def hidden_layers(recipe: Recipe) -> HiddenLayers:
+    """The layers that everything in this process shares, so that their weights are generated and held once."""
+    return HiddenLayers(recipe)

@@ -1,5 +1,6 @@
 """β: the one matrix that turns a hidden row into a score for each class."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.head.hidden import column_scale
+from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 
 
@@ -23,6 +25,25 @@ class ScaledRows:
         scale = np.where(largest > 0, largest / 127, 1.0)
         values = matrix / scale[:, None]
         return ScaledRows(np.rint(values).astype(np.int8) if int8 else values.astype(np.float32), scale)
+
+    @staticmethod
+    def load(arrays: Mapping[str, Array], name: str) -> "ScaledRows":
+        return ScaledRows(arrays[name], arrays[f"{name}_unit"])
+
+    @staticmethod
+    def stored_bytes(rows: int, columns: int, int8: bool) -> int:
+        return rows * (columns * (1 if int8 else 4) + 8)
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return {name: self.values, f"{name}_unit": self.scale}
+
+    def rows(self, which: Array | slice) -> Array:
+        """Some rows of the matrix, in float64."""
+        return np.asarray(self.values[which] * self.scale[which, None])
+
+    def paired(self, rows: Array) -> Array:
+        """(classes,) the inner product of each row of the matrix with the same one of `rows`."""
+        return np.asarray(np.einsum("ij,ij->i", self.matrix, rows))
 
     @cached_property
     def _wide(self) -> Array:
@@ -44,9 +65,33 @@ class Readout:
     offset: Array
     """(classes,)"""
 
+    @staticmethod
+    def load(arrays: Mapping[str, Array]) -> "Readout":
+        return Readout(ScaledRows.load(arrays, "beta"), arrays["offset"])
+
+    @staticmethod
+    def stored_bytes(recipe: Recipe, classes: int) -> int:
+        return ScaledRows.stored_bytes(classes, recipe.width, _is_rounded(recipe)) + 8 * classes
+
+    def arrays(self) -> dict[str, Array]:
+        return {**self.beta.arrays("beta"), "offset": self.offset}
+
     def __call__(self, hidden: Array) -> Array:
         """(n, width) stored hidden rows → (n, classes) float64."""
         return np.asarray(self.beta.times(hidden) + self.offset)
+
+
+def _is_rounded(recipe: Recipe) -> bool:
+    """Whether β is kept in int8. Ridge's is not, since a small λ needs its digits."""
+    return recipe.exact and recipe.readout == "cosine"
+
+
+def stands_apart(squared_distances: Array, means: Array) -> Array:
+    """(classes,) whether each mean is further from the centre of all than rounding would put it.
+
+    With one class, or the same pictures under every label, it is not, and μ − m points nowhere.
+    """
+    return np.asarray(squared_distances > 1e-10 * np.square(means).sum(axis=1))
 
 
 def solve_beta(solver: Solver, numbers: list[int]) -> Array:
@@ -64,16 +109,15 @@ def solve_beta(solver: Solver, numbers: list[int]) -> Array:
     apart = means - means.mean(axis=0)
     b -= b.mean(axis=0)
     length = np.einsum("ij,ij->i", b, apart)
-    # With one class, or the same pictures under every label, μ − m is only rounding, and points nowhere.
-    usable = (np.square(apart).sum(axis=1) > 1e-10 * np.square(means).sum(axis=1)) & (length > 0)
+    usable = stands_apart(np.square(apart).sum(axis=1), means) & (length > 0)
     return np.asarray(b * (usable * np.sqrt(n.sum() / np.where(usable, length, 1)))[:, None])
 
 
 def solve_readout(solver: Solver, numbers: list[int]) -> Readout:
-    """The readout for these classes, in this order. Ridge's β is not rounded, since a small λ needs its digits."""
+    """The readout for these classes, in this order."""
     recipe = solver.recipe
     cosine = recipe.readout == "cosine"
-    beta = ScaledRows.of(solve_beta(solver, numbers) * column_scale(recipe), int8=recipe.exact and cosine)
+    beta = ScaledRows.of(solve_beta(solver, numbers) * column_scale(recipe), int8=_is_rounded(recipe))
     p, n = solver.classes.stack(numbers)
     centre = (p / n[:, None]).mean(axis=0)
     return Readout(beta, -beta.times(centre[None])[0] if cosine else np.zeros(len(numbers)))

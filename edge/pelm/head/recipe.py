@@ -4,8 +4,11 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from pelm import limits
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
+from pelm.head.scale import Scale
 
 DTYPES = ("int8", "float32")
 READOUTS = ("cosine", "ridge")
@@ -51,6 +54,8 @@ class Recipe:
     """λ as a share of M's mean diagonal, unless `c` is given."""
     c: float | None
     """The thesis's C: λ = 1/C."""
+    scale: Scale | None = None
+    """Standardises each feature of a raw vector."""
 
     @property
     def linked(self) -> int:
@@ -79,14 +84,19 @@ class Recipe:
         return self.dim * (1 if self.exact else 4)
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "layers": [asdict(layer) for layer in self.layers]}
+        """`scale` is left out where there is none, so that any release can read the rest."""
+        plain = {name: value for name, value in vars(self).items() if name != "scale"}
+        scale = {} if self.scale is None else {"scale": self.scale.to_json()}
+        return {**plain, "layers": [asdict(layer) for layer in self.layers], **scale}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Recipe":
         try:
-            recipe = Recipe(**{**fields, "layers": tuple(Layer(**layer) for layer in fields["layers"])})
+            layers = tuple(Layer(**layer) for layer in fields["layers"])
+            scale = Scale.from_json(fields["scale"]) if "scale" in fields else None
+            recipe = Recipe(**{**fields, "layers": layers, "scale": scale})
             _validate(recipe)
-        except (TypeError, KeyError) as error:
+        except (TypeError, KeyError, ValueError, OverflowError) as error:
             raise InputError(f"The head is of an unknown kind ({error}); upgrade pelm.") from error
         return recipe
 
@@ -105,33 +115,41 @@ def make_recipe(
     readout: str = "cosine",
     c: float | None = None,
     seed: int = 0,
+    scale: Scale | None = None,
 ) -> Recipe:
-    """The head that `init`'s flags describe. `dtype` is int8 wherever the other choices allow it."""
-    _whole("--dim", dim, 1, limits.MAX_DIM)
-    _whole("--hidden", hidden, 0, limits.MAX_WIDTH)
-    _whole("--depth", depth, 1, limits.MAX_DEPTH)
-    _one_of("--activation", activation, tuple(ACTIVATIONS))
-    _one_of("--weights", weights, WEIGHTS)
-    _one_of("--readout", readout, READOUTS)
-    _positive("--divide-by", divide_by)
+    """The head that `init`'s options describe. `dtype` is int8 wherever the others allow it. A scale implies `raw`."""
+    dim, hidden, depth, seed, divide_by, c = map(_plain, (dim, hidden, depth, seed, divide_by, c))
+    direct_link = bool(direct_link)
+    raw = bool(raw) or scale is not None
+    _whole(Argument("dim"), dim, 1, limits.MAX_DIM)
+    _whole(Argument("hidden"), hidden, 0, limits.MAX_WIDTH)
+    _whole(Argument("depth"), depth, 1, limits.MAX_DEPTH)
+    _one_of(Argument("activation"), activation, tuple(ACTIVATIONS))
+    _one_of(Argument("weights"), weights, WEIGHTS)
+    _one_of(Argument("readout"), readout, READOUTS)
+    _positive(Argument("divide_by"), divide_by)
     if divide_by != 1 and not raw:
-        raise InputError("--divide-by has no effect on a direction; add --raw or leave it out.")
+        raise InputError(
+            Argument("divide_by"), " has no effect on a direction; add ", Argument("raw", True), " or leave it out."
+        )
     dtype = dtype or ("float32" if raw or weights == "uniform" else "int8")
     exact = dtype == "int8"
     input_scale = 127 * max(1.0, math.sqrt(dim) / _CLIP_IN_RMS) if exact else 1 / divide_by
     length = math.sqrt(dim) if raw else 1.0
     gain = _HIDDEN_LENGTH * length / math.sqrt(max(hidden, 1) * ACTIVATIONS[activation])
-    layers, scale = [], input_scale
+    layers, layer_scale = [], input_scale
     for _ in range(depth if hidden else 0):
         fan_scale = 1 / length if weights == "sign" else 1.0
         # One standard deviation of input · W lands on 16 to 32, so 127 clips beyond four.
-        shift = math.ceil(math.log2(scale / fan_scale / 32)) if exact else 0
+        shift = math.ceil(math.log2(layer_scale / fan_scale / 32)) if exact else 0
         layers.append(Layer(hidden, activation, weights, fan_scale, shift))
-        scale = output_scale(layers[-1], scale)
+        layer_scale = output_scale(layers[-1], layer_scale)
         length = math.sqrt(hidden * ACTIVATIONS[activation])
     if not direct_link or weights == "uniform":
         gain = 1.0
-    recipe = Recipe(dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c)
+    recipe = Recipe(
+        dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c, scale
+    )
     _validate(recipe)
     return recipe
 
@@ -147,47 +165,84 @@ def output_scale(layer: Layer, input_scale: float) -> float:
 
 
 def _validate(recipe: Recipe) -> None:
-    _whole("--dim", recipe.dim, 1, limits.MAX_DIM)
-    _whole("--seed", recipe.seed, 0, 2**63 - 1)
-    _whole("--depth", len(recipe.layers), 0, limits.MAX_DEPTH)
-    _one_of("--dtype", recipe.dtype, DTYPES)
-    _one_of("--readout", recipe.readout, READOUTS)
-    _positive("--c", 1.0 if recipe.c is None else recipe.c)
+    _whole(Argument("dim"), recipe.dim, 1, limits.MAX_DIM)
+    _whole(Argument("seed"), recipe.seed, 0, 2**63 - 1)
+    _whole(Argument("depth"), len(recipe.layers), 0, limits.MAX_DEPTH)
+    _one_of(Argument("dtype"), recipe.dtype, DTYPES)
+    _one_of(Argument("readout"), recipe.readout, READOUTS)
+    _positive(Argument("c"), 1.0 if recipe.c is None else recipe.c)
     for value in (recipe.input_scale, recipe.gain, recipe.ridge, *(x.fan_scale for x in recipe.layers)):
         _positive("A scale of the head", value)
     fan_in, weights = recipe.dim, 0
     for layer in recipe.layers:
-        _whole("--hidden", layer.units, 1, limits.MAX_WIDTH)
+        _whole(Argument("hidden"), layer.units, 1, limits.MAX_WIDTH)
         _whole("A layer's shift", layer.shift, 0, 24)
-        _one_of("--activation", layer.activation, tuple(ACTIVATIONS))
-        _one_of("--weights", layer.weights, WEIGHTS)
+        _one_of(Argument("activation"), layer.activation, tuple(ACTIVATIONS))
+        _one_of(Argument("weights"), layer.weights, WEIGHTS)
         weights, fan_in = weights + fan_in * layer.units, layer.units
+    if recipe.scale is not None:
+        _validate_scale(recipe, recipe.scale)
     if recipe.exact and (recipe.raw or any(layer.weights != "sign" for layer in recipe.layers)):
-        raise InputError("--raw and --weights uniform have no fixed range; use --dtype float32 with them.")
+        raise InputError(
+            Argument("raw", True),
+            " and ",
+            Argument("weights", "uniform"),
+            " have no fixed range; use ",
+            Argument("dtype", "float32"),
+            " with them.",
+        )
     if recipe.width == 0:
-        raise InputError("--hidden 0 with --no-direct-link leaves nothing to learn from; change one.")
+        raise InputError(
+            Argument("hidden", 0),
+            " with ",
+            Argument("direct_link", False),
+            " leaves nothing to learn from; change one.",
+        )
     if recipe.width > limits.MAX_WIDTH:
         raise InputError(
             f"The head would be {recipe.width:,} wide ({recipe.linked:,} from the input and {recipe.hidden:,} "
-            f"from --hidden), over the limit of {limits.MAX_WIDTH:,}; lower --hidden or add --no-direct-link."
+            f"hidden units), over the limit of {limits.MAX_WIDTH:,}; lower ",
+            Argument("hidden"),
+            " or add ",
+            Argument("direct_link", False),
+            ".",
         )
     if weights > limits.MAX_WEIGHTS:
         raise InputError(
-            f"The hidden layers would hold {weights:,} weights, over the limit of {limits.MAX_WEIGHTS:,}; "
-            "lower --hidden or --depth."
+            f"The hidden layers would hold {weights:,} weights, over the limit of {limits.MAX_WEIGHTS:,}; lower ",
+            Argument("hidden"),
+            " or ",
+            Argument("depth"),
+            ".",
         )
 
 
-def _whole(flag: str, value: int, least: int, most: int) -> None:
+def _validate_scale(recipe: Recipe, scale: Scale) -> None:
+    if scale.dim != recipe.dim:
+        raise InputError(
+            f"The scale has {scale.dim:,} features, not {recipe.dim:,}; leave out ", Argument("dim"), ", which it sets."
+        )
+    if recipe.exact:
+        raise InputError("Scaled measurements have no fixed range; use ", Argument("dtype", "float32"), ".")
+    if not recipe.raw or recipe.input_scale != 1:
+        raise InputError("A scale gives each feature its own divisor; leave out ", Argument("divide_by"), ".")
+
+
+def _plain(value: Any) -> Any:
+    """A numpy scalar as the Python number that JSON can hold."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _whole(what: Argument | str, value: int, least: int, most: int) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
-        raise InputError(f"{flag} must be a whole number from {least} to {most:,}, not {value!r}.")
+        raise InputError(what, f" must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
-def _positive(flag: str, value: float) -> None:
+def _positive(what: Argument | str, value: float) -> None:
     if not 1e-30 < value < 1e30:
-        raise InputError(f"{flag} must be a finite number above zero, not {value!r}.")
+        raise InputError(what, f" must be a finite number above zero, not {value!r}.")
 
 
-def _one_of(flag: str, value: str, choices: tuple[str, ...]) -> None:
+def _one_of(what: Argument | str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
-        raise InputError(f"{flag} must be {' or '.join(choices)}, not {value!r}.")
+        raise InputError(what, f" must be {' or '.join(choices)}, not {value!r}.")

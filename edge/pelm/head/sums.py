@@ -46,6 +46,12 @@ class ClassSums:
         columns = np.array([self.p[number] for number in numbers]).reshape(len(numbers), self.width)
         return columns, np.array([self.n[number] for number in numbers], np.float64)
 
+    def means(self, numbers: Sequence[int]) -> tuple[Array, Array]:
+        """As `stack`, with each class's mean in place of its sum."""
+        means, n = self.stack(numbers)
+        means /= n[:, None]
+        return means, n
+
 
 class Sums:
     """M, packed, beside P and n."""

@@ -1,0 +1,80 @@
+"""Embeddings → answers: a solution, with the labels and kinds of its classes and the strictness."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.head.hidden import hidden_layers, mean_of_views, to_rows
+from pelm.head.recipe import Recipe
+from pelm.head.scoring import Solution
+from pelm.results import Kind, Prediction, State
+
+DECLINED_CONFIDENCE = 1e-3
+"""The confidence where a background or a "not this" class wins. The classes of things fall off from there."""
+# A background that wins with less is no empty scene, but something untaught that is nearest to one.
+_EMPTY_CONFIDENCE = 0.5
+# exp(−600) is still a float64, so that every class keeps a score above zero.
+_DEEPEST_FALL = -600
+# Samples are scored in blocks of at most this many values, whatever the number of classes.
+_BLOCK_VALUES = 2**19
+
+
+@dataclass(frozen=True)
+class Classifier:
+    recipe: Recipe
+    labels: Sequence[str]
+    """In the solution's order."""
+    kinds: Sequence[Kind]
+    solution: Solution
+    strictness: float
+
+    @cached_property
+    def is_thing(self) -> Array:
+        """(classes,) bool"""
+        return np.array([kind == "thing" for kind in self.kinds])
+
+    @cached_property
+    def things(self) -> list[int]:
+        """Where the classes that can be an answer stand in the solution, in the order of their labels."""
+        return sorted(np.flatnonzero(self.is_thing).tolist(), key=self.labels.__getitem__)
+
+    def predict(self, vectors: Array, names: Sequence[str], *, top: int = 1, views: int = 1) -> list[Prediction]:
+        """For (n, dim) embeddings and their n names. Each `views` in a row get one answer, under the first name."""
+        if views > 1:
+            vectors = mean_of_views(self.recipe, vectors, views)
+        return self.predict_rows(to_rows(self.recipe, vectors), names[::views], top=top)
+
+    def predict_rows(self, rows: Array, names: Sequence[str], *, top: int = 1) -> list[Prediction]:
+        """For logged rows (n, dim). Ties go to the label that sorts first."""
+        answers = (answer for block in self._blocks(rows) for answer in zip(*self._scores(block), strict=True))
+        return [
+            self._prediction(name, scores, "empty" if is_empty else "unknown", top)
+            for name, (scores, is_empty) in zip(names, answers, strict=True)
+        ]
+
+    def _blocks(self, rows: Array) -> Iterator[Array]:
+        size = max(_BLOCK_VALUES // len(self.labels), 1)
+        return (rows[start : start + size] for start in range(0, len(rows), size))
+
+    def _scores(self, rows: Array) -> tuple[Array, Array]:
+        """The (n, things) scores from 0 to 1, and (n,) whether each row shows only a background."""
+        hidden = hidden_layers(self.recipe)(rows)
+        raw = self.solution.readout(hidden)
+        winner = raw.argmax(axis=1)
+        confidence = self.solution.confidence(hidden, raw)
+        is_background = np.array([self.kinds[index] == "background" for index in winner])
+        is_empty = is_background & (confidence >= min(self.strictness, _EMPTY_CONFIDENCE))
+        confidence = np.where(self.is_thing[winner], confidence, DECLINED_CONFIDENCE)
+        fall = self.solution.falloff * (raw[:, self.things] - raw.max(axis=1, keepdims=True))
+        return confidence[:, None] * np.exp(np.maximum(fall, _DEEPEST_FALL)), is_empty
+
+    def _prediction(self, name: str, scores: Array, state_if_declined: State, top: int) -> Prediction:
+        order = [scores.argmax()] if top == 1 else np.argsort(-scores, kind="stable")[:top]
+        ranked = tuple((self.labels[self.things[index]], float(scores[index])) for index in order)
+        best, score = ranked[0]
+        if score >= self.strictness:
+            return Prediction(name, best, best, score, ranked, "known")
+        return Prediction(name, None, best, score, ranked, state_if_declined)
