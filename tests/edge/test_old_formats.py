@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from pelm import Learner
-from pelm.store.database import FORMAT_VERSION
 from tests.helpers import ROOT
 
 STORES = sorted(path.parent for path in (ROOT / "tests" / "formats").glob("*/*/expected.json"))
@@ -20,8 +19,10 @@ def probes(expected):
     return list(np.float32(expected["probes"]))
 
 
-def test_every_format_version_has_stores():
-    assert {folder.parent.name for folder in STORES} == {f"v{n}" for n in range(1, FORMAT_VERSION + 1)}
+def test_every_format_version_has_stores(tmp_path):
+    with Learner.create(tmp_path / "store", dim=2) as learner:
+        newest = learner.info().format_version
+    assert {folder.parent.name for folder in STORES} == {f"v{n}" for n in range(1, newest + 1)}
 
 
 @pytest.mark.parametrize("folder", STORES, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -38,7 +39,8 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
         info = learner.info()
         assert learner.check().ok
         assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
-        assert [answer.best for answer in learner.predict(probes(expected))] == expected["best"]
+        # tests/release has every score of format 1.
+        assert [answer.label for answer in learner.predict(probes(expected))] == expected["best"]
         assert learner.enroll("later", probes(expected)).added == len(expected["probes"])
         learner.undo()
         assert learner.info().digest == expected["info"]["digest"]
