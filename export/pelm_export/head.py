@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from pelm.answering import Head
 from pelm.arrays import Array
 from pelm.backbone.description import Description
+from pelm.head.classifier import DECLINED_CONFIDENCE, Classifier
 from pelm.head.hidden import activate, random_weights
+from pelm.head.readout import ScaledRows
 from pelm.head.recipe import Recipe, index_scale, output_scale
-from pelm.head.solution import ALIGNMENT_CEILING, BACKGROUND_CONFIDENCE, FLOOR
+from pelm.head.scoring.solution import LOGIT_LIMIT
 from pelm_export.graph import INPUT, TO_NCHW, Graph
 
 SCORES = "scores"
@@ -33,9 +34,12 @@ def preprocessing_piece(description: Description) -> onnx.ModelProto:
     return graph.to_model({INPUT: shape}, {x: [shape[axis] for axis in TO_NCHW]}, {INPUT: np.uint8})
 
 
-def head_piece(description: Description, head: Head) -> tuple[onnx.ModelProto, list[str]]:
-    """The backbone's outputs → (1, classes) scores, with the labels in their order. Background classes get none."""
-    graph, recipe, labels = Graph("pelm/head/"), head.state.settings.recipe, head.labels
+def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.ModelProto, list[str]]:
+    """The backbone's outputs → (1, classes) scores, with the labels in their order. Only things get one."""
+    if not isinstance(classifier, Classifier):
+        classifier = _from_head(classifier)
+    graph = Graph("pelm/head/")
+    recipe = classifier.recipe
     inputs = {f"pelm/head/part{number}": [1, part.width] for number, part in enumerate(description.parts)}
     parts = [_unit(graph, name) for name in inputs]
     x = graph("Mul", _unit(graph, _joined(graph, parts)), float(recipe.input_scale))
@@ -43,10 +47,19 @@ def head_piece(description: Description, head: Head) -> tuple[onnx.ModelProto, l
         x = graph("Round", graph("Clip", x, -127.0, 127.0))
     units = _hidden_units(graph, recipe, x)
     hidden = _joined(graph, [x] * recipe.direct_link + [units] * bool(recipe.layers))
-    scores = _scores(graph, head, hidden, x if recipe.direct_link else hidden)
-    order = sorted(np.flatnonzero(~head.background).tolist(), key=labels.__getitem__)
+    scores = _scores(graph, classifier, hidden, x if recipe.direct_link else hidden)
+    order = classifier.things
     graph.add("Gather", [scores, graph.constant("pelm/head/order", np.array(order, np.int64))], SCORES, axis=1)
-    return graph.to_model(inputs, {SCORES: [1, len(order)]}), [labels[index] for index in order]
+    return graph.to_model(inputs, {SCORES: [1, len(order)]}), [classifier.labels[index] for index in order]
+
+
+def _from_head(head: Any) -> Classifier:
+    from pelm.head.scoring import RULES
+
+    old = head.solution
+    solution = RULES[1].load({**vars(old), **old.readout.arrays(), **old.means.arrays("means")})
+    kinds: Any = ["background" if flag else "thing" for flag in head.background]
+    return Classifier(head.state.settings.recipe, head.labels, kinds, solution, head.state.settings.strictness)
 
 
 def _joined(graph: Graph, names: list[str]) -> str:
@@ -86,31 +99,38 @@ def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
     return x
 
 
-def _scores(graph: Graph, head: Head, hidden: str, x: str) -> str:
-    """`Solution.scores`. `x` is the part of the hidden row over which distances are taken."""
-    solution, background = head.solution, head.background.astype(float)
-    centre_scale, from_mean, from_centre, misaligned, falloff = solution.weights
+class _Formula:
+    """A `pelm.head.scoring.solution.Formula` that writes into a graph."""
+
+    def __init__(self, graph: Graph, raw: str, embedding: str) -> None:
+        self._graph = graph
+        self._best = graph("ArgMax", raw, axis=1, keepdims=0)
+        self.raw = raw
+        self.top = graph("ReduceMax", raw)
+        self.embedding = embedding
+
+    def __call__(self, operator: str, *inputs: Any) -> str:
+        return self._graph(operator, *inputs)
+
+    def of_best(self, values: Array) -> str:
+        return self("Gather", values[:, None], self._best)
+
+    def row_of_best(self, rows: ScaledRows) -> str:
+        return self("Mul", self("Gather", _matrix(self._graph, rows.values), self._best), self.of_best(rows.scale))
+
+    def squared_length(self, x: str) -> str:
+        return _squared_length(self._graph, x)
+
+
+def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -> str:
+    """Every class's score, as `Classifier` gives it. The rule writes its own logit."""
+    solution = classifier.solution
     beta = solution.readout.beta
     raw = graph("Mul", graph("Gemm", hidden, _matrix(graph, beta.values), transB=1), beta.scale)
-    raw = graph("Add", raw, solution.readout.offset)
-    best, top = graph("ArgMax", raw, axis=1, keepdims=0), graph("ReduceMax", raw)
-
-    def of_best(values: Array) -> str:
-        return graph("Gather", values[:, None], best)
-
-    def penalty(point: Any, scale: Any, weight: float) -> str:
-        distance = graph("Mul", _squared_length(graph, graph("Sub", x, point)), scale)
-        return graph("Mul", graph("Log", graph("Add", distance, FLOOR)), weight)
-
-    mean = graph("Mul", graph("Gather", _matrix(graph, solution.means.values), best), of_best(solution.means.scale))
-    logit = graph("Add", of_best(solution.bias), graph("Mul", of_best(solution.slope), top))
-    logit = graph("Sub", logit, penalty(mean, of_best(solution.mean_scale), from_mean))
-    logit = graph("Sub", logit, penalty(solution.centre, centre_scale, from_centre))
-    length = graph("Add", _squared_length(graph, graph("MatMul", raw, solution.whitening)), 1e-12)
-    alignment = graph("Clip", graph("Div", top, graph("Sqrt", length)), -1.0, 1.0)
-    logit = graph("Sub", logit, graph("Mul", graph("Log", graph("Sub", ALIGNMENT_CEILING, alignment)), misaligned))
+    f = _Formula(graph, graph("Add", raw, solution.readout.offset), embedding)
     # Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing.
-    odds = graph("Exp", graph("Mul", graph("Clip", logit, -30.0, 30.0), -1.0))
-    confidence = graph("Div", of_best(1 - background), graph("Add", odds, 1.0))
-    confidence = graph("Add", confidence, of_best(BACKGROUND_CONFIDENCE * background))
-    return graph("Mul", confidence, graph("Exp", graph("Mul", graph("Sub", raw, top), falloff)))
+    odds_against = f("Exp", f("Mul", f("Clip", solution.export_logit(f), -LOGIT_LIMIT, LOGIT_LIMIT), -1.0))
+    is_thing = classifier.is_thing.astype(float)
+    confidence = f("Div", f.of_best(is_thing), f("Add", odds_against, 1.0))
+    confidence = f("Add", confidence, f.of_best(DECLINED_CONFIDENCE * (1 - is_thing)))
+    return f("Mul", confidence, f("Exp", f("Mul", f("Sub", f.raw, f.top), solution.falloff)))
