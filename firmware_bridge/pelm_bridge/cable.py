@@ -40,4 +40,5 @@ def virtual_cable(carry: Callable[[int, bytes], bytes] = lambda _, data: data) -
 def _deliver(master: int, data: bytes) -> None:
     """As on a real cable, what nobody reads is lost."""
     while data and select.select([], [master], [], 0.5)[1]:
-        data = data[os.write(master, data) :]
+        with suppress(BlockingIOError):
+            data = data[os.write(master, data) :]

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,14 @@ if os.name == "posix":
 
 _BITS_A_BYTE = 10
 _PTY_MAKERS = ("/dev/ptmx", "/dev/pts/ptmx")
+_WINDOWS_PORT = re.compile(r"(\\\\\.\\)?COM[0-9]+", re.IGNORECASE)
+_UNLISTED = {"ttyGS[0-9]*": "USB gadget", "ttyTHS[0-9]*": "Jetson UART"}
+"""Ports that pyserial does not look for."""
+_GROUP_READS_AND_WRITES = stat.S_IRGRP | stat.S_IWGRP
+
+
+class NeverAPortError(LineError):
+    """The name or the rate is wrong, so waiting will not help."""
 
 
 @dataclass(frozen=True)
@@ -41,20 +50,26 @@ def wire_time_s(count: int, baud: int) -> float:
 
 def is_port(name: str) -> bool:
     """Whether a TARGET names a port, be it plugged in or not, rather than a store."""
+    # On Windows `stat` opens what it is asked about, and opening a port resets some boards.
+    if os.name == "nt" and _WINDOWS_PORT.fullmatch(name):
+        return True
     try:
         return stat.S_ISCHR(os.stat(name).st_mode)
     except (OSError, ValueError):
-        return re.fullmatch(r"(?i:(\\\\\.\\)?COM[0-9]+)|/dev/(?!shm/).+", name) is not None
+        return bool(_WINDOWS_PORT.fullmatch(name) or re.fullmatch(r"/dev/(?!shm/).+", name))
 
 
-def list_ports() -> list[Port]:
+def list_ports(dev: Path = Path("/dev")) -> list[Port]:
     from serial.tools.list_ports import comports
 
-    links = sorted([*Path("/dev/serial/by-id").glob("*"), *Path("/dev").glob("serial[0-9]")])
-    stable = {os.path.realpath(link): str(link) for link in links}
+    descriptions = {port.device: "" if port.description == "n/a" else port.description for port in sorted(comports())}
+    for pattern, description in _UNLISTED.items():
+        descriptions |= {str(device): description for device in sorted(dev.glob(pattern))}
+    links = sorted([*dev.glob("serial/by-id/*"), *dev.glob("serial[0-9]")])
+    stable_names = {os.path.realpath(link): str(link) for link in links}
     return [
-        Port(p.device, "" if p.description == "n/a" else p.description, stable.get(p.device), (*diagnose(p.device),))
-        for p in sorted(comports())
+        Port(device, description, stable_names.get(device), tuple(diagnose(device)))
+        for device, description in descriptions.items()
     ]
 
 
@@ -65,8 +80,12 @@ def open_port(name: str, baud: int, read_timeout_s: float, longest_write: int) -
             name, baud, timeout=read_timeout_s, write_timeout=1 + wire_time_s(longest_write, baud), exclusive=True
         )
     except (ValueError, OverflowError, ZeroDivisionError) as error:
-        raise LineError(f"{name} cannot run at {baud} baud; choose a usual rate, such as {DEFAULT_BAUD}.") from error
+        raise NeverAPortError(
+            f"{name} cannot run at {baud} baud; choose a usual rate, such as {DEFAULT_BAUD}."
+        ) from error
     except PORT_ERRORS as error:
+        if os.path.isfile(name) or os.path.isdir(name):
+            raise NeverAPortError(_not_a_port(name)) from error
         raise LineError(" ".join(diagnose(name)) or _explain(name, error)) from error
 
 
@@ -78,11 +97,15 @@ def _explain(name: str, error: Exception, proc: Path = Path("/proc")) -> str:
     # On Windows a port that is in use is "denied", and only the text says so.
     if code in (errno.EBUSY, errno.EAGAIN) or "PermissionError" in text:
         return f"{name} is in use by another program; close that, which may be a terminal or another pelm."
-    if "configure port" in text or code == errno.EISDIR:
-        return f"{name} is not a working serial port; `pelm ports` lists those that are."
+    if "configure port" in text:
+        return _not_a_port(name)
     if code == errno.ENOENT or "FileNotFoundError" in text:
         return _absent(name)
     return f"Cannot open {name} ({os.strerror(code) if code else text}); check its cable, and see `pelm ports`."
+
+
+def _not_a_port(name: str) -> str:
+    return f"{name} is not a working serial port; `pelm ports` lists those that are."
 
 
 def _absent(name: str) -> str:
@@ -91,7 +114,7 @@ def _absent(name: str) -> str:
 
 def diagnose(name: str, proc: Path = Path("/proc")) -> list[str]:
     """What stands in the way of a port, each with the command that mends it. It does not open the port."""
-    if os.name != "posix":
+    if sys.platform != "linux":
         return []
     device, processes = os.path.realpath(name), list(_processes(proc))
     running = {program for _, program, _ in processes}
@@ -99,11 +122,12 @@ def diagnose(name: str, proc: Path = Path("/proc")) -> list[str]:
         return [_brltty(name) if "brltty" in running and re.search("USB|usb", name) else _absent(name)]
     problems = []
     for folder, program, arguments in processes:
-        names = (os.path.realpath(os.path.join("/dev", argument)) for argument in arguments)
-        # Only root sees the files of others, but anyone sees that a getty was told to take this port.
-        if _holds(folder, device) or ("getty" in program and device in names):
-            problems.append(_held(name, device, program, folder.name))
-    if not os.access(device, os.R_OK | os.W_OK):
+        if _is_console(folder, program, arguments, device):
+            problems.append(_console(name, device))
+        elif _holds(folder, device):
+            problems.append(_held(name, program, folder.name))
+    # The advice about a console also gives back the permissions that it took.
+    if not os.access(device, os.R_OK | os.W_OK) and _console(name, device) not in problems:
         problems.append(_no_permission(name, device))
     with suppress(OSError):
         consoles = re.findall(r"\bconsole=(\w+)", (proc / "cmdline").read_text(errors="replace"))
@@ -133,11 +157,34 @@ def _holds(process: Path, device: str) -> bool:
     return False
 
 
-def _held(name: str, device: str, program: str, pid: str) -> str:
-    if "getty" in program or program == "login":
-        tty = os.path.basename(device)
-        unit = "nvgetty.service" if tty.startswith("ttyTHS") else shlex.quote(f"serial-getty@{tty}.service")
-        return f"A login console holds {name}; run `sudo systemctl mask --now {unit}`."
+def _is_console(process: Path, program: str, arguments: list[str], device: str) -> bool:
+    """Only root sees the files of others, but anyone sees a getty's arguments, its terminal and its unit."""
+    if "getty" not in program and program != "login":
+        return False
+    if _holds(process, device) or device in (os.path.realpath(os.path.join("/dev", word)) for word in arguments):
+        return True
+    with suppress(OSError):
+        # After the program's name in brackets come its state, parent, group, session and terminal.
+        terminal = int((process / "stat").read_bytes().rpartition(b")")[2].split()[4])
+        if terminal and terminal == os.stat(device).st_rdev:
+            return True
+    with suppress(OSError):
+        return f"getty@{os.path.basename(device)}.service" in (process / "cgroup").read_text(errors="replace")
+    return False
+
+
+def _console(name: str, device: str) -> str:
+    tty = os.path.basename(device)
+    unit = "nvgetty.service" if tty.startswith("ttyTHS") else shlex.quote(f"serial-getty@{tty}.service")
+    return f"A login console holds {name}; run `sudo systemctl mask --now {unit} && {_give_back(device)}`."
+
+
+def _give_back(device: str) -> str:
+    """A getty or a login makes the port its own, and leaves it so until the next boot."""
+    return f"sudo chown root:dialout {shlex.quote(device)} && sudo chmod 660 {shlex.quote(device)}"
+
+
+def _held(name: str, program: str, pid: str) -> str:
     if program == "ModemManager":
         return _modem_manager(name)
     if program == "brltty":
@@ -158,6 +205,8 @@ def _no_permission(name: str, device: str) -> str:
 
     group = "dialout"
     with suppress(KeyError, OSError):
-        if (owner := grp.getgrgid(os.stat(device).st_gid).gr_name) not in ("root", "tty"):
-            group = owner
+        status = os.stat(device)
+        group = grp.getgrgid(status.st_gid).gr_name
+        if group in ("root", "tty") or status.st_mode & _GROUP_READS_AND_WRITES != _GROUP_READS_AND_WRITES:
+            return f"{name} is closed to the group dialout, as after a login on it; run `{_give_back(device)}`."
     return f"You may not use {name}; run `sudo usermod -aG {shlex.quote(group)} $USER`, then log in again."

@@ -5,16 +5,16 @@ import os
 import random
 import subprocess
 import sys
-import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import serial
+from serial.tools import list_ports
 
 from pelm_bridge import Client, LineError, ports
 from pelm_bridge.wire.framing import Decoder, encode
 from tests.bridge.rig import BOOT_TEXT, FAST, open_service, running, served, virtual_cable
-from tests.helpers import need
 
 
 @pytest.fixture
@@ -60,18 +60,35 @@ def test_what_a_user_who_is_not_root_can_see(tmp_path):
     assert "--now ModemManager" in ports._explain(absent, busy, made_up_proc(tmp_path / "c", "ModemManager"))
 
 
-def test_not_in_dialout(port):
-    import grp
+def test_a_getty_whose_arguments_name_no_port_is_found_without_root(tmp_path):
+    """As systemd 257 starts it: with the port as its terminal, in a unit named after the port."""
+    by_terminal, by_unit = (made_up_proc(tmp_path / name, "agetty", ["--keep-baud", "-", "vt220"]) for name in "ab")
+    assert ports.diagnose("/dev/null", by_terminal) == []
+    (by_terminal / "41/stat").write_text(f"41 (a) b) S 1 41 41 {os.stat('/dev/null').st_rdev} 41 4194560")
+    (by_unit / "41/cgroup").write_text("0::/system.slice/system-serial\\x2dgetty.slice/serial-getty@null.service\n")
+    for proc in (by_terminal, by_unit):
+        (problem,) = ports.diagnose("/dev/null", proc)
+        assert "mask --now serial-getty@null.service" in problem and problem.endswith("chmod 660 /dev/null`.")
+        assert ports.diagnose("/dev/zero", proc) == []
 
-    need(os.geteuid() == 0, "needs root, to become another user")
-    os.chown(port, 0, grp.getgrnam("dialout").gr_gid)
-    os.chmod(port, 0o660)
-    code = (
-        "import grp, os, sys; from pelm_bridge.ports import *; os.setgroups([]); os.setgid(65534); os.setuid(65534)\n"
-        "try: open_port(sys.argv[1], 9600, 1, 1)\nexcept LineError as error: print(error)"
-    )
-    done = subprocess.run([sys.executable, "-c", code, port], capture_output=True, text=True, check=True)
-    assert "sudo usermod -aG dialout $USER" in done.stdout
+
+def test_ports_that_pyserial_misses_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr(list_ports, "comports", list)
+    for name in ("ttyTHS1", "ttyGS0", "tty1"):
+        (tmp_path / name).touch()
+    assert [port.device for port in ports.list_ports(tmp_path)] == [str(tmp_path / "ttyGS0"), str(tmp_path / "ttyTHS1")]
+
+
+@pytest.mark.parametrize(
+    ("group", "mode", "fix"),
+    [("dialout", 0o660, "usermod -aG dialout $USER"), ("tty", 0o620, "chmod 660"), ("dialout", 0o600, "chmod 660")],
+)
+def test_a_port_without_permission(port, tmp_path, monkeypatch, group, mode, fix):
+    os.chmod(port, mode)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr("grp.getgrgid", lambda _: SimpleNamespace(gr_name=group))
+    (problem,) = ports.diagnose(port, tmp_path)
+    assert fix in problem
 
 
 def test_a_port_in_use_names_the_process(port):
@@ -94,11 +111,9 @@ def test_what_is_no_port(tmp_path, port):
     assert not any(map(ports.is_port, [str(tmp_path), "shelf", "COM3x", "/dev/shm/shelf"]))
 
 
-def test_nothing_listening_is_said_within_seconds(port):
-    started = time.monotonic()
-    with pytest.raises(LineError, match=r"Nothing answers .* 115200 baud"):
-        Client(port)
-    assert time.monotonic() - started < 15
+def test_nothing_listening_may_be_a_board_that_is_starting(port):
+    with pytest.raises(LineError, match=r"Nothing answers .* 115200 baud.*It may still be starting"):
+        Client(port, connect_timeout_s=0.3)
 
 
 def other_smp_device(data):
@@ -108,7 +123,7 @@ def other_smp_device(data):
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        (lambda data: random.Random(0).randbytes(len(data) // 3), "only noise at 115200 baud; set --baud"),
+        (lambda data: random.Random(0).randbytes(len(data) // 3), "only noise at 115200 baud; set --baud.*starting"),
         (lambda data: b"\r\nraspberrypi login: ", "A login console answers"),
         (lambda data: data, "only echoes"),
         (other_smp_device, "speaks SMP but is not pelm"),

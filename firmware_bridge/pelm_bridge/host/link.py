@@ -22,6 +22,7 @@ _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 128, 12_000
 _MIN_MARGIN_S, _MAX_MARGIN_S = 0.15, 2.0
 _POLL_S = 0.02
 _HEARD_BYTES = 512
+_STARTING = "It may still be starting, if it was turned on in the last minute or two."
 _PORT_GONE: tuple[type[Exception], ...] = (LineError, *PORT_ERRORS)
 
 
@@ -138,10 +139,16 @@ class Link:
         if self._stranger is not None and not self._stranger.is_request:
             return f"The device on {name} speaks SMP but is not pelm; check the port with `pelm ports`."
         if self._stranger is not None or b"^@" in self._heard:
-            return f"{name} only echoes what it is sent; start `pelm serve` on the device, and check TX and RX."
+            return (
+                f"{name} only echoes what it is sent; start `pelm serve` on the device, and check TX and RX. "
+                f"{_STARTING}"
+            )
         if self._heard:
-            return f"{name} gives only noise at {self.baud} baud; set --baud to the rate that `pelm serve` has."
+            return (
+                f"{name} gives only noise at {self.baud} baud; set --baud to the rate that `pelm serve` has. "
+                f"{_STARTING}"
+            )
         return (
             f"Nothing answers on {name} at {self.baud} baud; check that `pelm serve` runs on the device with the "
-            "same --baud, and that each TX is wired to the other's RX."
+            f"same --baud, and that each TX is wired to the other's RX. {_STARTING}"
         )

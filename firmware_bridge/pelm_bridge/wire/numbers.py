@@ -18,6 +18,9 @@ MAX_FILMING_MS = 600_000
 MIN_PAGE_BYTES, DEFAULT_PAGE_BYTES = 128, 1024
 DEFAULT_WAIT_MS, MAX_WAIT_MS = 1500, 2000
 """How long a reply may wait for its job. Stock clients give up after 2.5 s."""
+MAX_BLOCK_BYTES = 2**16
+"""Of a backup, in one request or reply."""
+MAX_NAME_BYTES = 1024
 
 
 class Command(IntEnum):
@@ -39,6 +42,20 @@ class Command(IntEnum):
     CHECK = 15
     SNAPSHOT = 16
     KNOWN = 17
+    EVENTS = 18
+    CHALLENGE = 19
+    SUMMARY = 20
+    PREVIEW = 21
+    HISTORY = 22
+    REVIEW = 23
+    STANDINGS = 24
+    PICTURE = 25
+    REMOVE = 26
+    RELABEL = 27
+    TUNE = 28
+    EXCHANGE = 29
+    BACKUP = 30
+    RESTORE = 31
 
 
 class Rc(IntEnum):
@@ -62,20 +79,33 @@ class Rc(IntEnum):
     NO_CAMERA = 18
     CAMERA_FAILED = 19
     NO_MEMORY = 20
+    NEEDS_KEY = 21
+    BAD_KEY = 22
+    NOT_SHARED = 23
+    BACKBONE_FAILED = 24
 
 
 SMP_UNKNOWN, SMP_NOT_SUPPORTED, SMP_TOO_NEW = 1, 8, 13
 SMP_RC = {
-    Rc.NO_MEMORY: 2, Rc.MALFORMED: 3, Rc.BAD_INPUT: 3, Rc.NO_JOB: 5, Rc.NO_BATCH: 5, Rc.NO_CAMERA: 5,
-    Rc.EMPTY_STORE: 6, Rc.TOO_LARGE: 7, Rc.UNKNOWN_COMMAND: SMP_NOT_SUPPORTED, Rc.BAD_UPLOAD: 9,
-    Rc.STORE_DAMAGED: 9, Rc.BUSY: 10, Rc.STORE_BUSY: 10, Rc.READ_ONLY: 11, Rc.NOT_PERMITTED: 11,
-}  # fmt: skip
+    Rc.NO_MEMORY: 2,
+    **dict.fromkeys([Rc.MALFORMED, Rc.BAD_INPUT], 3),
+    **dict.fromkeys([Rc.NO_JOB, Rc.NO_BATCH, Rc.NO_CAMERA], 5),
+    Rc.EMPTY_STORE: 6,
+    Rc.TOO_LARGE: 7,
+    Rc.UNKNOWN_COMMAND: SMP_NOT_SUPPORTED,
+    **dict.fromkeys([Rc.BAD_UPLOAD, Rc.STORE_DAMAGED], 9),
+    **dict.fromkeys([Rc.BUSY, Rc.STORE_BUSY], 10),
+    **dict.fromkeys([Rc.READ_ONLY, Rc.NOT_PERMITTED, Rc.NEEDS_KEY, Rc.BAD_KEY, Rc.NOT_SHARED], 11),
+}
 """SMP's own nearest numbers, for its first version, which has no errors by group."""
 
 
 class Refusal(Exception):
-    """A numbered error with its sentence."""
+    """A numbered error. Its `args` are the parts of its sentence, as a PelmError's are."""
 
-    def __init__(self, rc: int, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, rc: int, *parts: object) -> None:
+        super().__init__(*parts)
         self.rc = rc
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.args))
