@@ -234,5 +234,5 @@ def test_any_shape_and_crop_fills_the_frame(width, height, fit, share):
 
 @pytest.mark.parametrize("crop", ["10,10,200,200", "0,0,1", "0.5,0,0.6,1", "0,0,0,1", "a,b,c,d", "nan,0,1,1"])
 def test_a_crop_outside_the_picture_is_refused(crop):
-    with pytest.raises(InputError, match="--crop"):
+    with pytest.raises(InputError, match="`crop` takes"):
         parse_crop(crop)

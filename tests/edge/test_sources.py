@@ -7,6 +7,8 @@ import zipfile
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from pelm import InputError
 from pelm.inputs.labels import clean_label
@@ -92,6 +94,17 @@ def test_globs_are_expanded_but_names_with_brackets_are_names(tmp_path):
 @pytest.mark.parametrize("label", ["two words", "茶碗", "007", "../x", "[red]", "=1+1", "a'; DROP--", "می\u200cروم"])
 def test_labels_stay_text(label):
     assert clean_label(f" {label}\t") == label
+
+
+@settings(max_examples=300)
+@given(st.text(" \t\u00a0\u2000\u3000\u200b\u200d\u200e\u200f\ufeff\u0301\u0344\u1fee\u1100\u1161e") | st.text())
+@example("\u200e \u200emug")
+def test_cleaning_a_label_twice_changes_nothing(text):
+    try:
+        once = clean_label(text)
+    except InputError:
+        return
+    assert clean_label(once) == once == once.strip()
 
 
 def test_decomposed_accents_are_the_same_label():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 
 FITS = ("crop", "pad")
 PADDING = (128, 128, 128)
@@ -15,9 +15,16 @@ Crop = tuple[float, float, float, float]
 _T = Image.Transpose
 # EXIF orientation → the turn that stands the picture up.
 _UPRIGHT = {
-    2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE,
-    6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90,
-}  # fmt: skip
+    2: _T.FLIP_LEFT_RIGHT,
+    3: _T.ROTATE_180,
+    4: _T.FLIP_TOP_BOTTOM,
+    5: _T.TRANSPOSE,
+    6: _T.ROTATE_270,
+    7: _T.TRANSVERSE,
+    8: _T.ROTATE_90,
+}
+KEPT_SIDE = 256
+_KEPT_LONGEST_SIDE = 4096
 
 
 def parse_crop(crop: str | Sequence[float] | None) -> Crop | None:
@@ -30,7 +37,8 @@ def parse_crop(crop: str | Sequence[float] | None) -> Crop | None:
     except (TypeError, ValueError):
         pass
     raise InputError(
-        f"--crop takes X,Y,W,H as fractions that lie inside the picture, like 0.25,0.25,0.5,0.5, not {crop!r}."
+        Argument("crop"),
+        f" takes X,Y,W,H as fractions that lie inside the picture, like 0.25,0.25,0.5,0.5, not {crop!r}.",
     )
 
 
@@ -47,6 +55,14 @@ class Framing:
         _, _, w, h = crop or (0, 0, 1, 1)
         ratios = self.width / (w * width), self.height / (h * height)
         return max(ratios) if self.fit == "crop" else min(ratios)
+
+    def for_keeping(self, size: tuple[int, int], orientation: int, crop: Crop | None) -> "Framing":
+        """The framing of a kept picture: all of the region in its own shape, and never enlarged."""
+        width, height = size[::-1] if orientation >= 5 else size
+        _, _, w, h = crop or (0, 0, 1, 1)
+        shorter, longer = sorted((w * width, h * height))
+        scale = min(1, max(KEPT_SIDE, self.width, self.height) / shorter, _KEPT_LONGEST_SIDE / longer)
+        return Framing(max(1, round(w * width * scale)), max(1, round(h * height * scale)), "crop")
 
     def region(
         self, image: Image.Image, extent: tuple[float, float], orientation: int, crop: Crop | None

@@ -3,20 +3,23 @@
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
+
 from pelm import limits
 from pelm.errors import InputError
 
 # Controls, surrogates, and line and paragraph separators. Joiners stay: scripts and emoji need them.
 _REFUSED_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 _DIRECTION_OVERRIDES = set("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-_PADDING = "\ufeff\u200b\u200e\u200f"
+# White space, of which U+3000 is the last, and the invisible marks that come along with pasted text.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b\u200e\u200f"
 
 
 def clean_label(label: str) -> str:
-    """The label in NFC, trimmed."""
+    """The label in NFC, trimmed. Cleaning it again changes nothing, so a stored label stays as it is."""
     if not isinstance(label, str):
         raise InputError(f"A label must be text, not {type(label).__name__}; pass str(label).")
-    text = unicodedata.normalize("NFC", label).strip().strip(_PADDING).strip()
+    text = unicodedata.normalize("NFC", label.strip(_PADDING))
     if all(unicodedata.category(character) in ("Cf", "Zs") for character in text):
         raise InputError("The label is empty; give the class a name.")
     for character in text:
@@ -28,6 +31,18 @@ def clean_label(label: str) -> str:
     if len(text.encode()) > limits.MAX_LABEL_BYTES:
         raise InputError(f"The label {text[:40]!r}... is over {limits.MAX_LABEL_BYTES} bytes; shorten it.")
     return text
+
+
+def label_text(value: object) -> str:
+    """A label from an array: text, UTF-8 bytes or a whole number."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        value = value.decode(errors="surrogateescape")
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int):
+        raise InputError(f"{value!r} is neither text nor a whole number; give class labels.")
+    return clean_label(str(value))
 
 
 def _look(label: str) -> str:

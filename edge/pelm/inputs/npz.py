@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import InputError
-from pelm.inputs.labels import clean_label
+from pelm.inputs.labels import label_text
 
 
 @contextmanager
@@ -102,15 +102,3 @@ def npz_labels(path: Path) -> tuple[list[str], Array]:
         except InputError as error:
             raise InputError(f"Row {row} of `y` in {path} cannot be used. {error}") from error
     return labels, index
-
-
-def label_text(value: object) -> str:
-    """A label from an array: text, UTF-8 bytes or a whole number."""
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, bytes):
-        value = value.decode(errors="surrogateescape")
-    elif isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, str | int):
-        raise InputError(f"{value!r} is neither text nor a whole number; give class labels.")
-    return clean_label(str(value))

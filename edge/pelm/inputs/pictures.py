@@ -4,8 +4,10 @@ import io
 import math
 import threading
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -16,6 +18,8 @@ from pelm.errors import InputError, MissingExtraError
 from pelm.extras import require
 from pelm.inputs import pixels
 from pelm.inputs.framing import Crop, Framing
+
+Picture: TypeAlias = bytes | Image.Image | Array
 
 # Named, because Pillow would also hand EPS to Ghostscript and take almost any bytes for some rare formats.
 _FORMATS = (
@@ -50,17 +54,36 @@ def looks_like_picture(start: bytes) -> bool:
     )
 
 
-def load_picture(
-    source: bytes | Image.Image | Array, framing: Framing, crop: Crop | None = None, bgr: bool = False
-) -> Array:
+def load_picture(source: Picture, framing: Framing, crop: Crop | None = None, bgr: bool = False) -> Array:
     """(height, width, 3) uint8 RGB. An error's message is a clause, for the caller to put a name before."""
+    with _opened(source, bgr) as image:
+        return np.asarray(framing.pad(_Decoded(image, framing, crop, isinstance(source, bytes)).region(framing)))
+
+
+def load_and_keep(source: Picture, framing: Framing, crop: Crop | None, bgr: bool) -> tuple[Array, Image.Image]:
+    """`load_picture`'s pixels, and the picture to keep."""
+    owned = isinstance(source, bytes)
+    with _opened(source, bgr) as image:
+        decoded = _Decoded(image, framing, crop, owned)
+        pixels = np.asarray(framing.pad(decoded.region(framing)))
+        keeping = framing.for_keeping(decoded.size, decoded.orientation, crop)
+        if keeping.scale(decoded.size, decoded.orientation, crop) <= decoded.scale * 1.005:
+            return pixels, decoded.region(keeping)
+    # The decoder skipped to a size that is enough for the backbone, but not for keeping.
+    with _opened(source, bgr) as image:
+        return pixels, _Decoded(image, keeping, crop, owned).region(keeping)
+
+
+@contextmanager
+def _opened(source: Picture, bgr: bool) -> Iterator[Image.Image]:
     try:
         if isinstance(source, np.ndarray):
-            return _frame(pixels.from_array(source, bgr), framing, crop, owned=False)
-        if isinstance(source, Image.Image):
-            return _frame(source, framing, crop, owned=False)
-        with _open(source) as image:
-            return _frame(image, framing, crop, owned=True)
+            yield pixels.from_array(source, bgr)
+        elif isinstance(source, Image.Image):
+            yield source
+        else:
+            with _open(source) as image:
+                yield image
     except InputError:
         raise
     except MissingExtraError as error:
@@ -110,20 +133,30 @@ def _orientation(image: Image.Image) -> int:
     return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
-def _frame(image: Image.Image, framing: Framing, crop: Crop | None, owned: bool) -> Array:
-    pixels.check_size(*image.size)
-    extent: tuple[float, float] = (0, 0)
-    if owned and image.format in ("JPEG", "MPO"):
-        # The JPEG decoder can skip straight to a half, a quarter or an eighth of the size.
-        scale = framing.scale(image.size, _orientation(image), crop)
-        wanted = math.ceil(image.width * scale), math.ceil(image.height * scale)
-        if scale < 1 and (draft := image.draft(None, wanted)):
-            extent = draft[1][2:]
-    with _one_large_picture if image.width * image.height > _LARGE_PIXELS else nullcontext():
-        # Loading comes first: it stands a TIFF up by itself, and drops the tag.
-        image.load()
-        orientation, profile = _orientation(image), image.info.get("icc_profile")
-        if image.mode not in ("RGB", "L", "CMYK") or image.has_transparency_data:
-            image = pixels.to_rgb(image)
-        image = framing.region(image, extent if extent[0] else image.size, orientation, crop)
-    return np.asarray(framing.pad(pixels.to_rgb(pixels.to_srgb(image, profile))))
+class _Decoded:
+    """A picture, decoded at a size that is enough for one framing."""
+
+    def __init__(self, image: Image.Image, framing: Framing, crop: Crop | None, owned: bool) -> None:
+        pixels.check_size(*image.size)
+        self._crop, self.size, self.scale = crop, image.size, 1.0
+        draft = None
+        if owned and image.format in ("JPEG", "MPO"):
+            # The JPEG decoder can skip straight to a half, a quarter or an eighth of the size.
+            scale = framing.scale(image.size, _orientation(image), crop)
+            if scale < 1:
+                draft = image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
+        with _one_large_picture if image.width * image.height > _LARGE_PIXELS else nullcontext():
+            # Loading comes first: it stands a TIFF up by itself, and drops the tag.
+            image.load()
+            self.orientation, self._profile = _orientation(image), image.info.get("icc_profile")
+            if image.mode not in ("RGB", "L", "CMYK") or image.has_transparency_data:
+                image = pixels.to_rgb(image)
+        self._image, self._extent = image, draft[1][2:] if draft else image.size
+        if draft:
+            self.scale = self._extent[0] / self.size[0]
+        else:
+            self.size = image.size
+
+    def region(self, framing: Framing) -> Image.Image:
+        image = framing.region(self._image, self._extent, self.orientation, self._crop)
+        return pixels.to_rgb(pixels.to_srgb(image, self._profile))

@@ -1,33 +1,50 @@
 """One picture or vector on its way in, and the id by which it counts once."""
 
 import hashlib
+import io
 import os
 import stat
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pelm import limits
 from pelm.arrays import Array
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 from pelm.inputs.framing import Crop, Framing
-from pelm.inputs.pictures import load_picture
+from pelm.inputs.pictures import Picture, load_and_keep, load_picture
 
 ID_BYTES = 16
+_KEPT_QUALITY = 90
+
+
+class Deferred(ABC):
+    """Content that is fetched only when its sample is loaded, such as a member of an archive."""
+
+    @abstractmethod
+    def read(self) -> bytes | Array:
+        """An error's message is a clause, for the caller to put the sample's name before."""
 
 
 @dataclass(frozen=True)
 class Sample:
     name: str
     """What messages and results call it."""
-    source: Path | bytes | Image.Image | Array
+    source: Path | Deferred | Picture
     label: str | None = None
     crop: Crop | None = None
     bgr: bool = False
     id: bytes | None = None
-    """Set where `source` is a stand-in for the original, as on the serial line."""
+    """Set where `source` is a stand-in for the original, as on the serial line. It is the unmirrored copy's."""
+    mirrored: bool = False
+    """Flipped left to right, after any crop."""
+    levels: tuple[int, int] | None = None
+    """The values of black and white, if it turns out to be a 16-bit picture."""
 
 
 @dataclass(frozen=True)
@@ -35,23 +52,60 @@ class Loaded:
     """A sample whose file has been read, but not decoded."""
 
     sample: Sample
-    content: bytes | Image.Image | Array
-    id: bytes
+    content: Picture
+    plain_id: bytes
+
+    @property
+    def id(self) -> bytes:
+        return mirrored_id(self.plain_id) if self.sample.mirrored else self.plain_id
 
     def pixels(self, framing: Framing) -> Array:
         """(height, width, 3) uint8 RGB."""
-        try:
-            return load_picture(self.content, framing, self.sample.crop, self.sample.bgr)
-        except InputError as error:
-            raise refusal(self.sample, str(error)) from error
+        with _naming(self.sample):
+            return self._facing(load_picture(self.content, framing, self.sample.crop, self.sample.bgr))
+
+    def pixels_and_jpeg(self, framing: Framing) -> tuple[Array, bytes]:
+        """`pixels` and `kept_jpeg`, nearly always from one decoding."""
+        with _naming(self.sample):
+            pixels, kept = load_and_keep(self.content, framing, self.sample.crop, self.sample.bgr)
+        kept = ImageOps.mirror(kept) if self.sample.mirrored else kept
+        # Pillow would carry the original's comment over.
+        kept.info = {}
+        file = io.BytesIO()
+        kept.save(file, "JPEG", quality=_KEPT_QUALITY)
+        return self._facing(pixels), file.getvalue()
+
+    def kept_jpeg(self, framing: Framing) -> bytes:
+        """The upright region that is taught, a little larger than the backbone needs, with no EXIF."""
+        return self.pixels_and_jpeg(framing)[1]
 
     def vector(self) -> Array:
         """(dim,) float32, for a sample that was loaded with a `dim`."""
         return np.asarray(self.content)
 
+    def detached(self) -> Sample:
+        """The same sample, with the same id, for a process that does not have its file."""
+        return replace(self.sample, source=self.content, id=self.plain_id)
 
-def refusal(sample: Sample, clause: str) -> InputError:
-    return InputError(f"Cannot use {sample.name}: {clause}.")
+    def _facing(self, pixels: Array) -> Array:
+        return np.ascontiguousarray(pixels[:, ::-1]) if self.sample.mirrored else pixels
+
+
+def mirrored_id(plain_id: bytes) -> bytes:
+    return hashlib.sha256(b"mirrored " + plain_id).digest()[:ID_BYTES]
+
+
+def refusal(sample: Sample, *clause: object) -> InputError:
+    return InputError(f"Cannot use {sample.name}: ", *clause, ".")
+
+
+@contextmanager
+def _naming(sample: Sample) -> Iterator[None]:
+    """Turn an error that is a clause into a sentence about the sample."""
+    try:
+        yield
+    except InputError as error:
+        raise refusal(sample, *error.args) from error
 
 
 def is_embedding(sample: Sample, dim: int) -> bool:
@@ -61,49 +115,52 @@ def is_embedding(sample: Sample, dim: int) -> bool:
 
 def load(sample: Sample, dim: int | None = None, raw: bool = False) -> Loaded:
     """Read a picture's file, or with `dim` check a vector. `raw` allows one of all zeros."""
-    content: bytes | Image.Image | Array
-    if dim is not None:
-        content = _vector(sample, dim, raw)
-    else:
-        content = _read(sample, sample.source) if isinstance(sample.source, Path) else sample.source
-    return Loaded(sample, content, sample.id or _identify(sample, content, dim is not None))
+    with _naming(sample):
+        content = _content(sample.source) if dim is None else _vector(sample, dim, raw)
+        return Loaded(sample, content, sample.id or _identify(sample, content, dim is not None))
 
 
-def _read(sample: Sample, path: Path) -> bytes:
+def _content(source: Path | Deferred | Picture) -> Picture:
+    if isinstance(source, Deferred):
+        return source.read()
+    if not isinstance(source, Path):
+        return source
     try:
-        status = os.stat(path)
+        status = os.stat(source)
         if not stat.S_ISREG(status.st_mode):
-            raise refusal(sample, "it is not a regular file; save the picture to one")
+            raise InputError("it is not a regular file; save the picture to one")
         if status.st_size > limits.MAX_PICTURE_BYTES:
-            raise refusal(sample, f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
-        return path.read_bytes()
+            raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
+        return source.read_bytes()
     except (OSError, ValueError) as error:
-        raise refusal(sample, f"{getattr(error, 'strerror', None) or error}; check the path") from error
+        raise InputError(f"{getattr(error, 'strerror', None) or error}; check the path") from error
 
 
 def _vector(sample: Sample, dim: int, raw: bool) -> Array:
-    source = sample.source
+    source = sample.source.read() if isinstance(sample.source, Deferred) else sample.source
     if not isinstance(source, np.ndarray):
-        raise refusal(sample, "this store has no backbone, so it takes vectors; give an .npz with `x`")
+        raise InputError("this store has no backbone, so it takes vectors; give a CSV of numbers, or an .npz with `x`")
     if sample.crop is not None:
-        raise refusal(sample, "a vector cannot be cropped; leave out --crop")
+        raise InputError("a vector cannot be cropped; leave out ", Argument("crop"))
+    if sample.mirrored:
+        raise InputError("a vector cannot be mirrored; leave out ", Argument("mirror", True))
     if source.dtype.kind not in "buif":
-        raise refusal(sample, f"it holds {source.dtype}; give real numbers")
+        raise InputError(f"it holds {source.dtype}; give real numbers")
     if source.size != dim:
-        raise refusal(sample, f"it has {source.size} values, and this store takes {dim}; check the source")
+        raise InputError(f"it has {source.size} values, and this store takes {dim}; check the source")
     with np.errstate(over="ignore"):
         vector = source.astype("<f4").ravel()
     high = np.abs(vector).max()
     if not np.isfinite(high):
-        raise refusal(sample, "it holds NaN or infinity, or a value too large for float32; mend or drop it")
+        raise InputError("it holds NaN or infinity, or a value too large for float32; mend or drop it")
     if raw and high > 1e9:
-        raise refusal(sample, "it holds a value over 1e9, whose squares would overflow the sums; scale it")
+        raise InputError("it holds a value over 1e9, whose squares would overflow the sums; scale it")
     if not raw and high == 0:
-        raise refusal(sample, "it is all zeros, so it has no direction; mend or drop it")
+        raise InputError("it is all zeros, so it has no direction; mend or drop it")
     return vector
 
 
-def _identify(sample: Sample, content: bytes | Image.Image | Array, is_vector: bool) -> bytes:
+def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
     """SHA-256 of the file's bytes or the float32 vector. Another crop of a file is another sample."""
     if isinstance(content, bytes):
         digest = hashlib.sha256(content)
@@ -112,7 +169,7 @@ def _identify(sample: Sample, content: bytes | Image.Image | Array, is_vector: b
         try:
             digest.update(content.tobytes() + bytes(content.getpalette() or ()))
         except (OSError, ValueError, SyntaxError) as error:
-            raise refusal(sample, f"the picture is damaged or closed ({error}); replace it") from error
+            raise InputError(f"the picture is damaged or closed ({error}); replace it") from error
     else:
         digest = hashlib.sha256(b"" if is_vector else f"{content.dtype.str} {content.shape} {sample.bgr} ".encode())
         digest.update(content.tobytes())

@@ -13,11 +13,14 @@ from PIL import Image
 from pelm.arrays import Array
 from pelm.errors import InputError
 from pelm.inputs import folders, npz
+from pelm.inputs.data_source import DataSource, PathName, expand
 from pelm.inputs.framing import Crop, parse_crop
+from pelm.inputs.labels import label_text
 from pelm.inputs.listing import Listing
 from pelm.inputs.samples import Sample
 
-PathName: TypeAlias = str | os.PathLike[str]
+__all__ = ["Data", "DataSource", "Images", "PathName", "Samples", "find_data", "find_images", "with_mirrored"]
+
 OneImage: TypeAlias = PathName | bytes | Image.Image | Array | Sequence[float] | Sample
 Images: TypeAlias = OneImage | Iterable[OneImage]
 Data: TypeAlias = PathName | Iterable[tuple[OneImage, Any]] | Iterable[Sample]
@@ -30,9 +33,24 @@ class Samples:
     walk: Callable[[], Iterator[Sample]]
     total: int | None
     warnings: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
+    """Of each sample, if they are the rows of one table or array."""
+    features: tuple[str, ...] = ()
+    """The headings of a table's columns."""
 
     def __iter__(self) -> Iterator[Sample]:
         return self.walk()
+
+
+def with_mirrored(samples: Samples) -> Samples:
+    """Each sample, and then its copy flipped left to right."""
+
+    def walk() -> Iterator[Sample]:
+        for sample in samples:
+            yield sample
+            yield replace(sample, name=f"{sample.name} (mirrored)", mirrored=True)
+
+    return replace(samples, walk=walk, total=samples.total and 2 * samples.total)
 
 
 def find_images(
@@ -55,7 +73,9 @@ def find_images(
     return Samples(walk, sum(_count(item) if isinstance(item, str | os.PathLike) else 1 for item in items))
 
 
-def find_data(data: Data, *, crop: str | Sequence[float] | None = None, bgr: bool = False) -> Samples:
+def find_data(
+    data: Data, *, crop: str | Sequence[float] | None = None, bgr: bool = False, part: str = "train"
+) -> Samples:
     """The labelled samples in class folders, a CSV, an `.npz`, or (image, label) pairs.
 
     A path is walked once here, so that a bad label is refused before anything is learned.
@@ -70,7 +90,7 @@ def find_data(data: Data, *, crop: str | Sequence[float] | None = None, bgr: boo
             len(pairs) if isinstance(pairs, Sized) else None,
         )
         return samples if samples.total is None else replace(samples, total=sum(1 for _ in samples))
-    path = _expand(data)
+    path = expand(data)
     if _is_npz(path):
         labels, index = npz.npz_labels(path)
         npz.verify_npz(path)
@@ -79,7 +99,7 @@ def find_data(data: Data, *, crop: str | Sequence[float] | None = None, bgr: boo
             for row, i in zip(_npz_samples(path, region, bgr), index, strict=True):
                 yield replace(row, label=labels[i])
 
-        samples = Samples(walk, len(index))
+        samples = Samples(walk, len(index), shape=npz.npz_shape(path)[1:])
     else:
         samples = _listed_files(path, region)
     if not samples.total:
@@ -106,6 +126,8 @@ def _listed_files(path: Path, crop: Crop | None) -> Samples:
 
 
 def _as_items(images: Any, dim: int, pictures: bool) -> Iterable[Any]:
+    if hasattr(images, "to_numpy"):
+        images = _from_pandas(images)
     if isinstance(images, np.ndarray):
         if not pictures:
             one = images.ndim < 2 or images.size == dim
@@ -123,11 +145,21 @@ def _as_items(images: Any, dim: int, pictures: bool) -> Iterable[Any]:
     return images
 
 
+def _from_pandas(table: Any) -> Array | list[Any]:
+    """A DataFrame or Series of numbers as an array, and a Series of paths or arrays as a list."""
+    if table.ndim == 1:
+        return table.to_numpy() if table.to_numpy().dtype.kind in "buif" else list(table)
+    for heading, dtype in table.dtypes.items():
+        if getattr(dtype, "kind", "O") not in "buif":
+            raise InputError(f"The column {heading!r} holds {dtype}, not numbers; drop it, or convert it to float.")
+    return np.asarray(table.to_numpy(np.float64, na_value=np.nan))
+
+
 def _sample(item: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:
     if isinstance(item, Sample):
         return item
     if isinstance(item, str | os.PathLike):
-        return Sample(os.fspath(item), _expand(item), crop=crop)
+        return Sample(os.fspath(item), expand(item), crop=crop)
     name = f"item {number}"
     if isinstance(item, bytes | bytearray | memoryview):
         return Sample(name, bytes(item), crop=crop)
@@ -135,7 +167,7 @@ def _sample(item: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:
         return Sample(name, item.copy() if getattr(item, "fp", None) is None else item, crop=crop)
     try:
         # A copy, since a camera loop may hand over the same buffer again while this one waits its turn.
-        array = np.array(item)
+        array = np.array(_from_pandas(item) if hasattr(item, "to_numpy") else item)
     except ValueError:
         array = np.array(None)
     if array.dtype.kind not in "buifc":
@@ -145,16 +177,10 @@ def _sample(item: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:
 
 def _pair(pair: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:
     if isinstance(pair, Sample):
-        return replace(pair, label=npz.label_text(pair.label))
+        return replace(pair, label=label_text(pair.label))
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"Item {number} of the data is not an (image, label) pair; pass zip(images, labels).")
-    return replace(_sample(pair[0], number, crop, bgr), label=npz.label_text(pair[1]))
-
-
-def _expand(name: PathName) -> Path:
-    if not os.fspath(name):
-        raise InputError("A path is empty; name a file or a folder.")
-    return Path(name if os.path.lexists(name) else os.path.expanduser(name))
+    return replace(_sample(pair[0], number, crop, bgr), label=label_text(pair[1]))
 
 
 def _is_npz(path: Path) -> bool:
@@ -163,7 +189,7 @@ def _is_npz(path: Path) -> bool:
 
 def _files(name: PathName) -> Iterator[Path]:
     """Windows shells leave globs to the program. A name that exists is never taken for one."""
-    path = _expand(name)
+    path = expand(name)
     if os.path.isdir(path):
         yield from folders.pictures_under(path)
     elif os.path.lexists(path):
