@@ -1,30 +1,30 @@
 """The `pelm` command: exit 0 on success, 1 on a failure, 2 on wrong usage, and never a traceback."""
 
+import importlib
+import importlib.util
 import io
 import os
 import sys
-from typing import Annotated
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import pelm
-from pelm_host.commands import (
-    budget,
-    demo,
-    deploy,
-    enroll,
-    evaluate,
-    export,
-    init,
-    learn,
-    manage,
-    predict,
-    safekeeping,
-    serial,
-    size,
-    study,
-)  # fmt: skip
-from pelm_host.output import say
+from pelm_host.commands.spelling import spelling_for
+from pelm_host.commands.table import COMMANDS, JOBS
+from pelm_host.output import say, sentence, spelling
+
+_HELP = ["-h", "--help"]
+
+
+class _GroupedByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for job, entries in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(entry.name.ljust(width), entry.summary) for entry in entries])
 
 
 def _show_version(wanted: bool) -> None:
@@ -33,13 +33,15 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def build_app() -> typer.Typer:
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    """The app, with at least the commands of these names."""
     app = typer.Typer(
+        cls=_GroupedByJob,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+        context_settings={"help_option_names": _HELP, "max_content_width": 110},
     )
 
     @app.callback()
@@ -50,25 +52,33 @@ def build_app() -> typer.Typer:
     ) -> None:
         """Teach a device to recognise new things from a few pictures, without forgetting.
 
-        Start with `pelm demo`, or with: init STORE, enroll STORE LABEL PHOTOS, predict STORE PHOTO.
+        Start with `pelm demo` or `pelm teach`, or with: init STORE, enroll STORE LABEL PHOTOS, predict STORE PHOTO.
         """
 
-    # `--help` lists them in this order, which is that in which a user meets them.
-    for module in (
-        demo, init, enroll, learn, predict, evaluate, manage, safekeeping, serial, deploy, budget, size, export, study,
-    ):  # fmt: skip
-        module.register(app)
+    for module in dict.fromkeys(COMMANDS[name].module for name in names):
+        if importlib.util.find_spec(f"pelm_host.commands.{module}"):
+            importlib.import_module(f"pelm_host.commands.{module}").register(app)
     return app
 
 
-def main() -> None:
+def _commands_needed(words: Sequence[str]) -> Iterable[str]:
+    if not words or words[0] in (*_HELP, "--version"):
+        return ()
+    # After a typing mistake all are loaded, for typer to suggest the nearest.
+    return words[:1] if words[0] in COMMANDS else COMMANDS
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
+            group = typer.main.get_command(build_app(_commands_needed(words)))
+            spelling.set(spelling_for(group, words))
             # Globs are pelm's to expand: on Windows typer would do it to labels too.
-            build_app()(prog_name="pelm", windows_expand_args=False)
+            group.main(words, prog_name="pelm", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:
@@ -80,15 +90,5 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("PELM_TRACEBACK"):
             raise
-        say(f"error: {_sentence(error)}")
+        say(f"error: {sentence(error)}")
         sys.exit(1)
-
-
-def _sentence(error: Exception) -> str:
-    if isinstance(error, pelm.PelmError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "There is not enough memory; `pelm budget` shows what fits."
-    if isinstance(error, OSError):
-        return f"{error.filename or 'The system'}: {error.strerror or error}; check the path, permissions and space."
-    return f"This is a bug in pelm ({type(error).__name__}: {error}); please report it, run with PELM_TRACEBACK=1."

@@ -4,12 +4,18 @@ import dataclasses
 import json
 import re
 import sys
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import typer
+
+from pelm.errors import Argument, PelmError
+
+spelling: ContextVar[Callable[[Argument], str]] = ContextVar("spelling", default=str)
+"""How the running command's user would type an argument that an error names."""
+_LISTED_CLASSES = 8
 
 
 def printable(text: str) -> str:
@@ -36,34 +42,60 @@ def show_json(result: Any, **more: Any) -> None:
     print(json.dumps({**fields, **more}, allow_nan=False), flush=True)
 
 
-def _columns(text: str) -> int:
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
 def show_table(rows: Sequence[Sequence[object]], align: str = "") -> None:
-    """`align` has < or > for each column; the default is left."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(_columns, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        pads = [" " * (width - _columns(cell)) for cell, width in zip(row, widths, strict=True)]
-        show(
-            "  ".join(
-                pads[i] + cell if align[i : i + 1] == ">" else cell + pads[i] for i, cell in enumerate(row)
-            ).rstrip()
-        )
+    """`align` has < or > for each column; the default is left. No cell is wrapped or cut, so each can be copied."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    if not rows:
+        return
+    columns = [Column(justify="right" if side == ">" else "left") for side in align.ljust(len(rows[0]))[: len(rows[0])]]
+    table = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    for line in Console(width=sys.maxsize).render_lines(table, pad=False):
+        show("".join(segment.text for segment in line).rstrip())
+
+
+def sentence(error: Exception) -> str:
+    """The cause and the fix, for any failure."""
+    if isinstance(error, PelmError):
+        return error.spelled(spelling.get())
+    if isinstance(error, MemoryError):
+        return "There is not enough memory; `pelm budget` shows what fits."
+    if isinstance(error, OSError):
+        return f"{error.filename or 'The system'}: {error.strerror or error}; check the path, permissions and space."
+    return f"This is a bug in pelm ({type(error).__name__}: {error}); please report it, run with PELM_TRACEBACK=1."
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def counts(samples: Mapping[str, int]) -> str:
+    """Samples by label, as "3 samples of 'mug'" or "5 samples: 3 of 'mug', 2 of 'cup'"."""
+    total = plural(sum(samples.values()), "sample")
+    if len(samples) <= 1:
+        return "".join([total, *(f" of {label!r}" for label in samples)])
+    largest_first = sorted(samples.items(), key=lambda item: -item[1])
+    listed = ", ".join(f"{count:,} of {label!r}" for label, count in largest_first[:_LISTED_CLASSES])
+    rest = len(samples) - _LISTED_CLASSES
+    return f"{total}: {listed}" + (f", and those of {plural(rest, 'more class')}" if rest > 0 else "")
+
+
 def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{100 * fraction:.1f}%"
 
 
+def on_terminal() -> bool:
+    """Whether there is somebody to ask."""
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
 def confirm(question: str, yes: bool) -> None:
     """Ask, on a terminal only."""
-    if not yes and sys.stdin and sys.stdin.isatty() and not typer.confirm(printable(question), err=True):
+    if not yes and on_terminal() and not typer.confirm(printable(question), err=True):
         say("Nothing was changed.")
         raise typer.Exit(1)
 

@@ -5,22 +5,31 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from pelm import InputError
+from pelm_host.commands.options import Line
 from pelm_host.output import say
 
 if TYPE_CHECKING:
     from pelm.arrays import Array
     from pelm.target import Target
 
+_PLAIN_LINE = Line()
+
 
 @contextmanager
-def open_target(name: str, baud: int, trace: bool, threads: int | None = None) -> "Iterator[Target]":
+def open_target(
+    name: str,
+    line: Line | int = _PLAIN_LINE,
+    trace: bool = False,
+    threads: int | None = None,
+) -> "Iterator[Target]":
     from pelm_bridge.ports import is_port
 
+    line = Line(line, trace=trace) if isinstance(line, int) else line
     target: Target
     if is_port(name):
         from pelm_bridge import Client
 
-        target = Client(name, baud, threads=threads, trace=say if trace else None)
+        target = Client(name, line.baud, threads=threads, trace=say if line.trace else None)
     else:
         from pelm import Learner
 

@@ -1,6 +1,5 @@
 """`init`, whose flags `budget` and `size` share."""
 
-from enum import Enum
 from typing import Annotated
 
 import typer
@@ -10,42 +9,15 @@ from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm.limits import DEFAULT_KEEP
 from pelm_export import DEFAULT_BACKBONE
 from pelm_host.commands import options
+from pelm_host.commands.setup_flags import Activation as Activation
+from pelm_host.commands.setup_flags import BackboneFlag as BackboneFlag
+from pelm_host.commands.setup_flags import Dtype as Dtype
+from pelm_host.commands.setup_flags import Fit as Fit
+from pelm_host.commands.setup_flags import Readout as Readout
+from pelm_host.commands.setup_flags import Weights as Weights
 from pelm_host.output import say, show, show_json
 
 
-class Dtype(str, Enum):
-    int8 = "int8"
-    float32 = "float32"
-
-
-class Readout(str, Enum):
-    cosine = "cosine"
-    ridge = "ridge"
-
-
-class Fit(str, Enum):
-    crop = "crop"
-    pad = "pad"
-
-
-class Activation(str, Enum):
-    relu = "relu"
-    tanh = "tanh"
-    sigmoid = "sigmoid"
-
-
-class Weights(str, Enum):
-    sign = "sign"
-    uniform = "uniform"
-
-
-BackboneFlag = Annotated[
-    str,
-    Option(
-        metavar="NAME|FILE|none",
-        help="A hub name, a folder of its weights, a file from `export backbone`, `random-cnn`, or `none` (vectors).",
-    ),
-]
 DimFlag = Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")]
 HiddenFlag = Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")]
 DtypeFlag = Annotated[

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -20,4 +21,26 @@ Crop = Annotated[
 ]
 Baud = Annotated[int, Option(min=1, metavar="N", help="The serial port's speed.")]
 Trace = Annotated[bool, Option("--trace", help="Show the serial line's traffic.")]
+KeyFile = Annotated[
+    Path | None, Option("--key-file", metavar="FILE", help="The key that the device needs for changes and sharing.")
+]
+Cameras = Annotated[
+    list[str] | None,
+    Option(
+        "--camera",
+        metavar="N=SOURCE",
+        help="What camera:N is: an OpenCV index, /dev/videoN, picamera, a video file, a URL or a GStreamer "
+        "pipeline. Add @X,Y,W,H to crop it. May be repeated.",
+    ),
+]
+Interval = Annotated[float, Option(min=0, max=3600, metavar="SECONDS", help="Time between a camera's frames.")]
 DEFAULT_BAUD = 115200
+
+
+@dataclass(frozen=True)
+class Line:
+    """The flags for a TARGET that is a serial port."""
+
+    baud: Baud = DEFAULT_BAUD
+    key_file: KeyFile = None
+    trace: Trace = False

@@ -1,0 +1,147 @@
+"""`init`'s flags, which `budget`, `size` and `rebuild` share."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import BadParameter, Option
+
+from pelm.head.recipe import DEFAULT_HIDDEN
+from pelm.limits import DEFAULT_KEEP
+from pelm_export import DEFAULT_BACKBONE
+from pelm_host.output import warn
+
+if TYPE_CHECKING:
+    from pelm import Setup
+    from pelm_host.commands.reading import TableFlags
+
+
+class Preset(str, Enum):
+    fast = "fast"
+    best = "best"
+
+
+class Dtype(str, Enum):
+    int8 = "int8"
+    float32 = "float32"
+
+
+class Readout(str, Enum):
+    cosine = "cosine"
+    ridge = "ridge"
+
+
+class Fit(str, Enum):
+    crop = "crop"
+    pad = "pad"
+
+
+class Activation(str, Enum):
+    relu = "relu"
+    tanh = "tanh"
+    sigmoid = "sigmoid"
+
+
+class Weights(str, Enum):
+    sign = "sign"
+    uniform = "uniform"
+
+
+BackboneFlag = Annotated[
+    str,
+    Option(
+        metavar="NAME|FILE|none",
+        help="A hub name, a folder of its weights, a file from `export backbone`, `random-cnn`, or `none` (vectors).",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class SetupFlags:
+    preset: Annotated[
+        Preset | None, Option(help="A backbone and a head that belong together. Other flags override it.")
+    ] = None
+    backbone: BackboneFlag = DEFAULT_BACKBONE
+    dim: Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")] = None
+    hidden: Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")] = DEFAULT_HIDDEN
+    dtype: Annotated[
+        Dtype | None,
+        Option(help="The head's arithmetic. Default: int8, which is exact, unless other flags rule it out."),
+    ] = None
+    readout: Annotated[Readout, Option(help="cosine suits classes of few pictures; ridge is the thesis's.")] = (
+        Readout.cosine
+    )
+    scoring: Annotated[
+        int | None, Option(metavar="N", help="The rule for scores: 1 is the first release's. Default: the newest.")
+    ] = None
+    seed: Annotated[int, Option(metavar="N", help="Seeds the hidden layer. Stores merge only if it is the same.")] = 0
+    keep: Annotated[
+        str,
+        Option(
+            metavar="N|all",
+            help="Embeddings kept after a checkpoint, for exact corrections, merges and repairs. 0 gives a store of "
+            "constant size, but drops sample ids too, so a picture taught again later counts twice.",
+        ),
+    ] = str(DEFAULT_KEEP)
+    keep_pictures: Annotated[
+        bool, Option(help="Keep a small copy of each picture, to look at and to `rebuild` from.")
+    ] = False
+    picture_room: Annotated[
+        str | None, Option(metavar="SIZE", help="Keep pictures, in at most this much room, such as 200M.")
+    ] = None
+    fit: Annotated[Fit, Option(help="Show the backbone the centre of each picture, or all of it on grey.")] = Fit.crop
+    depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = 1
+    activation: Annotated[Activation, Option(help="The hidden units' activation.")] = Activation.relu
+    weights: Annotated[Weights, Option(help="Hidden weights: ±1, or U(-1, 1) with biases as in the thesis.")] = (
+        Weights.sign
+    )
+    direct_link: Annotated[bool, Option(help="Whether the readout sees the input beside the hidden units.")] = True
+    raw: Annotated[bool, Option("--raw", help="Take vectors as they are, not just their direction.")] = False
+    divide_by: Annotated[float, Option(metavar="X", help="With --raw, divide inputs by this, such as 255.")] = 1.0
+    scale_from: Annotated[
+        str | None,
+        Option(metavar="DATA", help="Take vectors, and standardise each feature for good as it varies in DATA."),
+    ] = None
+    c: Annotated[
+        float | None, Option("--c", "-C", metavar="C", help="Regularise by 1/C. Default: follow the data.")
+    ] = None
+    given: frozenset[str] = frozenset()
+
+    def setup(self, base: "Setup | None" = None, reading: "TableFlags | None" = None) -> "Setup":
+        """The preset, or else `base`, or else the defaults, with the flags that the user typed in place.
+
+        Its backbone is still a name. `reading` says how to read the DATA of --scale-from.
+        """
+        import pelm_export
+        from pelm import Setup
+        from pelm_host.boards import parse_size
+
+        if self.preset is not None:
+            base = pelm_export.preset(self.preset.value)
+        typed: dict[str, Any] = {name: _plain(getattr(self, name)) for name in self.given - {"preset", "scale_from"}}
+        if typed.get("backbone") == "none":
+            typed["backbone"] = None
+        if self.picture_room is not None:
+            typed["picture_room"] = parse_size(self.picture_room, "--picture-room")
+            typed.setdefault("keep_pictures", True)
+        if self.scale_from is not None:
+            typed |= self._scaled_as(self.scale_from, reading)
+        return replace(base or Setup(backbone=DEFAULT_BACKBONE), **typed)
+
+    def _scaled_as(self, data: str, reading: "TableFlags | None") -> dict[str, Any]:
+        from pelm import InputError
+        from pelm.head.scale import Scale
+        from pelm.inputs.vectors import read_vectors
+
+        if self.preset is not None or ("backbone" in self.given and self.backbone != "none"):
+            raise BadParameter("--scale-from is for a store of vectors; leave out --backbone and --preset.")
+        vectors = read_vectors(data if reading is None else reading.source(data))
+        warn(vectors.warnings)
+        scale = Scale.fit(vectors.x)
+        if self.dim not in (None, scale.dim):
+            raise InputError(f"Each row of {data} has {scale.dim:,} values, not {self.dim:,}; leave out --dim.")
+        return {"backbone": None, "dim": scale.dim, "scale": scale}
+
+
+def _plain(value: object) -> object:
+    return value.value if isinstance(value, Enum) else value
