@@ -7,7 +7,7 @@ from pelm.head.scoring.solution import span
 from pelm.head.solver import Solver
 
 # The share of a unit embedding's squared length by which a class's pictures typically scatter.
-_TYPICAL_SPREAD = 0.2
+TYPICAL_SPREAD = 0.2
 # A tight class's spread is moved this far towards the typical one, on a logarithmic scale.
 _WIDENING = 0.5
 # The spread of all classes together counts as this many samples of each.
@@ -25,7 +25,7 @@ def class_spreads(solver: Solver, means: Array, n: Array) -> Array:
     samples = sum(everyone.n.values())
     squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
     scatter = squares - sum(np.square(p[:columns]).sum() / everyone.n[k] for k, p in everyone.p.items())
-    typical = _TYPICAL_SPREAD * squares / samples
+    typical = TYPICAL_SPREAD * squares / samples
     spread = np.full(len(n), (max(scatter, 0) + typical) / (samples - len(everyone.n) + 1))
     if recipe.linked and not recipe.raw:
         # Unit vectors scatter by just what their mean falls short of unit length.
