@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pelm.arrays import Array
-from pelm.backbone.onnx_runtime import open_session
+from pelm.backbone.onnx_session import open_session
 
 INPUT = "picture"
 OPSET = 17
@@ -113,7 +113,7 @@ def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
     probe, ends = onnx.ModelProto(), {end.name for end in model.graph.output}
     probe.CopyFrom(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in ends)
-    return open_session(probe.SerializeToString(), 1)
+    return open_session(probe.SerializeToString())
 
 
 def trace(model: onnx.ModelProto) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from onnx import helper, version_converter
 
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
-from pelm.backbone.onnx_runtime import import_onnxruntime, open_session
+from pelm.backbone.onnx_session import import_onnxruntime, open_session
 from pelm.errors import InputError
 from pelm.store import disk
 from pelm_export.graph import IR_VERSION, OPSET, PRODUCER, Graph, Shape, declare, dtype_of, shape_of, trace
@@ -129,7 +129,7 @@ class OnnxNetwork:
         graph.output.extend(piece.graph.output)
 
     def run(self, tensors: Sequence[Array]) -> list[list[Array]]:
-        session = open_session(self.model.SerializeToString(), 1)
+        session = open_session(self.model.SerializeToString())
         return [session.run(None, {self.model.graph.input[0].name: tensor}) for tensor in tensors]
 
     def to_bytes(self, metadata: Mapping[str, str]) -> bytes:

@@ -14,6 +14,7 @@ from pelm.errors import InputError
 
 METADATA_KEY = "pelm"
 FORMATS = ("onnx", "tflite")
+PRECISIONS = ("float32", "float16", "int8")
 MAX_SIDE = 2048
 PREPROCESSING_HELP = (
     "the model gets (pixel - mean) / std with pixels in 0..255: torchvision and timm models take "
@@ -28,9 +29,9 @@ def advice(file_name: str, format: str) -> str:
     return f"run `{command}` and give that file instead ({PREPROCESSING_HELP})"
 
 
-def one_line(error: Exception) -> str:
+def one_line(error: BaseException) -> str:
     """A runtime's complaint, cut to fit inside a sentence."""
-    return " ".join(str(error).split())[:300]
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Description:
     """SHA-256 of the weights that it was made from. Unlike a converter's bytes, that is the same everywhere."""
     format: str
     precision: str
-    """float32 or int8."""
+    """One of `PRECISIONS`. The model takes and gives float32 whichever it is."""
     height: int
     width: int
     layout: str
@@ -66,9 +67,11 @@ class Description:
 
     def __post_init__(self) -> None:
         kinds = (
-            (self.format, FORMATS), (self.precision, ("float32", "int8")),
-            (self.layout, ("nchw", "nhwc")), (self.channels, ("rgb", "bgr")),
-        )  # fmt: skip
+            (self.format, FORMATS),
+            (self.precision, PRECISIONS),
+            (self.layout, ("nchw", "nhwc")),
+            (self.channels, ("rgb", "bgr")),
+        )
         for value, choices in kinds:
             if value not in choices:
                 raise InputError(f"A backbone cannot be {value!r}, only {' or '.join(choices)}; upgrade pelm.")
@@ -86,7 +89,8 @@ class Description:
     def identity(self) -> dict[str, Any]:
         """What, beside the weights, decides the embedding. The file's format does not."""
         return {
-            "backbone's precision": self.precision,
+            # A float16 model embeds as its float32 form does, so their stores may merge.
+            "backbone's precision": "float32" if self.precision == "float16" else self.precision,
             "backbone's calibration": self.calibration,
             "input size": [self.height, self.width],
             "preprocessing": [self.channels, [float(v) for v in self.mean], [float(v) for v in self.std]],

@@ -2,19 +2,31 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from pelm import limits
 from pelm.arrays import Array
+from pelm.backbone.cores import available_threads
 from pelm.backbone.description import Description, one_line
 from pelm.backbone.flatbuffer import is_tflite
-from pelm.backbone.onnx_runtime import OnnxModel
-from pelm.backbone.tflite_runtime import TfliteModel
-from pelm.errors import InputError
+from pelm.backbone.model_file import check_file
+from pelm.errors import BackboneError, InputError
+
+__all__ = [
+    "Embedder",
+    "Model",
+    "available_threads",
+    "check_file",
+    "describe",
+    "embed",
+    "join_parts",
+    "load_model",
+    "to_tensor",
+]
 
 
 class Model(Protocol):
@@ -29,28 +41,26 @@ class Model(Protocol):
         """Float32 in the model's layout, with a batch of one → the named outputs, as floats."""
 
 
-def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def check_file(path: Path) -> None:
-    if not os.path.isfile(path):
-        raise InputError(f"There is no backbone file {path}; `pelm export backbone` makes one from a hub name.")
-    if path.stat().st_size > limits.MAX_BACKBONE_BYTES:
-        raise InputError(f"{path} is over the limit of {limits.MAX_BACKBONE_BYTES >> 30} GiB; use a smaller model.")
-
-
-def load_model(path: Path, threads: int, gpu: bool = True) -> Model:
+def load_model(path: Path, threads: int, gpu: bool = True, sha256: str | None = None) -> Model:
     """The runtime goes by the file's content, and no other is imported."""
     check_file(path)
-    return TfliteModel(path, threads) if is_tflite(path) else OnnxModel(path, threads, gpu)
+    if is_tflite(path):
+        from pelm.backbone.tflite_runtime import TfliteModel
+
+        return TfliteModel(path, threads)
+    from pelm.backbone.onnx_runtime import OnnxModel
+
+    return OnnxModel(path, threads, gpu, sha256)
 
 
 def describe(path: Path) -> Description:
     """Read a backbone file's description, and try the file on one picture."""
     model = load_model(path, 1, gpu=False)
     description = Description.from_metadata(model.metadata, str(path), "tflite" if is_tflite(path) else "onnx")
-    embed(model, description, np.full((description.height, description.width, 3), 128, np.uint8))
+    try:
+        embed(model, description, np.full((description.height, description.width, 3), 128, np.uint8))
+    except BackboneError as error:
+        raise InputError(f"{path} does not run ({one_line(error.__cause__ or error)}); export it again.") from error
     return description
 
 
@@ -68,8 +78,9 @@ def embed(model: Model, description: Description, pixels: Array) -> Array:
         outputs = model.run(to_tensor(description, pixels), [part.output for part in description.parts])
         return join_parts(description, outputs)
     except Exception as error:
-        raise InputError(
-            f"The backbone {description.name} failed to run ({one_line(error)}); export it again."
+        raise BackboneError(
+            f"The backbone {description.name} failed to run ({one_line(error)}); "
+            "see that there is memory to spare, and run `pelm doctor`."
         ) from error
 
 
@@ -90,15 +101,48 @@ class Embedder:
     need two sessions, so only the one last used is held. A model whose calls take turns keeps its one.
     """
 
-    def __init__(self, path: Path, description: Description, threads: int) -> None:
-        self.path, self.description, self.threads = path, description, threads
+    def __init__(self, path: Path, description: Description, threads: int, sha256: str | None = None) -> None:
+        """`sha256` is the file's, which the caller has checked. With it, later starts are quicker and leaner."""
+        self.path = path
+        self.description = description
+        self.threads = threads
+        self._sha256 = sha256
         self._held: tuple[int, Model] | None = None
         self._lock = threading.Lock()
+        _EMBEDDERS.add(self)
 
     def model(self, streaming: bool = False) -> Model:
         threads = 1 if streaming and self.description.format == "onnx" else self.threads
         with self._lock:
             if self._held is None or (self._held[0] != threads and not self._held[1].takes_turns):
+                # The old session is freed before the new one is made.
                 self._held = None
-                self._held = threads, load_model(self.path, threads)
+                self._held = threads, load_model(self.path, threads, sha256=self._sha256)
             return self._held[1]
+
+    def release(self) -> None:
+        """Give back the model's memory. The next picture loads it again. A GPU's is kept, being slow to start."""
+        with self._lock:
+            if self._held is not None and not (self._held[1].takes_turns and self.description.format == "onnx"):
+                self._held = None
+
+    def _start_afresh(self) -> None:
+        """A fork copies no threads, so using the parent's model would wait for ever, and so would freeing it."""
+        if self._held is not None:
+            import ctypes
+
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._held[1]))
+        self._held = None
+        self._lock = threading.Lock()
+
+
+_EMBEDDERS: weakref.WeakSet[Embedder] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for embedder in _EMBEDDERS:
+        embedder._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,123 @@
+"""Which processor runs an ONNX backbone: a GPU where onnxruntime has one that suits it, and else the CPU."""
+
+import hashlib
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pelm.backbone.cache import cache_folder
+from pelm.backbone.description import Description, one_line
+from pelm.backbone.onnx_session import CPU_PROVIDER, import_onnxruntime, open_session, session_options
+from pelm.errors import InputError
+
+CPU = "CPU"
+_PROVIDERS = {"TensorRT": "TensorrtExecutionProvider", "CUDA": "CUDAExecutionProvider", CPU: CPU_PROVIDER}
+# The operator that keeps a model from each GPU provider. TensorRT takes only symmetric int8, and pelm's activations
+# are asymmetric. CUDA has no kernel for int8 whose ranges are found while it runs.
+_UNSUITED = {"TensorRT": b"QuantizeLinear", "CUDA": b"DynamicQuantizeLinear"}
+
+
+@dataclass(frozen=True)
+class Placement:
+    session: Any
+    running: tuple[str, ...] = (CPU,)
+    """The devices that were seen to run a part of the model."""
+    remarks: tuple[str, ...] = ()
+    """Why each faster device does not."""
+
+    def __str__(self) -> str:
+        return "; ".join([" and ".join(self.running), *self.remarks])
+
+
+def suits_tensorrt(description: Description) -> bool:
+    return description.format == "onnx" and description.precision == "float32"
+
+
+def wanted_devices() -> list[str]:
+    """What to try, fastest first. PELM_DEVICE names where to start."""
+    devices, chosen = list(_PROVIDERS), os.environ.get("PELM_DEVICE", "").lower()
+    if not chosen:
+        available = import_onnxruntime().get_available_providers()
+        return [device for device in devices if _PROVIDERS[device] in available]
+    names = [device.lower() for device in devices]
+    if chosen not in names:
+        raise InputError(f"PELM_DEVICE must be {' or '.join(names)}, not {chosen!r}.")
+    return devices[names.index(chosen) :]
+
+
+def place(model: bytes, threads: int, devices: Sequence[str]) -> Placement:
+    """Open the model on the first of `devices` that takes it, and warn of any that should have and did not."""
+    unsuited = [device for device in devices if device != CPU and _UNSUITED[device] in model]
+    offered = [device for device in devices if device not in unsuited]
+    causes = []
+    for first in range(len(offered) - 1):
+        try:
+            session, running = _open_on_gpu(model, threads, offered[first:])
+            break
+        except Exception as error:
+            causes.append(one_line(error))
+    else:
+        session, running = open_session(model, session_options(threads)), (CPU,)
+    passed_over = offered[: offered.index(running[0])]
+    idle = [device for device in passed_over if _PROVIDERS[device] in session.get_providers()]
+    # A provider whose libraries are missing is dropped without an error.
+    failed = [device for device in passed_over if device not in idle]
+    if failed:
+        _warn(
+            f"{' and '.join(failed)} did not start ({causes[0] if causes else 'onnxruntime left it out'})",
+            running[0],
+            "install the onnxruntime that was built for this system's CUDA",
+        )
+    if idle:
+        _warn(f"{' and '.join(idle)} took no part of the model", running[0], "use a float32 backbone")
+    reasons = {"cannot run this int8 backbone": unsuited, "did not start": failed, "took no part": idle}
+    remarks = tuple(f"{' and '.join(names)} {reason}" for reason, names in reasons.items() if names)
+    return Placement(session, running, remarks)
+
+
+def _open_on_gpu(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tuple[str, ...]]:
+    """The session, and the devices that run it. Being registered says nothing, so one run is profiled."""
+    available = import_onnxruntime().get_available_providers()
+    if _PROVIDERS[devices[0]] not in available:
+        raise RuntimeError("this build of onnxruntime lacks it")
+    providers = [
+        (_PROVIDERS[device], _tensorrt_options(model) if device == "TensorRT" else {})
+        for device in devices
+        if _PROVIDERS[device] in available
+    ]
+    # Older builds fall back whatever they are told, and say so on stdout.
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        options = session_options(threads)
+        options.enable_profiling = True
+        options.profile_file_prefix = os.path.join(folder, "profile")
+        session = open_session(model, options, providers)
+        session.run(None, {end.name: np.zeros(end.shape, np.float32) for end in session.get_inputs()})
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    seen = {event.get("args", {}).get("provider") for event in events}
+    return session, tuple(device for device in devices if _PROVIDERS[device] in seen) or (CPU,)
+
+
+def _tensorrt_options(model: bytes) -> dict[str, Any]:
+    """An engine takes minutes to build, so it is kept, in a folder that only these weights use."""
+    folder = cache_folder() / f"tensorrt-{hashlib.sha256(model).hexdigest()[:16]}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return {}
+    return {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)} if os.access(folder, os.W_OK) else {}
+
+
+def _warn(cause: str, used: str, fix: str) -> None:
+    where = "the CPU" if used == CPU else used
+    logging.getLogger("pelm").warning(
+        f"warning: {cause}, so the backbone runs on {where}; {fix}, or set PELM_DEVICE={used.lower()}."
+    )
