@@ -10,6 +10,7 @@ import ctypes
 import importlib
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -78,6 +79,14 @@ def cholesky(packed: Array, width: int) -> bool:
     info = np.zeros(1, np.intc)
     _call("pftrf", b"N", b"U", width, packed, info)
     return bool(info[0] == 0)
+
+
+def inverse_trace(factor: Array, width: int, dtype: type[np.floating[Any]]) -> float:
+    """tr A⁻¹, from A's Cholesky factor R: the sum of the squares of R⁻¹, which is worked out in a `dtype` copy."""
+    _check_packed(factor, width, factor.dtype)
+    inverse = factor.astype(dtype)
+    _call("tftri", b"N", b"U", b"N", width, inverse, np.zeros(1, np.intc))
+    return float(np.einsum("i,i->", inverse, inverse, dtype=np.float64))
 
 
 def cholesky_solve(factor: Array, rows: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,18 @@ from pelm.arrays import Array
 from pelm.head.hidden import column_scale
 from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
+
+# A kept matrix is widened to float64 this many rows at a time, so that answering never holds eight times its size.
+_WIDENED_ROWS = 512
+
+
+def _blocks(rows: int) -> list[slice]:
+    return [slice(start, start + _WIDENED_ROWS) for start in range(0, rows, _WIDENED_ROWS)]
+
+
+def squared_lengths(rows: Array) -> Array:
+    """(n, k) → (n,), with no copy of the rows."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
 @dataclass(frozen=True)
@@ -21,10 +32,13 @@ class ScaledRows:
 
     @staticmethod
     def of(matrix: Array, int8: bool) -> "ScaledRows":
-        largest = np.abs(matrix).max(axis=1)
+        largest = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
         scale = np.where(largest > 0, largest / 127, 1.0)
-        values = matrix / scale[:, None]
-        return ScaledRows(np.rint(values).astype(np.int8) if int8 else values.astype(np.float32), scale)
+        values = np.empty(matrix.shape, np.int8 if int8 else np.float32)
+        for block in _blocks(len(matrix)):
+            scaled = matrix[block] / scale[block, None]
+            values[block] = np.rint(scaled) if int8 else scaled
+        return ScaledRows(values, scale)
 
     @staticmethod
     def load(arrays: Mapping[str, Array], name: str) -> "ScaledRows":
@@ -43,19 +57,13 @@ class ScaledRows:
 
     def paired(self, rows: Array) -> Array:
         """(classes,) the inner product of each row of the matrix with the same one of `rows`."""
-        return np.asarray(np.einsum("ij,ij->i", self.matrix, rows))
-
-    @cached_property
-    def _wide(self) -> Array:
-        return self.values.astype(np.float64)
-
-    @property
-    def matrix(self) -> Array:
-        return np.asarray(self._wide * self.scale[:, None])
+        return np.concatenate([np.einsum("ij,ij->i", self.rows(block), rows[block]) for block in _blocks(len(rows))])
 
     def times(self, rows: Array) -> Array:
         """rows (n, width) · matrixᵀ. Integers add up exactly in float64, so no batch size changes a bit."""
-        return np.asarray(np.asarray(rows, np.float64) @ self._wide.T * self.scale)
+        rows = np.asarray(rows, np.float64)
+        products = [rows @ self.values[block].astype(np.float64).T for block in _blocks(len(self.values))]
+        return np.asarray(np.hstack(products) * self.scale)
 
 
 @dataclass(frozen=True)
@@ -91,33 +99,45 @@ def stands_apart(squared_distances: Array, means: Array) -> Array:
 
     With one class, or the same pictures under every label, it is not, and μ − m points nowhere.
     """
-    return np.asarray(squared_distances > 1e-10 * np.square(means).sum(axis=1))
+    return np.asarray(squared_distances > 1e-10 * squared_lengths(means))
+
+
+def solve_discriminants(solver: Solver, numbers: list[int]) -> tuple[Array, Array]:
+    """The cosine readout's βᵀ (classes, width), and L² (classes,), which is 0 for a class that points nowhere.
+
+    Ridge seldom predicts a class of a few samples beside classes of hundreds. So the cosine readout solves
+    A·B = μ − m, where m is the plain average of the class means μ, and divides each column by its length L in that
+    metric: L² = (μ − m)ᵀA⁻¹(μ − m).
+    """
+    beta = solver.solve(numbers)
+    means, n = solver.classes.stack(numbers)
+    means *= column_scale(solver.recipe)
+    means /= n[:, None]
+    beta /= n[:, None]
+    beta -= beta.mean(axis=0)
+    apart = means - means.mean(axis=0)
+    squared_length = np.einsum("ij,ij->i", beta, apart)
+    usable = stands_apart(squared_lengths(apart), means) & (squared_length > 0)
+    beta *= (usable * np.sqrt(n.sum() / np.where(usable, squared_length, 1)))[:, None]
+    return beta, squared_length * usable
 
 
 def solve_beta(solver: Solver, numbers: list[int]) -> Array:
-    """βᵀ (classes, width) in float64, for real hidden rows. The cosine readout's applies to h − m.
+    """βᵀ (classes, width) in float64, for real hidden rows. The cosine readout's applies to h − m."""
+    return solver.solve(numbers) if solver.recipe.readout == "ridge" else solve_discriminants(solver, numbers)[0]
 
-    Ridge seldom predicts a class of a few samples beside classes of hundreds. So the cosine readout
-    solves (S + λI)B = μ − m, where m is the plain average of the class means μ, and gives each column
-    unit length in that metric.
-    """
-    z = solver.solve(numbers)
-    if solver.recipe.readout == "ridge":
-        return z
-    p, n = solver.classes.stack(numbers)
-    means, b = p * column_scale(solver.recipe) / n[:, None], z / n[:, None]
-    apart = means - means.mean(axis=0)
-    b -= b.mean(axis=0)
-    length = np.einsum("ij,ij->i", b, apart)
-    usable = stands_apart(np.square(apart).sum(axis=1), means) & (length > 0)
-    return np.asarray(b * (usable * np.sqrt(n.sum() / np.where(usable, length, 1)))[:, None])
+
+def readout_of(beta: Array, solver: Solver, numbers: list[int]) -> Readout:
+    """What `solve_beta` gave, which is spent, as it is kept."""
+    recipe = solver.recipe
+    beta *= column_scale(recipe)
+    kept = ScaledRows.of(beta, int8=_is_rounded(recipe))
+    if recipe.readout == "ridge":
+        return Readout(kept, np.zeros(len(numbers)))
+    centre = solver.classes.means(numbers)[0].mean(axis=0)
+    return Readout(kept, -kept.times(centre[None])[0])
 
 
 def solve_readout(solver: Solver, numbers: list[int]) -> Readout:
-    """The readout for these classes, in this order."""
-    recipe = solver.recipe
-    cosine = recipe.readout == "cosine"
-    beta = ScaledRows.of(solve_beta(solver, numbers) * column_scale(recipe), int8=_is_rounded(recipe))
-    p, n = solver.classes.stack(numbers)
-    centre = (p / n[:, None]).mean(axis=0)
-    return Readout(beta, -beta.times(centre[None])[0] if cosine else np.zeros(len(numbers)))
+    """The readout for these classes, in this order, with no correction for small ones."""
+    return readout_of(solve_beta(solver, numbers), solver, numbers)

@@ -107,7 +107,7 @@ def solve(solver: Solver, numbers: list[int]) -> Solution:
     spread = _spreads(solver, means, n)
 
     at_centre = readout(full_centre[None])[0]
-    reach = np.einsum("ij,ij->i", readout.beta.matrix, full - full_centre)
+    reach = readout.beta.paired(full - full_centre)
     apart = np.square(means - centre).sum(axis=1)
     usable = (reach > 0) & (apart > 1e-10 * np.square(means).sum(axis=1))
     few = 1 / max(int(usable.sum()), 1)

@@ -6,6 +6,7 @@ Woodbury's identity, and a store of a few hundred needs none at all: that is the
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,11 @@ def _squares(hidden: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->j", hidden, hidden, dtype=np.float64))
 
 
+def _bordered(symmetric: Array, columns: Array) -> Array:
+    """A symmetric (k, k) matrix, grown by (k + n, n) new columns and their transpose."""
+    return np.block([[symmetric, columns[: len(symmetric)]], [columns.T]])
+
+
 class Solver:
     """Holds A = S + λI as a factored base A₀ plus the rows U added since: A = A₀ + UᵀU."""
 
@@ -48,7 +54,9 @@ class Solver:
         self._z = dict(zip(numbers, self._base_solve(classes.stack(numbers)[0] * self._scale), strict=True))
         # U and A₀⁻¹U. Their pages cost no memory until rows are written to them.
         self._u, self._v = np.empty((2, MAX_UPDATE_ROWS, recipe.width))
+        # U A₀⁻¹Uᵀ and U A₀⁻²Uᵀ.
         self._gram: Array = np.empty((0, 0))
+        self._second_gram: Array = np.empty((0, 0))
 
     @classmethod
     def from_sums(cls, recipe: Recipe, sums: Sums) -> "Solver":
@@ -100,8 +108,8 @@ class Solver:
             self.classes.add_column(number, hidden[i], 1)
         old, rows = len(self._gram), len(self._gram) + len(u)
         self._u[old:rows], self._v[old:rows] = u, v
-        cross = self._u[:rows] @ v.T
-        self._gram = np.block([[self._gram, cross[:old]], [cross.T]])
+        self._gram = _bordered(self._gram, self._u[:rows] @ v.T)
+        self._second_gram = _bordered(self._second_gram, self._v[:rows] @ v.T)
         return True
 
     def solve(self, numbers: list[int]) -> Array:
@@ -110,6 +118,19 @@ class Solver:
         if rows := len(self._gram):
             z -= np.linalg.solve(self._gram + np.eye(rows), self._u[:rows] @ z.T).T @ self._v[:rows]
         return z
+
+    def fitted_directions(self) -> float:
+        """tr(S A⁻¹), which is width − λ·tr A⁻¹: in how many directions the samples outweigh λ."""
+        update = np.linalg.solve(self._gram + np.eye(len(self._gram)), self._second_gram)
+        return float(self._base_directions + self.strength * np.trace(update))
+
+    @cached_property
+    def _base_directions(self) -> float:
+        if self._factor is None:
+            return 0.0
+        # Float32 takes half the time and memory. Few samples fill so nearly one direction each that it cannot tell.
+        dtype = np.float32 if sum(self.classes.n.values()) - len(self.classes.n) > MAX_UPDATE_ROWS else np.float64
+        return self.recipe.width - self.strength * blas.inverse_trace(self._factor, self.recipe.width, dtype)
 
     def _base_solve(self, rows: Array) -> Array:
         return rows / self.strength if self._factor is None else blas.cholesky_solve(self._factor, rows)
