@@ -3,6 +3,7 @@
 The names in `__all__` are the public interface. Modules inside the package are not.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from pelm.errors import (
@@ -39,13 +40,19 @@ from pelm.results import (
 )
 
 if TYPE_CHECKING:
+    from pelm.filming import DeviceCamera
+    from pelm.init_options import Setup
+    from pelm.inputs.data_source import DataSource
     from pelm.learner import Learner
+    from pelm.target import Target
 
 __version__ = "0.1.0"
 __all__ = [
     "BackboneError",
     "CancelledError",
     "CheckReport",
+    "DataSource",
+    "DeviceCamera",
     "EmptyStoreError",
     "Enrolment",
     "EnrolmentRecord",
@@ -61,6 +68,7 @@ __all__ = [
     "Relabelling",
     "Removal",
     "SampleRecord",
+    "Setup",
     "Solved",
     "Standing",
     "StoreBusyError",
@@ -70,15 +78,21 @@ __all__ = [
     "Suspect",
     "SyncReport",
     "Synced",
+    "Target",
     "TradeOff",
     "Tuning",
 ]
+# Imported on first use, so that `pelm --help` loads neither numpy nor SQLite.
+_LATE = {
+    "DataSource": "pelm.inputs.data_source",
+    "DeviceCamera": "pelm.filming",
+    "Learner": "pelm.learner",
+    "Setup": "pelm.init_options",
+    "Target": "pelm.target",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Late, so that `pelm --help` loads neither Pillow nor SQLite.
-    if name == "Learner":
-        from pelm.learner import Learner
-
-        return Learner
-    raise AttributeError(f"module 'pelm' has no attribute {name!r}")
+    if name not in _LATE:
+        raise AttributeError(f"module 'pelm' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LATE[name]), name)

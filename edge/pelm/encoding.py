@@ -45,7 +45,7 @@ class Encoder:
             if self._embedder is None or self._embedder.path != path:
                 if not disk.matches(path, settings.backbone_sha256):
                     raise Damage(self._store.folder, "its backbone is missing, or is not the one it was made with")
-                self._embedder = Embedder(path, settings.backbone, self._threads)
+                self._embedder = Embedder(path, settings.backbone, self._threads, sha256=settings.backbone_sha256)
             return self._embedder
 
     def encode(

@@ -1,7 +1,8 @@
 """`Learner`: a store on this machine."""
 
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,21 +16,27 @@ from pelm.answering import Answering
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads, describe
 from pelm.batches import batched, counted
-from pelm.encoding import Encoder, sound
+from pelm.cameras import Camera
+from pelm.encoding import Encoded, Encoder, sound
 from pelm.errors import InputError, StoreError
-from pelm.head.hidden import to_rows
-from pelm.head.recipe import DEFAULT_HIDDEN, make_recipe
-from pelm.inputs.framing import FITS
+from pelm.filming import Cameras
+from pelm.gathering import gather, until_cancelled
+from pelm.head.classifier import Classifier
+from pelm.head.recipe import DEFAULT_HIDDEN
+from pelm.head.scoring import RULES
+from pelm.init_options import Setup
 from pelm.inputs.labels import clean_label
-from pelm.inputs.sources import Data, Images, PathName, Samples, find_data, find_images
+from pelm.inputs.samples import load
+from pelm.inputs.sources import Data, PathName, Samples, find_data, with_mirrored
+from pelm.lesson import Lesson
 from pelm.limits import DEFAULT_KEEP
-from pelm.results import CheckReport, Enrolment, Info, Prediction, Removal, Solved
-from pelm.store import backup, changes, check, merge
+from pelm.results import CheckReport, Enrolment, Info, Kind, Prediction, Removal, Solved, Summary
+from pelm.store import backup, changes, check, kept_solution, merge, salvage
 from pelm.store.database import FORMAT_VERSION, explained
-from pelm.store.folder import Result, Store
-from pelm.store.settings import Settings, checkpoint_interval, parse_keep
+from pelm.store.folder import Result, Store, check_vacant
+from pelm.store.settings import Settings
 from pelm.store.transaction import Transaction
-from pelm.target import CropArgument, OnError, Progress
+from pelm.target import CropArgument, OnError, Pictures, Progress
 from pelm.threads import blas_threads
 
 
@@ -40,7 +47,8 @@ class Learner:
     keeps its finished batches. A `request_id` makes a change safe to retry: it acts once.
     """
 
-    def __init__(self, store: Store, threads: int | None = None) -> None:
+    def __init__(self, store: Store, threads: int | None = None, cameras: "Mapping[int, Camera] | None" = None) -> None:
+        self._cameras = Cameras(cameras)
         if threads is not None and not 0 < threads <= 1024:
             store.close()
             raise InputError(f"--threads must be from 1 to 1024, not {threads}.")
@@ -54,6 +62,7 @@ class Learner:
         store: PathName,
         backbone: PathName | None = None,
         *,
+        setup: Setup | None = None,
         dim: int | None = None,
         hidden: int = DEFAULT_HIDDEN,
         dtype: str | None = None,
@@ -75,26 +84,104 @@ class Learner:
         It never downloads: `pelm_export.backbone_file` turns a hub name into a file. The other arguments are
         the flags of `pelm init`.
         """
-        file = None if backbone is None or backbone == "none" else Path(backbone)
-        description = describe(file) if file else None
-        if description is not None:
-            if raw or dim not in (None, description.dim):
-                raise InputError("--dim and --raw are for vectors; add `--backbone none`, or leave them out.")
-            dim = description.dim
-        if dim is None:
-            raise InputError("A store with no backbone needs --dim, the number of values in each vector.")
-        if fit not in FITS:
-            raise InputError(f"--fit must be {' or '.join(FITS)}, not {fit!r}.")
-        recipe = make_recipe(
-            dim, hidden=hidden, depth=depth, activation=activation, weights=weights, direct_link=direct_link,
-            raw=raw, divide_by=divide_by, dtype=dtype, readout=readout, c=c, seed=seed,
-        )  # fmt: skip
-        settings = Settings(recipe, description, None, None, fit, parse_keep(keep), checkpoint_interval(recipe))
-        return cls(Store.create(Path(store), settings, file), threads)
+        setup = setup or Setup(
+            backbone,
+            dim,
+            hidden,
+            dtype,
+            readout,
+            seed,
+            keep,
+            fit,
+            depth,
+            activation,
+            weights,
+            direct_link,
+            raw,
+            divide_by,
+            c,
+        )
+        setup = setup if backbone is None else replace(setup, backbone=backbone)
+        file = setup.backbone_file
+        return cls(Store.create(Path(store), setup.settings(describe(file) if file else None), file), threads)
 
     @classmethod
-    def open(cls, store: PathName, *, threads: int | None = None) -> "Learner":
-        return cls(Store(Path(store)), threads)
+    def open(
+        cls, store: PathName, *, threads: int | None = None, cameras: "Mapping[int, Camera] | None" = None
+    ) -> "Learner":
+        return cls(Store(Path(store)), threads, cameras)
+
+    @staticmethod
+    def check_vacant(store: PathName) -> None:
+        check_vacant(Path(store))
+
+    @staticmethod
+    def examine(store: PathName, *, repair: bool = False, backbone: PathName | None = None) -> CheckReport:
+        return check.inspect(Path(store), repair, None if backbone is None else Path(backbone))
+
+    @staticmethod
+    def salvage(store: PathName, new: PathName) -> dict[str, int]:
+        with explained(Path(store)):
+            return salvage.salvage(Path(store), Path(new))
+
+    @property
+    def name(self) -> str:
+        return str(self._store.folder)
+
+    def settings(self) -> Settings:
+        return self._settings()
+
+    def backbone_path(self) -> Path | None:
+        embedder = self._encoder.embedder(self._settings())
+        return embedder and embedder.path
+
+    def classifier(self) -> Classifier:
+        with blas_threads(self._threads):
+            head = self._answering.head()
+        settings = head.state.settings
+        kinds: list[Kind] = ["background" if flag else "thing" for flag in head.background]
+        solution = RULES[1].load(kept_solution.arrays_of(head.solution))
+        return Classifier(settings.recipe, head.labels, kinds, solution, settings.strictness)
+
+    def knows(self, label: str, sample_hash: bytes) -> bool:
+        return self._is_known(label, sample_hash)
+
+    def enrolled(self, request_id: bytes) -> Enrolment | None:
+        result = self._store.result_of(request_id)
+        return None if result is None else enrolling.to_enrolment(result)
+
+    def lesson(self, *, mirror: bool = False) -> Lesson:
+        return Lesson(self._store, self._encoder, mirror)
+
+    def summary(self) -> Summary:
+        state = self._store.state()
+        settings, backbone = state.settings, state.settings.backbone
+        return Summary(
+            self.classes(),
+            {entry.label or "": entry.count for entry in state.live if entry.background},
+            {},
+            state.revision,
+            settings.fingerprint,
+            backbone and backbone.name,
+            backbone and (backbone.width, backbone.height),
+            settings.fit,
+            settings.recipe.dim,
+            settings.strictness,
+            settings.keep_pictures,
+            self._cameras.numbers,
+        )
+
+    def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
+        if (framing := self._settings().framing) is None:
+            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
+        return load(next(iter(self._find(self._settings(), image, crop, False)))).pixels(framing)
+
+    def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
+        return self._cameras.preview(camera, side)
+
+    def embed_each(self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False) -> Iterator[Encoded]:
+        settings = self._settings()
+        return self._encoder.encode(settings, self._find(settings, images, crop, bgr))
 
     @classmethod
     def restore(cls, store: PathName, file: PathName) -> "Learner":
@@ -105,6 +192,7 @@ class Learner:
     def close(self) -> None:
         self._answering.release()
         self._store.close()
+        self._cameras.close()
 
     def __enter__(self) -> "Learner":
         return self
@@ -115,9 +203,12 @@ class Learner:
     def enroll(
         self,
         label: str,
-        images: Images,
+        images: Pictures,
         *,
         background: bool = False,
+        not_this: bool = False,
+        mirror: bool = False,
+        cancel: threading.Event | None = None,
         crop: CropArgument = None,
         bgr: bool = False,
         feedback: bool = False,
@@ -130,7 +221,11 @@ class Learner:
         class means "nothing there": it is answered as unknown.
         """
         label, settings = clean_label(label), self._settings()
-        samples = self._find(settings, images, crop, bgr)
+        samples = gather(images, settings, self._cameras, crop=crop, bgr=bgr, teaching=True, cancel=cancel)
+        samples, background = (
+            until_cancelled(with_mirrored(samples) if mirror else samples, cancel),
+            background or not_this,
+        )
         encoded = counted(self._encoder.encode(settings, samples), samples.total, progress)
         with enrolling.staged(settings, encoded, label) as staging, blas_threads(self._threads):
             if not staging.count:
@@ -147,6 +242,8 @@ class Learner:
         data: Data,
         *,
         strict: bool = False,
+        mirror: bool = False,
+        cancel: threading.Event | None = None,
         crop: CropArgument = None,
         bgr: bool = False,
         progress: Progress | None = None,
@@ -157,22 +254,24 @@ class Learner:
         sample means that none is learned. If it is interrupted, running it again completes it.
         """
         settings, samples = self._settings(), find_data(data, crop=crop, bgr=bgr)
+        samples = until_cancelled(with_mirrored(samples) if mirror else samples, cancel)
         encoded = counted(self._encoder.encode(settings, samples, self._is_known), samples.total, progress)
         with blas_threads(self._threads):
             result = enrolling.learn(self._store, settings, encoded, strict or settings.backbone is None)
         return replace(result, warnings=samples.warnings + result.warnings)
 
     def predict(
-        self, images: Images, *, top: int = 1, crop: CropArgument = None, bgr: bool = False
+        self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
     ) -> list[Prediction]:
         """An answer for each image, in order."""
-        return list(self.predict_each(images, top=top, crop=crop, bgr=bgr))
+        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr))
 
     def predict_each(
         self,
-        images: Images,
+        images: Pictures,
         *,
         top: int = 1,
+        views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
         on_error: OnError | None = None,
@@ -186,19 +285,19 @@ class Learner:
             # A command that answers once would hold the factor beside the backbone for nothing.
             self._answering.release()
         size = 1 if samples.total is None else 16 if settings.backbone else 512
-        for batch in batched(sound(self._encoder.encode(settings, samples), on_error), size):
+        for batch in batched(sound(self._encoder.encode(settings, samples), on_error), size * views):
             with blas_threads(self._threads):
                 head = self._answering.head()
             if head.state.settings.fingerprint != settings.fingerprint:
                 raise StoreError("The store was replaced by another while the pictures were being read; try again.")
             # BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
             with blas_threads(1, load_scipy=False) if len(batch) <= 64 else blas_threads(self._threads):
-                rows = to_rows(settings.recipe, np.array([sample.vector for sample in batch]))
-                predictions = head.predict(rows, [sample.name for sample in batch], top)
+                vectors, names = np.array([sample.vector for sample in batch]), [sample.name for sample in batch]
+                predictions = self.classifier().predict(vectors, names, top=top, views=views)
             yield from predictions
 
     def embed(
-        self, images: Images, *, crop: CropArgument = None, bgr: bool = False, on_error: OnError | None = None
+        self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False, on_error: OnError | None = None
     ) -> Array:
         """(n, dim) float32 embeddings, ready for a store that has no backbone."""
         settings = self._settings()
@@ -290,8 +389,8 @@ class Learner:
         with blas_threads(self._threads):
             return self._store.change(action, request_id)
 
-    def _find(self, settings: Settings, images: Images, crop: CropArgument, bgr: bool) -> Samples:
-        return find_images(images, dim=settings.recipe.dim, pictures=settings.backbone is not None, crop=crop, bgr=bgr)
+    def _find(self, settings: Settings, images: Pictures, crop: CropArgument, bgr: bool) -> Samples:
+        return gather(images, settings, self._cameras, crop=crop, bgr=bgr)
 
     def _is_known(self, label: str, sample_id: bytes) -> bool:
         with self._store.read() as transaction:

@@ -21,3 +21,5 @@ MAX_BACKUP_BYTES = 64 * 2**30
 
 DEFAULT_KEEP = 20_000
 """Embeddings that a store keeps after their checkpoint, unless it is told another number."""
+DEFAULT_PICTURE_ROOM = 256 * 2**20
+"""Bytes that kept pictures may take, unless the store is told another number."""

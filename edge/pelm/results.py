@@ -19,7 +19,7 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()
     """The likeliest labels with their scores, `best` first."""
     state: State = "known"
-    """With no label: `empty` if a background class won, and otherwise `unknown`."""
+    """With no label: `empty` if it looks like a background class, and otherwise `unknown`."""
 
     def __post_init__(self) -> None:
         if self.label is None and self.state == "known":
@@ -113,10 +113,12 @@ class Standing:
 
 @dataclass(frozen=True)
 class TradeOff:
+    """A share is None if the data has no samples of that sort."""
+
     strictness: float
-    known_accepted: float
-    unknown_rejected: float
-    accepted_and_right: float
+    known_accepted: float | None
+    unknown_rejected: float | None
+    accepted_and_right: float | None
     """The share of known samples that get a label, and the right one."""
 
 
@@ -125,8 +127,8 @@ class Tuning:
     """What the store's strictness costs, after any change, and what each other one would."""
 
     strictness: float
-    known_accepted: float
-    unknown_rejected: float
+    known_accepted: float | None
+    unknown_rejected: float | None
     curve: tuple[TradeOff, ...]
     known: int
     strangers: int
@@ -223,8 +225,9 @@ class Info:
     flash_bytes: int
     scoring: int = 1
     not_this: dict[str, int] = field(default_factory=dict)
+    keep_pictures: bool = False
     picture_room: int = 0
-    """The bytes that kept pictures may take. 0 if none are kept."""
+    """The bytes that kept pictures may take."""
     pictures_kept: int = 0
 
 

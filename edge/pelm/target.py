@@ -1,31 +1,63 @@
 """The methods that a local store and a device on a serial line share, so that each command is written once."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from pelm.inputs.sources import Data, Images
-from pelm.results import CheckReport, Enrolment, Info, Prediction, Removal, Solved
+from pelm.arrays import Array
+from pelm.filming import DeviceCamera
+from pelm.inputs.sources import Data, Images, OneImage, PathName
+from pelm.results import (
+    CheckReport,
+    Enrolment,
+    EnrolmentRecord,
+    Info,
+    Prediction,
+    Rebuilt,
+    Relabelling,
+    Removal,
+    Solved,
+    Standing,
+    Summary,
+    Suspect,
+    SyncReport,
+    Tuning,
+)
+
+if TYPE_CHECKING:
+    from pelm.init_options import Setup
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Called with the samples done and, where it is known, their total."""
 OnError: TypeAlias = Callable[[str, Exception], None]
 """Called with the name of a sample that cannot be used, and the reason."""
+Confirm: TypeAlias = Callable[[SyncReport], bool]
+"""Called with what a sync is about to do. False stops it."""
 CropArgument: TypeAlias = str | Sequence[float] | None
+Pictures: TypeAlias = Images | DeviceCamera | Sequence[OneImage | DeviceCamera]
 
 
 class Target(Protocol):
     """`Learner` documents each method."""
 
+    @property
+    def name(self) -> str: ...
+
+    # Teaching
+
     def enroll(
         self,
         label: str,
-        images: Images,
+        images: Pictures,
         *,
         background: bool = False,
+        not_this: bool = False,
+        mirror: bool = False,
         crop: CropArgument = None,
         bgr: bool = False,
         feedback: bool = False,
         progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Enrolment: ...
 
     def learn(
@@ -33,39 +65,90 @@ class Target(Protocol):
         data: Data,
         *,
         strict: bool = False,
+        mirror: bool = False,
         crop: CropArgument = None,
         bgr: bool = False,
         progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Enrolment: ...
 
+    # Asking
+
     def predict(
-        self, images: Images, *, top: int = 1, crop: CropArgument = None, bgr: bool = False
+        self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
     ) -> list[Prediction]: ...
 
     def predict_each(
         self,
-        images: Images,
+        images: Pictures,
         *,
         top: int = 1,
+        views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]: ...
 
+    def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array: ...
+
+    def preview(self, camera: int = 0, *, side: int = 320) -> bytes: ...
+
+    def solve(self) -> Solved: ...
+
+    # Seeing into it
+
+    def summary(self) -> Summary: ...
+
     def classes(self) -> dict[str, int]: ...
 
     def info(self) -> Info: ...
 
-    def solve(self) -> Solved: ...
+    def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]: ...
 
-    def undo(self) -> Removal: ...
+    def review(self) -> list[Suspect]: ...
+
+    def standings(self) -> list[Standing]: ...
+
+    def picture(self, id: str) -> bytes | None: ...
+
+    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]: ...
+
+    # Correcting
+
+    def undo(self, *, dry_run: bool = False) -> Removal: ...
+
+    def remove(self, *ids: str, dry_run: bool = False) -> Removal: ...
+
+    def relabel(self, label: str, *ids: str) -> Relabelling: ...
+
+    def rename(self, old: str, new: str, *, join: bool = False) -> tuple[str, ...]: ...
 
     def forget(self, label: str) -> Removal: ...
 
-    def rename(self, old: str, new: str) -> tuple[str, ...]: ...
-
     def config(self, **changes: Any) -> dict[str, Any]: ...
 
+    def tune(
+        self, data: Data | None = None, *, strangers: float | None = None, progress: Progress | None = None
+    ) -> Tuning: ...
+
+    # Keeping it, and passing it on
+
     def check(self, *, repair: bool = False) -> CheckReport: ...
+
+    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None: ...
+
+    def merge(self, *others: "PathName | Target") -> Enrolment: ...
+
+    def sync(
+        self,
+        *others: "PathName | Target",
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport: ...
+
+    def rebuild(self, new: PathName, setup: "Setup", *, progress: Progress | None = None) -> Rebuilt: ...
+
+    def exchange(self, request: bytes) -> bytes: ...
 
     def close(self) -> None: ...

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pelm.arrays import Array
 from pelm.errors import StoreDamagedError, StoreError
 from pelm.head.readout import Readout, ScaledRows
 from pelm.head.solution import METHOD, Solution
@@ -28,9 +29,8 @@ def load(folder: Path, sums: str) -> Solution | None:
     )
 
 
-def keep(store: Store, sums: str, solution: Solution) -> bool:
-    """False if the store is read-only, full or busy, or has moved on."""
-    arrays = {
+def arrays_of(solution: Solution) -> dict[str, Array]:
+    return {
         "beta": solution.readout.beta.values,
         "beta_unit": solution.readout.beta.scale,
         "offset": solution.readout.offset,
@@ -38,6 +38,11 @@ def keep(store: Store, sums: str, solution: Solution) -> bool:
         "means_unit": solution.means.scale,
         **{name: getattr(solution, name) for name in _PLAIN},
     }
+
+
+def keep(store: Store, sums: str, solution: Solution) -> bool:
+    """False if the store is read-only, full or busy, or has moved on."""
+    arrays = arrays_of(solution)
     sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in arrays.items()}
     try:
         with store.locked() as transaction:

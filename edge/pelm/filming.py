@@ -1,0 +1,95 @@
+"""A target's own cameras, in place of pictures."""
+
+import io
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pelm.errors import Argument, InputError
+
+if TYPE_CHECKING:
+    from pelm.cameras import Camera
+    from pelm.inputs.framing import Crop
+    from pelm.inputs.samples import Sample
+
+_PREVIEW_QUALITY = 70
+
+
+@dataclass(frozen=True)
+class DeviceCamera:
+    """Frames from one of the target's own cameras, in place of a picture. `"camera:0"` is short for one frame."""
+
+    number: int
+    count: int | None = 1
+    """None goes on predicting for as long as the answers are read."""
+    interval_s: float = 0.0
+    spread: bool = False
+    """If the camera is a video file, take the frames evenly from the whole of it."""
+    until: threading.Event | None = field(default=None, compare=False)
+    """Once this is set, filming ends early. The frames so far are used."""
+
+    def __post_init__(self) -> None:
+        if self.number < 0 or (self.count is not None and self.count < 1) or not 0 <= self.interval_s <= 3600:
+            raise InputError("A camera needs a number from 0, a count from 1 and an interval of 0 to 3600 s.")
+
+    @property
+    def name(self) -> str:
+        return f"camera:{self.number}"
+
+
+def as_camera(image: object) -> DeviceCamera | None:
+    """The camera that an image stands for, if it is one or is named `camera:N`."""
+    if isinstance(image, DeviceCamera):
+        return image
+    if not (isinstance(image, str) and image.startswith("camera:")):
+        return None
+    from pelm.cameras import camera_number
+
+    number = camera_number(image)
+    return None if number is None else DeviceCamera(number)
+
+
+class Cameras:
+    """Those that a learner was given. Any other number stands for OpenCV's camera of that number."""
+
+    def __init__(self, given: "Mapping[int, Camera] | None") -> None:
+        self._cameras = dict(given or {})
+        self.numbers = tuple(sorted(self._cameras))
+
+    def __getitem__(self, number: int) -> "Camera":
+        from pelm.cameras import Camera
+
+        return self._cameras.setdefault(number, Camera(str(number), f"camera:{number}"))
+
+    def film(
+        self, shot: DeviceCamera, crop: "Crop | None", teaching: bool, cancel: threading.Event | None
+    ) -> "Iterator[Sample]":
+        """Frames that are taught get a name each, so that feedback can tell them apart."""
+        from pelm.inputs.samples import Sample
+
+        if teaching and shot.count is None:
+            raise InputError("A camera that teaches needs a count; say how many frames to take.")
+        ending = shot.until or cancel
+        sleep = time.sleep if ending is None else ending.wait
+        for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep)):
+            yield Sample(f"{shot.name}[{index}]" if teaching else shot.name, frame, crop=crop)
+            if shot.until is not None and shot.until.is_set():
+                return
+
+    def preview(self, number: int, side: int) -> bytes:
+        """A JPEG of the whole frame, at most `side` pixels each way."""
+        from PIL import Image
+
+        if not 16 <= side <= 4096:
+            raise InputError(Argument("side"), f" must be from 16 to 4,096 pixels, not {side}.")
+        picture = Image.fromarray(self[number].frame())
+        picture.thumbnail((side, side))
+        file = io.BytesIO()
+        picture.save(file, "JPEG", quality=_PREVIEW_QUALITY)
+        return file.getvalue()
+
+    def close(self) -> None:
+        for camera in list(self._cameras.values()):
+            camera.close()

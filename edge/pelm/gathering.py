@@ -1,0 +1,63 @@
+"""What a caller gives as images (files, arrays or a target's cameras) → one stream of samples."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from pelm.errors import CancelledError
+from pelm.filming import Cameras, DeviceCamera, as_camera
+from pelm.inputs.framing import parse_crop
+from pelm.inputs.samples import Sample
+from pelm.inputs.sources import Samples, find_images
+from pelm.settings import Settings
+from pelm.target import CropArgument, Pictures
+
+
+def names_a_camera(images: Pictures) -> bool:
+    return any(map(as_camera, images if isinstance(images, list | tuple) else [images]))
+
+
+def gather(
+    images: Pictures,
+    settings: Settings,
+    cameras: Cameras,
+    *,
+    crop: CropArgument = None,
+    bgr: bool = False,
+    teaching: bool = False,
+    cancel: threading.Event | None = None,
+) -> Samples:
+    find = partial(find_images, dim=settings.recipe.dim, pictures=settings.backbone is not None, crop=crop, bgr=bgr)
+    if not names_a_camera(images):
+        return find(images)  # type: ignore[arg-type]
+
+    def filmed(shot: DeviceCamera) -> Samples:
+        return Samples(partial(cameras.film, shot, parse_crop(crop), teaching, cancel), shot.count)
+
+    items = images if isinstance(images, list | tuple) else [images]
+    parts = [filmed(shot) if (shot := as_camera(item)) else find([item]) for item in items]
+    return Samples(
+        lambda: (sample for part in parts for sample in part),
+        # With no total, each frame is answered as it comes. An enrolment has one, for its progress.
+        sum(part.total or 0 for part in parts) if teaching else None,
+        tuple(warning for part in parts for warning in part.warnings),
+    )
+
+
+def labelled(samples: Samples, label: str) -> Samples:
+    return replace(samples, walk=lambda: (replace(sample, label=label) for sample in samples))
+
+
+def until_cancelled(samples: Samples, cancel: threading.Event | None) -> Samples:
+    def walk() -> Iterator[Sample]:
+        for sample in samples:
+            check_cancelled(cancel)
+            yield sample
+
+    return samples if cancel is None else replace(samples, walk=walk)
+
+
+def check_cancelled(cancel: threading.Event | None) -> None:
+    if cancel is not None and cancel.is_set():
+        raise CancelledError("It was cancelled.")

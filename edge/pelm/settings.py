@@ -1,0 +1,171 @@
+"""What a store was made with, and the few settings that may change afterwards."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from pelm.backbone.description import Description
+from pelm.errors import Argument, InputError, StoreDamagedError, StoreError
+from pelm.head import packed
+from pelm.head.recipe import Recipe
+from pelm.head.scoring import RULES
+from pelm.inputs.framing import FITS, Framing
+from pelm.limits import DEFAULT_PICTURE_ROOM
+
+DEFAULT_STRICTNESS = 0.5
+_CHECKPOINT_BYTES_A_SAMPLE = 3072
+_MAX_TAIL_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe: Recipe
+    backbone: Description | None
+    backbone_file: str | None
+    backbone_sha256: str | None
+    fit: str
+    keep: int | None
+    """How many embeddings stay in the log after their checkpoint. None keeps all."""
+    checkpoint_rows: int
+    strictness: float = DEFAULT_STRICTNESS
+    scoring: int = 1
+    """A store that records no rule has the first."""
+    keep_pictures: bool = False
+    picture_room: int = DEFAULT_PICTURE_ROOM
+
+    @property
+    def framing(self) -> Framing | None:
+        return Framing(self.backbone.width, self.backbone.height, self.fit) if self.backbone else None
+
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for two stores' sums to add up, under the names that a user knows."""
+        recipe, backbone = self.recipe, self.backbone
+        return {
+            "backbone": backbone and f"weights {backbone.source}",
+            **(backbone.identity() if backbone else {}),
+            "fit": backbone and self.fit,
+            "dim": recipe.dim,
+            "width": recipe.width,
+            "seed": recipe.seed,
+            "dtype": recipe.dtype,
+            "raw": recipe.raw,
+            "input scale": recipe.input_scale,
+            "direct link": recipe.direct_link,
+            "hidden layers": recipe.to_json()["layers"],
+            **({"scale": recipe.scale.to_json()} if recipe.scale else {}),
+        }
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
+
+    def difference_from(self, other: "Settings") -> str | None:
+        """Why the other store's samples cannot join this one's, as a clause."""
+        ours, theirs = self.identity(), other.identity()
+        if ours.get("scale") != theirs.get("scale"):
+            return "it does not scale its features as this store does"
+        for key, value in ours.items():
+            if theirs.get(key) != value:
+                there, here = ("none" if side is None else side for side in (theirs.get(key), value))
+                return f"its {key} is {there} and this store's is {here}"
+        return None
+
+    def changeable(self) -> dict[str, Any]:
+        return {**{key: getattr(self, key) for key in _PARSERS}, "keep": "all" if self.keep is None else self.keep}
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        for key in changes.keys() - _PARSERS.keys():
+            raise InputError(f"{key!r} is not a setting that can change; those are {', '.join(_PARSERS)}.")
+        settings = replace(self, **{key: _PARSERS[key](value) for key, value in changes.items()})
+        if settings.keep_pictures and settings.backbone is None:
+            raise InputError("A store of vectors has no pictures to keep; leave out ", Argument("keep_pictures"), ".")
+        return settings
+
+    def to_rows(self) -> dict[str, str]:
+        values = {
+            **{field.name: getattr(self, field.name) for field in fields(self)},
+            "recipe": self.recipe.to_json(),
+            "backbone": self.backbone and self.backbone.to_json(),
+        }
+        return {key: json.dumps(value) for key, value in values.items()}
+
+    @staticmethod
+    def from_rows(rows: Mapping[str, str]) -> "Settings":
+        try:
+            values = {key: json.loads(value) for key, value in rows.items()}
+            values["recipe"] = Recipe.from_json(values["recipe"])
+            values["backbone"] = values["backbone"] and Description.from_json(values["backbone"])
+            settings = Settings(**values)
+            settings = settings.changed(settings.changeable())
+            if settings.backbone and not re.fullmatch(r"backbone-[0-9a-f]{16}\.[a-z]+", values["backbone_file"]):
+                raise ValueError("the backbone's name is not one of pelm's")
+            if settings.backbone and settings.backbone.dim != settings.recipe.dim:
+                raise ValueError("the backbone does not fit the head")
+            if settings.fit not in FITS or not 0 < settings.checkpoint_rows <= _MAX_TAIL_BYTES:
+                raise ValueError("a value is out of range")
+        except InputError as error:
+            raise StoreError(f"The store uses a setting that this pelm does not know. {error}") from error
+        except (TypeError, ValueError, KeyError, RecursionError) as error:
+            raise StoreDamagedError(f"its settings cannot be read ({error})") from error
+        return settings
+
+
+def checkpoint_interval(recipe: Recipe) -> int:
+    """Rows between checkpoints: enough that one costs the card 3 KiB a sample, while the tail fits in RAM."""
+    wanted = packed.size(recipe.width) * 4 // _CHECKPOINT_BYTES_A_SAMPLE
+    return min(max(wanted, 1024), _MAX_TAIL_BYTES // recipe.row_bytes)
+
+
+def _whole_number(value: object) -> int | None:
+    """Also as people type it, with commas between the thousands."""
+    text = re.sub(r"[,_](?=\d{3}\b)", "", str(value).strip())
+    return int(text) if re.fullmatch(r"[0-9]{1,15}", text) else None
+
+
+def parse_keep(value: object) -> int | None:
+    if str(value).strip().lower() == "all":
+        return None
+    if (count := _whole_number(value)) is None:
+        raise InputError(Argument("keep"), f" must be a whole number from 0 up, or `all`, not {value!r}.")
+    return count
+
+
+def parse_strictness(value: object) -> float:
+    try:
+        if 0 <= (number := float(str(value))) <= 1:
+            return number
+    except ValueError:
+        pass
+    raise InputError(Argument("strictness"), f" must be from 0 (never say unknown) to 1 (always), not {value!r}.")
+
+
+def _parse_scoring(value: object) -> int:
+    if (rule := _whole_number(value)) is None or rule not in RULES:
+        raise InputError(Argument("scoring"), f" must be {' or '.join(map(str, RULES))}, not {value!r}.")
+    return rule
+
+
+def _parse_keep_pictures(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise InputError(Argument("keep_pictures"), f" must be true or false, not {value!r}.")
+    return word in ("true", "yes", "on", "1")
+
+
+def _parse_picture_room(value: object) -> int:
+    if (room := _whole_number(value)) is None:
+        raise InputError(Argument("picture_room"), f" must be a whole number of bytes, not {value!r}.")
+    return room
+
+
+_PARSERS: dict[str, Callable[[object], Any]] = {
+    "strictness": parse_strictness,
+    "keep": parse_keep,
+    "scoring": _parse_scoring,
+    "keep_pictures": _parse_keep_pictures,
+    "picture_room": _parse_picture_room,
+}
