@@ -26,7 +26,7 @@ from pelm.tuning.trade import Scores
 MOST_ROWS = 3000
 MOST_CLASSES = 300
 _FOLDS = 4
-# With fewer classes, leaving some out makes the rest much easier to tell apart, so known samples get solves of their own.
+# With fewer classes, leaving some out makes the rest much easier to tell apart, so known samples get their own solves.
 _MANY_CLASSES = 16
 _NEVER = -1
 """The fold of a sample that is never left out."""
