@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from pelm import InputError, Learner
-from pelm_host.datasets import core50
-from pelm_host.datasets.finding import find_samples
-from pelm_host.datasets.halves import find_halves, raw_values
+from pelm_host.research.datasets import core50
+from pelm_host.research.datasets.finding import find_samples
+from pelm_host.research.datasets.halves import find_halves, raw_values
 from tests.helpers import clusters, need, pelm, pelm_json
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")

@@ -3,8 +3,8 @@ import pytest
 
 from pelm import InputError
 from pelm.head.recipe import make_recipe
-from pelm_host import gradient_elm
-from pelm_host.gradient_elm import GradientElm
+from pelm_host.research import gradient_elm
+from pelm_host.research.gradient_elm import GradientElm
 from tests.helpers import clusters
 
 
@@ -45,7 +45,7 @@ def test_a_first_call_of_one_sample_does_not_stop_it_learning():
 
 @pytest.mark.parametrize("rate", [0, -1, 2, float("nan")])
 def test_a_rate_that_cannot_converge_is_refused(rate):
-    with pytest.raises(InputError, match="--rate"):
+    with pytest.raises(InputError, match="`rate` must"):
         GradientElm(make_recipe(4), 2, rate=rate)
 
 

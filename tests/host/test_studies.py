@@ -11,11 +11,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 from pelm import Learner
-from pelm_host.datasets import core50
-from pelm_host.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA, unit_rows
-from pelm_host.studies.continual import forgetting
-from pelm_host.studies.methods import METHODS, Setting
-from pelm_host.studies.scenarios import core50_batches, make_batches
+from pelm_host.research.datasets import core50
+from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA, unit_rows
+from pelm_host.research.studies.continual import forgetting
+from pelm_host.research.studies.methods import METHODS, Setting
+from pelm_host.research.studies.scenarios import core50_batches, make_batches
 from tests.helpers import clusters, pelm, pelm_json
 
 DIGITS, LABELS = load_digits(return_X_y=True)

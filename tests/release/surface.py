@@ -20,6 +20,7 @@ PACKAGES = (
     "pelm_host.budget",
     "pelm_host.classifiers",
     "pelm_host.doctor",
+    "pelm_host.gradient_elm",
 )
 
 

@@ -17,7 +17,6 @@ from pelm_host.commands.setup_flags import Readout as Readout
 from pelm_host.commands.setup_flags import Weights as Weights
 from pelm_host.output import say, show, show_json
 
-
 DimFlag = Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")]
 HiddenFlag = Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")]
 DtypeFlag = Annotated[

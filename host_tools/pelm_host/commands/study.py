@@ -82,12 +82,12 @@ def continual(
 
     For each: accuracy after each batch, forgetting, time and storage.
     """
-    from pelm_host.datasets.halves import find_halves
     from pelm_host.plots import check_plot
-    from pelm_host.studies import continual as study
-    from pelm_host.studies import tables
-    from pelm_host.studies.methods import DEFAULT_METHODS, METHODS, Setting
-    from pelm_host.studies.scenarios import SCENARIOS
+    from pelm_host.research.datasets.halves import find_halves
+    from pelm_host.research.studies import continual as study
+    from pelm_host.research.studies import tables
+    from pelm_host.research.studies.methods import DEFAULT_METHODS, METHODS, Setting
+    from pelm_host.research.studies.scenarios import SCENARIOS
 
     scenarios = _names("--scenario", scenario, SCENARIOS)
     names = DEFAULT_METHODS if methods is None else _names("--methods", methods, METHODS)
@@ -144,10 +144,10 @@ def thesis(
 
     require("sklearn", "sklearn", "`study thesis`")
     from pelm.threads import blas_threads
-    from pelm_host.datasets.halves import find_halves, raw_values
     from pelm_host.plots import check_plot
-    from pelm_host.studies import tables, thesis_plot
-    from pelm_host.studies.thesis import EXPERIMENTS, Plan
+    from pelm_host.research.datasets.halves import find_halves, raw_values
+    from pelm_host.research.studies import tables, thesis_plot
+    from pelm_host.research.studies.thesis import EXPERIMENTS, Plan
 
     names, units = _names("--only", only, EXPERIMENTS), _numbers("--widths", widths, MAX_WIDTH)
     counts = [tuple(_numbers("--filters", layers, 1024, "/")) for layers in filters.split(",")]
@@ -195,8 +195,8 @@ def split(
     """
     from pelm_host.cluster.connection import open_cluster
     from pelm_host.cluster.split import check_shape, study_split
-    from pelm_host.datasets.halves import find_halves, raw_values
-    from pelm_host.studies import tables
+    from pelm_host.research.datasets.halves import find_halves, raw_values
+    from pelm_host.research.studies import tables
 
     check_one_cluster(workers, scheduler)
     halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)

@@ -1,1 +1,1 @@
-"""Benchmark data sets in their published layouts, beside the forms of DATA that a device reads."""
+"""Moved to `pelm_host.research`."""

@@ -1,1 +1,1 @@
-"""The papers' experiments, and rival methods to compare with."""
+"""Moved to `pelm_host.research`."""

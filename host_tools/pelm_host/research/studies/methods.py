@@ -13,7 +13,7 @@ from pelm.head.readout import solve_beta, solve_readout
 from pelm.head.recipe import make_recipe
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
-from pelm_host.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
+from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
 _MINIBATCH = 32
 _EPOCHS = 10

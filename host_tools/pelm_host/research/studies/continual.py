@@ -13,12 +13,12 @@ from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.target import Progress
 from pelm.threads import blas_threads
-from pelm_host.datasets import core50
-from pelm_host.datasets.halves import Arrays, Halves, embeddings, raw_values
 from pelm_host.plots import COLOURS, figure
-from pelm_host.studies.baselines import unit_rows
-from pelm_host.studies.methods import METHODS, Method, Setting
-from pelm_host.studies.scenarios import SCENARIOS, core50_batches, make_batches
+from pelm_host.research.datasets import core50
+from pelm_host.research.datasets.halves import Arrays, Halves, embeddings, raw_values
+from pelm_host.research.studies.baselines import unit_rows
+from pelm_host.research.studies.methods import METHODS, Method, Setting
+from pelm_host.research.studies.scenarios import SCENARIOS, core50_batches, make_batches
 
 _CAFFENET, _CORE50_CLASSES = 62_378_344, 50
 AR1 = {
@@ -126,10 +126,14 @@ def draw(outcomes: dict[str, Outcome], title: str, path: Path) -> None:
             for name, trace in outcome.methods.items():
                 number = list(METHODS).index(name)
                 axes.plot(
-                    range(1, len(trace.accuracy) + 1), 100 * np.array(trace.accuracy), label=name, marker=".",
-                    color=COLOURS[number % len(COLOURS)], linestyle="--" if number >= len(COLOURS) else "-",
+                    range(1, len(trace.accuracy) + 1),
+                    100 * np.array(trace.accuracy),
+                    label=name,
+                    marker=".",
+                    color=COLOURS[number % len(COLOURS)],
+                    linestyle="--" if number >= len(COLOURS) else "-",
                     linewidth=2.5 if name == "p-elm" else 1.3,
-                )  # fmt: skip
+                )
             axes.set(title=SCENARIOS[scenario], xlabel="Batches learned")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         panels[0, 0].set_ylabel("Accuracy on the whole test set (%)")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pelm_host.plots import figure, log_axis
-from pelm_host.studies.thesis import Table
+from pelm_host.research.studies.thesis import Table
 
 _LABELS = {
     "hidden": "Hidden units",

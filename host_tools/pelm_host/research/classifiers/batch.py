@@ -11,8 +11,8 @@ from pelm.head.readout import solve_beta
 from pelm.head.recipe import DEFAULT_HIDDEN, Recipe
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
-from pelm_host.classifiers.base import BaseELM, one_of, whole
-from pelm_host.studies.dual import gram, solve_dual
+from pelm_host.research.classifiers.base import BaseELM, one_of, whole
+from pelm_host.research.dual import gram, solve_dual
 
 
 def _solve_sums(recipe: Recipe, sums: Sums, classes: int) -> Array:

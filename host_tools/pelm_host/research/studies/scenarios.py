@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pelm.arrays import Array
-from pelm_host.datasets import core50
+from pelm_host.research.datasets import core50
 
 SCENARIOS = {"ni": "New instances", "nc": "New classes", "nic": "New instances and classes"}
 _BATCHES = {"ni": 8, "nc": 9, "nic": 20}

@@ -12,10 +12,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pelm import InputError
 from pelm.arrays import Array
+from pelm.errors import Argument
 from pelm.head.hidden import HiddenLayers, random_weights
 from pelm.head.recipe import Recipe, make_recipe
 
 _FLOATS = [np.float64, np.float32]
+
+
+def as_value_error(error: InputError) -> ValueError:
+    """As scikit-learn expects it, with the arguments under the names that they have here."""
+
+    def spell(argument: Argument) -> str:
+        name = {"seed": "random_state", "c": "C"}.get(argument.name, argument.name)
+        return name if argument.value is None else f"{name}={argument.value!r}"
+
+    return ValueError(error.spelled(spell))
 
 
 def whole(name: str, value: Any) -> int:
@@ -107,11 +118,19 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31 - 1)
         try:
             recipe = make_recipe(
-                dim, hidden=whole("hidden", self.hidden), depth=whole("depth", self.depth), activation=self.activation,
-                weights=self.weights, direct_link=False, raw=True, readout="ridge", c=c, seed=int(seed),
-            )  # fmt: skip
+                dim,
+                hidden=whole("hidden", self.hidden),
+                depth=whole("depth", self.depth),
+                activation=self.activation,
+                weights=self.weights,
+                direct_link=False,
+                raw=True,
+                readout="ridge",
+                c=c,
+                seed=int(seed),
+            )
         except InputError as error:
-            raise ValueError(str(error).replace("--seed", "random_state").replace("--", "")) from error
+            raise as_value_error(error) from error
         return HiddenLayers(recipe, np.dtype(self.dtype).type)
 
     def _targets(self, numbers: Array) -> Array:

@@ -8,8 +8,8 @@ from scipy import linalg
 from pelm import InputError
 from pelm.arrays import Array
 from pelm.head.recipe import DEFAULT_HIDDEN
-from pelm_host.classifiers.base import BaseELM, positive, whole
-from pelm_host.gradient_elm import DEFAULT_BATCH, DEFAULT_RATE, GradientElm
+from pelm_host.research.classifiers.base import BaseELM, as_value_error, positive, whole
+from pelm_host.research.gradient_elm import DEFAULT_BATCH, DEFAULT_RATE, GradientElm
 
 # The update solves a system as large as its batch, so a taller one is taken in pieces. β is the same.
 _PIECE_ROWS = 512
@@ -114,7 +114,7 @@ class GradientELMClassifier(BaseELM):
                 )
             except InputError as error:
                 del self.classes_
-                raise ValueError(str(error).replace("--", "")) from error
+                raise as_value_error(error) from error
         elm = self._elm.fit(x, numbers, epochs)
         self.beta_ = elm.beta.astype(np.float64)
         self.intercept_: Array = elm.bias - np.asarray(elm.centre) @ self.beta_

@@ -18,9 +18,9 @@ from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.extras import require
 from pelm.head.recipe import make_recipe
-from pelm_host.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
-from pelm_host.datasets.halves import PIXEL_SIDE, Arrays, Halves, embeddings
-from pelm_host.studies.dual import difference
+from pelm_host.research.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
+from pelm_host.research.datasets.halves import PIXEL_SIDE, Arrays, Halves, embeddings
+from pelm_host.research.dual import difference
 
 Row = dict[str, Any]
 _UNREGULARISED = 1e8
@@ -174,9 +174,15 @@ def _backprop_epochs(plan: Plan, hidden: int) -> Iterator[Row]:
     data, batch, seconds = plan.data, min(_BACKPROP_BATCH, len(plan.data.y)), 0.0
     # scikit-learn divides its penalty by the batch size, which weight decay does not.
     network = MLPClassifier(
-        (hidden,), solver="sgd", learning_rate_init=0.005, momentum=0.9, nesterovs_momentum=False,
-        alpha=5e-4 * batch, batch_size=batch, random_state=np.random.RandomState(plan.seed % 2**32),
-    )  # fmt: skip
+        (hidden,),
+        solver="sgd",
+        learning_rate_init=0.005,
+        momentum=0.9,
+        nesterovs_momentum=False,
+        alpha=5e-4 * batch,
+        batch_size=batch,
+        random_state=np.random.RandomState(plan.seed % 2**32),
+    )
     for epoch in range(1, plan.epochs + 1):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

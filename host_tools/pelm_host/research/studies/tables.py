@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from pelm_host.boards import format_size
 from pelm_host.output import percent, plural, say, show, show_table, warn
-from pelm_host.studies.scenarios import SCENARIOS
+from pelm_host.research.studies.scenarios import SCENARIOS
 
 if TYPE_CHECKING:
     from pelm_host.cluster.split import Split
-    from pelm_host.datasets.halves import Arrays, Halves
-    from pelm_host.studies.continual import Outcome
+    from pelm_host.research.datasets.halves import Arrays, Halves
+    from pelm_host.research.studies.continual import Outcome
 
 _SHOWN_BATCHES = 9
 _HEADINGS = {"cpu_seconds": "CPU s", "beta_difference": "change in beta"}
