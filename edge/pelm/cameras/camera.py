@@ -6,11 +6,15 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from pelm.arrays import Array
 from pelm.cameras import opencv, picamera
+from pelm.cameras.clips import Clip, Frame, Playback, spread_over
 from pelm.cameras.feed import CameraError, Feed
 from pelm.errors import InputError
 from pelm.inputs.framing import parse_crop
@@ -23,6 +27,8 @@ _KINDS = {
     "gstreamer": re.compile(r".+!.+"),
 }
 _CROPPED = re.compile(r"(.+)@([-0-9. ]*,[-0-9., ]*)")
+_STALE_FRAMES = 2
+"""When a frame is asked for, the next is on its way already, and the sensor may be exposing the one after it."""
 
 
 def camera_number(name: object) -> int | None:
@@ -47,7 +53,7 @@ def parse_cameras(assignments: Iterable[str]) -> "dict[int, Camera]":
 
 
 class Camera:
-    """Opens at the first frame, and again after a failure or `close`.
+    """Opens at the first frame, and again after a failure or `close`. Any number of threads may share it.
 
     `source` is an OpenCV index, a device, `picamera[:N]`, a video file, a URL or a GStreamer pipeline, and may end
     in `@X,Y,W,H` to crop it. Messages use `name`, since a URL may hold a password.
@@ -58,6 +64,7 @@ class Camera:
         self.name, self.source = name, cropped[1] if cropped else source
         self.crop = parse_crop(cropped[2]) if cropped else None
         self._feed: Feed | None = None
+        self._playback: Playback | None = None
         self._used_at = 0.0
         self._lock = threading.RLock()
 
@@ -79,51 +86,109 @@ class Camera:
         else:
             opencv.import_opencv(gstreamer=self.kind == "gstreamer")
 
-    def _open(self) -> Feed:
-        self.check()
-        if ribbon := _RIBBON.fullmatch(self.source):
-            return picamera.RibbonCamera(int(ribbon[1] or 0))
-        return opencv.VideoFile(self.source) if self.kind == "file" else opencv.LiveCamera(self.source)
-
     def frame(self) -> Array:
         """(height, width, 3) uint8 RGB, taken after this call began."""
-        with self._lock:
-            try:
-                self._feed = self._feed or self._open()
-                frame = self._feed.frame()
-            except CameraError as error:
-                self.close()
-                raise CameraError(f"Cannot use {self.name}: {error}.") from error
-            self._used_at = time.monotonic()
-        x, y, w, h = self.crop or (0, 0, 1, 1)
-        return np.ascontiguousarray(frame[_span(y, h, frame.shape[0]), _span(x, w, frame.shape[1])])
+        return next(self.frames(1))
 
     def frames(
-        self, count: int | None, interval_s: float = 0.0, sleep: Callable[[float], object] = time.sleep
+        self,
+        count: int | None,
+        interval_s: float = 0.0,
+        sleep: Callable[[float], object] = time.sleep,
+        spread: bool = False,
     ) -> Iterator[Array]:
-        """At least `interval_s` apart. With no `count` they never end."""
-        due = 0.0
-        for _ in itertools.count() if count is None else range(count):
-            sleep(max(due - time.monotonic(), 0))
-            asked_at, was_open = time.monotonic(), self._feed is not None
-            frame = self.frame()
-            due = (asked_at if was_open else time.monotonic()) + interval_s
-            yield frame
+        """At least `interval_s` apart, which for a video is in its own time. With no `count` they never end.
+
+        `spread` takes a video's frames evenly from the whole of it instead. `sleep` does the waiting, is called
+        often, and may raise to give up.
+        """
+        frames: Iterator[Array]
+        turns = itertools.count() if count is None else range(count)
+        with self._naming():
+            if self.kind != "file":
+                frames = (self._fresh_frame(sleep) for _ in self._paced(turns, interval_s, sleep))
+            elif spread and count is not None and count > 1:
+                self.check()
+                frames = spread_over(self.source, count)
+            else:
+                frames = (self._opened_playback().frame(interval_s) for _ in turns)
+            yield from map(self._cropped, frames)
+
+    def stream(self, rate: float, sleep: Callable[[float], object] = time.sleep) -> Iterator[Frame]:
+        """What the camera sees, at most `rate` times a second. A video is played once, from its start."""
+        with self._naming():
+            if self.kind == "file":
+                self.check()
+                with Clip(self.source) as clip:
+                    for frame in clip.sampled(rate):
+                        sleep(0)
+                        yield replace(frame, pixels=self._cropped(frame.pixels))
+            else:
+                for index in self._paced(itertools.count(), 1 / rate, sleep):
+                    yield Frame(self._cropped(self._live_frame(0, sleep)), time.monotonic(), index)
 
     def rest(self, after_s: float) -> None:
         """Let go of a live camera that has not been used for this long."""
-        if self._lock.acquire(blocking=False):
-            try:
-                if time.monotonic() - self._used_at > after_s and not isinstance(self._feed, opencv.VideoFile):
-                    self.close()
-            finally:
-                self._lock.release()
+        with self._lock:
+            if self._feed is not None and time.monotonic() - self._used_at > after_s:
+                self.close()
 
     def close(self) -> None:
         with self._lock:
-            feed, self._feed = self._feed, None
-            if feed is not None:
-                feed.close()
+            for opened in (self._feed, self._playback):
+                if opened is not None:
+                    opened.close()
+            self._feed = self._playback = None
+
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except CameraError as error:
+            raise CameraError(f"Cannot use {self.name}: {error}.") from error
+
+    def _paced(self, turns: Iterable[int], interval_s: float, sleep: Callable[[float], object]) -> Iterator[int]:
+        due = 0.0
+        for turn in turns:
+            sleep(max(due - time.monotonic(), 0))
+            asked_at, was_open = time.monotonic(), self._feed is not None
+            yield turn
+            # Opening takes a while, which must not count as part of the first interval.
+            due = (asked_at if was_open else self._used_at) + interval_s
+
+    def _fresh_frame(self, sleep: Callable[[float], object]) -> Array:
+        if self.kind == "stream" and self._feed is not None and not self._feed.has_failed:
+            # The connection may have died unnoticed, and the sender be back.
+            with suppress(CameraError):
+                return self._live_frame(_STALE_FRAMES, sleep)
+        return self._live_frame(_STALE_FRAMES, sleep)
+
+    def _live_frame(self, frames_to_skip: int, sleep: Callable[[float], object]) -> Array:
+        with self._lock:
+            if self._feed is None or self._feed.has_failed:
+                self.close()
+                self._feed = self._open_feed()
+            feed, self._used_at = self._feed, time.monotonic()
+        frame = feed.frame(frames_to_skip, partial(sleep, 0))
+        self._used_at = time.monotonic()
+        return frame
+
+    def _open_feed(self) -> Feed:
+        self.check()
+        if ribbon := _RIBBON.fullmatch(self.source):
+            return Feed(partial(picamera.RibbonDriver, int(ribbon[1] or 0)), picamera.SILENCE)
+        return Feed(partial(opencv.OpenCVDriver, self.source, self.kind), opencv.SILENCE[self.kind])
+
+    def _opened_playback(self) -> Playback:
+        with self._lock:
+            if self._playback is None:
+                self.check()
+                self._playback = Playback(self.source)
+            return self._playback
+
+    def _cropped(self, frame: Array) -> Array:
+        x, y, w, h = self.crop or (0, 0, 1, 1)
+        return np.ascontiguousarray(frame[_span(y, h, frame.shape[0]), _span(x, w, frame.shape[1])])
 
     def __enter__(self) -> "Camera":
         return self

@@ -1,21 +1,114 @@
-"""What a camera's driver offers."""
+"""A live camera, kept running by a thread of its own and shared by any number of others.
 
+Drivers queue frames, so a plain read may show what stood there a minute ago. The thread takes every frame as it
+comes, and converts only those that somebody is waiting for.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Protocol
 
 from pelm.arrays import Array
 from pelm.errors import PelmError
 
-FRAME_TIMEOUT_S = 10.0
+OPEN_TIMEOUT_S = 10.0
+FRAME_TIMEOUT_S = 5.0
+_GRACE_S = 1.0
+"""A driver that times out by itself knows the cause best, so it is given this much longer."""
+_PAUSE_S = 0.1
 
 
 class CameraError(PelmError):
     """A camera cannot be opened, or gives no frame."""
 
 
-class Feed(Protocol):
-    """An open camera. A CameraError's message is a clause, for the caller to put a name before."""
+class Driver(Protocol):
+    """An open camera, used by one thread. A CameraError's message is a clause, for the caller to put a name before."""
 
-    def frame(self) -> Array:
-        """(height, width, 3) uint8 RGB."""
+    def grab(self) -> bool:
+        """Wait for the next frame. False while the camera is still finding its exposure or focus."""
+
+    def retrieve(self) -> Array:
+        """The frame last grabbed, as (height, width, 3) uint8 RGB."""
 
     def close(self) -> None: ...
+
+
+@dataclass(eq=False)
+class _Wish:
+    frames_to_skip: int
+    frame: Array | None = None
+
+
+class Feed:
+    """`silence` is the clause for a driver that hangs."""
+
+    def __init__(self, open_driver: Callable[[], Driver], silence: str) -> None:
+        self._silence = silence
+        self._changed = threading.Condition()
+        self._wishes: list[_Wish] = []
+        self._deadline = time.monotonic() + OPEN_TIMEOUT_S + FRAME_TIMEOUT_S + _GRACE_S
+        self._failure = ""
+        self._thread = threading.Thread(target=self._drain, args=(open_driver,), name="pelm-camera", daemon=True)
+        self._thread.start()
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._failure)
+
+    def frame(self, frames_to_skip: int, pause: Callable[[], object]) -> Array:
+        """`pause` is called ten times a second meanwhile, and may raise to give up."""
+        wish = _Wish(frames_to_skip)
+        with self._changed:
+            self._wishes.append(wish)
+        try:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: wish.frame is not None or self._failure, _PAUSE_S)
+                if wish.frame is not None:
+                    return wish.frame
+                if time.monotonic() > self._deadline:
+                    self._fail(self._silence)
+                if self._failure:
+                    raise CameraError(self._failure)
+                pause()
+        finally:
+            with self._changed:
+                self._wishes.remove(wish)
+
+    def close(self) -> None:
+        self._fail("it was closed meanwhile; try again")
+        self._thread.join(_GRACE_S)
+
+    def _fail(self, clause: str) -> None:
+        with self._changed:
+            self._failure = self._failure or clause
+            self._changed.notify_all()
+
+    def _drain(self, open_driver: Callable[[], Driver]) -> None:
+        try:
+            with closing(open_driver()) as driver:
+                while not self._failure:
+                    is_ready = driver.grab()
+                    self._deadline = time.monotonic() + FRAME_TIMEOUT_S + _GRACE_S
+                    if is_ready:
+                        self._grant(driver)
+        except CameraError as error:
+            self._fail(str(error))
+        except Exception as error:
+            self._fail(f"its driver failed ({type(error).__name__}: {error}); check the camera with another program")
+
+    def _grant(self, driver: Driver) -> None:
+        with self._changed:
+            waiting = [wish for wish in self._wishes if wish.frame is None]
+            due = [wish for wish in waiting if wish.frames_to_skip <= 0]
+            for wish in waiting:
+                wish.frames_to_skip -= 1
+            if due:
+                due[0].frame = frame = driver.retrieve()
+                for wish in due[1:]:
+                    wish.frame = frame.copy()
+                self._changed.notify_all()

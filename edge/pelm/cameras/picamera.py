@@ -1,18 +1,25 @@
 """A Raspberry Pi's ribbon cameras."""
 
+import concurrent.futures
 import importlib
 import time
 from contextlib import suppress
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.cameras.feed import FRAME_TIMEOUT_S, CameraError
+from pelm.cameras import feed
+from pelm.cameras.feed import CameraError
 from pelm.errors import MissingExtraError
 
 WARM_UP_S = 1.0
+FOCUS_TIMEOUT_S = 3.0
+SILENCE = "it gives no frames; check that its ribbon cable is seated at both ends"
 _LONG_SIDE = 1024
+_FRAME_DURATIONS_US = 33_333, 83_333
+"""30 frames a second at most, and in poor light as few as 12, which is Picamera2's own limit."""
 
 
 def import_picamera2() -> ModuleType:
@@ -26,33 +33,59 @@ def import_picamera2() -> ModuleType:
         ) from error
 
 
-class RibbonCamera:
+class RibbonDriver:
     def __init__(self, index: int) -> None:
-        picamera2, self._camera = import_picamera2(), None
+        self._camera: Any = None
+        self._request: Any = None
         try:
-            self._camera = camera = picamera2.Picamera2(index)
-            width, height = camera.sensor_resolution
-            size = _LONG_SIDE, _LONG_SIDE * height // width // 2 * 2
-            # With no queue, a capture waits for a new frame.
-            camera.configure(camera.create_preview_configuration({"size": size, "format": "RGB888"}, queue=False))
-            camera.start()
+            self._camera = import_picamera2().Picamera2(index)
+            self._controls = importlib.import_module("libcamera").controls
+            self._camera.configure(self._configuration())
+            self._camera.start()
         except Exception as error:
             self.close()
             raise CameraError(f"it does not open ({error}); check it with `rpicam-hello --list-cameras`") from error
-        time.sleep(WARM_UP_S)
+        self._started_at = time.monotonic()
+        self._is_focusing = "AfMode" in self._camera.camera_controls
 
-    def frame(self) -> Array:
-        assert self._camera is not None
+    def _configuration(self) -> Any:
+        width, height = self._camera.sensor_resolution
+        size = _LONG_SIDE, _LONG_SIDE * height // width // 2 * 2
+        # Picamera2 takes the sensor's mode that is nearest to the raw stream's size. Small modes are cropped, but
+        # that of half the size bins the whole sensor.
+        raw = {"size": (width // 4 * 2, height // 4 * 2)}
+        wanted = {"FrameDurationLimits": _FRAME_DURATIONS_US, "AfMode": self._controls.AfModeEnum.Continuous}
+        controls = {name: value for name, value in wanted.items() if name in self._camera.camera_controls}
+        # With no queue, a capture waits for a new frame.
+        main = {"size": size, "format": "RGB888"}
+        return self._camera.create_preview_configuration(main, raw=raw, controls=controls, queue=False)
+
+    def grab(self) -> bool:
+        self._release_request()
         try:
-            # The first was being exposed when this call began.
-            for _ in range(2):
-                frame = self._camera.wait(self._camera.capture_array("main", wait=False), FRAME_TIMEOUT_S)
-        except Exception as error:
-            raise CameraError(f"it gives no frames ({error or 'timed out'}); check its ribbon cable") from error
+            self._request = self._camera.wait(self._camera.capture_request(wait=False), feed.FRAME_TIMEOUT_S)
+        except (TimeoutError, concurrent.futures.TimeoutError) as error:
+            raise CameraError(SILENCE) from error
+        running_s = time.monotonic() - self._started_at
+        if self._is_focusing:
+            # On a blank scene the lens finds nothing to focus on, so the wait is bounded.
+            state = self._request.get_metadata().get("AfState")
+            self._is_focusing = state != self._controls.AfStateEnum.Focused and running_s < FOCUS_TIMEOUT_S
+        return running_s >= WARM_UP_S and not self._is_focusing
+
+    def retrieve(self) -> Array:
         # What Picamera2 calls RGB888 lies in memory as blue, green, red.
-        return np.asarray(frame)[..., 2::-1]
+        return np.asarray(self._request.make_array("main"))[..., 2::-1]
 
     def close(self) -> None:
-        if self._camera is not None:
-            with suppress(Exception):
-                self._camera.close()
+        with suppress(Exception):
+            self._release_request()
+            # Stopping is queued like a capture, and would wait for ever behind one that timed out.
+            self._camera.cancel_all_and_flush()
+        with suppress(Exception):
+            self._camera.close()
+
+    def _release_request(self) -> None:
+        request, self._request = self._request, None
+        if request is not None:
+            request.release()

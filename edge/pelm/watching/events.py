@@ -1,0 +1,28 @@
+"""What a watch reports."""
+
+import json
+from dataclasses import dataclass
+
+from pelm.results import State
+
+
+@dataclass(frozen=True)
+class Event:
+    """The scene has changed. A watch's first event tells how it found the scene."""
+
+    time: float
+    """Seconds since 1970, or since the start of a video file."""
+    state: State
+    label: str | None
+    """None unless the state is `known`."""
+    score: float
+    """From 0 to 1, for the likeliest class of things."""
+    number: int = 0
+    """Its place in the watch, from 1."""
+
+    def to_json(self) -> str:
+        """One line of ASCII."""
+        return json.dumps({"time": self.time, "state": self.state, "label": self.label, "score": self.score})
+
+    def __str__(self) -> str:
+        return f"known: {self.label} {self.score:.2f}" if self.state == "known" else self.state

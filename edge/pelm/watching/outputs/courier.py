@@ -1,0 +1,81 @@
+"""A queue and a thread before each output, so that one that is slow or down holds up nothing else."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from pelm.watching.complaints import Complaints, log
+from pelm.watching.events import Event
+from pelm.watching.outputs import Output
+
+BACKLOG = 10_000
+_WAKE_S = 0.05
+
+
+class Courier:
+    """`name` starts a sentence. When a video has ended, a delivery is waited for during `patience_s` at most."""
+
+    def __init__(self, name: str, output: Output, patience_s: float = math.inf) -> None:
+        self._name, self._output, self._patience_s = name, output, patience_s
+        self._complaints, self._overflow = Complaints(name), Complaints(name)
+        self._changed = threading.Condition()
+        self._backlog: deque[Callable[[], None]] = deque(maxlen=BACKLOG)
+        self._is_busy = self._is_closed = False
+        self._busy_since = 0.0
+        threading.Thread(target=self._deliver, name="pelm-output", daemon=True).start()
+
+    def send(self, event: Event) -> None:
+        self._post(partial(self._send_now, event))
+
+    def pause(self) -> None:
+        self._post(self._output.pause)
+
+    def close(self, give_up: Callable[[], bool]) -> None:
+        """Deliver what is left, until `give_up` says otherwise, and close the output."""
+        with self._changed:
+            while (self._backlog or self._is_busy) and not give_up() and not self._is_stuck():
+                self._changed.wait(_WAKE_S)
+            left = len(self._backlog) + self._is_busy
+            self._is_closed = True
+            self._changed.notify_all()
+        if left:
+            log.warning("warning: %s had not taken the last %d of its events.", self._name, left)
+        try:
+            self._output.close()
+        except Exception as error:
+            self._complaints.failed(error)
+
+    def _is_stuck(self) -> bool:
+        return self._is_busy and time.monotonic() - self._busy_since > self._patience_s
+
+    def _post(self, delivery: Callable[[], None]) -> None:
+        with self._changed:
+            if len(self._backlog) == self._backlog.maxlen:
+                self._overflow.failed(f"{self._name} is {len(self._backlog):,} events behind; the oldest are dropped.")
+            elif not self._backlog:
+                self._overflow.works()
+            self._backlog.append(delivery)
+            self._changed.notify_all()
+
+    def _send_now(self, event: Event) -> None:
+        self._output.send(event)
+        self._complaints.works()
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                self._is_busy = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._backlog or self._is_closed)
+                if self._is_closed:
+                    return
+                delivery = self._backlog.popleft()
+                self._is_busy, self._busy_since = True, time.monotonic()
+            try:
+                delivery()
+            except Exception as error:
+                if not self._is_closed:
+                    self._complaints.failed(error)
