@@ -15,13 +15,13 @@ from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
-_MINIBATCH = 32
+MINIBATCH = 32
 _EPOCHS = 10
 _LEAST_STEPS = 200
-_MOMENTUM = 0.9
-_DECAY = 5e-4
+MOMENTUM = 0.9
+DECAY = 5e-4
 _RATE = 0.02
-_LENGTH = 24.0
+SOFTMAX_LENGTH = 24.0
 """Softmax layers see the unit vectors at this length, so that weights of ordinary size give confident answers."""
 
 
@@ -47,7 +47,7 @@ class Setting:
 
 def _minibatches(count: int, rng: np.random.Generator) -> Iterator[tuple[Array, float]]:
     """Row numbers, with a share of the rate that falls to zero."""
-    steps = -(-count // _MINIBATCH)
+    steps = -(-count // MINIBATCH)
     epochs = max(_EPOCHS, -(-_LEAST_STEPS // steps)) if count else 0
     for epoch in range(epochs):
         for step, rows in enumerate(np.array_split(rng.permutation(count), steps)):
@@ -61,8 +61,8 @@ def _descend(
     speeds = [np.zeros_like(w) for w in weights]
     for rows, share in _minibatches(count, rng):
         for w, speed, gradient in zip(weights, speeds, gradients(rows), strict=True):
-            speed *= _MOMENTUM
-            speed += gradient / len(rows) + _DECAY * w
+            speed *= MOMENTUM
+            speed += gradient / len(rows) + DECAY * w
             w -= rate * share * speed
 
 
@@ -170,7 +170,7 @@ class Naive:
 
     def _train(self, weights: Array, x: Array, y: Array) -> Array:
         def gradients(rows: Array) -> list[Array]:
-            inputs = _LENGTH * (x[rows] - self.centre)
+            inputs = SOFTMAX_LENGTH * (x[rows] - self.centre)
             logits = inputs @ weights
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
             return [inputs.T @ _error(odds / odds.sum(axis=1, keepdims=True), y[rows])]
