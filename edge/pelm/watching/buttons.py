@@ -15,7 +15,7 @@ _RETRY_S = 1.0
 
 
 class ButtonListener:
-    """Calls `teach` for each press, on a thread of its own. Unless `patient`, a line that it cannot have is an error."""
+    """Calls `teach` for each press, on a thread of its own. Unless `patient`, it must get its line at once."""
 
     def __init__(self, button: Button, teach: Callable[[Button], None], patient: bool) -> None:
         self._button, self._teach = button, teach

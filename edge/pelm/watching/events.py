@@ -2,8 +2,11 @@
 
 import json
 from dataclasses import dataclass
+from datetime import datetime
 
 from pelm.results import State
+
+_LONGEST_VIDEO_S = 10**7
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,14 @@ class Event:
     """From 0 to 1, for the likeliest class of things."""
     number: int = 0
     """Its place in the watch, from 1."""
+
+    @property
+    def clock(self) -> str:
+        """The time, for people: the local date and time, or minutes and seconds into a video."""
+        if self.time > _LONGEST_VIDEO_S:
+            return f"{datetime.fromtimestamp(self.time):%Y-%m-%d %H:%M:%S}"
+        minutes, tenths = divmod(round(self.time * 10), 600)
+        return f"{minutes}:{tenths / 10:04.1f}"
 
     def to_json(self) -> str:
         """One line of ASCII."""

@@ -70,7 +70,9 @@ def _parse_pin(text: str) -> Pin:
         )
     if when in _STATES:
         return Pin(line, "low" in options, sum(widths_s), frozenset([when]), frozenset())
-    return Pin(line, "low" in options, sum(widths_s), frozenset(), frozenset([clean_label(when.removeprefix("label:"))]))
+    return Pin(
+        line, "low" in options, sum(widths_s), frozenset(), frozenset([clean_label(when.removeprefix("label:"))])
+    )
 
 
 def _parse_button(text: str) -> Button:

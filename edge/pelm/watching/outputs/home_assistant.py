@@ -6,7 +6,9 @@ from typing import Any
 
 import pelm
 
-_EVENT_TEMPLATE = "{{ {'event_type': value_json.state, 'label': value_json.label, 'score': value_json.score} | tojson }}"
+_EVENT_TEMPLATE = (
+    "{{ {'event_type': value_json.state, 'label': value_json.label, 'score': value_json.score} | tojson }}"
+)
 
 
 @dataclass(frozen=True)

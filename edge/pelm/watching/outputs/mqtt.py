@@ -65,7 +65,9 @@ def refused(broker: Broker, reason: object) -> str:
 
 
 def hung_up(broker: Broker) -> str:
-    return f"The broker {broker} hung up; check that it runs, whether this port takes TLS, and that no twin has pelm's name."
+    return (
+        f"The broker {broker} hung up; check that it runs, whether it needs TLS, and that no other pelm has this name."
+    )
 
 
 class Mqtt:

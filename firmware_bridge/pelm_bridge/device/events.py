@@ -1,0 +1,182 @@
+"""The server's watches, and the `events` command by which a peer follows one.
+
+`serve --watch` runs one for good. For any other camera, a peer's first poll starts one, which ends once the polls
+have. Each keeps its latest events under their numbers, so that a poll can be repeated and loses nothing.
+"""
+
+import math
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import cbor2
+
+from pelm import InputError, Learner
+from pelm.cameras import Camera
+from pelm.watching import Event, Watcher, WatchOptions
+from pelm.watching.complaints import Complaints, log
+from pelm_bridge.device.fields import Fields, malformed
+from pelm_bridge.wire.messages import Map
+from pelm_bridge.wire.numbers import Rc, Refusal
+
+KEPT_EVENTS = 1000
+UNPOLLED_S = 60.0
+_LONGEST_HOLD_S = 0.25
+"""The line is silent while a poll is held, and other requests wait."""
+_PAGE_OVERHEAD_BYTES = 80
+
+
+class _Watch:
+    """A running watcher, of which this is also one of the outputs."""
+
+    def __init__(self, learner: Learner, options: WatchOptions, is_standing: bool) -> None:
+        self.options, self.is_standing = options, is_standing
+        self.id = 1 + secrets.randbelow(2**32 - 1)
+        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.changed = threading.Condition()
+        self.polled_at = time.monotonic()
+        self.is_paused = self.is_stopped = False
+        self.ended = threading.Event()
+        self.error: Exception | None = None
+        self.watcher = Watcher(learner, options, outputs=[self], patient=True)
+        threading.Thread(target=self._run, name="pelm-watcher").start()
+        if not is_standing:
+            threading.Thread(target=self._stop_once_unpolled, name="pelm-watch-timer").start()
+
+    def send(self, event: Event) -> None:
+        with self.changed:
+            self.events.append(event)
+            self.is_paused = False
+            self.changed.notify_all()
+        if self.is_standing:
+            log.info("Event %d, %s", event.number, event)
+
+    def pause(self) -> None:
+        self.is_paused = True
+
+    def close(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self.watcher.stop()
+
+    def after(self, number: int) -> list[Event]:
+        return [event for event in self.events if event.number > number]
+
+    @property
+    def last_number(self) -> int:
+        return self.events[-1].number if self.events else 0
+
+    def _run(self) -> None:
+        try:
+            self.watcher.run()
+        except Exception as error:
+            self.error = error
+            Complaints("The watch").failed(error)
+        finally:
+            self.ended.set()
+
+    def _stop_once_unpolled(self) -> None:
+        while not self.ended.wait(max(self.polled_at + UNPOLLED_S - time.monotonic(), 0.1)):
+            if time.monotonic() - self.polled_at >= UNPOLLED_S:
+                self.stop()
+
+
+class Watches:
+    """`standing` is the watch of `serve --watch`, which starts at once. One thread may call `answer`."""
+
+    def __init__(self, learner: Learner, cameras: Mapping[int, Camera], standing: WatchOptions | None = None) -> None:
+        self._learner, self._cameras = learner, cameras
+        self._watches: dict[int, _Watch] = {}
+        self._replaced: list[_Watch] = []
+        if standing is not None:
+            if (number := standing.camera) not in cameras:
+                raise InputError(f"There is no camera:{number} to watch; add --camera {number}=SOURCE.")
+            self._watches[number] = _Watch(learner, standing, is_standing=True)
+
+    @property
+    def stalled_s(self) -> float:
+        """For how long the standing watch has done nothing. One that has died counts as stalled for ever."""
+        standing = [watch for watch in list(self._watches.values()) if watch.is_standing]
+        return max((math.inf if watch.error else watch.watcher.stalled_s for watch in standing), default=0.0)
+
+    def close(self) -> None:
+        watches = [*self._watches.values(), *self._replaced]
+        for watch in watches:
+            watch.stop()
+        for watch in watches:
+            watch.ended.wait()
+
+    def answer(self, fields: Fields, wait_s: float, page: int) -> Map:
+        wanted, most = self._read_options(fields), fields.integer("most", KEPT_EVENTS, 1)
+        since = fields.integer("since") if "since" in fields else None
+        followed = fields.integer("watch") if "watch" in fields else None
+        fields.finish()
+        watch = self._find_or_start(wanted, is_newcomer=since is None)
+        watch.polled_at = time.monotonic()
+        with watch.changed:
+            if since is None:
+                # Of a live camera's past a newcomer needs only the state that holds now.
+                is_video = self._cameras[wanted.camera].kind == "file"
+                since = 0 if is_video else max(watch.last_number - (not watch.is_paused), 0)
+            elif followed not in (None, watch.id) or since > watch.last_number:
+                since = 0
+            if not watch.ended.is_set():
+                watch.changed.wait_for(lambda: watch.last_number > since, min(wait_s, _LONGEST_HOLD_S))
+            has_ended, events = watch.ended.is_set(), watch.after(since)
+        if not events and (error := watch.error or watch.watcher.failure):
+            raise error.with_traceback(None)
+        sent = _within(events[:most], page)
+        return {
+            "watch": watch.id,
+            "events": sent,
+            "next": sent[-1]["number"] if sent else since,
+            "ended": has_ended and not watch.error and len(sent) == len(events),
+        }
+
+    def _read_options(self, fields: Fields) -> WatchOptions:
+        if (number := fields.integer("camera", 0)) not in self._cameras:
+            raise Refusal(
+                Rc.NO_CAMERA, f"The device has no camera:{number}; give `pelm serve` --camera {number}=SOURCE."
+            )
+        crop = fields.optional("crop", list)
+        if crop is not None and not (len(crop) == 4 and all(type(value) in (int, float) for value in crop)):
+            raise malformed("crop", "must be four numbers")
+        return WatchOptions(
+            number,
+            crop=None if crop is None else ",".join(map(str, crop)),
+            settle_s=fields.integer("settle_ms") / 1000 if "settle_ms" in fields else None,
+            views=fields.integer("views") if "views" in fields else None,
+        )
+
+    def _find_or_start(self, wanted: WatchOptions, is_newcomer: bool) -> _Watch:
+        watch = self._watches.get(wanted.camera)
+        if watch is not None and watch.is_standing:
+            if wanted != WatchOptions(wanted.camera):
+                raise InputError(
+                    f"The device watches camera:{wanted.camera} in its own way; leave out the crop, the time to "
+                    "settle and the views, or give them to its `pelm serve`."
+                )
+            return watch
+        if watch is None or watch.is_stopped or (is_newcomer and (watch.ended.is_set() or watch.options != wanted)):
+            if watch is not None:
+                watch.stop()
+                self._replaced = [old for old in (*self._replaced, watch) if not old.ended.is_set()]
+            watch = self._watches[wanted.camera] = _Watch(self._learner, wanted, is_standing=False)
+        return watch
+
+
+def _within(events: list[Event], page: int) -> list[Map]:
+    fitting: list[Map] = []
+    room = page - _PAGE_OVERHEAD_BYTES
+    for event in map(asdict, events):
+        if (room := room - len(cbor2.dumps(event))) < 0:
+            break
+        fitting.append(event)
+    if events and not fitting:
+        raise Refusal(Rc.TOO_LARGE, "The next event does not fit `page`; ask with one of at least 400 bytes.")
+    return fitting
