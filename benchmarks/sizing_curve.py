@@ -11,10 +11,14 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
-from pelm import Learner
+from pelm import Learner, Setup
 from pelm.head.recipe import make_recipe
+from pelm.head.scoring import NEWEST, RULES
+from pelm.inputs.sources import find_data
+from pelm_export import DEFAULT_BACKBONE
 from pelm_host.sizing import split
 from pelm_host.sizing.exact import exact_answers
+from pelm_host.sizing.source import find_source, holds_vectors
 
 WIDTHS = (0, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 
@@ -27,7 +31,8 @@ def store_answers(data: split.Split, folder: Path, **head: object) -> list[int]:
 
 def compare(name: str, data: split.Split, dtype: str) -> bool:
     start = time.process_time()
-    ours = exact_answers([make_recipe(data.train_x.shape[1], hidden=hidden, dtype=dtype) for hidden in WIDTHS], data)
+    recipes = [make_recipe(data.train_x.shape[1], hidden=hidden, dtype=dtype) for hidden in WIDTHS]
+    ours = exact_answers(recipes, RULES[NEWEST], data)
     middle = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         theirs = [store_answers(data, Path(folder, str(hidden)), hidden=hidden, dtype=dtype) for hidden in WIDTHS]
@@ -48,8 +53,9 @@ def main() -> None:
     import scipy.linalg  # noqa: F401  (so that neither side pays for it)
 
     for name in options.sets or [str(options.data / "mnist" / "train.npz"), str(options.data / "grocery" / "train")]:
-        source = split.find_source(name, None, None)
-        x, labels, _ = split.embed(name, source, False, "crop", None, options.threads, lambda *_: None)
+        samples = find_data(name)
+        source = find_source(samples, Setup(backbone=None if holds_vectors(samples) else DEFAULT_BACKBONE))
+        x, labels, _ = source.embed(samples, options.threads, lambda *_: None)
         # Idle BLAS threads spin, which would count as CPU time.
         with threadpool_limits(1):
             good &= all([compare(name, split.split(x, labels, 0.2), dtype) for dtype in options.dtypes])  # noqa: C419

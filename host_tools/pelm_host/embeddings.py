@@ -1,10 +1,10 @@
 """Labelled pictures → an `.npz` of embeddings, without holding them all."""
 
-import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,46 +12,60 @@ from numpy.lib import format as npy
 
 from pelm import InputError, Learner
 from pelm.arrays import Array
-from pelm.batches import batched
-from pelm.inputs.samples import Sample
-from pelm.inputs.sources import find_data
+from pelm.batches import counted
+from pelm.inputs.data_source import PathName
+from pelm.inputs.sources import Samples, find_data
 from pelm.target import CropArgument, Progress
 from pelm_host.files import replacing
+from pelm_host.output import sentence, warn
 
 
-def embed_data(learner: Learner, samples: Iterable[Sample], failed: list[str]) -> Iterator[tuple[Array, list[str]]]:
-    """Batches of (n, dim) embeddings with their labels. `failed` gains a sentence for each bad picture."""
-    for batch in batched(samples, 64):
-        bad: dict[str, str] = {}
-        x = learner.embed(batch, on_error=lambda name, error: bad.update({name: str(error)}))  # noqa: B023
-        failed += bad.values()
-        yield x, [sample.label or "" for sample in batch if sample.name not in bad]
+def embed_data(
+    learner: Learner, samples: Samples, failed: list[str], progress: Progress
+) -> Iterator[tuple[Array, str, bytes]]:
+    """Each sample's (dim,) embedding, label and id. `failed` gains a sentence for each bad one."""
+    is_empty = True
+    for each in counted(learner.embed_each(samples), samples.total, progress):
+        if each.error is not None:
+            failed.append(sentence(each.error))
+        elif each.vector is not None:
+            is_empty = False
+            yield each.vector, each.label or "", each.id
+    if is_empty:
+        raise InputError(f"No sample could be embedded. {failed[0]}")
 
 
 def save_embeddings(
-    learner: Learner, data: str, output: Path, crop: CropArgument, progress: Progress
+    learner: Learner, data: PathName, output: Path, crop: CropArgument, progress: Progress
 ) -> tuple[tuple[int, int], list[str]]:
-    """Returns the shape of `x`, and a sentence for each picture that was passed over."""
-    found = find_data(data, crop=crop)
-    is_list = os.path.isfile(data) and not data.lower().endswith(".npz")
-    samples = sorted(found, key=lambda sample: Path(sample.name)) if is_list else found
+    """Returns the shape of `x`, and a sentence for each picture that was passed over.
+
+    `id` holds each picture's own id, so that a store which is taught both it and its embedding counts it once.
+    """
+    samples = _in_path_order(find_data(data, crop=crop, part="all"))
+    warn(samples.warnings)
     labels: list[str] = []
     failed: list[str] = []
-    dim = 0
+    ids = bytearray()
     with replacing(output) as file, tempfile.TemporaryFile(dir=output.parent) as rows:
-        for x, y in embed_data(learner, samples, failed):
-            rows.write(x.astype("<f4").tobytes())
-            labels += y
-            dim = x.shape[1]
-            progress(len(labels), found.total)
-        if not labels:
-            raise InputError(f"No sample could be embedded. {failed[0]}")
+        for vector, label, sample_id in embed_data(learner, samples, failed, progress):
+            rows.write(vector.astype("<f4").tobytes())
+            labels.append(label)
+            ids += sample_id
+        shape = (len(labels), len(vector))
         rows.seek(0)
         with zipfile.ZipFile(file, "w") as archive:
             with archive.open("x.npy", "w", force_zip64=True) as member:
-                header = {"descr": "<f4", "fortran_order": False, "shape": (len(labels), dim)}
-                npy.write_array_header_1_0(member, header)
+                npy.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": shape})
                 shutil.copyfileobj(rows, member)
-            with archive.open("y.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, np.array(labels))
-    return (len(labels), dim), failed
+            for name, array in (("y", np.array(labels)), ("id", np.frombuffer(ids, np.uint8).reshape(len(labels), -1))):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array)
+    return shape, failed
+
+
+def _in_path_order(samples: Samples) -> Samples:
+    """A list may name its files in any order. Rows, frames and an archive's members keep theirs."""
+    if not all(isinstance(sample.source, Path) for sample in samples):
+        return samples
+    return replace(samples, walk=sorted(samples, key=lambda sample: Path(sample.name)).__iter__)

@@ -1,31 +1,22 @@
-import json
 import math
 import shlex
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 from pelm import Learner, PelmError
 from pelm.head.recipe import make_recipe
-from pelm_host.cli import build_app
+from pelm.head.scoring import NEWEST, RULES
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import search, slope_quality, tangent
 from pelm_host.sizing.split import split
 from pelm_host.sizing.trials import Goal, Shape, Trial
-from tests.helpers import pelm
-
-APP = build_app()
-
-
-def run(*arguments, status=0):
-    done = CliRunner().invoke(APP, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == status, done.output
-    return done
+from tests.helpers import clusters
+from tests.host.running import run, run_json
 
 
 def size(*arguments, status=0):
-    return json.loads(run("size", *arguments, "--json", status=status).stdout)
+    return run_json("size", *arguments, status=status)
 
 
 def quadrants(count):
@@ -59,7 +50,7 @@ def store_answers(learner, parts):
 )
 def test_the_exact_curve_gives_each_stores_own_answers(tmp_path, count, head):
     parts, widths = split(*quadrants(count), 0.2), [*([0] if head.get("direct_link", True) else []), 5, 33, 150]
-    answers = exact_answers([make_recipe(6, hidden=hidden, **head) for hidden in widths], parts)
+    answers = exact_answers([make_recipe(6, hidden=hidden, **head) for hidden in widths], RULES[NEWEST], parts)
     for hidden, ours in zip(widths, answers, strict=True):
         assert ours.tolist() == store_answers(
             Learner.create(tmp_path / str(hidden), dim=6, hidden=hidden, **head), parts
@@ -120,7 +111,7 @@ def test_pictures_with_a_bad_one_and_a_plot(tmp_path, photos, tiny_backbone):
     rows = [f"{file},{file.parent.name}" for file in sorted(photos.glob("*/*.jpg"))]
     (tmp_path / "bad.jpg").write_text("no picture")
     (tmp_path / "list.csv").write_text("\n".join([*rows, "bad.jpg,red"]))
-    done = pelm(
+    done = run(
         "size", tmp_path / "list.csv", "--backbone", tiny_backbone, "--widths", "0,8", "--plot", tmp_path / "p.png"
     )
     assert "bad.jpg" in done.stderr and "trained on 15 samples, scored on 3" in done.stdout
@@ -128,6 +119,26 @@ def test_pictures_with_a_bad_one_and_a_plot(tmp_path, photos, tiny_backbone):
         ["pelm", "init", "STORE", "--backbone", str(tiny_backbone), "--hidden", "0"]
     )
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+    assert "too few and too easy to rank heads" in done.stderr and "from 43.8% to 100.0%" in done.stdout
+
+
+def test_a_perfect_score_is_not_certain_and_a_hard_hold_out_needs_no_warning(tmp_path, data):
+    x, y = clusters(600)
+    np.savez(tmp_path / "easy.npz", x=x, y=y)
+    easy = size(tmp_path / "easy.npz", "--widths", "0,8")
+    assert easy["recommended"]["accuracy"] == 1 and easy["standard_error"] > 0.01 and "too easy" in easy["warnings"][0]
+    assert size(data, "--widths", "0,64")["warnings"] == []
+
+
+def test_separate_test_samples_replace_the_hold_out(tmp_path, data):
+    x, y = quadrants(1700)
+    np.savez(tmp_path / "test.npz", x=x[1500:], y=["stranger", *y[1501:]])
+    figures = size(data, "--test", tmp_path / "test.npz", "--widths", 64)
+    with Learner.create(tmp_path / "store", dim=6, hidden=64) as learner:
+        learner.learn(data)
+        right = [answer.best == label for answer, label in zip(learner.predict(x[1501:]), y[1501:], strict=True)]
+    assert (figures["train_samples"], figures["validation_samples"]) == (1500, 199)
+    assert figures["recommended"]["accuracy"] == np.mean(right)
 
 
 def test_the_slope_is_the_curves_derivative_at_epoch_5():
@@ -163,9 +174,8 @@ def test_the_search_stops_growing_and_finds_the_best_kind_of_layer():
         "--max-hidden 99999999", "--depth 2", "--depth 0", "--depth 99 --method slope", "--epochs 30",
         "--epochs 3 --method slope", "--order 9 --method slope", "--rate 0 --method slope", "--dim 7", "--ram 0",
         "--ram 32M", "--board pi9", "--samples 2", "--classes 0", "--plot x.doc", "--keep x", "--seed -1",
-        "--backbone nothing", "--threads 5000",
+        "--backbone nothing", "--threads 5000", "--scoring 9", "--validation 0.1 --test x",
     ],
 )  # fmt: skip
 def test_bad_input_names_the_flag(data, line):
-    with pytest.raises(PelmError, match=line.split()[0]):
-        run("size", data, *line.split())
+    assert line.split()[0] in run("size", data, *line.split(), status=1).stderr

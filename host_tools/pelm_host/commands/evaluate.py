@@ -7,41 +7,48 @@ import typer
 from typer import Option
 
 from pelm_host.commands import options
+from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.reading import DataFlags
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, show_table, warn
 from pelm_host.targets import open_target
 
 
+@expanded
 def evaluate(
     target: options.Target,
     data: options.Data,
+    reading: DataFlags,
+    line: options.Line,
     report: Annotated[
         Path | None,
-        Option(metavar="FILE.html", help="Also write a page with the confusion matrix and worst mistakes."),
+        Option(
+            metavar="FILE.html", help="Also write a page with the strictness's cost, worst mistakes and confusions."
+        ),
     ] = None,
     crop: options.Crop = None,
     threads: options.Threads = None,
-    baud: options.Baud = options.DEFAULT_BAUD,
-    trace: options.Trace = False,
     as_json: options.Json = False,
 ) -> None:
     """Score the answers against the labels.
 
-    Pictures whose label the store lacks count as unknown ones, which it should reject.
+    Samples whose label the store lacks count as unknown ones, which it should reject. Of an export, the
+    test part is used.
     """
-    from pelm_host.datasets.finding import find_samples
     from pelm_host.evaluation.report import write_report
     from pelm_host.evaluation.scoring import evaluate as run
     from pelm_host.files import check_output
+    from pelm_host.research.datasets.finding import find_samples
 
     if report is not None:
         check_output(report)
-    with open_target(target, baud, trace, threads) as learner, progress_bar("Evaluating") as progress:
-        result = run(learner, find_samples(data, test=True, crop=crop), progress=progress)
+    with open_target(target, line, threads=threads) as learner, progress_bar("Evaluating") as progress:
+        result = run(learner, find_samples(reading.source(data), test=True, crop=crop), progress=progress)
+        if report is not None:
+            write_report(result, report, f"{target} on {data}", learner.summary())
     for failure in result.failed:
         say(f"skipped: {failure}")
     warn(result.warnings)
     if report is not None:
-        write_report(result, report, f"{target} on {data}")
         say(f"Wrote {report}.")
     if as_json:
         show_json(result.summary())
@@ -53,9 +60,11 @@ def evaluate(
     show_table(result.headline())
 
 
+@expanded
 def embed(
     store: options.Store,
     data: options.Data,
+    reading: DataFlags,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.npz", help="Where to save x and y.")],
     crop: options.Crop = None,
     threads: options.Threads = None,
@@ -69,7 +78,7 @@ def embed(
     from pelm_host.embeddings import save_embeddings
 
     with Learner.open(store, threads=threads) as learner, progress_bar("Embedding") as progress:
-        (count, dim), failed = save_embeddings(learner, data, output, crop, progress)
+        (count, dim), failed = save_embeddings(learner, reading.source(data), output, crop, progress)
     for failure in failed:
         say(f"skipped: {failure}")
     if as_json:

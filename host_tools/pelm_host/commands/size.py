@@ -1,6 +1,7 @@
 """`size`."""
 
-from dataclasses import replace
+import os
+from dataclasses import fields, replace
 from enum import Enum
 from typing import Annotated
 
@@ -8,10 +9,11 @@ import typer
 from typer import Option
 
 from pelm import InputError
-from pelm.limits import DEFAULT_KEEP, MAX_DEPTH
-from pelm_export import DEFAULT_BACKBONE
-from pelm_host.commands import budget, init, options
-from pelm_host.commands.budget import given
+from pelm.limits import MAX_DEPTH
+from pelm_host.commands import budget, options
+from pelm_host.commands.flag_sets import expanded, given
+from pelm_host.commands.reading import DataFlags, TableFlags
+from pelm_host.commands.setup_flags import Activation, SetupFlags
 from pelm_host.output import progress_bar, say, show_json, warn
 
 
@@ -23,6 +25,8 @@ class Method(str, Enum):
 def size(
     context: typer.Context,
     data: options.Data,
+    flags: SetupFlags,
+    reading: DataFlags,
     method: Annotated[
         Method, Option(help="exact: P-ELM at every width in one pass. slope: also depth and activation.")
     ] = Method.exact,
@@ -31,6 +35,9 @@ def size(
         float, Option(metavar="POINTS", help="Without --target, how far below the best is enough.")
     ] = 1.0,
     validation: Annotated[float, Option(metavar="SHARE", help="The end of each class that is held out.")] = 0.2,
+    test: Annotated[
+        str | None, Option(metavar="DATA", help="Score on this, and hold nothing out. Default: an export's test part.")
+    ] = None,
     widths: Annotated[str | None, Option(metavar="N,N,...", help="The hidden units to try.")] = None,
     step: Annotated[int | None, Option(metavar="N", help="Try every multiple of N. Default for slope: 256.")] = None,
     max_hidden: Annotated[int | None, Option(metavar="N", help="The most units to try. Default: 4096.")] = None,
@@ -44,20 +51,6 @@ def size(
     flash_reserve: budget.FlashReserveFlag = None,
     classes: Annotated[int | None, Option(metavar="N", help="Classes to budget for. Default: DATA's.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Samples to budget for. Default: DATA's.")] = None,
-    backbone: init.BackboneFlag = DEFAULT_BACKBONE,
-    dim: init.DimFlag = None,
-    dtype: init.DtypeFlag = None,
-    readout: init.ReadoutFlag = init.Readout.cosine,
-    seed: init.SeedFlag = 0,
-    keep: init.KeepFlag = str(DEFAULT_KEEP),
-    fit: init.FitFlag = init.Fit.crop,
-    depth: init.DepthFlag = 1,
-    activation: init.ActivationFlag = init.Activation.relu,
-    weights: init.WeightsFlag = init.Weights.sign,
-    direct_link: init.DirectLinkFlag = True,
-    raw: init.RawFlag = False,
-    divide_by: init.DivideByFlag = 1.0,
-    c: init.CFlag = None,
     crop: options.Crop = None,
     threads: options.Threads = None,
     plot: budget.PlotFlag = None,
@@ -68,56 +61,63 @@ def size(
     It scores heads on a part of DATA that it holds out, tries only those that fit the device, and prints the
     `pelm init` line to use. It exits 1 if none reaches --target.
     """
+    from pelm.inputs.sources import find_data
     from pelm.threads import blas_threads
     from pelm_host.boards import find_board
     from pelm_host.budget import plan
     from pelm_host.budget.fit import find_device
-    from pelm_host.gradient_elm import DEFAULT_RATE
     from pelm_host.plots import check_plot
+    from pelm_host.research.gradient_elm import DEFAULT_RATE
     from pelm_host.sizing import advice, report, split
     from pelm_host.sizing.slope import Descent
+    from pelm_host.sizing.source import find_source, holds_vectors
     from pelm_host.sizing.trials import Goal
 
     descent = None
     if method is Method.slope:
         descent = Descent(epochs, order, DEFAULT_RATE if rate is None else rate)
         step = advice.DEFAULT_STEP if step is None and widths is None else step
-    elif 1 < depth <= MAX_DEPTH:
+    elif 1 < flags.depth <= MAX_DEPTH:
         raise InputError("--method exact needs one hidden layer; leave out --depth, or add --method slope.")
     for name in ("epochs", "order", "rate"):
         if descent is None and given(context, name):
             raise InputError(f"--{name} is for gradient descent; add --method slope, or leave it out.")
-    goal, profile = Goal.parse(target, tolerance), None if board is None else find_board(board)
+    if test is not None and given(context, "validation"):
+        raise InputError("With --test nothing is held out; leave out --validation.")
+    goal = Goal.parse(target, tolerance)
+    profile = None if board is None else find_board(board)
+    device = find_device(profile, ram, flash, ram_reserve, flash_reserve)
     split.check_share(validation)
     if plot is not None:
         check_plot(plot)
-    source = split.find_source(data, backbone if given(context, "backbone") else None, dim)
-    candidates = advice.Candidates(
-        {**budget.head_flags(context), "dim": source.dim}, source.backbone, *plan.counts(classes, samples),
-        plan.keep_flag(keep), plan.thread_count(None, profile),
-        find_device(profile, ram, flash, ram_reserve, flash_reserve),
-    )  # fmt: skip
+    taught = find_data(reading.source(data), crop=crop)
+    if test is None and "test" in getattr(taught, "parts", ()) and not (reading.part or given(context, "validation")):
+        test = data
+    asked = None if test is None else find_data(replace(reading, part=None).source(test), crop=crop, part="test")
+    if holds_vectors(taught) and not flags.given & {"backbone", "preset"}:
+        flags = _for_vectors(flags, data)
+    source = find_source(taught, flags.setup(reading=reading))
+    candidates = advice.Candidates(source, *plan.counts(classes, samples), plan.thread_count(None, profile), device)
     # With the least that DATA could hold, so that a hopeless question is refused before the slow work.
     replace(candidates, classes=1, samples=1).widths(widths, step, max_hidden)
 
     with progress_bar("Reading") as progress:
-        x, labels, warnings = split.embed(data, source, raw, fit.value, crop, threads, progress)
+        parts, warnings = source.read(taught, asked, validation, threads, progress)
     warn(warnings)
-    parts = split.split(x, labels, validation)
-    del x
     candidates = candidates.for_data(parts, classes, samples)
     tried, ruled_out = candidates.widths(widths, step, max_hidden)
     if ruled_out:
         say(f"Not tried, as they do not fit: --hidden {', '.join(map(str, ruled_out))}.")
-    flags = source.flags + ["--keep", keep] * given(context, "keep") + ["--fit", fit.value] * given(context, "fit")
     with progress_bar("Trying heads") as progress, blas_threads(threads):
         if descent is None:
             trials = advice.exact_trials(candidates, tried, parts, progress)
         else:
-            activations = [activation.value] if given(context, "activation") else [a.value for a in init.Activation]
-            depths = [depth] if given(context, "depth") else range(1, MAX_DEPTH + 1)
-            trials = advice.slope_trials(candidates, tried, activations, depths, parts, goal, descent, progress)
-        figures = advice.advise(candidates, trials, parts, goal, descent, flags)
+            activations = [flags.activation] if "activation" in flags.given else list(Activation)
+            depths = [flags.depth] if "depth" in flags.given else range(1, MAX_DEPTH + 1)
+            names = [activation.value for activation in activations]
+            trials = advice.slope_trials(candidates, tried, names, depths, parts, goal, descent, progress)
+        figures = advice.advise(candidates, trials, parts, goal, descent, _init_flags(flags, reading, source.dim))
+    warn(figures["warnings"])
     (show_json if as_json else report.show_advice)(figures)
     if plot is not None:
         report.plot_advice(figures, plot)
@@ -125,5 +125,31 @@ def size(
         raise typer.Exit(1)
 
 
+def _for_vectors(flags: SetupFlags, data: str) -> SetupFlags:
+    """Vectors need no backbone. A table's columns have their own units, so they are scaled unless a flag says how."""
+    is_table = os.path.splitext(data)[1].lower() not in (".npz", ".npy")
+    if is_table and not flags.given & {"scale_from", "raw", "divide_by", "dtype"}:
+        return replace(flags, scale_from=data, given=flags.given | {"scale_from"})
+    return replace(flags, backbone="none", given=flags.given | {"backbone"})
+
+
+def _init_flags(flags: SetupFlags, reading: TableFlags, dim: int) -> list[str]:
+    """What `init` needs to make the same store, but for the head's shape."""
+    typed = flags.given - {"depth", "activation"}
+    if flags.backbone == "none" and flags.scale_from is None:
+        flags, typed = replace(flags, dim=dim), typed | {"dim"}
+    values = {field.name: getattr(flags, field.name) for field in fields(flags) if field.name in typed}
+    if flags.scale_from is not None:
+        values |= {field.name: getattr(reading, field.name) for field in fields(TableFlags)}
+    words = []
+    for name, value in values.items():
+        flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+        if isinstance(value, bool):
+            words.append(flag)
+        elif value is not None:
+            words += [flag, value.value if isinstance(value, Enum) else str(value)]
+    return words
+
+
 def register(app: typer.Typer) -> None:
-    app.command()(size)
+    app.command()(expanded(size, without={"hidden"}))

@@ -50,9 +50,9 @@ def tune(
 
     Without DATA it uses the kept embeddings, and leaves out whole classes to stand in for strangers.
     """
-    from pelm_host.datasets.finding import find_samples
     from pelm_host.evaluation.trade import plot_tuning, show_tuning
     from pelm_host.plots import check_plot
+    from pelm_host.research.datasets.finding import find_samples
 
     if data is None and (crop is not None or reading != DataFlags()):
         raise BadParameter("--crop and the flags for reading apply to DATA; give it, or leave them out.")

@@ -10,13 +10,16 @@ from PIL import Image
 
 from pelm import InputError
 from pelm.inputs.framing import Framing
-from pelm.inputs.samples import load
+from pelm.inputs.samples import Sample, load
+from pelm.results import Summary
 from pelm_host.evaluation.scoring import Evaluation, Mistake
+from pelm_host.evaluation.trade import trade_svg
 from pelm_host.files import replacing
 from pelm_host.output import percent
 
 _MAX_MATRIX_CLASSES = 120
-_THUMBNAIL = Framing(160, 160, "pad")
+# The report shows each picture this wide, so one that the backbone saw larger is saved at no more than twice that.
+_LARGEST_PICTURE = (320, 320)
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; margin: 2rem; color: #1c2430; background: #fff; }
 h1 { font-size: 1.3rem; overflow-wrap: anywhere; } h2 { font-size: 1.1rem; margin: 2rem 0 .3rem; }
@@ -24,7 +27,9 @@ p, small { color: #566070; } p { margin: .2rem 0 .8rem; }
 .cards { display: flex; flex-wrap: wrap; gap: 1rem; }
 .cards div { background: #f1f4f8; padding: .6rem 1rem; border-radius: 6px; }
 .cards b { display: block; font-size: 1.3rem; }
-figure { margin: 0; width: 160px; font-size: 13px; overflow-wrap: anywhere; } figure img { border-radius: 4px; }
+figure { margin: 0; width: 160px; font-size: 13px; overflow-wrap: anywhere; }
+figure img { width: 160px; border-radius: 4px; }
+svg { max-width: 580px; font-size: 13px; fill: #566070; }
 table { border-collapse: collapse; } th { text-align: left; }
 .classes td, .classes th { padding: .15rem 1.2rem .15rem 0; border-bottom: 1px solid #e3e7ed; }
 .classes .n { text-align: right; font-variant-numeric: tabular-nums; }
@@ -37,37 +42,55 @@ table { border-collapse: collapse; } th { text-align: left; }
 """
 
 
-def write_report(result: Evaluation, path: Path, title: str) -> None:
-    cards = "".join(f"<div>{name}<b>{value}</b></div>" for name, value in result.headline())
+def write_report(result: Evaluation, path: Path, title: str, store: Summary) -> None:
+    figures = [*result.headline(), ("strictness", str(store.strictness))]
+    cards = "".join(f"<div>{name}<b>{value}</b></div>" for name, value in figures)
+    framing = None if store.input_size is None else Framing(*store.input_size, store.fit)
     page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>pelm: {escape(title)}</title><style>{_STYLE}</style></head><body>
 <h1>{escape(title)}</h1><div class="cards">{cards}</div>
-{_mistakes(result)}{_matrix(result)}{_classes(result)}
+{_trade(result, store.strictness)}{_mistakes(result, framing)}{_matrix(result)}{_classes(result)}
 </body></html>
 """
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _mistakes(result: Evaluation) -> str:
-    figures = "".join(_figure(mistake, result) for mistake in sorted(result.worst, reverse=True))
-    note = "The wrong answers with the highest scores." if figures else "There were none."
+def _trade(result: Evaluation, strictness: float) -> str:
+    note = "An answer gets a label when its score reaches the strictness. <code>pelm tune</code> sets it."
+    if not result.scores.strangers:
+        note += " To see how many strangers it rejects, add samples under a label that was not taught."
+    return f"<h2>What the strictness costs</h2><p>{note}</p>{trade_svg(result.scores.curve(strictness), strictness)}"
+
+
+def _mistakes(result: Evaluation, framing: Framing | None) -> str:
+    figures = "".join(_figure(mistake, result, framing) for mistake in sorted(result.worst, reverse=True))
+    seen = "" if framing is None else ", as the backbone saw them"
+    note = f"The wrong answers with the highest scores{seen}." if figures else "There were none."
     return f'<h2>Worst mistakes</h2><p>{note}</p><div class="cards">{figures}</div>'
 
 
-def _figure(mistake: Mistake, result: Evaluation) -> str:
-    sample, buffer, picture = mistake.sample, io.BytesIO(), ""
+def _picture(sample: Sample, framing: Framing) -> str:
     try:
-        Image.fromarray(load(sample).pixels(_THUMBNAIL)).save(buffer, "JPEG", quality=80)
-        picture = f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+        picture = Image.fromarray(load(sample).pixels(framing))
     except InputError:
-        pass  # A vector has no picture.
+        return ""  # An embedding has no picture.
+    picture.thumbnail(_LARGEST_PICTURE)
+    jpeg = io.BytesIO()
+    picture.save(jpeg, "JPEG", quality=80)
+    return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
+
+
+def _figure(mistake: Mistake, result: Evaluation, framing: Framing | None) -> str:
+    sample = mistake.sample
+    picture = "" if framing is None else _picture(sample, framing)
+    rejected = " (rejected)" if mistake.answer.label is None else ""
     untaught = "" if sample.label in result.classes else " (not taught)"
     return (
         f"<figure>{picture}<figcaption><bdi>{escape(sample.label or '')}</bdi>{untaught} taken for "
-        f"<strong><bdi>{escape(mistake.answer.best)}</bdi></strong>, {mistake.score:.2f}<br>"
+        f"<strong><bdi>{escape(mistake.answer.best)}</bdi></strong>, {mistake.score:.2f}{rejected}<br>"
         f'<small title="{escape(sample.name)}">{escape(Path(sample.name).name)}</small></figcaption></figure>'
     )
 

@@ -1,20 +1,20 @@
 """Answers against labels. Accuracy is over the labels that the store has; the others test rejection."""
 
 import heapq
-from array import array
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from pelm import InputError, Prediction
-from pelm.batches import counted
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Data, find_data
 from pelm.target import CropArgument, Progress, Target
-from pelm_host.output import percent
+from pelm.tuning import Scores
+from pelm.tuning.data import answered
+from pelm_host.output import percent, sentence
 
 WORST_KEPT = 24
 
@@ -33,8 +33,8 @@ class Evaluation:
     """By (label, best), for known labels."""
     totals: Counter[str] = field(default_factory=Counter)
     accepted: Counter[str] = field(default_factory=Counter)
-    known_scores: "array[float]" = field(default_factory=lambda: array("d"))
-    unknown_scores: "array[float]" = field(default_factory=lambda: array("d"))
+    accepted_and_right: int = 0
+    scores: Scores = field(default_factory=Scores)
     worst: list[Mistake] = field(default_factory=list)
     """A heap of the surest wrong answers."""
     failed: list[str] = field(default_factory=list)
@@ -45,7 +45,8 @@ class Evaluation:
         known = label in self.classes
         self.totals[label] += 1
         self.accepted[label] += answer.label is not None
-        (self.known_scores if known else self.unknown_scores).append(answer.score)
+        self.accepted_and_right += answer.label == label
+        self.scores.add(label, answer, is_known=known)
         if known:
             self.confusion[label, answer.best] += 1
         if answer.best != label and (known or answer.label is not None):
@@ -58,7 +59,9 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """Fractions. One with no samples behind it is None."""
-        recalls, known, unknown = self.per_class, len(self.known_scores), len(self.unknown_scores)
+        recalls = self.per_class
+        known = len(self.scores.known)
+        unknown = len(self.scores.strangers)
         known_accepted = sum(self.accepted[label] for label in recalls)
         return {
             "accuracy": sum(self.confusion[c, c] for c in recalls) / known if known else None,
@@ -68,8 +71,9 @@ class Evaluation:
             "known": known,
             "unknown": unknown,
             "known_accepted": known_accepted / known if known else None,
+            "accepted_and_right": self.accepted_and_right / known if known else None,
             "unknown_rejected": 1 - (self.accepted.total() - known_accepted) / unknown if unknown else None,
-            "auroc": auroc(self.known_scores, self.unknown_scores) if known and unknown else None,
+            "auroc": auroc(self.scores.known, self.scores.strangers) if known and unknown else None,
             "failed": self.failed,
         }
 
@@ -79,6 +83,7 @@ class Evaluation:
             ("accuracy", percent(figures["accuracy"])),
             ("balanced accuracy", percent(figures["balanced_accuracy"])),
             ("known accepted", f"{percent(figures['known_accepted'])} of {figures['known']:,}"),
+            ("accepted and right", percent(figures["accepted_and_right"])),
         ] * bool(figures["known"])
         if figures["unknown"]:
             rows.append(("unknown rejected", f"{percent(figures['unknown_rejected'])} of {figures['unknown']:,}"))
@@ -93,23 +98,12 @@ def auroc(known: Sequence[float], unknown: Sequence[float]) -> float:
 
 
 def evaluate(target: Target, data: Data, *, crop: CropArgument = None, progress: Progress | None = None) -> Evaluation:
-    samples = find_data(data, crop=crop)
+    samples = find_data(data, crop=crop, part="test")
     result = Evaluation(frozenset(target.classes()), warnings=samples.warnings)
-    waiting: deque[Sample] = deque()
-
-    def walk() -> Iterator[Sample]:
-        for sample in samples:
-            waiting.append(sample)
-            yield sample
-
-    answers = target.predict_each(replace(samples, walk=walk), on_error=lambda _, e: result.failed.append(str(e)))
-    for answer in counted(answers, samples.total, progress):
-        # Answers come in order, so any sample before this one's has failed.
-        while (sample := waiting.popleft()).name != answer.image:
-            pass
+    for sample, answer in answered(target, samples, lambda _, error: result.failed.append(sentence(error)), progress):
         result.add(sample, answer)
     if not result.totals:
         raise InputError(f"No sample could be evaluated. {' '.join(result.failed[:1])}")
-    if not result.known_scores:
+    if not result.scores.known:
         result.warnings += ("The store has none of these labels, so every sample counts as unknown.",)
     return result

@@ -1,23 +1,25 @@
 """Which heads to try within a device's budget, and the figures of the one that is recommended."""
 
-import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from pelm import InputError
-from pelm.head.recipe import make_recipe
+from pelm import InputError, Setup
+from pelm.head.scoring import NEWEST, RULES, Rule
 from pelm.limits import MAX_WIDTH
+from pelm.settings import parse_keep
 from pelm.target import Progress
-from pelm_host.budget.backbones import Backbone
+from pelm.tuning.trade import interval
 from pelm_host.budget.fit import Device, judge, largest_hidden, ram_needed
 from pelm_host.budget.flash import checkpoint_bytes, predict_flash, solution_bytes
-from pelm_host.budget.plan import Plan, counts, planner_for, whole
+from pelm_host.budget.plan import Plan, counts, whole
 from pelm_host.budget.ram import predict_ram
+from pelm_host.sizing.doubts import doubts, standard_error
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import Descent, search, slope_quality, tangent
+from pelm_host.sizing.source import Source
 from pelm_host.sizing.split import Split
 from pelm_host.sizing.trials import Goal, Shape, Trial
 
@@ -31,14 +33,16 @@ _USUAL_WIDTHS = (32, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 
 class Candidates:
     """Everything about a head but its shape."""
 
-    head: Mapping[str, Any]
-    """`make_recipe`'s arguments."""
-    backbone: Backbone | None
+    source: Source
     classes: int
     samples: int
-    keep: int | None
     threads: int
     device: Device | None
+
+    @property
+    def rule(self) -> Rule:
+        number = self.source.setup.scoring
+        return RULES[NEWEST if number is None else number]
 
     def for_data(self, data: Split, classes: int | None, samples: int | None) -> "Candidates":
         """Budgeted for a store of all the data, unless `--classes` or `--samples` say otherwise."""
@@ -48,11 +52,12 @@ class Candidates:
         return replace(self, classes=classes, samples=samples)
 
     def shape(self, hidden: int) -> Shape:
-        return Shape(hidden, self.head["depth"] if hidden else 1, self.head["activation"])
+        return Shape(hidden, self.source.setup.depth if hidden else 1, self.source.setup.activation)
 
     def plan(self, shape: Shape) -> Plan:
-        head = {**self.head, "depth": shape.depth, "activation": shape.activation}
-        return planner_for(head, self.backbone, self.classes, self.samples, self.keep, self.threads)(shape.hidden)
+        setup = replace(self.source.setup, **shape._asdict())
+        recipe = setup.recipe(self.source.dim)
+        return Plan(recipe, self.source.backbone, self.classes, self.samples, parse_keep(setup.keep), self.threads)
 
     def allows(self, shape: Shape) -> bool:
         """Whether `init` takes it, and it fits."""
@@ -89,7 +94,7 @@ class Candidates:
             try:
                 self.plan(self.shape(hidden))
             except InputError as error:
-                raise InputError(f"--widths cannot have {hidden}: {error}") from error
+                raise InputError(f"--widths cannot have {hidden}: ", *error.args) from error
         return sorted(set(map(int, parts)))
 
     def _spaced(self, step: int | None, most: int | None) -> list[int]:
@@ -104,7 +109,7 @@ class Candidates:
 
 def exact_trials(candidates: Candidates, widths: Sequence[int], data: Split, progress: Progress) -> list[Trial]:
     shapes = [candidates.shape(hidden) for hidden in widths]
-    answers = exact_answers([candidates.plan(shape).recipe for shape in shapes], data, progress)
+    answers = exact_answers([candidates.plan(shape).recipe for shape in shapes], candidates.rule, data, progress)
     accuracies = (answers == data.validation_y).mean(axis=1).tolist()
     return list(map(Trial, shapes, accuracies))
 
@@ -132,12 +137,12 @@ def slope_trials(
 def advise(
     candidates: Candidates, trials: Sequence[Trial], data: Split, goal: Goal, descent: Descent | None, flags: list[str]
 ) -> dict[str, Any]:
-    """What `pelm size` reports. `flags` are those of `init` that are not the head's."""
+    """What `pelm size` reports. `flags` are those of `init`, but for the head's shape."""
     point, chosen = partial(_point, candidates, descent), goal.pick(trials)
     store_accuracy, held_out = chosen.accuracy, len(data.validation_y)
     if descent is not None:
         # A store solves for its readout, so it does not score just what gradient descent did.
-        answers = exact_answers([candidates.plan(chosen.shape).recipe], data)
+        answers = exact_answers([candidates.plan(chosen.shape).recipe], candidates.rule, data)
         store_accuracy = float((answers == data.validation_y).mean())
     ram = candidates.device and candidates.device.ram
     return {
@@ -145,12 +150,14 @@ def advise(
         "classes": len(data.labels),
         "train_samples": len(data.train_y),
         "validation_samples": held_out,
-        "standard_error": math.sqrt(chosen.accuracy * (1 - chosen.accuracy) / held_out),
+        "standard_error": standard_error(chosen.accuracy, held_out),
+        "interval": interval(chosen.accuracy, held_out),
+        "warnings": doubts(trials, held_out),
         "curve": list(map(point, trials)),
         "accurate_enough": goal.threshold(trials),
         "reached": goal.is_met(chosen, trials),
         "recommended": {**point(chosen), "store_accuracy": store_accuracy},
-        "init": shlex.join(["pelm", "init", "STORE", *flags, *_head_flags(candidates.head, chosen.shape)]),
+        "init": shlex.join(["pelm", "init", "STORE", *flags, *_shape_flags(chosen.shape)]),
         "ram_available_bytes": ram.available_bytes if ram else None,
         "slope": descent and slope_quality(trials, descent.order),
     }
@@ -173,11 +180,11 @@ def _point(candidates: Candidates, descent: Descent | None, trial: Trial) -> dic
     return point
 
 
-def _head_flags(head: Mapping[str, Any], shape: Shape) -> list[str]:
+def _shape_flags(shape: Shape) -> list[str]:
     """--hidden, and whatever else differs from `init`'s defaults."""
-    flags, defaults = ["--hidden", str(shape.hidden)], make_recipe.__kwdefaults__ or {}
-    for name, value in {**head, "depth": shape.depth, "activation": shape.activation}.items():
-        if name in defaults and value != defaults[name]:
-            flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
-            flags += [flag] if isinstance(value, bool) else [flag, str(value).removesuffix(".0")]
+    flags = ["--hidden", str(shape.hidden)]
+    if shape.depth != Setup.depth:
+        flags += ["--depth", str(shape.depth)]
+    if shape.activation != Setup.activation:
+        flags += ["--activation", shape.activation]
     return flags

@@ -21,7 +21,7 @@ def show_advice(figures: Figures) -> None:
     chosen, quality = figures["recommended"], figures["slope"]
     show(
         f"{plural(figures['classes'], 'class')}: trained on {plural(figures['train_samples'], 'sample')}, scored on "
-        f"{figures['validation_samples']:,} others (standard error {100 * figures['standard_error']:.1f} points)."
+        f"{plural(figures['validation_samples'], 'other')}."
     )
     extra = ["depth", "activation", "slope", "predicted"] if quality else []
     rows = [["hidden", *extra, "accuracy", "M, P, β", "RAM to serve", ""]]
@@ -37,11 +37,14 @@ def show_advice(figures: Figures) -> None:
     if quality:
         _show_quality(quality)
     show()
-    enough, accuracy = percent(figures["accurate_enough"]), percent(chosen["accuracy"])
+    enough = percent(figures["accurate_enough"])
+    low, high = map(percent, figures["interval"])
+    scores = f"has {chosen['hidden']:,} hidden units, and scores {percent(chosen['accuracy'])}"
     if figures["reached"]:
-        show(f"The smallest head that reaches {enough} has {chosen['hidden']:,} hidden units, and scores {accuracy}.")
+        show(f"The smallest head that reaches {enough} {scores}.")
     else:
-        show(f"No head reaches {enough}. The best has {chosen['hidden']:,} hidden units, and scores {accuracy}.")
+        show(f"No head reaches {enough}. The best {scores}.")
+    show(f"On more samples like these it may score from {low} to {high} (95% interval).")
     if quality:
         show(f"A store of that shape, which solves for its readout, scores {percent(chosen['store_accuracy'])}.")
     show(figures["init"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from pelm import InputError
 from pelm.head.recipe import Recipe
-from pelm_host.gradient_elm import GradientElm
+from pelm_host.research.gradient_elm import GradientElm
 from pelm_host.sizing.split import Split
 from pelm_host.sizing.trials import Goal, Shape, Trial
 

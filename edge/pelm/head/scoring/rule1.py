@@ -71,7 +71,7 @@ class Rule1(Solution):
     @classmethod
     def fit(cls, solver: Solver, numbers: list[int]) -> "Rule1":
         recipe = solver.recipe
-        readout = solve_readout(solver, numbers)
+        readout = cls.fit_readout(solver, numbers)
         hidden_means, n = solver.classes.means(numbers)
         hidden_centre = hidden_means.mean(axis=0)
         means = hidden_means[:, : span(recipe)]
@@ -104,6 +104,10 @@ class Rule1(Solution):
             whitening=_whitening(readout(hidden_means)) if is_aligned else np.zeros((len(numbers), 1), np.float32),
             misalignment_weight=misalignment_weight,
         )
+
+    @classmethod
+    def fit_readout(cls, solver: Solver, numbers: list[int]) -> Readout:
+        return solve_readout(solver, numbers)
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> "Rule1":

@@ -67,6 +67,11 @@ class Solution(ABC):
 
     @classmethod
     @abstractmethod
+    def fit_readout(cls, solver: Solver, numbers: list[int]) -> Readout:
+        """Only the solution's readout, which is enough to rank the classes."""
+
+    @classmethod
+    @abstractmethod
     def load(cls, arrays: Mapping[str, Array]) -> "Solution":
         """The solution whose `arrays()` these are. They are not copied."""
 

@@ -1,0 +1,81 @@
+"""Labelled samples → the vectors that a store would learn from."""
+
+import math
+import tempfile
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pelm import InputError, Learner, Setup
+from pelm.arrays import Array
+from pelm.head.scale import swamping_warning
+from pelm.inputs.sources import Samples
+from pelm.target import Progress
+from pelm_export import backbone_file
+from pelm_host.budget.backbones import Backbone, find_backbone, known_backbones
+from pelm_host.embeddings import embed_data
+from pelm_host.sizing.split import Split, against, split
+
+
+@dataclass(frozen=True)
+class Source:
+    """What turns a sample into `dim` values."""
+
+    setup: Setup
+    backbone: Backbone | None
+    dim: int
+
+    def read(
+        self, taught: Samples, asked: Samples | None, share: float, threads: int | None, progress: Progress
+    ) -> tuple[Split, list[str]]:
+        """What to train on and what to score on, with any warnings. With no `asked`, this share is held out."""
+        x, labels, failed = self.embed(taught, threads, progress)
+        warnings = [*taught.warnings, *failed]
+        if self.backbone is None and self.setup.scale is None and (swamping := swamping_warning(x, taught.features)):
+            warnings.append(swamping)
+        if asked is None:
+            return split(x, labels, share), warnings
+        test_x, test_labels, failed = self.embed(asked, threads, progress)
+        return against(x, labels, test_x, test_labels), [*warnings, *asked.warnings, *failed]
+
+    def embed(self, samples: Samples, threads: int | None, progress: Progress) -> tuple[Array, list[str], list[str]]:
+        """(n, dim) vectors and their labels, with a sentence for each sample that was passed over."""
+        file = None if self.backbone is None else backbone_file(str(self.setup.backbone))
+        smallest = replace(self.setup, backbone=file, dim=self.dim, hidden=1, depth=1, direct_link=False)
+        x = np.empty((samples.total or 0, self.dim), np.float32)
+        labels: list[str] = []
+        failed: list[str] = []
+        with (
+            tempfile.TemporaryDirectory(prefix="pelm-") as folder,
+            Learner.create(folder, setup=smallest, threads=threads) as store,
+        ):
+            for vector, label, _ in embed_data(store, samples, failed, progress):
+                x[len(labels)] = vector
+                labels.append(label)
+        # As in `learn`, a bad picture is passed over, and a bad vector stops everything.
+        if failed and file is None:
+            raise InputError(failed[0])
+        return x[: len(labels)], labels, failed
+
+
+def holds_vectors(samples: Samples) -> bool:
+    """Whether they are a table's rows, or an array of anything but colour pictures."""
+    return samples.shape is not None and len(samples.shape) != 3
+
+
+def find_source(samples: Samples, setup: Setup) -> Source:
+    """`setup.backbone` may still be a name. One that `budget` knows is not fetched here."""
+    if setup.backbone is not None:
+        name = str(setup.backbone)
+        try:
+            file = name if name in known_backbones() else str(backbone_file(name))
+        except InputError as error:
+            raise InputError("--backbone: ", *error.args) from error
+        found = find_backbone(file, None, setup.dim)
+        return Source(setup, found, found.dim if found else 0)
+    if samples.shape is None:
+        raise InputError("--backbone none and --scale-from take vectors, and DATA has pictures; leave them out.")
+    dim = math.prod(samples.shape)
+    if setup.dim not in (None, dim):
+        raise InputError(f"The vectors of DATA have {dim:,} values, not {setup.dim:,}; check --dim or --scale-from.")
+    return Source(setup, None, dim)
