@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from pelm import InputError
-from pelm.store import disk
+from pelm import InputError, disk
 
 
 def check_output(path: Path) -> None:

@@ -1,17 +1,22 @@
 """TARGET on the command line → something with `Learner`'s methods, and `camera:N` → its frames."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pelm import InputError
 from pelm_host.commands.options import Line
 from pelm_host.output import say
 
 if TYPE_CHECKING:
+    from pelm import DeviceCamera, Target
     from pelm.arrays import Array
-    from pelm.target import Target
+    from pelm.cameras import Camera
+    from pelm_bridge import Client
 
+Image = TypeVar("Image")
 _PLAIN_LINE = Line()
 
 
@@ -21,27 +26,65 @@ def open_target(
     line: Line | int = _PLAIN_LINE,
     trace: bool = False,
     threads: int | None = None,
+    *,
+    cameras: "Sequence[str] | Mapping[int, Camera] | None" = None,
+    timeout_s: float = 30.0,
 ) -> "Iterator[Target]":
-    from pelm_bridge.ports import is_port
-
+    """A store's folder, a backup or a port. `cameras` are this machine's, opened or as `--camera` gives them."""
     line = Line(line, trace=trace) if isinstance(line, int) else line
     target: Target
     if is_port(name):
-        from pelm_bridge import Client
-
-        target = Client(name, line.baud, threads=threads, trace=say if line.trace else None)
+        if cameras:
+            raise InputError("On a port, camera:N is the device's own; give --camera to its `pelm serve` instead.")
+        target = connect(name, line, threads, timeout_s)
     else:
         from pelm import Learner
 
-        target = Learner.open(name, threads=threads)
+        target = Learner.open(name, threads=threads, cameras=_by_number(cameras))
     with closing(target):
         yield target
 
 
-def names_camera(images: Sequence[str]) -> bool:
-    from pelm.cameras import camera_number
+def is_port(name: str) -> bool:
+    # Most targets are folders, and those need not load the serial line's library.
+    if os.name != "nt" and os.path.isdir(name):
+        return False
+    from pelm_bridge import ports
 
-    return any(camera_number(image) is not None for image in images)
+    return ports.is_port(name)
+
+
+def connect(port: str, line: Line, threads: int | None = None, timeout_s: float = 30.0) -> "Client":
+    from pelm_bridge import Client
+
+    key = {"key_file": line.key_file} if line.key_file else {}
+    return Client(port, line.baud, timeout_s=timeout_s, threads=threads, trace=say if line.trace else None, **key)
+
+
+def _by_number(cameras: "Sequence[str] | Mapping[int, Camera] | None") -> "Mapping[int, Camera] | None":
+    if not cameras:
+        return None
+    from pelm.cameras import parse_cameras
+
+    return cameras if isinstance(cameras, Mapping) else parse_cameras(cameras)
+
+
+def camera_frames(
+    images: Sequence[Image], count: int | None = 1, interval_s: float = 0.0, spread: bool = False
+) -> "list[Image | DeviceCamera]":
+    """With `count` frames (None: no end) in place of each `camera:N`."""
+    from pelm.filming import as_camera
+
+    return [
+        replace(camera, count=count, interval_s=interval_s, spread=spread) if (camera := as_camera(image)) else image
+        for image in images
+    ]
+
+
+def names_camera(images: Sequence[str]) -> bool:
+    from pelm.filming import as_camera
+
+    return any(map(as_camera, images))
 
 
 @contextmanager
@@ -63,7 +106,6 @@ def with_cameras(
     from pelm.inputs.framing import parse_crop
     from pelm.inputs.samples import Sample
     from pelm.inputs.sources import Samples, find_images
-    from pelm_bridge.ports import is_port
 
     numbers = [camera_number(image) for image in images]
     if is_port(target):
@@ -101,20 +143,5 @@ def take_snapshot(
     target: str, image: str, sources: Sequence[str] | None, crop: str | None, baud: int, trace: bool
 ) -> "Array":
     """(height, width, 3) uint8 RGB: the first picture of IMAGE, as the target's backbone sees it."""
-    from pathlib import Path
-
-    from pelm.inputs.samples import load
-    from pelm.inputs.sources import find_images
-    from pelm.store.folder import Store
-    from pelm_bridge import Client
-    from pelm_bridge.ports import is_port
-
-    with with_cameras(target, [image], sources, crop=crop) as images:
-        if is_port(target):
-            with Client(target, baud, trace=say if trace else None) as client:
-                return client.snapshot(images, crop=crop)
-        with Store(Path(target)) as store:
-            framing = store.state().settings.framing
-        if framing is None:
-            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
-        return load(next(iter(find_images(images, dim=0, pictures=True, crop=crop)))).pixels(framing)
+    with open_target(target, Line(baud, trace=trace), cameras=sources) as learner:
+        return learner.snapshot(image, crop=crop)

@@ -13,8 +13,9 @@ from PIL import Image
 
 from pelm import InputError, Learner
 from pelm_host.research.datasets import core50
+from pelm_host.research.datasets.arrays import raw_values
 from pelm_host.research.datasets.finding import find_samples
-from pelm_host.research.datasets.halves import find_halves, raw_values
+from pelm_host.research.datasets.halves import find_halves
 from tests.helpers import clusters, need, pelm, pelm_json
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")

@@ -16,7 +16,8 @@ from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, S
 from pelm_host.research.studies.continual import forgetting
 from pelm_host.research.studies.methods import METHODS, Setting
 from pelm_host.research.studies.scenarios import core50_batches, make_batches
-from tests.helpers import clusters, pelm, pelm_json
+from tests.helpers import clusters
+from tests.host.running import run, run_json
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 UNIT = unit_rows(DIGITS).astype(np.float32)
@@ -48,9 +49,9 @@ def by_class(method):
     st.none() | st.integers(1, 40),
     st.integers(0, 9),
 )
-def test_a_scenario_holds_each_sample_once_and_keeps_its_rule(scenario, sizes, count, run):
+def test_a_scenario_holds_each_sample_once_and_keeps_its_rule(scenario, sizes, count, seed):
     y = np.repeat(np.arange(len(sizes)), sizes)
-    batches = make_batches(scenario, y, count, run)
+    batches = make_batches(scenario, y, count, seed)
     assert sorted(np.concatenate(batches)) == list(range(len(y))) and len(batches) <= (count or 20)
     classes = [set(y[rows]) for rows in batches]
     assert all(classes)
@@ -120,7 +121,7 @@ def test_backprop_adds_to_the_elms_share_and_with_none_is_ridge(name, monkeypatc
 
 
 def test_study_continual(digits, tmp_path):
-    result = pelm_json("study", "continual", digits, "--hidden", 100, "--batches", 4, "--plot", tmp_path / "p.png")
+    result = run_json("study", "continual", digits, "--hidden", 100, "--batches", 4, "--plot", tmp_path / "p.png")
     assert (result["train"], result["test"], result["backbone"]) == (900, 897, "none")
     assert (result["ar1"]["storage_elements"], result["ar1"]["p_elm_storage_elements"]) == (124_654_288, 79_565_160)
     scenarios = {name: scenario["methods"] for name, scenario in result["scenarios"].items()}
@@ -137,7 +138,7 @@ def test_study_continual(digits, tmp_path):
 
 
 def test_study_continual_on_pictures_as_a_table(photos, tiny_backbone):
-    done = pelm("study", "continual", photos, "--backbone", tiny_backbone, "--hidden", 16, "--methods", "all")
+    done = run("study", "continual", photos, "--backbone", tiny_backbone, "--hidden", 16, "--methods", "all")
     rows = [line.split() for line in done.stdout.splitlines() if line.startswith("p-elm ")]
     assert len(rows) == 3 and all(row[-5] == "100.0" for row in rows) and "124,654,288" in done.stdout
     assert "quarter" in done.stderr
@@ -145,14 +146,14 @@ def test_study_continual_on_pictures_as_a_table(photos, tiny_backbone):
 
 def test_study_continual_on_core50(shared_data, tiny_backbone):
     arguments = "study", "continual", shared_data / "core50", "--backbone", tiny_backbone, "--hidden", 16
-    scenarios = pelm_json(*arguments, "--run", 3, "--methods", "p-elm")["scenarios"]
+    scenarios = run_json(*arguments, "--run", 3, "--methods", "p-elm")["scenarios"]
     assert scenarios["ni"]["batch_samples"] == [10] * 7 and len(scenarios["nc"]["batch_samples"]) == 9
-    assert "runs 0 to 9" in pelm(*arguments, "--run", 10, status=1).stderr
+    assert "runs 0 to 9" in run(*arguments, "--run", 10, status=1).stderr
 
 
 def test_study_thesis(digits, tmp_path):
     small = "--hidden", 200, "--widths", "20,200", "--filters", "2/2,8/8", "--batch-sizes", "900,9", "--epochs", 2
-    result = pelm_json("study", "thesis", digits, *small, "--plot", tmp_path / "p.svg")
+    result = run_json("study", "thesis", digits, *small, "--plot", tmp_path / "p.svg")
     rows = {name: table["rows"] for name, table in result["experiments"].items()}
     accuracy = {name: [row["test_accuracy"] for row in table] for name, table in rows.items()}
     assert accuracy["width"][0] + 0.1 < accuracy["width"][1] > 0.88
@@ -170,33 +171,33 @@ def test_study_thesis(digits, tmp_path):
 def test_study_thesis_on_vectors_as_tables(tmp_path):
     x, y = clusters(40)
     np.savez(tmp_path / "d.npz", x=x, y=y)
-    done = pelm("study", "thesis", tmp_path / "d.npz", "--hidden", 20, "--widths", 10, "--centre")
+    done = run("study", "thesis", tmp_path / "d.npz", "--hidden", 20, "--widths", 10, "--centre")
     assert "random filters are left out" in done.stderr and "100.00%" in done.stdout and "OS-ELM" in done.stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        (("continual", "--methods", "ar1"), 2, "'ar1' is not one of"),
+        (("continual", "--methods", "ewc"), 2, "'ewc' is not one of"),
         (("continual", "--plot", "plot.txt"), 1, "--plot must name"),
         (("continual", "--test", "nowhere"), 1, "no folder or file nowhere"),
         (("thesis", "--widths", "10,x"), 2, "--widths"),
     ],
 )
 def test_bad_options_are_named(digits, arguments, status, message):
-    assert message in pelm("study", *arguments, digits, status=status).stderr
+    assert message in run("study", *arguments, digits, status=status).stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("hidden", "least"), [(100, 0.80), (2000, 0.95)])
 def test_a_store_with_the_thesis_head_reaches_its_mnist_figures(shared_data, tmp_path, hidden, least):
-    pelm("init", tmp_path / "s", *THESIS_HEAD.split(), "--hidden", hidden)
-    pelm("learn", tmp_path / "s", shared_data / "mnist/train.npz")
-    assert pelm_json("evaluate", tmp_path / "s", shared_data / "mnist/test.npz")["accuracy"] > least
+    run("init", tmp_path / "s", *THESIS_HEAD.split(), "--hidden", hidden)
+    run("learn", tmp_path / "s", shared_data / "mnist/train.npz")
+    assert run_json("evaluate", tmp_path / "s", shared_data / "mnist/test.npz")["accuracy"] > least
 
 
 @pytest.mark.slow
 def test_mnist_one_class_at_a_time_ends_at_the_joint_accuracy(shared_data):
-    result = pelm_json("study", "thesis", shared_data / "mnist", "--only", "one-class", "--hidden", 300)
+    result = run_json("study", "thesis", shared_data / "mnist", "--only", "one-class", "--hidden", 300)
     *steps, joint = (row["test_accuracy"] for row in result["experiments"]["one-class"]["rows"])
     assert steps[0] == 0.098 and steps == sorted(steps) and steps[-1] == pytest.approx(joint, abs=3e-4) and joint > 0.88

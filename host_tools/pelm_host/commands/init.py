@@ -5,17 +5,17 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pelm.head.recipe import DEFAULT_HIDDEN
-from pelm.limits import DEFAULT_KEEP
-from pelm_export import DEFAULT_BACKBONE
 from pelm_host.commands import options
+from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.reading import TableFlags
 from pelm_host.commands.setup_flags import Activation as Activation
 from pelm_host.commands.setup_flags import BackboneFlag as BackboneFlag
 from pelm_host.commands.setup_flags import Dtype as Dtype
 from pelm_host.commands.setup_flags import Fit as Fit
 from pelm_host.commands.setup_flags import Readout as Readout
+from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
 from pelm_host.commands.setup_flags import Weights as Weights
-from pelm_host.output import say, show, show_json
+from pelm_host.output import show, show_json
 
 DimFlag = Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")]
 HiddenFlag = Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")]
@@ -43,39 +43,14 @@ DivideByFlag = Annotated[float, Option(metavar="X", help="With --raw, divide inp
 CFlag = Annotated[float | None, Option("--c", "-C", metavar="C", help="Regularise by 1/C. Default: follow the data.")]
 
 
-def init(
-    store: options.Store,
-    backbone: BackboneFlag = DEFAULT_BACKBONE,
-    dim: DimFlag = None,
-    hidden: HiddenFlag = DEFAULT_HIDDEN,
-    dtype: DtypeFlag = None,
-    readout: ReadoutFlag = Readout.cosine,
-    seed: SeedFlag = 0,
-    keep: KeepFlag = str(DEFAULT_KEEP),
-    fit: FitFlag = Fit.crop,
-    depth: DepthFlag = 1,
-    activation: ActivationFlag = Activation.relu,
-    weights: WeightsFlag = Weights.sign,
-    direct_link: DirectLinkFlag = True,
-    raw: RawFlag = False,
-    divide_by: DivideByFlag = 1.0,
-    c: CFlag = None,
-    as_json: options.Json = False,
-) -> None:
+@expanded
+def init(store: options.Store, flags: SetupFlags, reading: TableFlags, as_json: options.Json = False) -> None:
     """Make a new, empty store."""
     from pelm import Learner
-    from pelm.store.folder import check_vacant
-    from pelm_export import backbone_file
 
-    check_vacant(store)
-    if backbone == DEFAULT_BACKBONE and not as_json:
-        say(f"Preparing {backbone}; the first time, that downloads 47 MB.")
-    with Learner.create(
-        store, None if backbone == "none" else backbone_file(backbone), dim=dim, hidden=hidden,
-        dtype=dtype.value if dtype else None, readout=readout.value, seed=seed, keep=keep, fit=fit.value,
-        depth=depth, activation=activation.value, weights=weights.value, direct_link=direct_link, raw=raw,
-        divide_by=divide_by, c=c,
-    ) as learner:  # fmt: skip
+    Learner.check_vacant(store)
+    setup = with_backbone_file(flags.setup(reading=reading), quiet=as_json)
+    with Learner.create(store, setup=setup) as learner:
         info = learner.info()
     if as_json:
         show_json(info)

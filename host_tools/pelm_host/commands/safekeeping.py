@@ -72,19 +72,18 @@ def check(
 
     The exit status is 1 if damage remains. Nothing is destroyed.
     """
-    from pelm.store import check as checking
-    from pelm.store import salvage as salvaging
+    from pelm import Learner
     from pelm_export import backbone_file
 
     if (backbone or salvage) and not os.path.isdir(target):
         raise typer.BadParameter("--backbone and --salvage need a store's folder.")
     if os.path.isdir(target):
         # Not through a Learner, since a badly damaged store does not open.
-        report = checking.inspect(Path(target), repair, backbone_file(backbone) if backbone else None)
+        report = Learner.examine(target, repair=repair, backbone=backbone_file(backbone) if backbone else None)
     else:
         with open_target(target, baud, trace) as learner:
             report = learner.check(repair=repair)
-    lost = salvaging.salvage(Path(target), salvage) if salvage else report.lost
+    lost = Learner.salvage(target, salvage) if salvage else report.lost
     if as_json:
         show_json(report, ok=report.ok, lost=lost)
     else:

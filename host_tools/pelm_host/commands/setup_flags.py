@@ -1,5 +1,6 @@
 """`init`'s flags, which `budget`, `size` and `rebuild` share."""
 
+import os
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,7 @@ from typer import BadParameter, Option
 from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm.limits import DEFAULT_KEEP
 from pelm_export import DEFAULT_BACKBONE
-from pelm_host.output import warn
+from pelm_host.output import say, warn
 
 if TYPE_CHECKING:
     from pelm import Setup
@@ -117,7 +118,9 @@ class SetupFlags:
         from pelm_host.boards import parse_size
 
         if self.preset is not None:
-            base = pelm_export.preset(self.preset.value)
+            # A preset is a backbone and a head. It has no say in what is kept.
+            kept = {name: getattr(base, name) for name in ("keep", "keep_pictures", "picture_room") if base}
+            base = replace(pelm_export.preset(self.preset.value), **kept)
         typed: dict[str, Any] = {name: _plain(getattr(self, name)) for name in self.given - {"preset", "scale_from"}}
         if typed.get("backbone") == "none":
             typed["backbone"] = None
@@ -141,6 +144,18 @@ class SetupFlags:
         if self.dim not in (None, scale.dim):
             raise InputError(f"Each row of {data} has {scale.dim:,} values, not {self.dim:,}; leave out --dim.")
         return {"backbone": None, "dim": scale.dim, "scale": scale}
+
+
+def with_backbone_file(setup: "Setup", quiet: bool) -> "Setup":
+    """With a file in place of the backbone's name. That may download and convert its weights."""
+    from pelm_export import backbone_file
+
+    if setup.backbone is None:
+        return setup
+    if not quiet and not os.path.exists(setup.backbone) and setup.backbone != "random-cnn":
+        size = "47 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
+        say(f"Preparing {setup.backbone}; the first time, that downloads {size}.")
+    return replace(setup, backbone=backbone_file(setup.backbone))
 
 
 def _plain(value: object) -> object:

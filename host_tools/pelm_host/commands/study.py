@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,8 +13,10 @@ from typer import Argument, Option
 from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm.limits import MAX_WIDTH
 from pelm_host.commands import options
+from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.learn import MinPerClass, Scheduler, Workers, check_one_cluster
 from pelm_host.output import progress_bar, say, show_json
+from pelm_host.research.studies.training import CNN_METHODS, Training
 
 Data = Annotated[
     str,
@@ -31,11 +34,36 @@ Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw the results
 Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Seeds the random weights.")]
 
 
-def _names(flag: str, text: str, choices: Collection[str]) -> list[str]:
-    names = list(choices) if text == "all" else list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+class Device(str, Enum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    """For the methods that train the CNN."""
+
+    epochs: Annotated[int, Option(min=1, metavar="N", help="The CNN's passes over each batch.")] = Training.epochs
+    rate: Annotated[float, Option(metavar="X", help="The CNN's learning rate at first. 0 freezes it.")] = Training.rate
+    later_rate: Annotated[float, Option(metavar="X", help="Its rate after the first batch.")] = Training.later_rate
+    head_rate: Annotated[float, Option(metavar="X", help="The rate of its output layer.")] = Training.head_rate
+    importance: Annotated[float, Option(metavar="C", help="AR1's weight on a batch's importance.")] = (
+        Training.importance
+    )
+    device: Annotated[Device, Option(help="Where the CNN trains.")] = Device.cpu
+    bfloat16: Annotated[bool, Option("--bfloat16", help="Faster, where the processor has it.")] = False
+
+    def training(self) -> Training:
+        return Training(**{**vars(self), "device": self.device.value})
+
+
+def _names(flag: str, text: str, choices: Collection[str], others: Collection[str] = ()) -> list[str]:
+    """`all` stands for the `choices`. The `others` must be named."""
+    words = [word.strip().lower() for word in text.split(",")]
+    names = list(dict.fromkeys(name for word in words for name in (choices if word == "all" else [word])))
     for name in names:
-        if name not in choices:
-            raise typer.BadParameter(f"{name!r} is not one of {', '.join(choices)}.", param_hint=flag)
+        if name not in (*choices, *others):
+            raise typer.BadParameter(f"{name!r} is not one of {', '.join([*choices, *others])}.", param_hint=flag)
     return names
 
 
@@ -46,8 +74,10 @@ def _numbers(flag: str, text: str, most: int, separator: str = ",") -> list[int]
     return [int(part) for part in parts]
 
 
+@expanded
 def continual(
     data: Data,
+    flags: TrainingFlags,
     test: Test = None,
     scenario: Annotated[
         str, Option(metavar="LIST", help="ni (new instances), nc (new classes), nic (both, mixed), or all.")
@@ -57,12 +87,15 @@ def continual(
         Option(
             metavar="LIST",
             help="Default: p-elm, p-elm-ridge, backprop-output, backprop-hidden, slda, cwr, naive, cumulative. "
-            "Also imprinting, nearest, or all.",
+            "Also imprinting, nearest, or all of these. ar1, naive-cnn and cumulative-cnn train the CNN, with torch.",
         ),
     ] = None,
     backbone: Annotated[
         str | None,
         Option(metavar="NAME|FILE|none", help="Default: the store's default for picture files, and none for arrays."),
+    ] = None,
+    size: Annotated[
+        int | None, Option(min=16, metavar="N", help="The backbone's input in pixels, for every method.")
     ] = None,
     hidden: Annotated[int, Option(min=0, max=MAX_WIDTH, metavar="N", help="P-ELM's random units.")] = DEFAULT_HIDDEN,
     batches: Annotated[
@@ -78,40 +111,52 @@ def continual(
     plot: Plot = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare continual learners on the same embeddings.
+    """Compare continual learners on the same backbone.
 
     For each: accuracy after each batch, forgetting, time and storage.
     """
     from pelm_host.plots import check_plot
     from pelm_host.research.datasets.halves import find_halves
     from pelm_host.research.studies import continual as study
-    from pelm_host.research.studies import tables
+    from pelm_host.research.studies import continual_plot, same_cnn, tables
     from pelm_host.research.studies.methods import DEFAULT_METHODS, METHODS, Setting
     from pelm_host.research.studies.scenarios import SCENARIOS
 
     scenarios = _names("--scenario", scenario, SCENARIOS)
-    names = DEFAULT_METHODS if methods is None else _names("--methods", methods, METHODS)
+    names = DEFAULT_METHODS if methods is None else _names("--methods", methods, METHODS, CNN_METHODS)
+    training, trainable = flags.training(), any(name in CNN_METHODS for name in names)
+    if trainable:
+        same_cnn.check_trainable(backbone, training)
     if plot is not None:
         check_plot(plot)
     halves = find_halves(data, test, crop=crop, min_per_class=min_per_class, limit=limit)
     study.check_order(halves.layout, batches, run)
     with progress_bar("Embedding") as progress:
-        arrays, backbone = study.frozen_embeddings(halves, backbone, progress)
+        material = study.material(halves, backbone, size, trainable, progress)
+    arrays = material.vectors
     tables.show_data(halves, arrays)
-    setting, outcomes = Setting(arrays.x.shape[1], len(arrays.labels), hidden, elm_share / 100), {}
+    setting = Setting(arrays.x.shape[1], len(arrays.labels), hidden, elm_share / 100)
+    outcomes = {}
     for name in scenarios:
         with progress_bar(SCENARIOS[name]) as progress:
             order = study.plan(name, arrays, halves.layout, batches, run)
-            outcomes[name] = study.compare(arrays, order, names, setting, progress)
+            outcomes[name] = study.compare(material, order, names, setting, training, progress)
         if not as_json:
             tables.show_outcome(name, outcomes[name])
     if as_json:
         results = {name: asdict(outcome) for name, outcome in outcomes.items()}
-        show_json(arrays.summary(), backbone=backbone, run=run, scenarios=results, ar1=study.AR1)
-    else:
-        tables.show_ar1(study.AR1)
+        show_json(
+            arrays.summary(),
+            backbone=material.backbone,
+            run=run,
+            scenarios=results,
+            ar1=study.PUBLISHED_AR1,
+            training=asdict(training) if trainable else None,
+        )
+    elif "ar1" not in names:
+        tables.show_published_ar1(study.PUBLISHED_AR1)
     if plot is not None:
-        study.draw(outcomes, _title(data), plot)
+        continual_plot.draw(outcomes, _title(data), plot)
         say(f"Wrote {plot}.")
 
 
@@ -145,7 +190,8 @@ def thesis(
     require("sklearn", "sklearn", "`study thesis`")
     from pelm.threads import blas_threads
     from pelm_host.plots import check_plot
-    from pelm_host.research.datasets.halves import find_halves, raw_values
+    from pelm_host.research.datasets.arrays import raw_values
+    from pelm_host.research.datasets.halves import find_halves
     from pelm_host.research.studies import tables, thesis_plot
     from pelm_host.research.studies.thesis import EXPERIMENTS, Plan
 
@@ -194,9 +240,10 @@ def split(
     It suits fewer samples than units, and is checked against a single process. By default it starts two workers.
     """
     from pelm_host.cluster.connection import open_cluster
-    from pelm_host.cluster.split import check_shape, study_split
-    from pelm_host.research.datasets.halves import find_halves, raw_values
+    from pelm_host.research.datasets.arrays import raw_values
+    from pelm_host.research.datasets.halves import find_halves
     from pelm_host.research.studies import tables
+    from pelm_host.research.studies.split import check_shape, study_split
 
     check_one_cluster(workers, scheduler)
     halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)

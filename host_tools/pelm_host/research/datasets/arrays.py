@@ -10,15 +10,14 @@ import numpy as np
 
 from pelm import InputError, Learner, limits
 from pelm.arrays import Array
-from pelm.batches import batched
 from pelm.inputs.framing import Framing
 from pelm.inputs.samples import Sample, load
+from pelm.inputs.sources import Samples
 from pelm.target import Progress
 from pelm_host.research.datasets.halves import Halves
 
 PIXEL_SIDE = 32
 """Picture files are scaled to CIFAR's size where a study takes raw pixels."""
-_EMBEDDED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,9 @@ def embedder(backbone: Path, threads: int | None = None) -> Iterator[Learner]:
 def embeddings(halves: Halves, backbone: Path, progress: Progress | None = None) -> Arrays:
     """What a store with this backbone would learn from."""
     with embedder(backbone) as learner:
-        batches = batched([*halves.train, *halves.test], _EMBEDDED_AT_ONCE)
-        return _gather(halves, (each for batch in batches for each in _embedded(learner, batch)), progress)
-
-
-def _embedded(learner: Learner, samples: list[Sample]) -> list[Array | Exception]:
-    failures: dict[str, Exception] = {}
-    vectors = iter(learner.embed(samples, on_error=failures.__setitem__))
-    return [failures[sample.name] if sample.name in failures else next(vectors) for sample in samples]
+        samples = [*halves.train, *halves.test]
+        encoded = learner.embed_each(Samples(samples.__iter__, len(samples)))
+        return _gather(halves, (each.error or np.asarray(each.vector) for each in encoded), progress)
 
 
 def _each(halves: Halves, read: Callable[[Sample], Array]) -> Iterator[Array | Exception]:

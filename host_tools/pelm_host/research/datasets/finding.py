@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pelm import InputError
 from pelm.arrays import Array
+from pelm.errors import Argument
+from pelm.inputs.data_source import expand
 from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import PathName, Samples, find_data
@@ -30,7 +32,7 @@ class Dataset:
 
 def find_samples(data: PathName, *, test: bool = False, crop: CropArgument = None, min_per_class: int = 1) -> Samples:
     """As `find_data`, but also IDX and CIFAR files, and the training or `test` half of a benchmark's folder."""
-    path, half = _expand(data), "test" if test else "training"
+    path, half = expand(data), "test" if test else "training"
     dataset = find_dataset(data, crop)
     if dataset is not None and dataset.layout != "split":
         read = dataset.test if test else dataset.train
@@ -46,8 +48,8 @@ def find_samples(data: PathName, *, test: bool = False, crop: CropArgument = Non
 
 def find_dataset(data: PathName, crop: CropArgument = None) -> Dataset | None:
     """None unless `data` is a folder with halves of its own."""
-    folder, region = _expand(data), parse_crop(crop)
-    if not os.fspath(data) or not os.path.isdir(folder):
+    folder, region = expand(data), parse_crop(crop)
+    if not os.path.isdir(folder):
         return None
     for layout, module in (("IDX", idx), ("CIFAR", cifar)):
         if any(halves := module.halves(folder)):
@@ -76,17 +78,15 @@ def with_enough(samples: Samples, least: int) -> Samples:
     kept = {label for label, count in counts.items() if count >= least}
     if not kept:
         raise InputError(
-            f"No class has {least:,} samples, and the largest has {max(counts.values()):,}; lower --min-per-class."
+            f"No class has {least:,} samples, and the largest has {max(counts.values()):,}; lower ",
+            Argument("min_per_class"),
+            ".",
         )
     return replace(
         samples,
         walk=lambda: (sample for sample in samples if sample.label in kept),
         total=sum(counts[label] for label in kept),
     )
-
-
-def _expand(data: PathName) -> Path:
-    return Path(data if os.path.lexists(data) else os.path.expanduser(data))
 
 
 def _named_half(folder: Path, names: Sequence[str]) -> Path | None:

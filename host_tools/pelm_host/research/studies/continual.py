@@ -1,34 +1,41 @@
-"""Methods meet the same batches of the same embeddings, and are tested after each."""
+"""Methods meet the same batches of the same samples, and are tested after each."""
 
+import tempfile
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pelm import InputError
 from pelm.arrays import Array
-from pelm.backbone.embedder import available_threads
+from pelm.errors import Argument
+from pelm.head.recipe import make_recipe
 from pelm.target import Progress
 from pelm.threads import blas_threads
-from pelm_host.plots import COLOURS, figure
+from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
+from pelm_host.budget.thesis import ar1_elements, pelm_elements
 from pelm_host.research.datasets import core50
-from pelm_host.research.datasets.halves import Arrays, Halves, embeddings, raw_values
+from pelm_host.research.datasets.arrays import Arrays, embeddings, raw_values
+from pelm_host.research.datasets.halves import Halves
+from pelm_host.research.studies import same_cnn
 from pelm_host.research.studies.baselines import unit_rows
 from pelm_host.research.studies.methods import METHODS, Method, Setting
-from pelm_host.research.studies.scenarios import SCENARIOS, core50_batches, make_batches
+from pelm_host.research.studies.same_cnn import SameCnn
+from pelm_host.research.studies.scenarios import core50_batches, make_batches
+from pelm_host.research.studies.training import CNN_METHODS, Training
 
-_CAFFENET, _CORE50_CLASSES = 62_378_344, 50
-AR1 = {
+_CAFFENET_PARAMETERS = 62_378_344
+_CORE50_CLASSES = 50
+PUBLISHED_AR1 = {
     "source": "Di Febbo, 2019: CORe50, new classes, CaffeNet. Published, not run here",
     "first_batch_accuracy": 0.20,
     "final_accuracy": "slightly under P-ELM's 47%",
-    "storage_elements": 2 * (_CAFFENET - _CORE50_CLASSES * 2048) + _CORE50_CLASSES * 2048,
-    "p_elm_storage_elements": _CAFFENET + 4096**2 + 2 * _CORE50_CLASSES * 4096,
+    "storage_elements": ar1_elements(_CAFFENET_PARAMETERS, 2048, _CORE50_CLASSES),
+    "p_elm_storage_elements": pelm_elements(_CAFFENET_PARAMETERS, 4096, _CORE50_CLASSES),
 }
-"""AR1 trains the CNN, so it cannot run on frozen embeddings. The storage is the thesis's Eq. 3.2."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,21 @@ class Trace:
     """On the test samples of the classes taught so far."""
     forgetting: float
     cpu_seconds: list[float]
+    """To learn the batch. For a frozen CNN, without the time to embed it."""
     storage_bytes: list[int]
+    """Without the CNN's weights."""
+    wall_seconds: list[float]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one method over a whole scenario, with its CNN."""
+
+    cpu_seconds: float
+    wall_seconds: float
+    storage_bytes: int
+    equation_elements: int | None
+    """What the thesis's Eq. 3.2 gives, for the two methods that it counts."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +70,47 @@ class Outcome:
     batch_samples: list[int]
     classes_seen: list[int]
     methods: dict[str, Trace]
+    with_cnn: dict[str, Cost] = field(default_factory=dict)
+    """Empty unless some method trains the CNN."""
 
 
-def frozen_embeddings(halves: Halves, backbone: str | None, progress: Progress | None = None) -> tuple[Arrays, str]:
-    """Unit vectors, and the backbone's name. Unless one is named, files get the default and arrays get none."""
-    from pelm_export import DEFAULT_BACKBONE, backbone_file
+@dataclass(frozen=True)
+class Material:
+    """What the methods learn from."""
 
-    name = backbone or (DEFAULT_BACKBONE if halves.are_files else "none")
-    if name != "none":
-        return embeddings(halves, backbone_file(name), available_threads(), progress), name
-    data = raw_values(halves, progress)
-    return replace(data, x=unit_rows(data.x), test_x=unit_rows(data.test_x)), name
+    backbone: str
+    vectors: Arrays
+    """Of unit length."""
+    cnn: SameCnn | None = None
+    """If some method trains it."""
+
+
+def material(
+    halves: Halves, backbone: str | None, size: int | None, trainable: bool, progress: Progress | None = None
+) -> Material:
+    """Unless a backbone is named, arrays that no method trains a CNN on get none, and all else gets the default."""
+    name = backbone or (DEFAULT_BACKBONE if halves.are_files or trainable or size else "none")
+    if name == "none":
+        if size is not None:
+            raise InputError(Argument("size"), " is a backbone's; name one, or leave it out.")
+        data = raw_values(halves, progress)
+        return Material(name, replace(data, x=unit_rows(data.x), test_x=unit_rows(data.test_x)))
+    if not halves.are_pictures:
+        raise InputError("A CNN needs pictures, and the data holds vectors; give pictures, or only frozen methods.")
+    with _backbone_at(name, size) as file:
+        if not trainable:
+            return Material(name, embeddings(halves, file, progress))
+        cnn = same_cnn.prepare(halves, name, file, progress)
+    return Material(name, cnn.embeddings, cnn)
+
+
+@contextmanager
+def _backbone_at(name: str, size: int | None) -> Iterator[Path]:
+    if size is None:
+        yield backbone_file(name)
+        return
+    with tempfile.TemporaryDirectory(prefix="pelm-") as folder:
+        yield Path(export_backbone(name, Path(folder) / "backbone.onnx", size=size).file)
 
 
 def check_order(layout: str | None, count: int | None, run: int) -> None:
@@ -67,7 +118,7 @@ def check_order(layout: str | None, count: int | None, run: int) -> None:
     if layout == "CORe50":
         core50.nc_order(run)
         if count is not None:
-            raise InputError("CORe50's protocols fix their own batches; leave out --batches.")
+            raise InputError("CORe50's protocols fix their own batches; leave out ", Argument("batches"), ".")
 
 
 def plan(scenario: str, data: Arrays, layout: str | None, count: int | None, run: int) -> list[Array]:
@@ -77,25 +128,46 @@ def plan(scenario: str, data: Arrays, layout: str | None, count: int | None, run
 
 
 def compare(
-    data: Arrays, batches: Sequence[Array], methods: Sequence[str], setting: Setting, progress: Progress
+    source: Material,
+    batches: Sequence[Array],
+    methods: Sequence[str],
+    setting: Setting,
+    training: Training,
+    progress: Progress,
 ) -> Outcome:
+    data, cnn = source.vectors, source.cnn
     seen = np.cumsum([np.bincount(data.y[rows], minlength=len(data.labels)) for rows in batches], axis=0) > 0
+    done = 0
+
+    def reported() -> Iterator[Array]:
+        nonlocal done
+        for rows in batches:
+            progress(done, len(methods) * len(batches))
+            yield rows
+            done += 1
+
     traces = {}
     # On one thread, CPU time is the time taken.
     with blas_threads(1):
-        for number, name in enumerate(methods):
-            progress(number, len(methods))
-            traces[name] = _follow(METHODS[name](setting), data, batches, seen)
-    return Outcome([len(rows) for rows in batches], seen.sum(axis=1).tolist(), traces)
+        for name in methods:
+            if cnn is not None and name in CNN_METHODS:
+                with same_cnn.one_torch_thread():
+                    traces[name] = _follow(cnn.method(name, training), cnn.pictures, reported(), seen)
+            else:
+                traces[name] = _follow(METHODS[name](setting), data, reported(), seen)
+    costs = {name: _cost(name, trace, cnn, setting) for name, trace in traces.items()} if cnn else {}
+    return Outcome([len(rows) for rows in batches], seen.sum(axis=1).tolist(), traces, costs)
 
 
-def _follow(method: Method, data: Arrays, batches: Sequence[Array], seen: Array) -> Trace:
+def _follow(method: Method, data: Arrays, batches: Iterator[Array], seen: Array) -> Trace:
     totals = np.bincount(data.test_y, minlength=len(data.labels))
-    right, seconds, storage = [], [], []
+    right, cpu_seconds, wall_seconds, storage = [], [], [], []
     for rows in batches:
-        x, y, started = data.x[rows], data.y[rows], time.process_time()
+        x, y = data.x[rows], data.y[rows]
+        cpu_start, wall_start = time.process_time(), time.perf_counter()
         method.learn(x, y)
-        seconds.append(time.process_time() - started)
+        cpu_seconds.append(time.process_time() - cpu_start)
+        wall_seconds.append(time.perf_counter() - wall_start)
         right.append(np.bincount(data.test_y[method.predict(data.test_x) == data.test_y], minlength=len(totals)))
         storage.append(method.storage_bytes)
     hits, askable, tested = np.sum(right, axis=1), seen @ totals, totals > 0
@@ -103,8 +175,27 @@ def _follow(method: Method, data: Arrays, batches: Sequence[Array], seen: Array)
         accuracy=(hits / totals.sum()).tolist(),
         seen_accuracy=[float(hit / count) if count else None for hit, count in zip(hits, askable, strict=True)],
         forgetting=forgetting(np.array(right)[:, tested] / totals[tested], seen[:, tested]),
-        cpu_seconds=seconds,
+        cpu_seconds=cpu_seconds,
         storage_bytes=storage,
+        wall_seconds=wall_seconds,
+    )
+
+
+def _cost(name: str, trace: Trace, cnn: SameCnn, setting: Setting) -> Cost:
+    """In Eq. 3.2, hn is the number of inputs to each method's output layer."""
+    trained = name in CNN_METHODS
+    embedding_seconds = 0 if trained else cnn.embedding_seconds
+    elements = None
+    if name == "ar1":
+        elements = ar1_elements(cnn.parameters, setting.dim, setting.classes)
+    elif name in ("p-elm", "p-elm-ridge"):
+        width = make_recipe(setting.dim, hidden=setting.hidden).width
+        elements = pelm_elements(cnn.parameters, width, setting.classes)
+    return Cost(
+        cpu_seconds=sum(trace.cpu_seconds) + embedding_seconds,
+        wall_seconds=sum(trace.wall_seconds) + embedding_seconds,
+        storage_bytes=trace.storage_bytes[-1] + (cnn.trained_bytes if trained else cnn.file_bytes),
+        equation_elements=elements,
     )
 
 
@@ -115,28 +206,3 @@ def forgetting(recalls: Array, seen: Array) -> float:
     """
     old = seen[:-1].any(axis=0)
     return float((recalls[:-1, old].max(axis=0) - recalls[-1, old]).mean()) if old.any() else 0.0
-
-
-def draw(outcomes: dict[str, Outcome], title: str, path: Path) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    with figure(path, (3.4 * len(outcomes) + 2, 4.2)) as drawing:
-        panels: Any = drawing.subplots(1, len(outcomes), sharey=True, squeeze=False)
-        for axes, (scenario, outcome) in zip(panels[0], outcomes.items(), strict=True):
-            for name, trace in outcome.methods.items():
-                number = list(METHODS).index(name)
-                axes.plot(
-                    range(1, len(trace.accuracy) + 1),
-                    100 * np.array(trace.accuracy),
-                    label=name,
-                    marker=".",
-                    color=COLOURS[number % len(COLOURS)],
-                    linestyle="--" if number >= len(COLOURS) else "-",
-                    linewidth=2.5 if name == "p-elm" else 1.3,
-                )
-            axes.set(title=SCENARIOS[scenario], xlabel="Batches learned")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        panels[0, 0].set_ylabel("Accuracy on the whole test set (%)")
-        panels[0, 0].set_ylim(bottom=0)
-        drawing.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside right center")
-        drawing.suptitle(title)

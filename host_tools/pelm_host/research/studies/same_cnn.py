@@ -52,10 +52,10 @@ class SameCnn:
         return LEARNERS[name](network, self.embeddings.x.shape[1], len(self.embeddings.labels), training)
 
 
-def check_trainable(backbone: str, training: Training) -> None:
+def check_trainable(backbone: str | None, training: Training) -> None:
     """Refuse before any picture is read."""
     torch = require("torch", "train", "Training the CNN")
-    if backbone in ("none", RANDOM_CNN) or is_model_file(backbone):
+    if backbone and (backbone in ("none", RANDOM_CNN) or backbone.startswith("preset:") or is_model_file(backbone)):
         raise InputError(
             f"Training the CNN needs a ResNet's weights, not {backbone}; give a hub name or a folder as ",
             Argument("backbone"),

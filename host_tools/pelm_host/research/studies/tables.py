@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pelm_host.boards import format_size
+from pelm_host.budget.thesis import ELEMENT_BYTES
 from pelm_host.output import percent, plural, say, show, show_table, warn
 from pelm_host.research.studies.scenarios import SCENARIOS
 
 if TYPE_CHECKING:
-    from pelm_host.cluster.split import Split
-    from pelm_host.research.datasets.halves import Arrays, Halves
-    from pelm_host.research.studies.continual import Outcome
+    from pelm_host.research.datasets.arrays import Arrays
+    from pelm_host.research.datasets.halves import Halves
+    from pelm_host.research.studies.continual import Cost, Outcome
+    from pelm_host.research.studies.split import Split
 
 _SHOWN_BATCHES = 9
 _HEADINGS = {"cpu_seconds": "CPU s", "beta_difference": "change in beta"}
@@ -43,10 +45,28 @@ def show_outcome(scenario: str, outcome: "Outcome") -> None:
     heading = ("method", *(i + 1 for i in shown), "forgetting", "CPU s", "storage")
     show_table([heading, *rows], "<" + ">" * len(heading))
     show()
+    if outcome.with_cnn:
+        _show_costs(outcome.with_cnn)
 
 
-def show_ar1(ar1: dict[str, Any]) -> None:
-    show("AR1 trains the CNN, so it is not run. The thesis's figures, for CORe50's new classes with CaffeNet:")
+def _show_costs(costs: "dict[str, Cost]") -> None:
+    show("With the CNN: its weights, and the time to run or train it")
+    rows = [
+        (
+            name,
+            f"{cost.cpu_seconds:,.1f}",
+            f"{cost.wall_seconds:,.1f}",
+            format_size(cost.storage_bytes),
+            "" if cost.equation_elements is None else format_size(ELEMENT_BYTES * cost.equation_elements),
+        )
+        for name, cost in costs.items()
+    ]
+    show_table([("method", "CPU s", "wall s", "storage", "Eq. 3.2 in float32"), *rows], "<>>>>")
+    show()
+
+
+def show_published_ar1(ar1: dict[str, Any]) -> None:
+    show("`--methods ar1` runs AR1. The thesis's figures for it, on CORe50's new classes with CaffeNet:")
     show(f"  accuracy  {ar1['first_batch_accuracy']:.0%} after the first batch, and at the end {ar1['final_accuracy']}")
     show(f"  storage   {ar1['storage_elements']:,} values with the CNN, against {ar1['p_elm_storage_elements']:,}")
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from pelm import InputError
 from pelm.arrays import Array
-from pelm.backbone.embedder import available_threads
 from pelm.extras import require
 from pelm.head.recipe import make_recipe
 from pelm_host.research.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
-from pelm_host.research.datasets.halves import PIXEL_SIDE, Arrays, Halves, embeddings
+from pelm_host.research.datasets.arrays import PIXEL_SIDE, Arrays, embeddings
+from pelm_host.research.datasets.halves import Halves
 from pelm_host.research.dual import difference
 
 Row = dict[str, Any]
@@ -99,7 +99,7 @@ def filters(plan: Plan) -> Table:
     rows = [{"filters": "none", "inputs": plan.data.x.shape[1]} | _fitted(ELMClassifier(**head), plan.data)]
     for counts in plan.filters:
         backbone = random_cnn_file(filters=counts, size=PIXEL_SIDE, seed=plan.seed)
-        maps = embeddings(plan.halves, backbone, available_threads())
+        maps = embeddings(plan.halves, backbone)
         # From unit length to the size of pixels, beside which the biases are small.
         scale = math.sqrt(maps.x.shape[1])
         maps = replace(maps, x=maps.x * scale, test_x=maps.test_x * scale)

@@ -16,8 +16,8 @@ from pelm.head.hidden import activate, random_weights
 from pelm.head.recipe import Layer
 from pelm.threads import blas_threads
 from pelm_host.cluster.connection import Cluster, check_version
-from pelm_host.datasets.halves import Arrays
-from pelm_host.studies.dual import difference, gram, solve_dual
+from pelm_host.research.datasets.arrays import Arrays
+from pelm_host.research.dual import difference, gram, solve_dual
 
 
 @dataclass(frozen=True)

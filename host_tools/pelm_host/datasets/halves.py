@@ -1,1 +1,0 @@
-from pelm_host.research.datasets.halves import *  # noqa: F403

@@ -1,1 +1,0 @@
-from pelm_host.research.dual import *  # noqa: F403
