@@ -1,28 +1,41 @@
-"""A video file goes through the real OpenCV. Live cameras are stand-ins that queue frames as drivers do."""
+"""Videos and streams go through the real OpenCV. A USB camera is a stand-in that queues frames as drivers do."""
 
 import collections
 import sys
 import threading
 import time
-import types
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import pytest
 
-from pelm import InputError, MissingExtraError
-from pelm.cameras import Camera, CameraError, camera_number, opencv, parse_cameras, picamera
+from pelm import CancelledError, InputError, MissingExtraError
+from pelm.cameras import Camera, CameraError, camera_number, feed, opencv, parse_cameras
+from pelm.cameras.clips import Clip
+from tests.watching.rig import Stream, free_port, scene, wait_for, write_clip
 
 
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
     """Three frames of 64 × 48: red on the left, and on the right a blue that grows."""
-    path = tmp_path_factory.mktemp("video") / "a@b.avi"
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (64, 48))
-    for blue in (80, 160, 240):
-        writer.write(np.hstack([np.full((48, 32, 3), bgr, np.uint8) for bgr in ((0, 0, 255), (blue, 0, 0))]))
-    writer.release()
-    return path
+    halves = [[np.full((48, 32, 3), rgb, np.uint8) for rgb in ((255, 0, 0), (0, 0, blue))] for blue in (80, 160, 240)]
+    return write_clip(tmp_path_factory.mktemp("video") / "a@b.avi", [np.hstack(pair) for pair in halves])
+
+
+def numbered(path, count, rate=30):
+    """Each frame shows its index in binary, as ten bars."""
+    bars = [np.repeat((index >> np.arange(10) & 1) * 255, 8).astype(np.uint8) for index in range(count)]
+    return write_clip(path, [np.broadcast_to(row[None, :, None], (16, 80, 3)) for row in bars], rate)
+
+
+def index_of(frame):
+    return int((frame[8, 4::8, 0] > 128) @ (1 << np.arange(10)))
+
+
+@pytest.fixture(scope="module")
+def ten_seconds(tmp_path_factory):
+    return str(numbered(tmp_path_factory.mktemp("video") / "ten.avi", 300))
 
 
 def test_a_video_gives_rgb_frames_in_turn_and_starts_again(video):
@@ -39,13 +52,40 @@ def test_a_crop_comes_with_the_source(video):
         frame = camera.frame()
         assert frame.shape == (24, 16, 3) and np.allclose(frame, [0, 0, 80], atol=6)
         assert sliver.frame().shape == (48, 1, 3)
+        assert {frame.pixels.shape for frame in camera.stream(10)} == {(24, 16, 3)}
 
 
-def test_frames_keep_their_interval(video):
-    with Camera(str(video)) as camera:
-        waits = []
-        list(camera.frames(3, 100, waits.append))
-    assert waits == pytest.approx([0, 100, 100], abs=20)
+def test_a_videos_interval_is_in_its_own_time(ten_seconds):
+    waits = []
+    with Camera(ten_seconds) as camera:
+        assert [index_of(frame) for frame in camera.frames(5, 3, waits.append)] == [0, 90, 180, 270, 60]
+        # As over the line, where each frame is a request of its own.
+        assert [index_of(next(camera.frames(1, 0.25))) for _ in range(4)] == [150, 158, 165, 173]
+    assert not any(waits)
+
+
+def test_frames_are_spread_over_a_whole_video(ten_seconds, video):
+    assert [index_of(frame) for frame in Camera(ten_seconds).frames(5, 0.2, spread=True)] == [30, 90, 150, 210, 270]
+    assert len(list(Camera(str(video)).frames(7, spread=True))) == 7
+    with Clip(ten_seconds) as clip:
+        assert (clip.count, clip.duration_s) == (300, pytest.approx(10))
+        assert [(frame.index, frame.time_s) for frame in clip.spread(2)] == [(75, 2.5), (225, 7.5)]
+
+
+def test_a_long_video_is_sought_in_and_one_cut_short_is_counted(tmp_path):
+    whole = numbered(tmp_path / "whole.avi", 1000)
+    with Clip(whole) as clip:
+        assert [(frame.index, index_of(frame.pixels)) for frame in clip.spread(2)] == [(250, 250), (750, 750)]
+    (tmp_path / "cut.avi").write_bytes(whole.read_bytes()[: whole.stat().st_size // 2])
+    with Clip(tmp_path / "cut.avi") as clip:
+        assert 400 < clip.count < 600 and len(list(clip.spread(10))) == 10
+
+
+def test_a_video_is_streamed_once_without_moving_the_camera_on(ten_seconds):
+    with Camera(ten_seconds) as camera:
+        seen = [(index_of(frame.pixels), frame.time_s) for frame in camera.stream(10)]
+        assert seen == [(index, pytest.approx(index / 30)) for index in range(0, 300, 3)]
+        assert index_of(camera.frame()) == 0
 
 
 def test_sources_and_names():
@@ -80,8 +120,9 @@ class Driver:
     def __init__(self):
         self.scene, self.plugged, self.opened, self.released = 0, True, 0, threading.Event()
 
-    def open(self, source):
+    def open(self, *arguments):
         self.opened += 1
+        self.arguments = arguments
         self.queue, self.exposing = collections.deque([self.scene] * 4), self.scene
         return self
 
@@ -119,54 +160,81 @@ def test_a_live_frame_is_taken_after_it_is_asked_for(driver):
     assert driver.opened == 1 and driver.released.wait(10)
 
 
-def test_a_live_camera_is_opened_again_after_a_rest_or_a_fault(driver):
-    with Camera("rtsp://me:secret@door/1", "camera:0") as camera:
+def test_live_frames_keep_their_interval(driver):
+    waits = []
+    with Camera("0") as camera:
+        list(camera.frames(3, 100, waits.append))
+    assert [wait for wait in waits if wait] == pytest.approx([100, 100], abs=20)
+
+
+def test_threads_share_one_open_camera_and_get_frames_of_their_own(driver):
+    with Camera("0") as camera, ThreadPoolExecutor(4) as pool:
+        watch = camera.stream(100)
+        streamed = pool.submit(lambda: [next(watch).pixels for _ in range(10)])
+        frames = list(pool.map(lambda _: camera.frame(), range(12))) + streamed.result()
+    assert driver.opened == 1 and not any(np.shares_memory(a, b) for i, a in enumerate(frames) for b in frames[:i])
+
+
+def test_a_live_camera_is_opened_again_after_a_rest_or_a_fault(driver, monkeypatch):
+    with Camera("0", "camera:0") as camera:
         camera.frame()
         camera.rest(3600)
         assert not driver.released.is_set()
         camera.rest(0)
         assert driver.released.wait(10) and camera.frame().any()
+        driver.grab = lambda: False
+        with pytest.raises(CameraError, match="camera:0: it gives no frames"):
+            list(camera.frames(3))
         driver.plugged = False
-        for cause in ("gives no frames", "does not open"):
-            with pytest.raises(CameraError, match=f"camera:0: it {cause}") as caught:
+        for platform, is_advised in (("linux", True), ("darwin", False), ("win32", False)):
+            monkeypatch.setattr(sys, "platform", platform)
+            with pytest.raises(CameraError, match="camera:0: it does not open") as caught:
                 camera.frame()
-            assert "secret" not in str(caught.value)
+            assert ("`video` group" in str(caught.value)) == is_advised
         driver.plugged = True
+        del driver.grab
         assert camera.frame().any()
 
 
-def test_picamera2s_rgb888_is_bgr_and_its_queue_is_off(monkeypatch):
-    calls = []
+def test_a_stream_is_decoded_on_one_thread(driver):
+    with Camera("rtsp://door/1") as camera:
+        camera.frame()
+    _, backend, parameters = driver.arguments
+    assert backend == cv2.CAP_FFMPEG
+    assert dict(zip(parameters[::2], parameters[1::2], strict=True))[cv2.CAP_PROP_N_THREADS] == 1
 
-    class Picamera2:
-        sensor_resolution = 4608, 2592
 
-        def __init__(self, index):
-            if index > 1:
-                raise IndexError("list index out of range")
+def test_a_stream_that_is_not_there_has_its_own_message_without_the_password():
+    with pytest.raises(CameraError, match="camera:0: its stream does not open") as caught:
+        Camera(f"http://me:secret@127.0.0.1:{free_port()}/1", "camera:0").frame()
+    assert "secret" not in str(caught.value) and "group" not in str(caught.value)
 
-        def create_preview_configuration(self, main, queue=True):
-            return main["format"], main["size"], queue
 
-        def configure(self, configuration):
-            calls.append(configuration)
+def test_a_stream_that_has_come_back_does_not_fail_first(monkeypatch):
+    monkeypatch.setattr(opencv, "WARM_UP_S", 0.2)
+    with Stream(scene("red")) as stream, Camera(stream.url) as camera:
+        assert camera.frame()[48, 48].argmax() == 0
+        stream.pixels = scene("blue")
+        stream.hang_up()
+        wait_for(lambda: camera.frame()[48, 48].argmax() == 2 and stream.connections > 1)
 
-        def start(self):
-            calls.append("start")
 
-        def capture_array(self, stream, wait):
-            return "job"
+def test_a_stalled_stream_times_out_and_can_be_given_up_sooner(monkeypatch):
+    calls = iter(range(3))
 
-        def wait(self, job, timeout):
-            return np.full((4, 6, 3), (10, 20, 30), np.uint8)
+    def give_up_once_waiting(_seconds):
+        if next(calls, None) is None:
+            raise CancelledError
 
-        def close(self):
-            calls.append("close")
-
-    monkeypatch.setitem(sys.modules, "picamera2", types.SimpleNamespace(Picamera2=Picamera2))
-    monkeypatch.setattr(picamera, "WARM_UP_S", 0)
-    with Camera("picamera:1") as camera:
-        assert camera.frame()[0, 0].tolist() == [30, 20, 10]
-    assert calls == [("RGB888", (1024, 576), False), "start", "close"]
-    with pytest.raises(CameraError, match="rpicam-hello"):
-        Camera("picamera:2").frame()
+    monkeypatch.setattr(opencv, "WARM_UP_S", 0)
+    monkeypatch.setattr(feed, "FRAME_TIMEOUT_S", 2.0)
+    with Stream(scene()) as stream, Camera(stream.url) as camera:
+        frames = camera.stream(100)
+        next(frames)
+        stream.stalled = True
+        with pytest.raises(CancelledError):
+            list(camera.stream(100, give_up_once_waiting))
+        with pytest.raises(CameraError, match="its stream has stopped"):
+            list(frames)
+        stream.stalled = False
+        assert camera.frame().shape == (96, 96, 3)
