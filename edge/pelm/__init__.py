@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from pelm.inputs.data_source import DataSource
     from pelm.learner import Learner
     from pelm.target import Target
+    from pelm.watching.events import Event
 
 __version__ = "0.1.0"
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "EmptyStoreError",
     "Enrolment",
     "EnrolmentRecord",
+    "Event",
     "Feedback",
     "Info",
     "InputError",
@@ -86,6 +88,7 @@ __all__ = [
 _LATE = {
     "DataSource": "pelm.inputs.data_source",
     "DeviceCamera": "pelm.filming",
+    "Event": "pelm.watching.events",
     "Learner": "pelm.learner",
     "Setup": "pelm.init_options",
     "Target": "pelm.target",

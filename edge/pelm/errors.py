@@ -1,5 +1,6 @@
 """Failures that a user can mend. Each message is one sentence with the cause and the fix."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -42,6 +43,10 @@ class StoreError(PelmError):
     """The store cannot be opened or cannot do what was asked. It is as it was before the call."""
 
 
+class NoStoreError(StoreError):
+    """There is no store at the path, or only what an `init` or `restore` left when it was cut short."""
+
+
 class StoreBusyError(StoreError):
     """Another process held the store for too long."""
 
@@ -60,3 +65,8 @@ class CancelledError(PelmError):
 
 class MissingExtraError(PelmError):
     """An optional package is not installed."""
+
+
+def check_cancelled(cancel: threading.Event | None) -> None:
+    if cancel is not None and cancel.is_set():
+        raise CancelledError("It was cancelled.")

@@ -2,12 +2,11 @@
 
 import io
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from pelm.errors import Argument, InputError
+from pelm.errors import Argument, InputError, check_cancelled
 
 if TYPE_CHECKING:
     from pelm.cameras import Camera
@@ -63,6 +62,11 @@ class Cameras:
 
         return self._cameras.setdefault(number, Camera(str(number), f"camera:{number}"))
 
+    def named(self, camera: str | DeviceCamera) -> "Camera":
+        if (shot := as_camera(camera)) is None:
+            raise InputError(f"{camera!r} is no camera's name; give its number, as in camera:0.")
+        return self[shot.number]
+
     def film(
         self, shot: DeviceCamera, crop: "Crop | None", teaching: bool, cancel: threading.Event | None
     ) -> "Iterator[Sample]":
@@ -71,9 +75,13 @@ class Cameras:
 
         if teaching and shot.count is None:
             raise InputError("A camera that teaches needs a count; say how many frames to take.")
-        ending = shot.until or cancel
-        sleep = time.sleep if ending is None else ending.wait
-        for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep)):
+
+        def sleep(seconds: float) -> None:
+            (shot.until or cancel or threading.Event()).wait(seconds)
+            check_cancelled(cancel)
+
+        spread = shot.spread or (teaching and not shot.interval_s)
+        for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep, spread=spread)):
             yield Sample(f"{shot.name}[{index}]" if teaching else shot.name, frame, crop=crop)
             if shot.until is not None and shot.until.is_set():
                 return

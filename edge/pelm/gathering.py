@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from pelm.errors import CancelledError
+from pelm.errors import check_cancelled
 from pelm.filming import Cameras, DeviceCamera, as_camera
 from pelm.inputs.framing import parse_crop
 from pelm.inputs.samples import Sample
@@ -56,8 +56,3 @@ def until_cancelled(samples: Samples, cancel: threading.Event | None) -> Samples
             yield sample
 
     return samples if cancel is None else replace(samples, walk=walk)
-
-
-def check_cancelled(cancel: threading.Event | None) -> None:
-    if cancel is not None and cancel.is_set():
-        raise CancelledError("It was cancelled.")

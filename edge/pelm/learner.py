@@ -19,7 +19,7 @@ from pelm.batches import batched, counted
 from pelm.cameras import Camera
 from pelm.encoding import Encoded, Encoder, sound
 from pelm.errors import InputError, StoreError
-from pelm.filming import Cameras
+from pelm.filming import Cameras, DeviceCamera
 from pelm.gathering import gather, until_cancelled
 from pelm.head.classifier import Classifier
 from pelm.head.recipe import DEFAULT_HIDDEN
@@ -38,6 +38,7 @@ from pelm.store.settings import Settings
 from pelm.store.transaction import Transaction
 from pelm.target import CropArgument, OnError, Pictures, Progress
 from pelm.threads import blas_threads
+from pelm.watching.events import Event
 
 
 class Learner:
@@ -170,6 +171,22 @@ class Learner:
             settings.keep_pictures,
             self._cameras.numbers,
         )
+
+    def watch(
+        self,
+        camera: str | DeviceCamera = "camera:0",
+        *,
+        crop: CropArgument = None,
+        settle_s: float | None = None,
+        views: int | None = None,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+    ) -> "Iterator[Event]":
+        """An event for each change of scene, until a video ends or `cancel` is set."""
+        from pelm.watching.following import follow
+
+        source = self._cameras.named(camera)
+        return follow(self, source, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
 
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
         if (framing := self._settings().framing) is None:

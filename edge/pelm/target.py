@@ -26,6 +26,7 @@ from pelm.results import (
 
 if TYPE_CHECKING:
     from pelm.init_options import Setup
+    from pelm.watching.events import Event
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Called with the samples done and, where it is known, their total."""
@@ -88,6 +89,17 @@ class Target(Protocol):
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]: ...
+
+    def watch(
+        self,
+        camera: str | DeviceCamera = "camera:0",
+        *,
+        crop: CropArgument = None,
+        settle_s: float | None = None,
+        views: int | None = None,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+    ) -> "Iterator[Event]": ...
 
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array: ...
 

@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pelm.errors import InputError, StoreDamagedError, StoreError
+from pelm.errors import InputError, NoStoreError, StoreDamagedError, StoreError
 from pelm.store import database, disk
 from pelm.store.database import explained
 from pelm.store.settings import Settings
@@ -191,7 +191,7 @@ def _result_of(transaction: Transaction, request_id: bytes) -> Result | None:
 def no_store(folder: Path, unfinished: bool = False) -> StoreError:
     if not unfinished and any(folder.glob("checkpoint-*.bin")):
         return StoreDamagedError(f"its {database.NAME} is missing or empty")
-    return StoreError(f"There is no store at {folder}; check the path, or make one with `pelm init`.")
+    return NoStoreError(f"There is no store at {folder}; check the path, or make one with `pelm init`.")
 
 
 def _taken(folder: Path) -> StoreError:
