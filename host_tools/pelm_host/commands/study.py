@@ -1,8 +1,8 @@
-"""`study continual`, `study thesis` and `study split`."""
+"""`study continual`, `study thesis`, `study sizing` and `study split`."""
 
 import re
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -44,8 +44,8 @@ class TrainingFlags:
     """For the methods that train the CNN."""
 
     epochs: Annotated[int, Option(min=1, metavar="N", help="The CNN's passes over each batch.")] = Training.epochs
-    rate: Annotated[float, Option(metavar="X", help="The CNN's learning rate at first. 0 freezes it.")] = Training.rate
-    later_rate: Annotated[float, Option(metavar="X", help="Its rate after the first batch.")] = Training.later_rate
+    rate: Annotated[float, Option(metavar="X", help="The CNN's learning rate. 0 freezes it.")] = Training.rate
+    later_rate: Annotated[float, Option(metavar="X", help="AR1's rate after the first batch.")] = Training.later_rate
     head_rate: Annotated[float, Option(metavar="X", help="The rate of its output layer.")] = Training.head_rate
     importance: Annotated[float, Option(metavar="C", help="AR1's weight on a batch's importance.")] = (
         Training.importance
@@ -209,7 +209,7 @@ def thesis(
     with progress_bar("Reading") as progress:
         arrays = raw_values(halves, progress)
     if centre:
-        arrays = replace(arrays, x=2 * arrays.x - 1, test_x=2 * arrays.test_x - 1)
+        arrays = arrays.centred()
     tables.show_data(halves, arrays)
     plan, results = Plan(halves, arrays, units, counts, hidden, sizes, epochs, seed), {}
     for name in names:
@@ -222,6 +222,43 @@ def thesis(
     if plot is not None:
         thesis_plot.draw(results, _title(data), plot)
         say(f"Wrote {plot}.")
+
+
+def sizing(
+    data: Data,
+    test: Test = None,
+    widths: Annotated[str, Option(metavar="LIST", help="The hidden units to try.")] = "250,500,1000,2000,4000",
+    seed: Seed = 0,
+    min_per_class: MinPerClass = 1,
+    limit: Limit = 5000,
+    as_json: options.Json = False,
+) -> None:
+    """Repeat the sizing paper's comparison on raw pixels.
+
+    It searches for a gradient-descent ELM, and sets that beside basic ELM and an SVM.
+    """
+    from pelm.extras import require
+
+    require("sklearn", "sklearn", "`study sizing`")
+    from pelm.threads import blas_threads
+    from pelm_host.research.datasets.arrays import raw_values
+    from pelm_host.research.datasets.halves import find_halves
+    from pelm_host.research.studies import tables
+    from pelm_host.sizing import paper
+
+    units = sorted(set(_numbers("--widths", widths, MAX_WIDTH)))
+    halves = find_halves(data, test, min_per_class=min_per_class, limit=limit)
+    with progress_bar("Reading") as progress:
+        arrays = raw_values(halves, progress)
+    arrays = arrays.centred() if halves.are_pictures else arrays
+    tables.show_data(halves, arrays)
+    with progress_bar("Fitting") as progress, blas_threads(1):
+        result = paper.compare(arrays, units, seed, progress)
+    if as_json:
+        show_json(result, **arrays.summary())
+    else:
+        tables.show_rows("The search, and what each head's slope at epoch 5 foretold", result.search)
+        tables.show_rows("On the test set", result.methods)
 
 
 def split(
@@ -264,6 +301,6 @@ def _title(data: str) -> str:
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run the papers' experiments on any data.")
-    for command in (continual, thesis, split):
+    for command in (continual, thesis, sizing, split):
         group.command()(command)
     app.add_typer(group, name="study")

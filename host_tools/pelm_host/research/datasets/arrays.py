@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,10 @@ class Arrays:
     names: list[str]
     """Of the training samples."""
     failed: list[str]
+
+    def centred(self) -> "Arrays":
+        """Pixels in 0..1 → in −1..1."""
+        return replace(self, x=2 * self.x - 1, test_x=2 * self.test_x - 1)
 
     def summary(self) -> dict[str, object]:
         sizes = {"train": len(self.y), "test": len(self.test_y), "classes": len(self.labels), "dim": self.x.shape[1]}

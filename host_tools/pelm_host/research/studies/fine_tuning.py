@@ -50,10 +50,9 @@ class NaiveCnn:
         self.rng = np.random.default_rng(0)
 
     def learn(self, x: Array, y: Array) -> None:
-        first = not self.counts.any()
-        if first:
+        if not self.counts.any():
             self.centre = self._embed(x).mean(dim=0)
-        self._keep(x, y, self.training.rate if first else self.training.later_rate)
+        self._keep(x, y)
         self.counts += np.bincount(y, minlength=len(self.counts))
 
     def predict(self, x: Array) -> Array:
@@ -64,8 +63,8 @@ class NaiveCnn:
     def storage_bytes(self) -> int:
         return _bytes([self.head[:, self.counts > 0], self.centre])
 
-    def _keep(self, x: Array, y: Array, rate: float) -> None:
-        self._train(self.head, x, y, rate)
+    def _keep(self, x: Array, y: Array) -> None:
+        self._train(self.head, x, y, self.training.rate)
 
     def _embed(self, x: Array) -> Tensor:
         with torch.no_grad():
@@ -118,7 +117,7 @@ class CumulativeCnn(NaiveCnn):
         super().__init__(network, dim, classes, training)
         self.batches: list[tuple[Array, Array]] = []
 
-    def _keep(self, x: Array, y: Array, rate: float) -> None:
+    def _keep(self, x: Array, y: Array) -> None:
         self.batches.append((x, y))
         all_x, all_y = map(np.concatenate, zip(*self.batches, strict=True))
         self._train(self.head, all_x, all_y, self.training.rate)
@@ -169,12 +168,12 @@ class Ar1(NaiveCnn):
         super().__init__(network, dim, classes, training)
         self.synapses = SynapticIntelligence(network.kernels)
 
-    def _keep(self, x: Array, y: Array, rate: float) -> None:
+    def _keep(self, x: Array, y: Array) -> None:
         present, samples = np.unique(y, return_counts=True)
         temporary = torch.zeros_like(self.head)
         temporary[:, present] = self.head[:, present]
         self.synapses.begin_batch()
-        self._train(temporary, x, y, rate)
+        self._train(temporary, x, y, self.training.later_rate if self.counts.any() else self.training.rate)
         self.synapses.end_batch(self.training.importance)
         fresh = temporary[:, present] - temporary[:, present].mean()
         past = torch.tensor(np.sqrt(self.counts[present] / samples), dtype=torch.float32, device=fresh.device)

@@ -15,9 +15,10 @@ class Training:
 
     epochs: int = 4
     rate: float = 0.001
-    """The CNN's in the first batch. The cumulative bound keeps it throughout."""
-    later_rate: float = 0.0001
-    head_rate: float = 0.05
+    """The CNN's."""
+    later_rate: float = 0.00001
+    """AR1's in its place, after the first batch."""
+    head_rate: float = 0.03
     importance: float = 0.0015
     """AR1's c, the weight of each batch in the importance sum."""
     device: str = "cpu"
