@@ -11,6 +11,7 @@ from pelm.errors import Argument, InputError
 
 PathName: TypeAlias = str | os.PathLike[str]
 PARTS = ("train", "test", "valid", "all")
+STDIN = "-"
 DEFAULT_FRAMES = 20
 MAX_FRAMES = 10_000
 _DEEPEST = 2**16 - 1

@@ -11,6 +11,8 @@ FITS = ("crop", "pad")
 PADDING = (128, 128, 128)
 Crop = tuple[float, float, float, float]
 """X, Y, W and H of a region, as fractions of the upright picture."""
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, in pixels."""
 
 _T = Image.Transpose
 # EXIF orientation → the turn that stands the picture up.
@@ -64,12 +66,10 @@ class Framing:
         scale = min(1, max(KEPT_SIDE, self.width, self.height) / shorter, _KEPT_LONGEST_SIDE / longer)
         return Framing(max(1, round(w * width * scale)), max(1, round(h * height * scale)), "crop")
 
-    def region(
-        self, image: Image.Image, extent: tuple[float, float], orientation: int, crop: Crop | None
-    ) -> Image.Image:
-        """Scale the wanted region and stand it up. The picture fills `extent` of `image`'s pixels.
+    def place(self, extent: tuple[float, float], orientation: int, crop: Crop | None) -> tuple[tuple[int, int], Box]:
+        """The size to scale to, and the box to scale, in a stored picture that fills `extent`.
 
-        Turning comes last, so that a large photo is never copied at full size.
+        Both are as the picture is stored. Turning comes last, so that a large photo is never copied at full size.
         """
         turned = orientation >= 5
         width, height = extent[::-1] if turned else extent
@@ -93,8 +93,7 @@ class Framing:
             min(x + w, 1) * extent[0],
             min(y + h, 1) * extent[1],
         )
-        image = image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3.0)
-        return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
+        return size, box
 
     def pad(self, image: Image.Image) -> Image.Image:
         if image.size == (self.width, self.height):
@@ -102,3 +101,7 @@ class Framing:
         canvas = Image.new("RGB", (self.width, self.height), PADDING)
         canvas.paste(image, ((self.width - image.width) // 2, (self.height - image.height) // 2))
         return canvas
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image

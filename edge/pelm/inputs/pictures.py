@@ -1,23 +1,22 @@
 """A picture in any form → the upright RGB pixels that the backbone sees."""
 
 import io
-import math
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import InputError, MissingExtraError
 from pelm.extras import require
 from pelm.inputs import pixels
+from pelm.inputs.decoding import Decoded, decode_file, decode_image, has_16_bits, own_pixel_limit
 from pelm.inputs.framing import Crop, Framing
+from pelm.inputs.pixels import Levels
 
 Picture: TypeAlias = bytes | Image.Image | Array
 
@@ -38,10 +37,6 @@ _FORMATS = (
     "TGA",
 )
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
-_ORIENTATION_TAG = 0x0112
-_LARGE_PIXELS = 25_000_000
-_pillow_settings = threading.Lock()
-_one_large_picture = threading.Lock()
 
 
 def looks_like_picture(start: bytes) -> bool:
@@ -54,36 +49,53 @@ def looks_like_picture(start: bytes) -> bool:
     )
 
 
-def load_picture(source: Picture, framing: Framing, crop: Crop | None = None, bgr: bool = False) -> Array:
+def load_picture(
+    source: Picture, framing: Framing, crop: Crop | None = None, bgr: bool = False, levels: Levels | None = None
+) -> Array:
     """(height, width, 3) uint8 RGB. An error's message is a clause, for the caller to put a name before."""
-    with _opened(source, bgr) as image:
-        return np.asarray(framing.pad(_Decoded(image, framing, crop, isinstance(source, bytes)).region(framing)))
+    with _decoding(source, framing, crop, bgr, levels) as decoded:
+        return np.asarray(framing.pad(decoded.region(framing, crop)))
 
 
-def load_and_keep(source: Picture, framing: Framing, crop: Crop | None, bgr: bool) -> tuple[Array, Image.Image]:
+def load_and_keep(
+    source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
+) -> tuple[Array, Image.Image]:
     """`load_picture`'s pixels, and the picture to keep."""
-    owned = isinstance(source, bytes)
-    with _opened(source, bgr) as image:
-        decoded = _Decoded(image, framing, crop, owned)
-        pixels = np.asarray(framing.pad(decoded.region(framing)))
+    with _decoding(source, framing, crop, bgr, levels) as decoded:
+        seen = np.asarray(framing.pad(decoded.region(framing, crop)))
         keeping = framing.for_keeping(decoded.size, decoded.orientation, crop)
-        if keeping.scale(decoded.size, decoded.orientation, crop) <= decoded.scale * 1.005:
-            return pixels, decoded.region(keeping)
+        if decoded.is_enough_for(keeping, crop):
+            return seen, decoded.region(keeping, crop)
     # The decoder skipped to a size that is enough for the backbone, but not for keeping.
-    with _opened(source, bgr) as image:
-        return pixels, _Decoded(image, keeping, crop, owned).region(keeping)
+    with _decoding(source, keeping, crop, bgr, levels) as decoded:
+        return seen, decoded.region(keeping, crop)
+
+
+def is_deep(source: Picture) -> bool:
+    """Whether it has more than 8 bits to a value."""
+    if isinstance(source, np.ndarray):
+        return pixels.is_deep_array(source)
+    with _explained(source):
+        return has_16_bits(source if isinstance(source, Image.Image) else _open(source))
 
 
 @contextmanager
-def _opened(source: Picture, bgr: bool) -> Iterator[Image.Image]:
-    try:
-        if isinstance(source, np.ndarray):
-            yield pixels.from_array(source, bgr)
-        elif isinstance(source, Image.Image):
-            yield source
+def _decoding(
+    source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
+) -> Iterator[Decoded]:
+    with _explained(source), ExitStack() as stack:
+        if isinstance(source, bytes):
+            image = stack.enter_context(_open(source))
+            yield stack.enter_context(decode_file(image, source, framing, crop, levels))
         else:
-            with _open(source) as image:
-                yield image
+            image = pixels.from_array(source, bgr, levels) if isinstance(source, np.ndarray) else source
+            yield decode_image(image, levels)
+
+
+@contextmanager
+def _explained(source: Picture) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except MissingExtraError as error:
@@ -99,64 +111,24 @@ def _opened(source: Picture, bgr: bool) -> Iterator[Image.Image]:
 
 
 @cache
-def _readable_formats() -> tuple[str, ...]:
-    Image.init()
-    # Damaged EXIF and the like are ignored on purpose, and pelm has its own limit on pixels.
+def _quieten_pillow() -> None:
+    """Damaged EXIF and the like are ignored on purpose, and pelm has its own limit on pixels."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def _formats_to_try(data: bytes) -> tuple[str, ...]:
+    # Loading all of Pillow's plugins takes longer than answering for a photo.
+    if data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        return ("PNG",) if data.startswith(b"\x89PNG") else ("JPEG",)
+    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[:48]:
+        require("pillow_heif", "heic", "reading HEIC").register_heif_opener()
+        return ("HEIF",)
+    Image.init()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
 def _open(data: bytes) -> Image.Image:
-    formats = _readable_formats()
-    if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[:48]:
-        require("pillow_heif", "heic", "reading HEIC").register_heif_opener()
-        formats = ("HEIF",)
-    with _pillow_settings:
-        # Pillow's own limit, which has no argument, refuses a 200-megapixel phone photo.
-        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.MAX_PIXELS // 2
-        try:
-            image = Image.open(io.BytesIO(data), formats=formats)
-            if image.format == "TIFF" and image.width * image.height > _LARGE_PIXELS:
-                image.load()  # TIFF checks that limit again here.
-            return image
-        except Image.DecompressionBombError as error:
-            raise InputError(pixels.TOO_LARGE) from error
-        finally:
-            Image.MAX_IMAGE_PIXELS = theirs
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        value = image.getexif().get(_ORIENTATION_TAG)
-    except Exception:
-        return 1
-    return value if isinstance(value, int) and 1 <= value <= 8 else 1
-
-
-class _Decoded:
-    """A picture, decoded at a size that is enough for one framing."""
-
-    def __init__(self, image: Image.Image, framing: Framing, crop: Crop | None, owned: bool) -> None:
-        pixels.check_size(*image.size)
-        self._crop, self.size, self.scale = crop, image.size, 1.0
-        draft = None
-        if owned and image.format in ("JPEG", "MPO"):
-            # The JPEG decoder can skip straight to a half, a quarter or an eighth of the size.
-            scale = framing.scale(image.size, _orientation(image), crop)
-            if scale < 1:
-                draft = image.draft(None, (math.ceil(image.width * scale), math.ceil(image.height * scale)))
-        with _one_large_picture if image.width * image.height > _LARGE_PIXELS else nullcontext():
-            # Loading comes first: it stands a TIFF up by itself, and drops the tag.
-            image.load()
-            self.orientation, self._profile = _orientation(image), image.info.get("icc_profile")
-            if image.mode not in ("RGB", "L", "CMYK") or image.has_transparency_data:
-                image = pixels.to_rgb(image)
-        self._image, self._extent = image, draft[1][2:] if draft else image.size
-        if draft:
-            self.scale = self._extent[0] / self.size[0]
-        else:
-            self.size = image.size
-
-    def region(self, framing: Framing) -> Image.Image:
-        image = framing.region(self._image, self._extent, self.orientation, self._crop)
-        return pixels.to_rgb(pixels.to_srgb(image, self._profile))
+    _quieten_pillow()
+    formats = _formats_to_try(data)
+    with own_pixel_limit():
+        return Image.open(io.BytesIO(data), formats=formats)

@@ -7,16 +7,27 @@ from PIL import Image
 
 from pelm import limits
 from pelm.arrays import Array
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
+from pelm.extras import require
 
+Levels = tuple[int, int]
+"""The values of black and of white in a 16-bit picture."""
+_FLAT_RANGE = 4096
+"""Out of 65,535: all that a 12-bit camera gives, and 16 shades of the 256."""
+_OUTLIERS_PERCENT = 0.1
 BACKGROUND = (255, 255, 255)
 """What shows through transparent pixels."""
 TOO_LARGE = f"it is over the limit of {limits.MAX_PIXELS // 10**6} megapixels; scale it down"
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def is_plain(image: Image.Image) -> bool:
+    """Whether it can be scaled as it is, and converted afterwards."""
+    return image.mode in ("RGB", "L", "CMYK") and not image.has_transparency_data
+
+
+def to_rgb(image: Image.Image, levels: Levels | None = None) -> Image.Image:
     if image.mode in ("I", "F") or image.mode.startswith("I;"):
-        image = _deep_grey(image)
+        image = _deep_grey(image, levels)
     if image.mode == "LAB":
         return _lab(image)
     if image.has_transparency_data:
@@ -45,22 +56,70 @@ def to_srgb(image: Image.Image, profile: object) -> Image.Image:
         return image
 
 
-def from_array(array: Array, bgr: bool = False) -> Image.Image:
+def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) -> Image.Image:
     """(H, W), (H, W, 1 to 4) or (3, H, W), of integers, or floats in 0..1 or 0..255."""
     shape = array.shape
+    if array.ndim == 1:
+        raise InputError(
+            f"it is a row of {array.size} numbers, and this store takes pictures; for measurements, make one with ",
+            Argument("backbone", "none"),
+        )
     if array.ndim == 3 and shape[2] > 4 and shape[0] in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if array.ndim not in (2, 3) or 0 in shape or (array.ndim == 3 and array.shape[2] > 4):
         raise InputError(
-            f"an array of shape {shape} is no picture; give (height, width, 3), or use a store made "
-            "with `--backbone none` for vectors"
+            f"an array of shape {shape} is no picture; give (height, width, 3), or for vectors make a store with ",
+            Argument("backbone", "none"),
         )
     check_size(array.shape[1], array.shape[0])
     if bgr and array.ndim == 3 and array.shape[2] >= 3:
         array = array[..., [2, 1, 0, 3][: array.shape[2]]]
+    if array.ndim == 3 and array.shape[2] in (2, 4) and _is_padding(array):
+        array = array[..., :3] if array.shape[2] == 4 else array[..., 0]
+    if levels is not None and is_deep_array(array):
+        return Image.fromarray(np.ascontiguousarray(_stretched(array, levels)))
     return Image.fromarray(np.ascontiguousarray(_to_bytes(array)))
+
+
+def _is_padding(array: Array) -> bool:
+    """A last channel that is 0 or 1 throughout, as in a camera's XRGB, would as opacity hide the whole picture."""
+    last = array[..., -1]
+    return bool((not last.any() or (last == 1).all()) and array[..., :-1].any())
+
+
+def is_deep_array(array: Array) -> bool:
+    return array.dtype.kind in "iu" and array.itemsize > 1
+
+
+def check_not_flat(values: Array, most: int) -> None:
+    """Refuse a 16-bit picture that uses too little of its range. `values` are some of its own, out of `most`."""
+    # A few dead or hot pixels do not make a picture.
+    low, high = np.percentile(values, [_OUTLIERS_PERCENT, 100 - _OUTLIERS_PERCENT]) * (65535 / most)
+    if high - low > _FLAT_RANGE + 65535 / most:
+        return
+    if high <= _FLAT_RANGE + 65535 / most:
+        raise InputError(
+            "it is 16-bit but would come out black, so it may be an 8-, 10- or 12-bit frame; say how many with ",
+            Argument("bits"),
+        )
+    raise InputError(
+        f"it is 16-bit but would come out flat, since its values lie near {low:.0f} to {high:.0f}; say which are "
+        "black and white with ",
+        Argument("levels"),
+    )
+
+
+def _stretched(values: Array, levels: Levels) -> Array:
+    black, white = levels
+    if black == 0 and np.percentile(values, 90) > white and (white + 1).bit_count() == 1:
+        raise InputError(
+            f"its values reach {values.max()}, which is more than {white.bit_length()} bits hold; raise ",
+            Argument("bits"),
+        )
+    shades = np.rint((np.arange(2**16) - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
+    return np.asarray(shades.take(values, mode="clip"))
 
 
 def check_size(width: int, height: int) -> None:
@@ -79,11 +138,8 @@ def _to_bytes(array: Array) -> Array:
     if not np.isfinite([low, high]).all():
         raise InputError("it holds NaN or infinity; give finite values")
     if array.dtype.kind == "u" and array.itemsize == 2:
-        if high < 4096 and high > 0:
-            raise InputError(
-                f"it is 16-bit but no value is over {high:.0f}, so it may be an 8-, 10- or 12-bit frame; "
-                "scale it to uint8"
-            )
+        if low < high or 0 < high < _FLAT_RANGE:
+            check_not_flat(array, 65535)
         factor = 1 / 257
     # Resampling overshoots 0..1 a little, and nothing can be seen in 0..1.5 out of 255.
     elif array.dtype.kind in "bf" and low >= -0.05 and high <= 1.5:
@@ -97,10 +153,12 @@ def _to_bytes(array: Array) -> Array:
     return np.asarray(np.rint((array.astype(np.float32) * factor).clip(0, 255)), np.uint8)
 
 
-def _deep_grey(image: Image.Image) -> Image.Image:
+def _deep_grey(image: Image.Image, levels: Levels | None) -> Image.Image:
     """Scale 16-bit, 32-bit and float grey to 8 bits. Pillow's own conversion clips it."""
     values = np.asarray(image)
-    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM") and values.max() < 256):
+    if levels is not None and image.mode != "F":
+        grey = _stretched(values, levels)
+    elif image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM") and values.max() < 256):
         grey = _to_bytes(values)
     elif values.min() < 0 or values.max() > 65535:
         raise InputError("its 32-bit values have no known range; save it with 8 or 16 bits")
@@ -110,6 +168,15 @@ def _deep_grey(image: Image.Image) -> Image.Image:
     if isinstance(key := image.info.get("transparency"), int):
         result.putalpha(Image.fromarray((values != key).astype(np.uint8) * 255))
     return result
+
+
+def deep_colour(data: bytes, levels: Levels) -> Image.Image:
+    """Pillow keeps only the upper byte of 16-bit colour, so scaling it takes OpenCV."""
+    cv2 = require("cv2", "camera", "scaling 16-bit colour")
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    if values is None:
+        raise ValueError("OpenCV cannot read it")
+    return from_array(values, True, levels)
 
 
 def _lab(image: Image.Image) -> Image.Image:

@@ -5,10 +5,11 @@ import io
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -16,8 +17,9 @@ from PIL import Image, ImageOps
 from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
+from pelm.inputs import memory
 from pelm.inputs.framing import Crop, Framing
-from pelm.inputs.pictures import Picture, load_and_keep, load_picture
+from pelm.inputs.pictures import Picture, is_deep, load_and_keep, load_picture
 
 ID_BYTES = 16
 _KEPT_QUALITY = 90
@@ -29,6 +31,16 @@ class Deferred(ABC):
     @abstractmethod
     def read(self) -> bytes | Array:
         """An error's message is a clause, for the caller to put the sample's name before."""
+
+
+class Unreadable(Deferred):
+    """Stands for a row or a video that cannot be used, so that it is reported in its turn and the rest go on."""
+
+    def __init__(self, *clause: object) -> None:
+        self._clause = clause
+
+    def read(self) -> NoReturn:
+        raise InputError(*self._clause)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,24 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Samples:
+    """Can be walked again, unless it was made from a caller's iterator or a pipe."""
+
+    walk: Callable[[], Iterator[Sample]]
+    total: int | None
+    warnings: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
+    """Of each sample, if they are the rows of one table or array."""
+    features: tuple[str, ...] = ()
+    """The headings of a table's columns."""
+    parts: tuple[str, ...] = ()
+    """Those of `train`, `test` and `valid` that the data has, whichever these samples are."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        return self.walk()
+
+
+@dataclass(frozen=True)
 class Loaded:
     """A sample whose file has been read, but not decoded."""
 
@@ -62,12 +92,14 @@ class Loaded:
     def pixels(self, framing: Framing) -> Array:
         """(height, width, 3) uint8 RGB."""
         with _naming(self.sample):
-            return self._facing(load_picture(self.content, framing, self.sample.crop, self.sample.bgr))
+            return self._facing(
+                load_picture(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
+            )
 
     def pixels_and_jpeg(self, framing: Framing) -> tuple[Array, bytes]:
         """`pixels` and `kept_jpeg`, nearly always from one decoding."""
         with _naming(self.sample):
-            pixels, kept = load_and_keep(self.content, framing, self.sample.crop, self.sample.bgr)
+            pixels, kept = load_and_keep(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
         kept = ImageOps.mirror(kept) if self.sample.mirrored else kept
         # Pillow would carry the original's comment over.
         kept.info = {}
@@ -129,11 +161,17 @@ def _content(source: Path | Deferred | Picture) -> Picture:
         status = os.stat(source)
         if not stat.S_ISREG(status.st_mode):
             raise InputError("it is not a regular file; save the picture to one")
-        if status.st_size > limits.MAX_PICTURE_BYTES:
-            raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
+        check_file_size(status.st_size)
         return source.read_bytes()
     except (OSError, ValueError) as error:
         raise InputError(f"{getattr(error, 'strerror', None) or error}; check the path") from error
+
+
+def check_file_size(size: int) -> None:
+    """Before a picture's file is read. An error's message is a clause."""
+    if size > limits.MAX_PICTURE_BYTES:
+        raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
+    memory.check_room(size)
 
 
 def _vector(sample: Sample, dim: int, raw: bool) -> Array:
@@ -161,7 +199,7 @@ def _vector(sample: Sample, dim: int, raw: bool) -> Array:
 
 
 def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
-    """SHA-256 of the file's bytes or the float32 vector. Another crop of a file is another sample."""
+    """SHA-256 of the file's bytes or the float32 vector. Another crop or scaling of a file is another sample."""
     if isinstance(content, bytes):
         digest = hashlib.sha256(content)
     elif isinstance(content, Image.Image):
@@ -175,4 +213,6 @@ def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
         digest.update(content.tobytes())
     if sample.crop is not None:
         digest.update(np.array(sample.crop, "<f8").tobytes())
+    if sample.levels is not None and not is_vector and is_deep(content):
+        digest.update(np.array(sample.levels, "<u2").tobytes())
     return digest.digest()[:ID_BYTES]

@@ -7,9 +7,9 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.errors import InputError
-from pelm.inputs.data_source import PathName
+from pelm.inputs.data import read_data
+from pelm.inputs.data_source import PathName, as_source
 from pelm.inputs.samples import load
-from pelm.inputs.sources import find_data
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Vectors:
 
 
 def read_vectors(data: PathName) -> Vectors:
-    """The training rows of a table of measurements, an `.npz` or an `.npy`."""
-    samples = find_data(data)
+    """The training rows of a table of measurements, an `.npz` or an `.npy`. Labels are not needed."""
+    samples = read_data(as_source(data), "train", labels_needed=False)
     if samples.shape is None:
         raise InputError(f"{data} holds pictures, not vectors; give a CSV of numbers, or an .npz with `x`.")
     dim = math.prod(samples.shape)

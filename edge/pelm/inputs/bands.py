@@ -1,0 +1,48 @@
+"""Scaling a large picture a band of rows at a time, to the very pixels that scaling it whole would give."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+from PIL import Image
+
+from pelm.inputs.framing import Box
+
+Bands: TypeAlias = Callable[[Sequence[int]], Iterator[Image.Image]]
+"""Given rising row numbers, it gives the rows from each up to the next."""
+REDUCING_GAP = 3.0
+"""Pillow first averages whole blocks of pixels, down to no less than this many times the size that is wanted."""
+BAND_PIXELS = 500_000
+_BICUBIC_REACH = 1.5
+
+
+def bands_of(image: Image.Image) -> Bands:
+    return lambda edges: (image.crop((0, top, image.width, bottom)) for top, bottom in pairwise(edges))
+
+
+def shrink(
+    bands: Bands, full: tuple[int, int], size: tuple[int, int], box: Box, convert: Callable[[Image.Image], Image.Image]
+) -> Image.Image:
+    """As `convert(picture).resize(size, BICUBIC, box, REDUCING_GAP)`, for a picture of size `full`."""
+    left, right, across = _span(box[0], box[2], size[0], full[0])
+    top, bottom, down = _span(box[1], box[3], size[1], full[1])
+    # Pillow moves the box only when it averages blocks, and moving it rounds it differently. Rows of the canvas
+    # that are never written take no memory.
+    x, y = (left, top) if across > 1 or down > 1 else (0, 0)
+    edges = [*range(top, bottom, max(BAND_PIXELS // full[0] // down, 1) * down), bottom]
+    canvas = None
+    for row, band in zip(edges, bands(edges), strict=False):
+        band = convert(band.crop((left, 0, right, band.height))).reduce((across, down))
+        canvas = canvas or Image.new(band.mode, (math.ceil((right - x) / across), math.ceil((bottom - y) / down)), None)
+        canvas.paste(band, (left - x, (row - y) // down))
+    assert canvas is not None
+    box = (box[0] - x) / across, (box[1] - y) / down, (box[2] - x) / across, (box[3] - y) / down
+    return canvas.resize(size, Image.Resampling.BICUBIC, box)
+
+
+def _span(start: float, end: float, wanted: int, limit: int) -> tuple[int, int, int]:
+    """Along one side: the first pixel that counts, the one after the last, and how many are averaged into one."""
+    scale = (end - start) / wanted
+    block = int(scale / REDUCING_GAP) or 1
+    return max(0, int(start - _BICUBIC_REACH * scale)), min(limit, math.ceil(end + _BICUBIC_REACH * scale)), block

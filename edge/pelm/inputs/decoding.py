@@ -1,0 +1,184 @@
+"""An opened picture → a scaled region of it, with no copy at full size and only if the memory is there."""
+
+import math
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from pelm import limits
+from pelm.errors import InputError
+from pelm.inputs import jpeg, memory, pixels
+from pelm.inputs.bands import REDUCING_GAP, Bands, bands_of, shrink
+from pelm.inputs.framing import Box, Crop, Framing, upright
+from pelm.inputs.pixels import Levels
+
+_ORIENTATION_TAG = 0x0112
+_BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2, "I;16L": 2}
+"""In Pillow. Every other mode takes four."""
+_DECODER_BYTES_A_PIXEL = {"WEBP": 13, "AVIF": 9, "HEIF": 9, "JPEG2000": 18, "TIFF": 5, "PPM": 4, "QOI": 8}
+"""What a decoder holds beside Pillow's picture, as measured. The others work a few rows at a time."""
+_CONVERTING_BYTES_A_PIXEL = 24
+_WHOLE_PIXELS = 1_000_000
+"""A picture of up to this many is converted to RGB in one piece."""
+_PROBED_SIDE = 256
+_pillow_settings = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Decoded:
+    image: Image.Image
+    """The pixels. Where they come in `bands`, only their mode and what the file says about them."""
+    size: tuple[int, int]
+    """As stored in the file."""
+    extent: tuple[float, float]
+    """As decoded, which is less if the decoder skipped."""
+    orientation: int
+    bands: Bands
+    levels: Levels | None
+
+    def is_enough_for(self, framing: Framing, crop: Crop | None) -> bool:
+        # The framing's size is rounded, so it may ask for a hair more than there is.
+        return self.extent == self.size or (
+            framing.scale(self.size, self.orientation, crop) * self.size[0] <= self.extent[0] + 1
+        )
+
+    def region(self, framing: Framing, crop: Crop | None) -> Image.Image:
+        """Upright RGB, not yet padded."""
+        size, box = framing.place(self.extent, self.orientation, crop)
+        scaled = self._scaled(size, box, lambda band: pixels.to_rgb(band, self.levels))
+        if self.image.mode in ("RGBA", "LA") and np.asarray(scaled).min() == 255 and self._alpha_is_padding():
+            scaled = self._scaled(size, box, lambda band: band.convert("RGB"))
+        return pixels.to_rgb(pixels.to_srgb(upright(scaled, self.orientation), self.image.info.get("icc_profile")))
+
+    def _scaled(self, size: tuple[int, int], box: Box, to_rgb: Callable[[Image.Image], Image.Image]) -> Image.Image:
+        image, full = self.image, (math.ceil(self.extent[0]), math.ceil(self.extent[1]))
+        is_whole = image.size == full
+        if is_whole and (pixels.is_plain(image) or _converts_whole(image)):
+            image = image if pixels.is_plain(image) else to_rgb(image)
+            return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=REDUCING_GAP)
+        return shrink(self.bands, full, size, box, (lambda band: band) if pixels.is_plain(image) else to_rgb)
+
+    def _alpha_is_padding(self) -> bool:
+        """Whether it has colours but is transparent throughout, as screen grabbers and cameras leave it."""
+        most = np.zeros(len(self.image.mode), np.uint8)
+        for band in self.bands(_every_row(self.size)):
+            most = np.maximum(most, np.asarray(band).max(axis=(0, 1)))
+        return bool(most[:-1].any() and not most[-1])
+
+    def check_not_flat(self) -> None:
+        """For a 16-bit picture. Transparent parts show as white, so only the opaque are judged."""
+        if self.image.has_transparency_data and self.image.mode not in ("RGBA", "LA"):
+            return
+        step = max(self.size) // _PROBED_SIDE + 1
+        values = np.concatenate([np.asarray(band)[::step, ::step].copy() for band in self.bands(_every_row(self.size))])
+        if self.image.mode in ("RGBA", "LA"):
+            if np.ptp(values[..., -1]) > 127:
+                return
+            values = values[..., :-1]
+        if values.dtype == np.uint8:
+            pixels.check_not_flat(values, 255)
+        elif self.image.mode == "I" and self.image.format not in ("PNG", "PPM") and values.max() < 256:
+            return
+        elif np.ptp(values) or 0 < values.max() < 4096:
+            pixels.check_not_flat(values, 65535)
+
+
+def has_16_bits(image: Image.Image) -> bool:
+    """Pillow opens 16-bit colour as plain RGB, and only its plan for decoding tells, until it has loaded it."""
+    plan: list[Any] = getattr(image, "tile", None) or []
+    is_colour = any(re.search(r";16[BLN]|', 65535", str(tile[3])) for tile in plan[:1])
+    return is_colour or image.mode == "I" or image.mode.startswith("I;")
+
+
+@contextmanager
+def own_pixel_limit() -> Iterator[None]:
+    """Pillow's limit, which has no argument, refuses a 200-megapixel phone photo. It raises at twice its setting."""
+    with _pillow_settings:
+        theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.MAX_PIXELS // 2
+        try:
+            yield
+        except Image.DecompressionBombError as error:
+            raise InputError(pixels.TOO_LARGE) from error
+        finally:
+            Image.MAX_IMAGE_PIXELS = theirs
+
+
+def decode_image(image: Image.Image, levels: Levels | None) -> Decoded:
+    pixels.check_size(*image.size)
+    is_deep = has_16_bits(image)
+    # Loading comes first: it stands a TIFF up by itself, and drops the tag.
+    image.load()
+    return _checked(Decoded(image, image.size, image.size, _orientation(image), bands_of(image), levels), is_deep)
+
+
+@contextmanager
+def decode_file(
+    image: Image.Image, data: bytes, framing: Framing, crop: Crop | None, levels: Levels | None
+) -> Iterator[Decoded]:
+    """`image` is `data`, opened and not yet loaded."""
+    pixels.check_size(*image.size)
+    area, is_deep = image.width * image.height, has_16_bits(image)
+    if image.format in ("JPEG", "MPO"):
+        yield from _decode_jpeg(image, data, framing, crop)
+        return
+    if is_deep and levels is not None and image.mode in ("RGB", "RGBA", "LA"):
+        with memory.claimed(area * 2 * _CONVERTING_BYTES_A_PIXEL):
+            yield decode_image(pixels.deep_colour(data, levels), None)
+        return
+    needed = area * (_BYTES_A_PIXEL.get(image.mode, 4) + _DECODER_BYTES_A_PIXEL.get(image.format or "", 0))
+    if image.format == "PNG" and needed > memory.SMALL_BYTES:
+        from pelm.inputs.png import Png
+
+        if (png := Png(data)).comes_in_rows:
+            yield _checked(Decoded(png.stub, png.size, png.size, _orientation(png.stub), png.bands, levels), is_deep)
+            return
+    with memory.claimed(needed + (area * _CONVERTING_BYTES_A_PIXEL if image.mode in ("I", "F") else 0)):
+        if image.format == "TIFF" and needed > memory.SMALL_BYTES:
+            # TIFF checks Pillow's limit again when it loads.
+            with own_pixel_limit():
+                image.load()
+        image.load()
+        yield _checked(Decoded(image, image.size, image.size, _orientation(image), bands_of(image), levels), is_deep)
+
+
+def _decode_jpeg(image: Image.Image, data: bytes, framing: Framing, crop: Crop | None) -> Iterator[Decoded]:
+    size, orientation = image.size, _orientation(image)
+    held = jpeg.coefficient_bytes(image)
+    # The decoder can skip straight to a half, a quarter or an eighth of the size.
+    scale = framing.scale(size, orientation, crop)
+    draft = image.draft(None, (math.ceil(size[0] * scale), math.ceil(size[1] * scale))) if scale < 1 else None
+    with memory.claimed(held + image.width * image.height * _BYTES_A_PIXEL.get(image.mode, 4)):
+        image.load()
+        jpeg.check_whole(image, data)
+        yield Decoded(image, size, draft[1][2:] if draft else size, orientation, bands_of(image), None)
+
+
+def _checked(decoded: Decoded, is_deep: bool) -> Decoded:
+    if not is_deep:
+        return replace(decoded, levels=None)
+    if decoded.levels is None:
+        decoded.check_not_flat()
+    return decoded
+
+
+def _converts_whole(image: Image.Image) -> bool:
+    """32-bit grey is scaled by the range of all its values, so it cannot be converted in bands."""
+    return image.width * image.height <= _WHOLE_PIXELS or image.mode in ("I", "F")
+
+
+def _every_row(size: tuple[int, int]) -> list[int]:
+    return [*range(0, size[1], max(_WHOLE_PIXELS // size[0], 1)), size[1]]
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(_ORIENTATION_TAG)
+    except Exception:
+        return 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1

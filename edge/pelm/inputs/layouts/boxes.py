@@ -1,0 +1,94 @@
+"""Exports for object detection, as Roboflow and others write them. A picture takes the labels of its boxes."""
+
+import os
+from collections import defaultdict
+from typing import Any
+from xml.etree import ElementTree
+
+from pelm.errors import InputError
+from pelm.extras import require
+from pelm.inputs.data_source import DataSource
+from pelm.inputs.folders import footage_in, footage_under
+from pelm.inputs.layouts.documents import expecting, read_json
+from pelm.inputs.layouts.entries import Contents, entries_for
+from pelm.inputs.layouts.finder import Finder
+from pelm.inputs.parts import part_of_folder
+from pelm.inputs.places import Place, is_file, is_folder, read_list
+from pelm.inputs.tables.sheet import decode
+
+
+def read_json_folder(folder: Place, source: DataSource) -> Contents | None:
+    for name in ("_annotations.coco.json", "_annotations.createml.json"):
+        if is_file(folder / name):
+            return read_json_file(folder / name, Finder(folder))
+    return None
+
+
+def read_json_file(file: Place, finder: Finder) -> Contents:
+    """COCO's is one object, and Create ML's a list."""
+    with expecting(file, "COCO's or Create ML's labels"):
+        document = read_json(file)
+        if isinstance(document, list):
+            pictures = [(item["image"], [box["label"] for box in item["annotations"]]) for item in document]
+        else:
+            pictures = _coco(document)
+        entries = [entry for name, labels in pictures for entry in entries_for(finder.find(name), labels, boxed=True)]
+    return Contents(file, entries)
+
+
+def _coco(document: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    names = {category["id"]: category["name"] for category in document["categories"]}
+    labels = defaultdict(list)
+    for box in document["annotations"]:
+        labels[box["image_id"]].append(names[box["category_id"]])
+    return [(image["file_name"], labels[image["id"]]) for image in document["images"]]
+
+
+def read_voc(folder: Place, source: DataSource) -> Contents | None:
+    """Pascal VOC: an XML file beside each picture."""
+    notes = {picture: _beside(picture, folder, ".xml") for picture in footage_in(folder)}
+    entries = []
+    if not any(map(is_file, notes.values())):
+        return None
+    for picture, note in notes.items():
+        with expecting(note, "Pascal VOC's labels"):
+            names = ElementTree.fromstring(read_list(note)).findall("object/name") if is_file(note) else []
+        entries += entries_for(picture, [name.text or "" for name in names], boxed=True)
+    return Contents(folder, entries)
+
+
+def read_yolo(folder: Place, source: DataSource) -> Contents | None:
+    """`images` and `labels` side by side, with or without a folder for each part in them."""
+    images, labels = folder / "images", folder / "labels"
+    if not is_folder(images) or not is_folder(labels) or any(footage_under(labels)):
+        return None
+    names, entries = _yolo_names(folder, source), []
+    for picture in footage_under(images):
+        inner = "" if picture.parent == images else picture.parent.name
+        note = _beside(picture, labels / inner, ".txt")
+        with expecting(note, "YOLO's labels"):
+            lines = read_list(note).splitlines() if is_file(note) else []
+            found = [names[int(line.split()[0])] for line in lines if line.strip()]
+        entries += entries_for(picture, found, part=part_of_folder(inner), boxed=True)
+    return Contents(folder, entries)
+
+
+def _yolo_names(folder: Place, source: DataSource) -> dict[int, str]:
+    for file in (folder / "data.yaml", folder.parent / "data.yaml", folder / "dataset.yaml"):
+        if is_file(file):
+            yaml = require("yaml", None, "A YOLO export")
+            with expecting(file, "YOLO's names of classes"):
+                try:
+                    # This loader leaves every value as text, so a class called `no` or `007` keeps its name.
+                    names = yaml.load(read_list(file), yaml.BaseLoader)["names"]
+                except yaml.YAMLError as error:
+                    raise ValueError(error) from error
+                numbered = enumerate(names) if isinstance(names, list) else names.items()
+                return {int(number): name.strip() for number, name in numbered}
+    if is_file(file := folder / "classes.txt"):
+        return dict(enumerate(decode(file, read_list(file), source.encoding)[0].splitlines()))
+    raise InputError(f"{folder} is laid out for YOLO, but nothing names its classes; put data.yaml beside `images`.")
+
+
+def _beside(picture: Place, folder: Place, ending: str) -> Place:
+    return folder / (os.path.splitext(picture.name)[0] + ending)

@@ -1,0 +1,111 @@
+"""A folder or an archive → its labelled pictures, by whichever layout it has."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pelm import limits
+from pelm.errors import InputError
+from pelm.inputs.data_source import DataSource
+from pelm.inputs.folders import footage_in, footage_under
+from pelm.inputs.layouts import boxes, edge_impulse, lists, names
+from pelm.inputs.layouts.entries import Contents, Reader, sifted
+from pelm.inputs.parts import Wanted, part_called, part_of_folder, parts_among, some
+from pelm.inputs.places import ARCHIVE_ENDINGS, Place, children, ending, is_file, subfolders
+
+_EXPORTS: tuple[Reader, ...] = (
+    edge_impulse.read_folder,
+    lists.read_roboflow_list,
+    boxes.read_json_folder,
+    boxes.read_yolo,
+    names.read_teachable_project,
+)
+"""Layouts that a tool's own files give away."""
+_OTHERS: tuple[Reader, ...] = (
+    lists.read_only_list,
+    names.read_class_folders,
+    boxes.read_voc,
+    names.read_teachable_downloads,
+    names.read_dotted_names,
+)
+_ALL = Wanted("all", insisted=False)
+
+
+def read_folder(folder: Place, source: DataSource, wanted: Wanted) -> Contents:
+    for _ in range(limits.MAX_FOLDER_DEPTH):
+        if contents := _read(_EXPORTS, folder, source):
+            return sifted(contents, wanted)
+        inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))]
+        if parts := _find_parts(inner, source):
+            return _read_parts(folder, parts, inner, source, wanted)
+        if len(inner) != 1 or not _is_wrapper(folder, inner[0], source):
+            break
+        folder = inner[0]
+    if contents := _read(_OTHERS, folder, source):
+        return sifted(contents, wanted)
+    raise _no_labels(folder)
+
+
+def _read(readers: tuple[Reader, ...], folder: Place, source: DataSource) -> Contents | None:
+    return next(filter(None, (reader(folder, source) for reader in readers)), None)
+
+
+def _find_parts(folders: list[Place], source: DataSource) -> dict[str, Place]:
+    """Nothing, if they are classes: there may be one of trains, beside buses and cars."""
+    named = [folder for folder in folders if part_of_folder(folder.name)]
+    parts = {part_of_folder(folder.name): folder for folder in reversed(named)}
+    are_all_parts = len(named) == len(folders) == len(parts) and "train" in parts
+    if are_all_parts and (len(parts) > 1 or part_called(parts["train"].name)):
+        return parts
+    has_classes = [folder for folder in parts.values() if subfolders(folder) or _read(_EXPORTS, folder, source)]
+    is_split = len(named) == len(folders) or ("train" in parts and len(parts) > 1)
+    return parts if has_classes and is_split and (len(parts) > 1 or len(named) == 1) else {}
+
+
+def _is_wrapper(folder: Place, only: Place, source: DataSource) -> bool:
+    """Whether the only folder in `folder` holds the whole data set, and is not its one class."""
+    if any(ending(file) in (".csv", ".tsv") for file in children(folder)):
+        return False
+    inner = [each for each in subfolders(only) if any(footage_under(each, (only,)))]
+    if _read(_EXPORTS, only, source) or _find_parts(inner, source):
+        return True
+    if footage_in(only):
+        return False
+    if not isinstance(only, Path) or len(inner) == 1:
+        # An archive usually holds one folder. A single line of folders is one class, unless it comes to branch.
+        return len(inner) > 1 or _is_wrapper(only, inner[0], source)
+    raise InputError(
+        f"{folder} holds only {only.name}, which would become the one class; give {only} to learn "
+        f"{some([each.name for each in inner])}, or use `enroll` if it is one class."
+    )
+
+
+def _read_parts(
+    whole: Place, parts: dict[str, Place], inner: list[Place], source: DataSource, wanted: Wanted
+) -> Contents:
+    """Only the parts that are needed are read. One without labels gives way to the next best, but never to training."""
+    read: dict[str, Contents] = {}
+    present = set(parts)
+    while missing := [part for part in wanted.choose(present, whole) if part not in read]:
+        part = missing[0]
+        if contents := _read(_EXPORTS + _OTHERS, parts[part], source):
+            read[part] = sifted(replace(contents, entries=[replace(e, part="") for e in contents.entries]), _ALL)
+            continue
+        present.remove(part)
+        if part == "train" or wanted.insisted or (wanted.part == "test" and present <= {"train"}):
+            raise _no_labels(parts[part], whole)
+    taken = wanted.choose(present, whole)
+    warnings = [f"{wanted.told(taken, whole)}: {some([parts[part] for part in taken])}; --part chooses another."]
+    if others := [folder for folder in inner if folder not in parts.values()]:
+        warnings.append(f"These folders are not taken as parts of it, and are left out: {some(others)}.")
+    warnings += [warning for part in taken for warning in read[part].warnings]
+    return Contents(whole, [entry for part in taken for entry in read[part].entries], warnings, parts_among(present))
+
+
+def _no_labels(folder: Place, whole: "Place | None" = None) -> InputError:
+    endings = (".csv", ".tsv", ".npz", ".npy", *ARCHIVE_ENDINGS)
+    if files := [file for file in children(whole or folder) if ending(file) in endings and is_file(file)]:
+        return InputError(f"{folder} has no class folders; give the file that has the labels: {some(files)}.")
+    return InputError(
+        f"{folder} holds no labelled samples; give a folder with a folder of pictures for each class, or a list of "
+        "paths and labels, or use `enroll` for the pictures of one class."
+    )

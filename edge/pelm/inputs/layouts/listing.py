@@ -1,0 +1,152 @@
+"""A CSV of paths and labels, as spreadsheets, labelling tools and people write it.
+
+Nothing is assumed from the first line. Each separator is tried, and the path column is the one whose
+cells name files. What cannot be told apart is refused.
+"""
+
+import ast
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+
+from pelm.errors import Argument, InputError
+from pelm.inputs.folders import PICTURE_ENDINGS, VIDEO_ENDINGS
+from pelm.inputs.labels import clean_label
+from pelm.inputs.layouts.entries import UNLABELLED, Contents, Entry
+from pelm.inputs.layouts.finder import Finder
+from pelm.inputs.layouts.label_columns import LabelColumns, find_label_columns
+from pelm.inputs.parts import part_called
+from pelm.inputs.places import Place
+from pelm.inputs.tables.sheet import MISSING, PROBED_ROWS, Row, Sheet, unwrap, word
+
+_PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img", "picture", "photo"}
+_ENDINGS = PICTURE_ENDINGS | VIDEO_ENDINGS
+_AFTER_ENDING = "after the ending"
+"""No separator, but Caffe's way: a path that may hold spaces, then a space, then the label."""
+_PATH_THEN_LABEL = re.compile(rf"(.+(?:{'|'.join(map(re.escape, sorted(_ENDINGS)))}))\s+(\S+)", re.IGNORECASE)
+_PROBED_COLUMNS = 256
+
+
+class NoPicturesError(InputError):
+    """No cell of the file leads to a picture."""
+
+    example = ""
+    """A cell that is meant to."""
+
+
+class Listing:
+    def __init__(self, file: Place, sheet: Sheet, finder: Finder) -> None:
+        self._file, self._sheet, self._finder = file, sheet, finder
+        self._exists = cache(finder.has)
+        self._separator, self._path_column = self._find_paths()
+
+    def read(self, label_column: str | int | None) -> Contents:
+        above, data = self._first_rows()
+        folders = [self._finder.find(row[self._path_column]).parent.name for row in data]
+        columns = find_label_columns(self._file, above, data, self._path_column, folders, label_column)
+        entries = []
+        for row in self._rows(self._separator):
+            if row.line >= data[0].line and not self._is_aside(row, columns):
+                entries += self._entries(row, columns)
+        return Contents(self._file, entries, self._sheet.encoding_warnings(entry.label for entry in entries))
+
+    def _entries(self, row: Row, columns: LabelColumns) -> list[Entry]:
+        file = self._finder.find(row[self._path_column])
+        try:
+            labels = columns.ticked(row) if columns.one_hot else _labels_in(row[columns.label[0]], file)
+            labels = [clean_label(label) for label in labels]
+        except InputError as error:
+            raise InputError(f"Line {row.line} of {self._file} cannot be used. {error}") from error
+        part = "" if columns.part is None else part_called(row[columns.part])
+        return [Entry(file, label, row.line, part, columns.boxed) for label in labels or [UNLABELLED]]
+
+    def _is_aside(self, row: Row, columns: LabelColumns) -> bool:
+        """Whether a row among the data is a note, a total or the header again."""
+        name = row[self._path_column]
+        if self._names_picture(name):
+            return False
+        first = next(cell for cell in row.cells if cell)
+        is_aside = row.cells == columns.header or re.match(r"#|(grand |sub)?total\b", first, re.IGNORECASE)
+        if is_aside or not row[columns.label[0]]:
+            return True
+        raise InputError(f"Line {row.line} of {self._file} names no picture ({name!r}); mend or remove it.")
+
+    def _rows(self, separator: str) -> Iterator[Row]:
+        if separator != _AFTER_ENDING:
+            return self._sheet.rows(separator)
+        lines = ((number, line.strip()) for number, line in enumerate(self._sheet.lines(), 1) if line.strip())
+        return (Row(number, _path_and_label(line)) for number, line in lines)
+
+    def _names_picture(self, cell: str) -> bool:
+        if cell.startswith("#"):
+            return self._exists(cell)
+        return os.path.splitext(cell)[1].lower() in _ENDINGS or self._exists(cell)
+
+    def _find_paths(self) -> tuple[str, int]:
+        found: Counter[tuple[str, int]] = Counter()
+        example = ""
+        for separator in [*reversed(self._sheet.separators), " ", _AFTER_ENDING]:
+            if separator == " " and found:
+                break
+            for row in islice(self._rows(separator), PROBED_ROWS):
+                for column, cell in enumerate(row.cells[:_PROBED_COLUMNS] if len(row.cells) > 1 else ()):
+                    if self._exists(cell):
+                        found[separator, column] += 1
+                    elif self._names_picture(cell) and len(cell) < len(example or cell + " ") and separator != " ":
+                        example = cell
+        if not found:
+            cause = f"{example!r} is not there" if example else "no row has both"
+            error = NoPicturesError(
+                f"{self._file} must list picture paths, relative to its own folder, with their labels, but {cause}; "
+                "if they lie elsewhere, name their folder with ",
+                Argument("pictures"),
+                ".",
+            )
+            error.example = example
+            raise error
+        (separator, column), count = found.most_common(1)[0]
+        rivals = [c for (s, c), n in found.items() if s == separator and n == count]
+        return separator, column if len(rivals) == 1 else self._settle(separator, rivals)
+
+    def _settle(self, separator: str, rivals: list[int]) -> int:
+        rows = list(islice(self._rows(separator), PROBED_ROWS))
+        named = {column for column in rivals for row in rows if word(row[column]) in _PATH_WORDS}
+        if len(named) == 1:
+            return named.pop()
+        if any(len({self._finder.find(row[c]) for c in rivals}) > 1 for row in rows if self._exists(row[rivals[0]])):
+            raise InputError(f"Several columns of {self._file} name files; head the right one `path`.")
+        return rivals[0]
+
+    def _first_rows(self) -> tuple[list[Row], list[Row]]:
+        """The rows above the data, and the first rows of data."""
+        above: list[Row] = []
+        data: list[Row] = []
+        for row in self._rows(self._separator):
+            # A title may end in a file's name, but has nothing beside it.
+            name = row[self._path_column]
+            if self._names_picture(name) and (self._exists(name) or sum(map(bool, row.cells)) > 1):
+                data.append(row)
+            elif not data:
+                above.append(row)
+            if len(data) == PROBED_ROWS:
+                break
+        return above, data
+
+
+def _path_and_label(line: str) -> list[str]:
+    return list(match.groups()) if (match := _PATH_THEN_LABEL.fullmatch(line)) else [line]
+
+
+def _labels_in(cell: str, file: Place) -> list[str]:
+    """Usually the cell itself. Labelling tools write `["mug"]` or `{"choices": ["mug", "cup"]}`."""
+    if cell in MISSING and cell != file.parent.name:
+        return []
+    if match := re.fullmatch(r"""(?:\{"choices": ?)?(\[ ?(?:["'].*["'])? ?\])\}?""", cell[:10_000]):
+        try:
+            return [str(label) for label in ast.literal_eval(match[1])]
+        except (ValueError, SyntaxError):
+            return [cell]
+    return [unwrap(cell)]

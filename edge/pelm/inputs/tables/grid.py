@@ -1,0 +1,103 @@
+"""Where a table's numbers stand: its separator, its header and its first row of data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pelm.inputs.tables.numbers import is_number
+from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, MISSING, SEPARATORS, Row, split_rows, word
+
+_LABEL_HEADINGS = {*LABEL_WORDS[0], *LABEL_WORDS[1], *LIKELY_LABEL_WORDS, "y"}
+_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Grid:
+    separator: str
+    header: list[str]
+    """Empty if there is none."""
+    body: list[Row]
+    """The first rows of data."""
+    numeric: list[int]
+    """The columns that hold numbers."""
+    width: int
+
+    def title(self, column: int) -> str:
+        """What a message calls a column."""
+        return repr(self.header[column]) if self.heading(column) else str(column + 1)
+
+    def heading(self, column: int) -> str:
+        return self.header[column] if column < len(self.header) else ""
+
+    def is_aside(self, row: Row) -> bool:
+        """Whether a row among the data is a comment, the header again, a total or a note."""
+        filled = [cell for cell in row.cells if cell]
+        if not any(is_number(row[column]) for column in self.numeric):
+            return len(filled) == 1 or _is_comment(row) or filled == [cell for cell in self.header if cell]
+        # A class may be called "average" too, but then its row is as full as any other.
+        is_whole = len(filled) == sum(map(bool, self.body[0].cells)) and not any(
+            _SUMMARY.fullmatch(row[column]) for column in self.numeric
+        )
+        return not is_whole and (_is_comment(row) or bool(_SUMMARY.fullmatch(filled[0])))
+
+
+def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | None:
+    """From a table's first lines. None if they hold no rows of numbers."""
+    text = "".join(lines)
+    separators = [separator for separator in SEPARATORS if separator in text] or [","]
+    splits = {separator: list(split_rows(name, lines, separator, first_line)) for separator in [*separators, " "]}
+    # The wrong separator cuts few whole numbers out of a line. Commas come late, since they are decimal marks too.
+    separator = max(splits, key=lambda each: sum(is_number(cell) for row in splits[each][-40:] for cell in row.cells))
+    rows = splits[separator]
+    numbers = [[column for column, cell in enumerate(row.cells) if is_number(cell)] for row in rows]
+    # Weighed by their length, rows of data outvote a logger's settings above them.
+    votes = Counter[tuple[int, ...]]()
+    for row, columns in zip(rows, numbers, strict=True):
+        votes[tuple(columns)] += 0 if _is_comment(row) else len(columns)
+    usual = list(max(reversed(votes), key=votes.__getitem__, default=()))
+    start = next((i for i, row in enumerate(rows) if usual and _is_data(row, usual)), None)
+    if start is None:
+        return None
+    body = [row for row in rows[start:] if not _is_comment(row)]
+    filled = Counter(column for row in body for column, cell in enumerate(row.cells) if cell and cell not in MISSING)
+    counts = Counter(column for columns in numbers[start:] for column in columns)
+    numeric = sorted({*usual, *(column for column, count in counts.items() if filled[column] < 2 * count)})
+    width = Counter(len(row.cells) for row in body if _is_data(row, usual)).most_common(1)[0][0]
+    header = _find_header(rows[:start], usual, width)
+    return Grid(separator, header, body, [column for column in numeric if column < width], width)
+
+
+def _is_comment(row: Row) -> bool:
+    """`#1` and `#N/A` are values."""
+    return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and row[0] not in MISSING
+
+
+def _is_data(row: Row, numeric: list[int]) -> bool:
+    cells = [row[column] for column in numeric]
+    numbers = sum(map(is_number, cells))
+    gaps = sum(not cell or cell in MISSING for cell in cells) if len(row.cells) > numeric[-1] else 0
+    # Headings may be numbers: wavelengths, or the 0, 1, 2 that pandas makes up.
+    is_header = any(word(cell) in _LABEL_HEADINGS and cell.isalpha() and len(cell) > 1 for cell in row.cells) or (
+        len(cells) > 2 and [cell for cell in cells if cell] == [str(i) for i in range(numbers)] and numbers > 2
+    )
+    if _is_comment(row) or is_header:
+        return False
+    return 2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells))
+
+
+def _find_header(above: list[Row], numeric: list[int], width: int) -> list[str]:
+    """Titles have too few cells, and a row of units has fewer different ones."""
+    # numpy writes its header as a comment.
+    rows = [row.cells[1:] if row[0] == "#" and len(row.cells) > width else row.cells for row in above]
+    rows = [[cells[0].lstrip("# "), *cells[1:]] for cells in rows]
+    rows = [cells for cells in rows if 2 * sum(map(bool, cells)) >= min(len(numeric), 2 * len(cells) - 2, width)]
+    rows = [cells for cells in rows if sum(map(bool, cells)) >= min(2, width)]
+
+    def merit(cells: list[str]) -> tuple[bool, bool, int]:
+        return len(cells) == width, any(word(cell) in _LABEL_HEADINGS for cell in cells), len({*cells} - {""})
+
+    header = max(reversed(rows), key=merit, default=[])
+    if len(header) == width or any(word(cell) in _LABEL_HEADINGS for cell in header):
+        return header
+    return []
