@@ -20,6 +20,9 @@ DEFAULT_HIDDEN = 1024
 _CLIP_IN_RMS = 8.0
 _HIDDEN_LENGTH = 0.7
 _RIDGE = {"cosine": 0.03, "ridge": 0.003}
+# Standardised features have a known size, so their λ is fixed. One that grew with M would let the hidden units fit the
+# noise of a few readings, and would blur many.
+_RIDGE_A_SCALED_FEATURE = 0.5
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,8 @@ def make_recipe(
         length = math.sqrt(hidden * ACTIVATIONS[activation])
     if not direct_link or weights == "uniform":
         gain = 1.0
+    if scale is not None and c is None:
+        c = 1 / (_RIDGE_A_SCALED_FEATURE * dim)
     recipe = Recipe(
         dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c, scale
     )

@@ -14,6 +14,17 @@ from pelm.errors import InputError
 
 LINEAR_WITHIN = 4.0
 """Beyond this many spreads a value grows as its square root: a glitch stays far out, but does not take over M."""
+# A glitch must not flatten its feature, so in fitting no value counts as further out than this many usual deviations.
+_FURTHEST_DEVIATIONS = 10.0
+# A feature that seldom leaves one value has a tiny variance. When it does, it should move by about this many spreads.
+_RARE_STEP = 3.0
+# A feature that never varied is given this share of its value as its spread, or 1 if that value is zero.
+_CONSTANT_SPREAD = 0.05
+# A feature swamps the rest when it is this many times their usual size, and holds this share of all the squares.
+_SWAMPING_RATIO = 20.0
+_SWAMPING_SHARE = 0.25
+# Among fewer values than this, the rest may be small by chance.
+_FEWEST_VALUES = 4
 
 
 @dataclass(frozen=True)
@@ -32,9 +43,13 @@ class Scale:
     @staticmethod
     def fit(vectors: Array) -> "Scale":
         """From (n, dim) typical readings of every class."""
-        x = np.asarray(vectors, np.float64)
-        spread = x.std(axis=0)
-        return Scale(tuple(x.mean(axis=0).tolist()), tuple(np.where(spread > 0, spread, 1).tolist()))
+        x = np.asarray(vectors)
+        if x.ndim != 2 or not x.size or x.dtype.kind not in "buif" or not np.isfinite(x).all():
+            raise InputError("A scale is fitted to rows of finite numbers, with one column for each feature.")
+        if not np.ptp(x.astype(np.float32), axis=0).any():
+            raise InputError("No feature varies in these readings, so they give no scale; add some of every class.")
+        centres, spreads = zip(*map(_centre_and_spread, x.T), strict=True)
+        return Scale(centres, spreads)
 
     @property
     def dim(self) -> int:
@@ -66,11 +81,33 @@ class Scale:
         return Scale(**{name: tuple(values) for name, values in dict(fields).items()})
 
 
+def _centre_and_spread(feature: Array) -> tuple[float, float]:
+    """The mean and standard deviation of (n,) values, but for glitches, rare steps and constants."""
+    # As a store reads them, and sorted, so that the order of the rows changes no bit of the fingerprint.
+    values = np.sort(feature.astype(np.float32)).astype(np.float64)
+    median = values[len(values) // 2]
+    deviations = np.abs(values[values != median] - median)
+    if not len(deviations):
+        return float(median), float(_CONSTANT_SPREAD * abs(median)) or 1.0
+    usual = np.median(deviations)
+    values = values.clip(median - _FURTHEST_DEVIATIONS * usual, median + _FURTHEST_DEVIATIONS * usual)
+    return float(values.mean()), float(max(values.std(), usual / _RARE_STEP))
+
+
 def swamping_warning(vectors: Array, names: Sequence[str] = ()) -> str | None:
     """For (n, dim) vectors taught to a store that has neither a scale nor a backbone. None if all is well."""
-    squares = np.square(vectors, dtype=np.float64).mean(axis=0)
-    feature = int(squares.argmax())
-    if len(squares) < 2 or squares[feature] <= 0.99 * squares.sum():
+    squares = np.einsum("ij,ij->j", vectors, vectors, dtype=np.float64) / max(len(vectors), 1)
+    largest = int(squares.argmax())
+    others = np.delete(squares, largest)
+    others = others[others > 0]
+    if len(others) * len(vectors) < _FEWEST_VALUES or squares[largest] < _SWAMPING_SHARE * squares.sum():
         return None
-    name = repr(names[feature]) if names else feature + 1
-    return f"Feature {name} swamps the others; make the store with `pelm init --scale-from DATA`."
+    size = math.sqrt(squares[largest])
+    usual_size = math.sqrt(np.median(others))
+    if size < _SWAMPING_RATIO * usual_size:
+        return None
+    name = repr(names[largest]) if names else f"{largest + 1} of {len(squares):,}"
+    return (
+        f"Feature {name} is about {size / usual_size:,.0f} times as large as the others and swamps them, so answers "
+        "will be poor. Make the store with `pelm init --scale-from DATA`, which standardises each feature."
+    )
