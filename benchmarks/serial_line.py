@@ -76,7 +76,7 @@ def main() -> None:
         for name, convert in ways.items():
             with device(Path(scratch, name)) as (client, crossed):
                 client.learn(samples := convert(train))
-                wire, payload = sum(crossed), sum(client._intake.prepare(sample).size for sample in samples)
+                wire, payload = sum(crossed), sum(client._remote.intake().prepare(sample).size for sample in samples)
                 accuracy = evaluate(client, convert(test)).summary()["accuracy"]
                 same = "the same" if client.info().digest == local.info().digest else "another"
                 print(

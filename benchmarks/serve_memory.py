@@ -20,7 +20,6 @@ import numpy as np
 from PIL import Image
 
 from pelm import Learner
-from pelm.store.folder import Store
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.cable import virtual_cable
 from pelm_bridge.device.idle import IDLE_S
@@ -100,9 +99,8 @@ def main() -> int:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, virtual_cable() as (device_end, host_end):
         store, video = Path(scratch, "store"), Path(scratch, "video.avi")
-        Learner.create(store, backbone_file()).close()
-        with Store(store) as opened:
-            checkpoint_rows = opened.state().settings.checkpoint_rows
+        with Learner.create(store, backbone_file()) as learner:
+            checkpoint_rows = learner.settings().checkpoint_rows
         command = [sys.executable, "-m", "pelm_host", "serve", store, "--port", device_end]
         command += ["--threads", options.threads]
         if options.camera:

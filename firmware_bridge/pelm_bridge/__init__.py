@@ -5,13 +5,13 @@ The names in `__all__` are the public interface, with the protocol itself. Modul
 
 from typing import TYPE_CHECKING, Any
 
-from pelm_bridge.errors import LineError
+from pelm_bridge.errors import LineError, OlderDeviceError
 
 if TYPE_CHECKING:
+    from pelm import DeviceCamera
     from pelm_bridge.host.client import Client
-    from pelm_bridge.host.payloads import DeviceCamera
 
-__all__ = ["Client", "DeviceCamera", "LineError"]
+__all__ = ["Client", "DeviceCamera", "LineError", "OlderDeviceError"]
 
 
 def __getattr__(name: str) -> Any:

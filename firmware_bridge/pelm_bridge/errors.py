@@ -5,3 +5,7 @@ from pelm.errors import PelmError
 
 class LineError(PelmError):
     """The port does not open, or the device does not answer. A change that was under way may have been made."""
+
+
+class OlderDeviceError(LineError):
+    """The device runs an older pelm, which lacks what was asked. Nothing was changed."""

@@ -112,8 +112,11 @@ def _absent(name: str) -> str:
     return f"There is no port {name}; check the cable, and see `pelm ports`."
 
 
-def diagnose(name: str, proc: Path = Path("/proc")) -> list[str]:
-    """What stands in the way of a port, each with the command that mends it. It does not open the port."""
+def diagnose(name: str, proc: Path = Path("/proc"), *, ignore_pid: int = 0, permission: bool = True) -> list[str]:
+    """What stands in the way of a port, each with the command that mends it. It does not open the port.
+
+    The process `ignore_pid` may hold it. Without `permission`, it need not be open to this user.
+    """
     if sys.platform != "linux":
         return []
     device, processes = os.path.realpath(name), list(_processes(proc))
@@ -124,10 +127,10 @@ def diagnose(name: str, proc: Path = Path("/proc")) -> list[str]:
     for folder, program, arguments in processes:
         if _is_console(folder, program, arguments, device):
             problems.append(_console(name, device))
-        elif _holds(folder, device):
+        elif folder.name != str(ignore_pid) and _holds(folder, device):
             problems.append(_held(name, program, folder.name))
     # The advice about a console also gives back the permissions that it took.
-    if not os.access(device, os.R_OK | os.W_OK) and _console(name, device) not in problems:
+    if permission and not os.access(device, os.R_OK | os.W_OK) and _console(name, device) not in problems:
         problems.append(_no_permission(name, device))
     with suppress(OSError):
         consoles = re.findall(r"\bconsole=(\w+)", (proc / "cmdline").read_text(errors="replace"))

@@ -12,9 +12,10 @@ import cbor2
 import numpy as np
 from PIL import Image
 
-from pelm.cameras import parse_cameras
-from pelm.store.folder import Store
+from pelm import Learner
+from pelm.cameras import Camera, parse_cameras
 from pelm_bridge import Client, cable
+from pelm_bridge.device.access import Policy
 from pelm_bridge.device.dispatch import Dispatcher
 from pelm_bridge.device.server import Server
 from pelm_bridge.device.service import Service
@@ -31,8 +32,14 @@ def virtual_cable(*carry):
     return cable.virtual_cable(*carry)
 
 
-def open_service(store, cameras=(), **options):
-    return closing(Service(Store(store), parse_cameras(cameras), threads=1, **options))
+@contextmanager
+def open_service(store, cameras=(), watch=None, **policy):
+    cameras = cameras if isinstance(cameras, dict) else parse_cameras(cameras)
+    with (
+        Learner.open(store, threads=1, cameras=cameras) as learner,
+        closing(Service(learner, cameras, Policy(**policy), watch)) as service,
+    ):
+        yield service
 
 
 @contextmanager
@@ -55,8 +62,11 @@ def served(store, *carry, **options):
 
 
 @contextmanager
-def connected(store, *carry, **options):
-    with served(store, *carry, **options) as port, Client(port, FAST, threads=1) as client:
+def connected(store, *carry, key_file=None, **options):
+    with (
+        served(store, *carry, **options) as port,
+        Client(port, FAST, key_file=key_file, threads=1, connect_timeout_s=60) as client,
+    ):
         yield client
 
 
@@ -168,6 +178,20 @@ def peer_of(store, **options):
 
 def error(rc):
     return {"err": {"group": 77, "rc": rc}}
+
+
+class LiveCamera(Camera):
+    """Takes its frames in real time, which a video does not. Each is another shade of red."""
+
+    def __init__(self):
+        super().__init__("0", "camera:0")
+        self.taken = 0
+
+    def frames(self, count, interval_s=0.0, sleep=time.sleep, spread=False):
+        for index in range(count):
+            sleep(interval_s if index else 0)
+            self.taken += 1
+            yield np.full((48, 64, 3), (255 - self.taken % 200, 40, self.taken // 200), np.uint8)
 
 
 def write_video(path, files):

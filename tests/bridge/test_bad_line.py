@@ -122,7 +122,7 @@ def test_both_ends_reopen_ports_that_vanished(vector_store, tmp_path, caplog):
         for name in names:
             name.unlink()
         cable.__exit__(None, None, None)
-        wait_for(lambda: "has gone" in caplog.text)
+        wait_for(lambda: "Waiting for" in caplog.text)
         cable = plug(virtual_cable())
         assert client.classes() == {"a": 1}
     cable.__exit__(None, None, None)

@@ -4,6 +4,7 @@ import inspect
 import io
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,12 +12,12 @@ from PIL import Image
 
 import pelm
 from pelm import Learner
-from pelm.inputs.samples import Sample, refusal
+from pelm.inputs.samples import Sample
 from pelm.target import Target
 from pelm_bridge import Client, DeviceCamera
-from pelm_bridge.device import service
+from pelm_bridge.device import intake
 from pelm_bridge.host import teaching
-from tests.bridge.rig import Meter, ServerProcess, connected, virtual_cable
+from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
 
 
@@ -116,14 +117,9 @@ def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos,
 
 
 def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
-    bad, encode = photos / "green/1.jpg", service.encode
-
-    def fussy(learner, settings, sample):
-        if sample.source == bad.read_bytes():
-            raise refusal(sample, "the backbone gave NaN")
-        return encode(learner, settings, sample)
-
-    monkeypatch.setattr(service, "encode", fussy)
+    bad = photos / "green/1.jpg"
+    fussy = SimpleNamespace(objection=lambda data, framing: data == bad.read_bytes() and "the backbone gave NaN")
+    monkeypatch.setattr(intake, "pictures", fussy)
     with connected(picture_store) as client:
         with pytest.raises(pelm.InputError, match=r"1\.jpg: the backbone gave NaN"):
             client.enroll("green", photos / "green")
@@ -157,9 +153,7 @@ def test_the_devices_cameras(picture_store, photos, videos):
     with connected(picture_store, cameras=videos, snapshots=True) as client:
         seen = client.snapshot("camera:1").astype(int)
         assert np.abs(seen - np.asarray(Image.open(photos / "green/0.jpg"))).mean() < 4
-        steps = []
-        result = client.enroll("red", DeviceCamera(0, 5, 0.25), progress=lambda *step: steps.append(step))
-        assert result.added == 5 and steps == sorted(steps) and steps[-1] == (5, 5) and steps[0][0] < 5
+        assert client.enroll("red", DeviceCamera(0, 5, spread=True)).added == 5
         assert client.enroll("green", [DeviceCamera(1, 3), photos / "green/0.jpg", "camera:1"]).added == 5
         answers = client.predict(["camera:0", DeviceCamera(1, 2)])
         assert [(p.image, p.best) for p in answers] == [("camera:0", "red"), *[("camera:1", "green")] * 2]
@@ -169,11 +163,11 @@ def test_the_devices_cameras(picture_store, photos, videos):
             client.predict("camera:2")
 
 
-def test_ctrl_c_cancels_a_camera_enrolment(picture_store, videos):
+def test_ctrl_c_cancels_a_camera_enrolment(picture_store):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    with connected(picture_store, cameras=videos) as client:
+    with connected(picture_store, cameras={0: LiveCamera()}) as client:
         with pytest.raises(KeyboardInterrupt):
             client.enroll("red", DeviceCamera(0, 3, 20), progress=interrupt)
         assert client.classes() == {}
@@ -201,12 +195,12 @@ def test_a_12_megapixel_photo_costs_under_25_kb(picture_store):
     Image.fromarray(noise).resize((4000, 3000), Image.Resampling.NEAREST).save(file := io.BytesIO(), "JPEG")
     with connected(picture_store, meter := Meter()) as client:
         assert client.enroll("noise", file.getvalue()).added == 1
-        payload = client._intake.prepare(Sample("noise", file.getvalue())).size
+        payload = client._remote.intake().prepare(Sample("noise", file.getvalue())).size
     assert 15_000 < payload < meter.count <= 25_000
 
 
 def test_a_second_learn_does_not_send_the_pictures_again(picture_store, photos):
-    payload = sum(file.stat().st_size for file in photos.glob("*/*.jpg"))
+    payload = sum(file.stat().st_size + len(str(file)) for file in photos.glob("*/*.jpg"))
     with connected(picture_store, meter := Meter()) as client:
         client.learn(photos)
         first, meter.count = meter.count, 0

@@ -9,73 +9,58 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
-from pelm import InputError, PelmError
-from pelm_host.cli import build_app
 from tests.bridge.rig import ServerProcess, served, virtual_cable
-from tests.helpers import pelm, pelm_json
-
-APP = build_app()
-
-
-def run(*arguments):
-    """In this process, which saves a start for each of many commands."""
-    done = CliRunner().invoke(APP, list(map(str, arguments)))
-    if done.exception and not isinstance(done.exception, SystemExit | PelmError):
-        raise done.exception
-    return done
+from tests.host.running import run, run_json
 
 
 def test_every_command_prints_what_it_prints_locally(picture_store, photos, videos, tmp_path):
     local = shutil.copytree(picture_store, tmp_path / "local")
     (tmp_path / "bad.jpg").write_bytes(b"no picture")
+    # The exit status, something that must be printed, and the command.
     commands = [
-        ["predict", photos / "red"],
-        ["enroll", "red", photos / "red"],
-        ["learn", photos, "--json"],
-        ["enroll", "filmed", "camera:1", "--count", 4, "--interval", 0],
-        ["enroll", "--background", photos / "blue/0.jpg"],
-        ["predict", photos / "green", tmp_path / "bad.jpg", photos / "red/0.jpg", "--top", 2],
-        ["predict", "camera:0", "--watch", "--count", 3, "--crop", "0.1,0.1,0.8,0.8"],
-        ["undo"],
-        ["evaluate", photos],
-        ["config", "strictness=0.7"],
-        ["config", "strictness=7"],
-        ["rename", "red", "[red]"],
-        ["forget", "filmed", "--json"],
-        ["check"],
+        (1, "Nothing has been taught", ["predict", photos / "red"]),
+        (0, "Enrolled 6 samples", ["enroll", "red", photos / "red"]),
+        (0, '"added": 12', ["learn", photos, "--json"]),
+        (0, "Enrolled 4 samples", ["enroll", "filmed", "camera:1", "--count", 4, "--interval", 0.1]),
+        (0, "Enrolled 1 sample", ["enroll", "--background", photos / "blue/0.jpg"]),
+        (1, "bad.jpg", ["predict", photos / "green", tmp_path / "bad.jpg", photos / "red/0.jpg", "--top", 2]),
+        (0, "camera:0", ["predict", "camera:0", "--watch", "--count", 3, "--crop", "0.1,0.1,0.8,0.8"]),
+        (0, "background", ["undo"]),
+        (0, "accuracy", ["evaluate", photos]),
+        (0, "0.7", ["config", "strictness=0.7"]),
+        (1, "from 0", ["config", "strictness=7"]),
+        (0, "[red]", ["rename", "red", "[red]"]),
+        (0, '"filmed": 4', ["forget", "filmed", "--json"]),
+        (0, "sound", ["check"]),
     ]
     with served(picture_store, cameras=videos) as port:
-        for name, *rest in commands:
+        for status, expected, (name, *rest) in commands:
             flags = [f"--camera={video}" for video in videos if any("camera:" in str(word) for word in rest)]
-            here, there = run(name, local, *rest, *flags), run(name, port, *rest)
-            assert here.stdout or here.exception
-            assert (here.exit_code, str(here.exception), here.stderr) == (
-                there.exit_code, str(there.exception), there.stderr,
-            )  # fmt: skip
+            here, there = run(name, local, *rest, *flags, status=status), run(name, port, *rest, status=status)
+            assert expected in there.stdout + there.stderr, name
             assert here.stdout.replace(str(local), port) == there.stdout
-        assert run("solve", port).exit_code == run("solve", local).exit_code == 0
-        here, there = (
-            json.loads(run("info", target, "--json").stdout) | {"flash_bytes": 0} for target in (local, port)
-        )
+            assert here.stderr.replace(str(local), port) == there.stderr
+        for target in (local, port):
+            run("solve", target)
+        here, there = (run_json("info", target) | {"flash_bytes": 0, "solved": True} for target in (local, port))
         assert here == there and here["classes"] == {"[red]": 6, "blue": 6, "green": 6}
         assert "> hello #" in run("info", port, "--trace").stderr
-        assert isinstance(run("predict", port, "camera:0", "--camera", videos[0]).exception, InputError)
-        assert "--snapshots" in str(run("snapshot", port, "camera:0", "-o", tmp_path / "no.png").exception)
+        assert "the device's own" in run("predict", port, "camera:0", "--camera", videos[0], status=1).stderr
+        assert "--snapshots" in run("snapshot", port, "camera:0", "-o", tmp_path / "no.png", status=1).stderr
         assert not (tmp_path / "no.png").exists()
 
 
 def test_camera_flags_need_a_camera(picture_store, photos):
-    for words in (["predict", picture_store, photos, "--watch"], ["enroll", picture_store, "a", photos, "--count", 3]):
-        assert run(*words).exit_code == 2
-    assert "camera:0" in str(run("predict", picture_store, "camera:front").exception)
+    run("predict", picture_store, photos, "--watch", status=2)
+    run("enroll", picture_store, "a", photos, "--count", 3, status=2)
+    assert "camera:0" in run("predict", picture_store, "camera:front", status=1).stderr
 
 
 def test_serve_snapshot_and_watch_as_a_user_runs_them(picture_store, photos, videos, tmp_path):
     source, files = f"{videos[0]}@0,0,0.5,1", [tmp_path / "there.png", tmp_path / "here.png"]
     with virtual_cable() as (device, host), ServerProcess(picture_store, device, "--camera", source, "--snapshots"):
-        assert pelm_json("snapshot", host, "camera:0", "-o", files[0])["width"] == 224
+        assert run_json("snapshot", host, "camera:0", "-o", files[0])["width"] == 224
         assert run("enroll", host, "red", "camera:0", "--interval", 0).stdout.startswith("Enrolled 6 samples")
         command = [sys.executable, "-m", "pelm_host", "predict", host, "camera:0", "--watch", "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
@@ -88,11 +73,19 @@ def test_serve_snapshot_and_watch_as_a_user_runs_them(picture_store, photos, vid
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"),
-    [([], "There is no port"), (["--camera", "0"], "N=SOURCE"), (["--camera", "0=absent.mp4"], "no video file")],
+    ("flags", "status", "cause"),
+    [
+        ([], 2, "--watch"),
+        (["--port", "."], 1, "not a working serial port"),
+        (["--port", "absent", "--camera", "0"], 1, "N=SOURCE"),
+        (["--port", "absent", "--camera", "0=absent.mp4"], 1, "no video file"),
+        (["--port", "absent", "--key-file", "absent.key"], 1, "no key file"),
+        (["--watch", "camera:0"], 1, "no camera:0"),
+        (["--watch", "camera:0", "--read-only", "--button", "GPIO2=a"], 2, "a button teaches"),
+    ],
 )
-def test_serve_refuses_what_cannot_work(vector_store, tmp_path, flags, cause):
-    assert cause in pelm("serve", vector_store, "--port", tmp_path / "absent", *flags, status=1).stderr
+def test_serve_refuses_what_cannot_work(vector_store, flags, status, cause):
+    assert cause in run("serve", vector_store, *flags, status=status).stderr
 
 
 def test_ports_lists_adapters_with_their_troubles(monkeypatch, tmp_path):

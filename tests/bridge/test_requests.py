@@ -12,12 +12,12 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from pelm import Learner
-from pelm_bridge.device import batch
+from pelm_bridge.device import batch, idle
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import Command as C
 from pelm_bridge.wire.numbers import Rc
-from tests.bridge.rig import error, peer_of, wait_for
+from tests.bridge.rig import LiveCamera, error, peer_of, wait_for
 from tests.helpers import ROOT, clusters
 
 X = [row.tobytes() for row in clusters(40)[0]]
@@ -68,7 +68,7 @@ def test_a_peer_names_neither_files_nor_other_cameras(picture_store, photos, vid
         assert peer.change(C.ENROLL, label="a", camera=1) == error(Rc.NO_CAMERA)
         assert peer.finish(C.SNAPSHOT, camera=0) == error(Rc.NOT_PERMITTED)
         assert peer.change(C.ENROLL, label="a", camera=0, count=2) == {"added": 2, "skipped": 0}
-        assert peer.ask(C.HELLO)["abilities"] == ["vector", "image", "camera", "change"]
+        assert peer.ask(C.HELLO)["abilities"] == ["vector", "image", "camera", "change", "events"]
 
 
 def test_read_only_refuses_every_change(vector_store):
@@ -130,7 +130,7 @@ def test_a_batch_is_whole_or_nothing(peer):
     assert peer.finish(C.CLASSES)["classes"] == []
     assert peer.change(C.ENROLL, part=1, vector=X[2], **stage) == {"added": 2, "skipped": 0}
     peer.finish(C.STAGE, part=0, vector=X[3], **stage)
-    peer.service.drop_stale_batch(0)
+    peer.service.batches.drop_stale(0)
     assert peer.change(C.ENROLL, part=1, **stage) == error(Rc.NO_BATCH)
 
 
@@ -188,8 +188,8 @@ def test_long_replies_come_in_pages_of_the_size_asked(peer):
     assert len(bytes(peer.last)) <= 128
 
 
-def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store, videos):
-    with peer_of(picture_store, cameras=videos) as peer:
+def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store):
+    with peer_of(picture_store, cameras={0: LiveCamera()}) as peer:
         job = peer.ask(C.ENROLL, rid=b"1234", label="a", camera=0, count=5, interval_ms=100_000, wait_ms=0)["job"]
         wait_for(lambda: peer.ask(C.JOB, job=job, wait_ms=10) == {"job": job, "done": 1, "total": 5})
         assert peer.raw(0, cbor2.dumps({"d": "still here"}), group=0) == {"r": "still here"}
@@ -200,11 +200,9 @@ def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store, v
 
 
 def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
-    from pelm.head import solution
-    from pelm_bridge.device import idle
-
-    solve, begun, go_on, stop = solution.solve, threading.Event(), threading.Event(), threading.Event()
-    monkeypatch.setattr(solution, "solve", lambda *a, **k: (begun.set(), go_on.wait(60), solve(*a, **k))[2])
+    begun, go_on, stop = threading.Event(), threading.Event(), threading.Event()
+    solve = peer.service.learner.solve
+    monkeypatch.setattr(peer.service.learner, "solve", lambda: (begun.set(), go_on.wait(60), solve())[2])
     monkeypatch.setattr(idle, "IDLE_S", 0)
     peer.change(C.ENROLL, label="a", vector=X[0])
     thread = threading.Thread(target=idle.run_chores, args=(peer.service, peer.dispatcher.jobs, stop))
@@ -214,7 +212,7 @@ def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
         assert peer.change(C.ENROLL, label="b", vector=X[1]) == {"added": 1, "skipped": 0}
         assert peer.finish(C.CLASSES)["classes"] == [["a", 1], ["b", 1]]
         go_on.set()
-        with Learner.open(peer.service.store.folder) as other:
+        with Learner.open(peer.service.learner.name) as other:
             wait_for(lambda: other.info().solved)
         assert peer.finish(C.PREDICT, vector=X[1])["best"] == "b"
     finally:
@@ -243,7 +241,7 @@ def fuzz(store, cameras, rng, count):
         [["a", b"x"]], "é" * 200,
     ]  # fmt: skip
     with peer_of(store, cameras=cameras, snapshots=True) as peer:
-        vector = np.ones(peer.service.settings.recipe.dim, "<f4").tobytes()
+        vector = np.ones(peer.service.settings().recipe.dim, "<f4").tobytes()
         samples = [{"vector": vector}, {"image": jpeg, "id": bytes(16)}, {"image": png, "crop": [0, 0, 0.5, 1]}]
         samples += [{"camera": 0, "crop": [0, 0, 1, 1]}, {"samples": [{"vector": vector}]}]
         sound = [
@@ -266,7 +264,7 @@ def fuzz(store, cameras, rng, count):
             body = bytearray(cbor2.dumps(fields))
             for _ in range(rng.choice([0, 0, 1, 3])):
                 body[rng.randrange(len(body))] = rng.randrange(256)
-            reply = peer.raw(command if rng.random() < 0.95 else rng.randrange(20), bytes(body))
+            reply = peer.raw(command if rng.random() < 0.95 else rng.randrange(34), bytes(body))
             while "done" in reply:
                 reply = peer.ask(C.JOB, job=reply["job"])
             outcomes.append(reply["err"]["rc"] if "err" in reply else 0)

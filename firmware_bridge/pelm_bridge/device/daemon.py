@@ -5,11 +5,13 @@ import logging
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from pelm import Learner
 from pelm.cameras import parse_cameras
-from pelm.store.folder import Store
+from pelm.watching import WatchOptions
+from pelm_bridge.device.access import Policy
 from pelm_bridge.device.server import Server
 from pelm_bridge.device.service import Service
 
@@ -37,11 +39,12 @@ def _return_freed_memory() -> None:
 @contextmanager
 def serving(
     folder: Path,
-    port: str,
+    port: str | None,
     baud: int,
+    *,
     camera_sources: Iterable[str],
-    read_only: bool,
-    snapshots: bool,
+    policy: Policy,
+    watch: WatchOptions | None,
     threads: int | None,
     say: Callable[[str], None],
     trace: bool,
@@ -49,17 +52,17 @@ def serving(
     """A server that is ready to `run`, and that SIGTERM and SIGINT will stop. For the main thread."""
     _return_freed_memory()
     cameras = parse_cameras(camera_sources)
-    for camera in cameras.values():
-        camera.check()
-    log, teller = logging.getLogger("pelm.serve"), _Teller(say)
-    log.setLevel(logging.INFO)
     with ExitStack() as stack:
-        log.addHandler(teller)
-        stack.callback(log.removeHandler, teller)
-        store = stack.enter_context(Store(folder))
-        service = Service(store, cameras, read_only=read_only, snapshots=snapshots, threads=threads)
-        stack.callback(service.close)
-        server = Server(service, port, baud, log.info if trace else None)
+        for camera in cameras.values():
+            stack.enter_context(camera).check()
+        teller = _Teller(say)
+        for log in map(logging.getLogger, ("pelm.serve", "pelm.watch")):
+            log.setLevel(logging.INFO)
+            log.addHandler(teller)
+            stack.callback(log.removeHandler, teller)
+        learner = stack.enter_context(Learner.open(folder, threads=threads, cameras=cameras))
+        service = stack.enter_context(closing(Service(learner, cameras, policy, watch)))
+        server = Server(service, port, baud, say if trace else None)
         for number in (signal.SIGTERM, signal.SIGINT):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: server.stop()))
         yield server

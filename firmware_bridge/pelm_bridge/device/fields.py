@@ -7,7 +7,15 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 
 T = TypeVar("T")
 MAX_INTEGER = 2**32 - 1
-_KINDS = {int: "a whole number", bool: "true or false", str: "text", bytes: "bytes", list: "an array", dict: "a map"}
+_KINDS = {
+    int: "a whole number",
+    float: "a floating-point number",
+    bool: "true or false",
+    str: "text",
+    bytes: "bytes",
+    list: "an array",
+    dict: "a map",
+}
 
 
 def malformed(key: str, clause: str) -> Refusal:
@@ -50,6 +58,12 @@ class Fields:
         if value is not None and not least <= len(value) <= most:
             raise malformed(key, f"must be {most if least == most else f'{least} to {most}'} bytes")
         return value
+
+    def texts(self, key: str) -> list[str]:
+        values = self.required(key, list)
+        if not all(type(value) is str for value in values):
+            raise malformed(key, "must be an array of text")
+        return values
 
     def finish(self) -> None:
         for key in self.values:

@@ -12,28 +12,28 @@ IDLE_S = 2.0
 _TICK_S = 0.5
 _CAMERA_S = 60.0
 _BATCH_S = 600.0
+_TRANSFER_S = 3600.0
 log = logging.getLogger("pelm.serve")
 
 
 def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
     """On a thread of its own, since neither the line nor an enrolment should wait for a solve."""
-    tried, complaint = None, None
+    tried_revision, complaint = "", ""
     while not stop.wait(_TICK_S):
-        service.drop_stale_batch(_BATCH_S)
+        service.batches.drop_stale(_BATCH_S)
+        service.transfers.drop_stale(_TRANSFER_S)
         for camera in service.cameras.values():
             camera.rest(_CAMERA_S)
-        if jobs.unfinished or time.monotonic() - service.changed_at < IDLE_S:
+        if jobs.unfinished or time.monotonic() - service.taught_at < IDLE_S:
             continue
         try:
             # Another process may have changed the store, or even replaced it.
-            with service.store.read() as transaction:
-                service.settings, sums = transaction.state.settings, transaction.head.sums
-            if sums != tried:
-                tried = sums
+            if (revision := service.learner.summary().revision) != tried_revision:
+                tried_revision = revision
+                service.settings()
                 service.learner.embed([])  # Loads the backbone.
-                with service.room:
-                    if service.learner.solve().solved:
-                        log.info("Solved.")
+                if service.learner.solve().solved:
+                    log.info("Solved.")
         except EmptyStoreError:
             pass
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The samples of a request (pictures, vectors or a camera's frames) → embeddings."""
+"""The samples of a request: pictures, vectors or a camera's frames."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,17 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pelm.cameras import Camera
-from pelm.encoding import Encoded
 from pelm.errors import InputError
 from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.labels import clean_label
-from pelm.inputs.samples import ID_BYTES, Sample, load, refusal
-from pelm.learner import Learner
-from pelm.store.settings import Settings
+from pelm.inputs.samples import ID_BYTES, Sample, refusal
+from pelm.settings import Settings
 from pelm_bridge import pictures
 from pelm_bridge.device.fields import Fields, malformed
 from pelm_bridge.device.jobs import Job
-from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_SAMPLES, Rc, Refusal
+from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_NAME_BYTES, MAX_SAMPLES, Rc, Refusal
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Filming:
     camera: Camera
     count: int
     interval_s: float
+    spread: bool
     crop: Crop | None
     label: str | None
 
@@ -31,37 +30,83 @@ class Filming:
 Intake = list[Sample] | Filming
 
 
-def read_intake(fields: Fields, cameras: Mapping[int, Camera], teaching: bool) -> Intake:
+def read_lesson(fields: Fields, cameras: Mapping[int, Camera], part: int) -> Intake:
     """Empty if the request names no sample."""
-    label = _label(fields, None) if teaching else None
+    label = _label(fields, None)
     if "camera" in fields:
-        return read_filming(fields, cameras, label, MAX_FRAMES if teaching else 1)
-    if "image" in fields or "vector" in fields:
-        return [_sample(fields, 0, label)]
-    entries = fields.optional("samples", list) or []
-    if len(entries) > MAX_SAMPLES:
-        raise Refusal(Rc.TOO_LARGE, f"A request holds at most {MAX_SAMPLES} samples; stage them in parts.")
-    samples = []
-    for index, entry in enumerate(map(Fields, entries)):
-        samples.append(_sample(entry, index, _label(entry, label) if teaching else None))
-        entry.finish()
-    return samples
+        return read_filming(fields, cameras, label, MAX_FRAMES)
+    prefix = f"part {part}, " if part else ""
+    return [
+        _sample(entry, f"{prefix}sample {index}", _label(entry, label), whole=entry is not fields)
+        for index, entry in enumerate(_entries(fields))
+    ]
 
 
-def read_filming(fields: Fields, cameras: Mapping[int, Camera], label: str | None = None, most: int = 1) -> Filming:
+def read_question(fields: Fields, cameras: Mapping[int, Camera], views: int) -> Intake:
+    if "camera" in fields:
+        return read_filming(fields, cameras, None, views)
+    return [
+        _sample(entry, f"sample {index}", None, whole=entry is not fields)
+        for index, entry in enumerate(_entries(fields))
+    ]
+
+
+def read_camera(fields: Fields, cameras: Mapping[int, Camera]) -> int:
     number = fields.integer("camera")
     if number not in cameras:
         offered = f"it has {', '.join(camera.name for camera in cameras.values())}" if cameras else "it has none"
         raise Refusal(
             Rc.NO_CAMERA, f"The device has no camera:{number} ({offered}); give `pelm serve` --camera {number}=SOURCE."
         )
+    return number
+
+
+def read_filming(fields: Fields, cameras: Mapping[int, Camera], label: str | None = None, most: int = 1) -> Filming:
+    camera = cameras[read_camera(fields, cameras)]
     count, interval_ms = fields.integer("count", 1, 1), fields.integer("interval_ms", 0)
     if count > most or (count - 1) * interval_ms > MAX_FILMING_MS:
         raise Refusal(
             Rc.TOO_LARGE,
             f"This request may take {most:,} frames at most, within {MAX_FILMING_MS // 1000} s; ask for fewer.",
         )
-    return Filming(cameras[number], count, interval_ms / 1000, _crop(fields), label)
+    return Filming(camera, count, interval_ms / 1000, fields.flag("spread"), _crop(fields), label)
+
+
+def walk(intake: Intake, settings: Settings, job: Job) -> Iterator[Sample]:
+    """Only what is safe to decode, with the job's progress kept up to date."""
+    job.total = intake.count if isinstance(intake, Filming) else len(intake)
+    for sample in _film(intake, job) if isinstance(intake, Filming) else intake:
+        job.sleep()
+        source, framing = sample.source, settings.framing
+        if framing is None and not (isinstance(source, np.ndarray) and source.ndim == 1):
+            dim = settings.recipe.dim
+            raise InputError(f"This store has no backbone, so it takes vectors of {dim:,} values; send those.")
+        if framing and isinstance(source, bytes) and (clause := pictures.objection(source, framing)):
+            raise refusal(sample, clause)
+        if isinstance(source, np.ndarray) and source.ndim == 1 and source.size != settings.recipe.dim:
+            clause = f"it has {source.size} values, and this store takes {settings.recipe.dim}; check the source"
+            raise refusal(sample, clause)
+        yield sample
+        job.done += 1
+
+
+def _film(filming: Filming, job: Job) -> Iterator[Sample]:
+    camera = filming.camera
+    for index, frame in enumerate(camera.frames(filming.count, filming.interval_s, job.sleep, filming.spread)):
+        name = camera.name if filming.label is None else f"{camera.name}[{index}]"
+        yield Sample(name, frame, filming.label, filming.crop)
+        if job.enough.is_set():
+            return
+
+
+def _entries(fields: Fields) -> list[Fields]:
+    """A single sample's keys stand in the request's own map."""
+    if "image" in fields or "vector" in fields:
+        return [fields]
+    entries = fields.optional("samples", list) or []
+    if len(entries) > MAX_SAMPLES:
+        raise Refusal(Rc.TOO_LARGE, f"A request holds at most {MAX_SAMPLES} samples; stage them in parts.")
+    return [Fields(entry) for entry in entries]
 
 
 def _label(fields: Fields, default: str | None) -> str | None:
@@ -76,36 +121,17 @@ def _crop(fields: Fields) -> Crop | None:
     return parse_crop(crop)
 
 
-def _sample(fields: Fields, index: int, label: str | None) -> Sample:
-    name, sample_id = f"sample {index}", fields.token("id", ID_BYTES, ID_BYTES)
+def _sample(fields: Fields, unnamed: str, label: str | None, whole: bool) -> Sample:
+    """`whole` means that `fields` holds nothing else."""
+    name, sample_id = fields.optional("name", str) or unnamed, fields.token("id", ID_BYTES, ID_BYTES)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise malformed("name", f"must be at most {MAX_NAME_BYTES:,} bytes")
     if (vector := fields.optional("vector", bytes)) is None:
-        return Sample(name, fields.required("image", bytes), label, _crop(fields), id=sample_id)
-    if len(vector) % 4:
+        sample = Sample(name, fields.required("image", bytes), label, _crop(fields), id=sample_id)
+    elif len(vector) % 4:
         raise malformed("vector", "must hold little-endian float32 values, of 4 bytes each")
-    return Sample(name, np.frombuffer(vector, "<f4"), label, id=sample_id)
-
-
-def walk(intake: Intake, job: Job) -> Iterator[Sample]:
-    """With the job's progress kept up to date."""
-    if isinstance(intake, Filming):
-        frames = intake.camera.frames(intake.count, intake.interval_s, job.sleep)
-        job.total, samples = intake.count, (Sample(intake.camera.name, f, intake.label, intake.crop) for f in frames)
     else:
-        job.total, samples = len(intake), (sample for sample in intake)
-    for sample in samples:
-        job.sleep()
-        yield sample
-        job.done += 1
-
-
-def encode(learner: Learner, settings: Settings, sample: Sample) -> Encoded:
-    source, recipe = sample.source, settings.recipe
-    if settings.framing is None and not (isinstance(source, np.ndarray) and source.ndim == 1):
-        raise InputError(f"This store has no backbone, so it takes vectors of {recipe.dim:,} values; send those.")
-    if settings.framing is None or (isinstance(source, np.ndarray) and source.ndim == 1):
-        loaded = load(sample, recipe.dim, recipe.raw)
-        return Encoded(sample.name, sample.label, loaded.id, loaded.vector())
-    if isinstance(source, bytes) and (clause := pictures.objection(source, settings.framing)):
-        raise refusal(sample, clause)
-    # One at a time, so that the learner keeps to one runtime session and one decoded picture.
-    return Encoded(sample.name, sample.label, load(sample).id, learner.embed(sample)[0])
+        sample = Sample(name, np.frombuffer(vector, "<f4"), label, id=sample_id)
+    if whole:
+        fields.finish()
+    return sample

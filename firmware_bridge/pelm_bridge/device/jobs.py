@@ -1,8 +1,10 @@
-"""Work on the store, done in order on one thread, so that the line is answered meanwhile."""
+"""Work on the store, done in order on a thread of its own, so that the line is answered meanwhile."""
 
 import logging
+import math
 import secrets
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,26 +16,46 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 
 MAX_WAITING = 4
 _REMEMBERED, _REMEMBERED_BYTES = 16, 2**20
+_NAP_S = 0.25
 log = logging.getLogger("pelm.serve")
 
 
 @dataclass
 class Job:
-    key: bytes | None
+    identity: bytes | None
     """The same for a request and its retries."""
+    guarded: bool = False
+    """Whether only a signed message may ask after it, or cancel it."""
     number: int = field(default_factory=lambda: 1 + secrets.randbelow(2**31 - 1))
     """Random, so that one from before a restart names nothing."""
     done: int = 0
     total: int = 0
     outcome: bytes | Refusal | None = None
     """The reply's map, encoded."""
+    asked_at: float = field(default_factory=time.monotonic)
+    lease_s: float = math.inf
+    """How long it goes on when nobody asks after it."""
     finished: threading.Event = field(default_factory=threading.Event)
     cancelled: threading.Event = field(default_factory=threading.Event)
+    enough: threading.Event = field(default_factory=threading.Event)
+    """Ends its filming early, and keeps the frames so far."""
 
     def sleep(self, seconds: float = 0) -> None:
         """The only place where a job can be cancelled, and it never comes within a change."""
-        if self.cancelled.wait(seconds):
-            raise Refusal(Rc.CANCELLED, "The request was cancelled, and changed nothing; send it again if need be.")
+        until = time.monotonic() + seconds
+        # In naps, which also show the watchdog that the thread is alive.
+        while not self.cancelled.wait(min(until - time.monotonic(), _NAP_S)):
+            if time.monotonic() - self.asked_at > self.lease_s:
+                log.info("Dropped an enrolment whose host has gone.")
+                raise Refusal(Rc.NO_BATCH, "The device dropped this enrolment when its host fell silent; start again.")
+            if time.monotonic() >= until or self.enough.is_set():
+                return
+        raise Refusal(Rc.CANCELLED, "The request was cancelled, and changed nothing; send it again if need be.")
+
+    def report(self, done: int, total: int | None) -> None:
+        """A `progress` for the learner."""
+        self.done, self.total = done, total or 0
+        self.sleep()
 
 
 Work = Callable[[Job], Map]
@@ -46,24 +68,25 @@ def explain(error: Exception) -> Refusal:
 
 
 class Jobs:
-    """Only the line's thread adds jobs."""
+    """One queue of work, and its latest outcomes. Only the line's thread adds jobs."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
         self._jobs: list[Job] = []
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="pelm-job")
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix=name)
+        self.thread = self._worker.submit(threading.current_thread).result()
 
     @property
     def unfinished(self) -> list[Job]:
         return [job for job in self._jobs if not job.finished.is_set()]
 
-    def start(self, key: bytes | None, work: Work) -> Job:
+    def start(self, job: Job, work: Work) -> Job:
         """A retry gets the job of the first try."""
-        if key is not None and (earlier := next((job for job in self._jobs if job.key == key), None)):
-            return earlier
+        for earlier in self._jobs:
+            if job.identity is not None and earlier.identity == job.identity:
+                return earlier
         if len(self.unfinished) >= MAX_WAITING:
             raise Refusal(Rc.BUSY, "The device is busy with earlier requests; try again when they are done.")
-        job = self._add(Job(key))
-        self._worker.submit(_run, job, work)
+        self._worker.submit(_run, self._add(job), work)
         return job
 
     def hold(self, reply: Map) -> Job:
@@ -72,23 +95,17 @@ class Jobs:
         job.finished.set()
         return self._add(job)
 
-    def find(self, number: int) -> Job:
-        for job in self._jobs:
-            if job.number == number:
-                return job
-        raise Refusal(Rc.NO_JOB, "The device has restarted or forgotten that job; send its request again.")
-
-    def cancel_all(self) -> None:
-        for job in self._jobs:
-            job.cancelled.set()
+    def find(self, number: int) -> Job | None:
+        return next((job for job in self._jobs if job.number == number), None)
 
     def close(self) -> None:
-        self.cancel_all()
+        for job in self._jobs:
+            job.cancelled.set()
         self._worker.shutdown()
 
     def _add(self, new: Job) -> Job:
         kept, size = [new], 0
-        for job in self._jobs:
+        for job in sorted(self._jobs, key=lambda job: job.asked_at, reverse=True):
             size += len(job.outcome) if isinstance(job.outcome, bytes) else 0
             if not job.finished.is_set() or (len(kept) < _REMEMBERED and size < _REMEMBERED_BYTES):
                 kept.append(job)

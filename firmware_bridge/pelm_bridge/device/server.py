@@ -1,18 +1,21 @@
-"""The port: read requests, write replies, and open it again if it vanishes."""
+"""The port: wait for it, read requests, write replies, and wait again if it vanishes."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import serial
 
 from pelm_bridge.device.dispatch import Dispatcher
 from pelm_bridge.device.idle import run_chores
 from pelm_bridge.device.service import Service
+from pelm_bridge.device.watchdog import Stall, Watchdog, notify
 from pelm_bridge.errors import LineError
-from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, diagnose, open_port
+from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, NeverAPortError, diagnose, open_port
 from pelm_bridge.wire import framing
+from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import MAX_MESSAGE_BYTES
 from pelm_bridge.wire.tracing import describe
 
@@ -22,16 +25,26 @@ log = logging.getLogger("pelm.serve")
 
 
 class Server:
-    """The port is open once this is made. `run` answers until another thread or a signal handler calls `stop`."""
+    """`run` answers until another thread or a signal handler calls `stop`. With no port, the service only watches.
+
+    A port that can be opened is open once this is made, so nothing sent after that is lost.
+    """
 
     def __init__(
-        self, service: Service, port: str, baud: int = DEFAULT_BAUD, trace: Callable[[str], None] | None = None
+        self, service: Service, port: str | None, baud: int = DEFAULT_BAUD, trace: Callable[[str], None] | None = None
     ) -> None:
-        self._service, self._name, self._baud, self._trace = service, port, baud, trace
-        self._port = self._open()
+        self._service = service
+        self._name = port
+        self._baud = baud
+        self._trace = trace
         self._stopping = False
-        for problem in diagnose(port):
-            log.warning("warning: %s", problem)
+        self._reason = ""
+        """Why the port is not open, as last logged."""
+        self._port = self._open(first=True)
+
+    @property
+    def has_port(self) -> bool:
+        return self._port is not None
 
     def stop(self) -> None:
         # A plain flag, since a signal handler may not take a lock.
@@ -42,43 +55,72 @@ class Server:
         stopped, dispatcher = threading.Event(), Dispatcher(self._service)
         chores = threading.Thread(target=run_chores, args=(self._service, dispatcher.jobs, stopped), name="pelm-idle")
         chores.start()
+
+        def watch_stalled_s() -> float:
+            # The watch may be waiting for a job that is merely long.
+            return 0.0 if dispatcher.jobs.unfinished else self._service.watches.stalled_s
+
+        watchdog = Watchdog([Stall(dispatcher.jobs).seconds, Stall(dispatcher.aside).seconds, watch_stalled_s])
         with ExitStack() as stack:
             stack.callback(chores.join)
             stack.callback(dispatcher.close)
             stack.callback(stopped.set)
+            stack.callback(notify, "STOPPING=1")
+            notify("READY=1")
             while not self._stopping:
-                try:
-                    with closing(self._port):
-                        self._listen(dispatcher)
-                except PORT_ERRORS:
-                    log.warning("%s has gone; waiting for it to come back.", self._name)
-                    self._reopen(stopped)
-            self._port.close()
+                if self._port is not None:
+                    self._serve(self._port, dispatcher, watchdog)
+                else:
+                    watchdog.ping()
+                    time.sleep(_REOPEN_S)
+                    self._port = self._open()
+            if self._port is not None:
+                self._port.close()
 
-    def _open(self) -> serial.Serial:
-        return open_port(self._name, self._baud, _QUIET_S, 2 * MAX_MESSAGE_BYTES)
+    def _open(self, first: bool = False) -> serial.Serial | None:
+        if self._name is None:
+            return None
+        try:
+            port = open_port(self._name, self._baud, _QUIET_S, 2 * MAX_MESSAGE_BYTES)
+        except LineError as error:
+            if first and isinstance(error, NeverAPortError):
+                raise
+            if str(error) != self._reason:
+                self._reason = str(error)
+                log.warning("Waiting for %s: %s", self._name, error)
+                notify(f"STATUS=Waiting for {self._name}: {error}")
+            return None
+        self._reason = ""
+        if not first:
+            log.info("Serving on %s at %d baud.", self._name, self._baud)
+        notify(f"STATUS=Serving on {self._name}")
+        for problem in diagnose(self._name):
+            log.warning("warning: %s", problem)
+        return port
 
-    def _reopen(self, timer: threading.Event) -> None:
-        while not self._stopping and not timer.wait(_REOPEN_S):
-            with suppress(LineError):
-                self._port = self._open()
-                log.info("%s is back.", self._name)
-                return
+    def _serve(self, port: serial.Serial, dispatcher: Dispatcher, watchdog: Watchdog) -> None:
+        decoder = framing.Decoder()
+        try:
+            with closing(port):
+                while not self._stopping:
+                    watchdog.ping()
+                    if not (data := port.read(port.in_waiting or 1)):
+                        decoder.pause()
+                    for request, kind in decoder.feed(data):
+                        self._answer(port, dispatcher, request, kind)
+        except PORT_ERRORS:
+            log.warning("%s has gone.", self._name)
+        self._port = None
 
-    def _listen(self, dispatcher: Dispatcher) -> None:
-        decoder, port = framing.Decoder(), self._port
-        while not self._stopping:
-            data = port.read(port.in_waiting or 1)
-            if not data:
-                decoder.pause()
-            for request, kind in decoder.feed(data):
-                if self._trace:
-                    self._trace(f"< {describe(request)}")
-                if not self._stopping and (reply := dispatcher.answer(request)) is not None:
-                    if self._trace:
-                        self._trace(f"> {describe(reply)}")
-                    try:
-                        port.write(framing.encode(reply, kind))
-                    except serial.SerialTimeoutException:
-                        # Nobody is reading, as with a USB port that the host has closed.
-                        port.reset_output_buffer()
+    def _answer(self, port: serial.Serial, dispatcher: Dispatcher, request: Message, kind: framing.Framing) -> None:
+        if self._trace:
+            self._trace(f"< {describe(request)}")
+        if self._stopping or (reply := dispatcher.answer(request)) is None:
+            return
+        if self._trace:
+            self._trace(f"> {describe(reply)}")
+        try:
+            port.write(framing.encode(reply, kind))
+        except serial.SerialTimeoutException:
+            # Nobody is reading, as with a USB port that the host has closed.
+            port.reset_output_buffer()

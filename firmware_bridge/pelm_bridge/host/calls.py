@@ -1,66 +1,119 @@
-"""A command from start to end: upload its request, wait for its job, and fetch its reply."""
+"""A command from start to end: sign and upload its request, wait for its job, and fetch its reply."""
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pelm_bridge.errors import LineError
 from pelm_bridge.host.link import Link
+from pelm_bridge.host.turns import Turns
+from pelm_bridge.wire.errors import decode_parts
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
-from pelm_bridge.wire.numbers import Command, Rc, Refusal
+from pelm_bridge.wire.numbers import ASIDE, Command, Rc, Refusal
+from pelm_bridge.wire.signing import NONCE_LIFE_S, Signer
 
 _SHORT_WAIT_MS, _LONG_WAIT_MS = 200, 1000
 _FEW_SAMPLES = 4
 """A job with more is asked after often, for the sake of its progress bar."""
 _MAX_PAGE_BYTES = 4096
-_MAX_REPLY_BYTES = 16 * 2**20
+_SHARED_CHUNK_BYTES = 2048
+"""A fifth of a second at 115200 baud: how long one thread's message keeps the others waiting."""
+_MAX_REPLY_BYTES = 64 * 2**20
 _MAX_STARTS = 8
+_MAX_CHALLENGES = 4
+"""A late reply to a challenge brings a spent nonce, so one refusal does not prove the key wrong."""
 _UNCHECKED_BYTES = 64
 """A request this short holds no picture, and makes do with its frame's CRC."""
 _START_AGAIN = (Rc.BAD_UPLOAD, Rc.NO_JOB, Rc.BUSY)
+_OUT_OF_ORDER = ASIDE | {Command.HELLO, Command.EVENTS}
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Control:
+    """How a caller follows and steers a job."""
+
+    progress: Callable[[int, int], object] = lambda done, total: None
+    cancel: threading.Event = field(default_factory=threading.Event)
+    until: threading.Event = field(default_factory=threading.Event)
+    """Ends a filming early, and keeps its frames."""
+
+    def check(self) -> None:
+        if self.cancel.is_set():
+            raise Refusal(Rc.CANCELLED, "It was cancelled before the device had changed anything more.")
+
+
+def until_whole(send: Callable[[], T]) -> T:
+    """Send something of many requests, and again if the device has restarted and lost the earlier ones."""
+    for _ in range(_MAX_STARTS - 1):
+        try:
+            return send()
+        except Refusal as refusal:
+            if refusal.rc != Rc.NO_BATCH:
+                raise
+    return send()
 
 
 class Calls:
-    def __init__(self, link: Link, timeout_s: float) -> None:
-        self.link, self.timeout_s = link, timeout_s
+    """Several threads may call at once. They take turns on the line, a message at a time."""
 
-    def call(self, command: Command, fields: Map, progress: Callable[[int], None] | None = None) -> Map:
+    def __init__(self, link: Link, timeout_s: float, key: bytes | None) -> None:
+        self.link = link
+        self.timeout_s = timeout_s
+        self.hello: Map = {"abilities": [], "limits": {}}
+        """The device's latest reply to `hello`."""
+        self._key = key
+        self._used_at = -NONCE_LIFE_S
+        self._line = Turns()
+        self._in_order = Turns()
+        """Held for a whole call, since the device has one upload and does one job at a time."""
+
+    @property
+    def is_first_release(self) -> bool:
+        """Whether the device has only the commands and keys of pelm 0.1.0 as it first came out."""
+        return "command" not in self.hello["limits"]
+
+    def close(self) -> None:
+        with self._line:
+            self.link.close()
+
+    def call(self, command: Command, fields: Map, control: Control | None = None) -> Map:
         """Raises a Refusal with the device's own words. The request acts once, however often it must be sent."""
-        body = encode_map({**fields, "rid": os.urandom(8)})
-        starts = 0
-        while True:
-            try:
-                return self._follow(self._send(command, body), progress)
-            except Refusal as refusal:
-                starts += 1
-                if refusal.rc not in _START_AGAIN or starts == _MAX_STARTS:
-                    raise Refusal(refusal.rc, self._text(refusal.rc)) from None
-                time.sleep(1 if refusal.rc == Rc.BUSY else 0)
-            except KeyboardInterrupt:
-                with suppress(LineError):
-                    self.link.exchange(lambda: (Command.CANCEL, {}), 0.5)
-                raise
+        request, control = {**fields, "rid": os.urandom(8)}, control or Control()
+        with nullcontext() if command in _OUT_OF_ORDER else self._in_order:
+            control.check()
+            for _ in range(_MAX_STARTS - 1):
+                try:
+                    return self._attempt(command, request, control)
+                except Refusal as refusal:
+                    if refusal.rc not in _START_AGAIN:
+                        raise
+                    time.sleep(1 if refusal.rc == Rc.BUSY else 0)
+            return self._attempt(command, request, control)
 
-    def _exchange(self, build: Callable[[], tuple[Command, Map]]) -> tuple[Command, Map]:
-        command, reply = self.link.exchange(build, self.timeout_s)
-        if "err" in reply:
-            raise Refusal(reply["err"]["rc"], "")
-        return command, reply
+    def _attempt(self, command: Command, request: Map, control: Control) -> Map:
+        try:
+            return self._follow(self._send(command, request), control)
+        except KeyboardInterrupt:
+            with suppress(LineError), self._line:
+                self.link.exchange(lambda: (Command.CANCEL, {}), 0.5)
+            raise
 
-    def _ask(self, command: Command, fields: Map) -> Map:
-        return self._exchange(lambda: (command, fields))[1]
-
-    def _send(self, command: Command, body: bytes) -> Map:
-        if command in (Command.HELLO, Command.ERROR):
+    def _send(self, command: Command, request: Map) -> Map:
+        if command == Command.HELLO:
             return self._ask(command, {})
-        if len(body) <= _UNCHECKED_BYTES:
-            return self._ask(command, {**decode_map(body), "wait_ms": _SHORT_WAIT_MS})
+        body = encode_map(request)
+        if len(body) <= _UNCHECKED_BYTES or command in _OUT_OF_ORDER:
+            return self._ask(command, {"wait_ms": _SHORT_WAIT_MS, **request})
         offset, sha = 0, hashlib.sha256(body).digest()
 
         def chunk() -> tuple[Command, Map]:
-            end = offset + self.link.chunk_bytes
+            end = offset + self._chunk_bytes()
             fields = {"data": body[offset:end], **({"off": offset} if offset else {})}
             if end < len(body):
                 return Command.UPLOAD, fields
@@ -72,30 +125,64 @@ class Calls:
                 return reply
             offset = reply["off"]
 
-    def _follow(self, reply: Map, progress: Callable[[int], None] | None) -> Map:
+    def _follow(self, reply: Map, control: Control) -> Map:
         while "job" in reply and "size" not in reply:
-            if progress:
-                progress(reply["done"])
-            wait_ms = _SHORT_WAIT_MS if reply["total"] > _FEW_SAMPLES else _LONG_WAIT_MS
-            reply = self._ask(Command.JOB, {"job": reply["job"], "wait_ms": wait_ms})
+            control.progress(reply["done"], reply["total"])
+            job = {"job": reply["job"]}
+            # Only the job's outcome tells whether a cancellation came in time.
+            if control.cancel.is_set():
+                self._ask(Command.CANCEL, job)
+            elif control.until.is_set():
+                self._ask(Command.CANCEL, {**job, "keep": True})
+            is_brisk = reply["total"] > _FEW_SAMPLES or self._line.shared
+            reply = self._ask(Command.JOB, {**job, "wait_ms": _SHORT_WAIT_MS if is_brisk else _LONG_WAIT_MS})
         return self._fetch(reply["job"], reply["size"], reply["sha"]) if "job" in reply else reply
 
     def _fetch(self, job: int, size: int, sha: bytes) -> Map:
+        if size > _MAX_REPLY_BYTES:
+            raise Refusal(Rc.TOO_LARGE, f"The device's reply has {size:,} bytes, too many for the line; ask for less.")
         data = bytearray()
 
         def page() -> tuple[Command, Map]:
-            return Command.JOB, {"job": job, "off": len(data), "page": min(self.link.chunk_bytes, _MAX_PAGE_BYTES)}
+            return Command.JOB, {"job": job, "off": len(data), "page": min(self._chunk_bytes(), _MAX_PAGE_BYTES)}
 
-        while len(data) < min(size, _MAX_REPLY_BYTES) and (more := self._exchange(page)[1]["data"]):
+        while len(data) < size and (more := self._exchange(page)[1]["data"]):
             data += more
         if hashlib.sha256(data).digest() != sha:
-            raise Refusal(Rc.BAD_UPLOAD, "")
+            raise Refusal(Rc.BAD_UPLOAD, f"The replies on {self.link.name} arrive damaged; check the cable.")
         return decode_map(bytes(data), len(data))
 
-    def _text(self, rc: int) -> str:
-        with suppress(Refusal):
-            last = self._send(Command.ERROR, b"")
-            if last["code"] == rc:
-                return str(last["text"])
+    def _chunk_bytes(self) -> int:
+        return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if self._line.shared else self.link.chunk_bytes
+
+    def _ask(self, command: Command, fields: Map) -> Map:
+        return self._exchange(lambda: (command, fields))[1]
+
+    def _exchange(self, build: Callable[[], tuple[Command, Map]]) -> tuple[Command, Map]:
+        """One turn on the line. It includes fetching an error's text, which the next error would replace."""
+        with self._line:
+            is_stale = self.link.signer is None or time.monotonic() - self._used_at > NONCE_LIFE_S / 2
+            needs_challenge = is_stale and "key" in self.hello["abilities"]
+            for _ in range(_MAX_CHALLENGES):
+                if needs_challenge and self._key is not None:
+                    self.link.signer = Signer(self._key, self._bare(Command.CHALLENGE, {}).get("nonce", b""))
+                command, reply = self.link.exchange(build, self.timeout_s)
+                self._used_at = time.monotonic()
+                if "err" not in reply:
+                    return command, reply
+                needs_challenge = reply["err"]["rc"] in (Rc.NEEDS_KEY, Rc.BAD_KEY)
+                if not needs_challenge or self._key is None:
+                    break
+            raise self._refusal(reply["err"]["rc"])
+
+    def _bare(self, command: Command, fields: Map) -> Map:
+        return self.link.exchange(lambda: (command, fields), self.timeout_s)[1]
+
+    def _refusal(self, rc: int) -> Refusal:
+        last = self._bare(Command.ERROR, {} if self.is_first_release else {"parts": True})
+        if last.get("code") == rc:
+            return decode_parts(rc, last.get("parts") or [last["text"]])
         name = next((known.name.lower().replace("_", " ") for known in Rc if known == rc), "unknown")
-        return f"The device on {self.link.name} refused with error {rc} ({name}); check its log, and try again."
+        return Refusal(
+            rc, f"The device on {self.link.name} refused with error {rc} ({name}); check its log, and try again."
+        )

@@ -1,54 +1,59 @@
 """`Client`: a store on the far end of a serial line."""
 
-import dataclasses
-import itertools
 import os
-import time
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pelm import limits
+from pelm import DeviceCamera
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
-from pelm.cameras import camera_number
-from pelm.errors import InputError
-from pelm.inputs.framing import Crop, Framing, parse_crop
+from pelm.errors import Argument, InputError
 from pelm.inputs.labels import clean_label
-from pelm.inputs.samples import Sample, load
-from pelm.inputs.sources import Data, Images, Samples, find_data, find_images
-from pelm.results import CheckReport, Enrolment, Info, Prediction, Removal, Solved
-from pelm.target import CropArgument, OnError, Progress
-from pelm_bridge.errors import LineError
-from pelm_bridge.host import teaching
-from pelm_bridge.host.calls import Calls
-from pelm_bridge.host.link import Link
-from pelm_bridge.host.payloads import (
-    DeviceCamera,
-    Intake,
-    Payload,
-    Spool,
-    camera_fields,
-    filming,
-    in_parts,
-    request_fields,
+from pelm.inputs.sources import Data, PathName, find_data
+from pelm.results import (
+    CheckReport,
+    Enrolment,
+    EnrolmentRecord,
+    Info,
+    Prediction,
+    Rebuilt,
+    Relabelling,
+    Removal,
+    Solved,
+    Standing,
+    Summary,
+    Suspect,
+    SyncReport,
+    Tuning,
 )
+from pelm.target import Confirm, CropArgument, OnError, Pictures, Progress, Target
+from pelm_bridge.host import asking, backups, replies, teaching
+from pelm_bridge.host.batch import Teaching
+from pelm_bridge.host.calls import Calls, Control
+from pelm_bridge.host.link import Link
+from pelm_bridge.host.remote import Remote
+from pelm_bridge.keys import read_key
 from pelm_bridge.ports import DEFAULT_BAUD
-from pelm_bridge.wire.errors import to_error
+from pelm_bridge.wire.errors import encodable
 from pelm_bridge.wire.messages import Map
-from pelm_bridge.wire.numbers import MAX_SAMPLES, PROTOCOL, Command, Refusal
+from pelm_bridge.wire.numbers import Command
+
+if TYPE_CHECKING:
+    from pelm import Setup
+    from pelm.watching import Event
 
 __all__ = ["Client", "DeviceCamera"]
-Sources = Images | DeviceCamera | list[Any]
 
 
 class Client:
-    """Has `Learner`'s methods, results and errors, for a device that runs `pelm serve`. One thread may use it.
+    """Has `Learner`'s methods, results and errors, for a device that runs `pelm serve`. Threads may share it.
 
     A change is durable on the device when its method returns. Lost messages are sent again, through a restart of
     the device if that takes under `timeout_s`; after that comes a LineError. Slow work has no time limit, so long
-    as the device answers. `trace` gets a line for each message.
+    as the device answers. `key_file` is a copy of the device's. `trace` gets a line for each message.
     """
 
     def __init__(
@@ -56,31 +61,36 @@ class Client:
         port: "str | os.PathLike[str]",
         baud: int = DEFAULT_BAUD,
         *,
+        key_file: "str | os.PathLike[str] | None" = None,
         timeout_s: float = 30.0,
         connect_timeout_s: float = 4.0,
         threads: int | None = None,
         trace: Callable[[str], None] | None = None,
     ) -> None:
-        self._link, self._threads = Link(os.fspath(port), baud, trace), threads or available_threads()
-        self._calls = Calls(self._link, connect_timeout_s)
+        key = None if key_file is None else read_key(key_file)
+        self._calls = Calls(Link(os.fspath(port), baud, trace), connect_timeout_s, key)
+        self._remote = Remote(self._calls, threads or available_threads())
+        self._call = self._remote.call
+        self._summary: Summary | None = None
         try:
-            self.device = self._call(Command.HELLO)
-            """The reply to the protocol's `hello`: abilities, cameras, input and limits."""
-            if self.device["protocol"] != PROTOCOL:
-                raise LineError(
-                    f"The device speaks protocol {self.device['protocol']} and this pelm {PROTOCOL}; upgrade the older."
-                )
+            self._remote.greet()
         except BaseException:
             self.close()
             raise
         self._calls.timeout_s = timeout_s
-        self._link.forgive()
-        takes = self.device["input"]
-        framing = Framing(takes["width"], takes["height"], takes["fit"]) if "width" in takes else None
-        self._intake = Intake(takes["dim"], takes["raw"], framing)
+        self._calls.link.forgive()
+
+    @property
+    def name(self) -> str:
+        return self._calls.link.name
+
+    @property
+    def device(self) -> Map:
+        """The reply to the protocol's `hello`: abilities, cameras, input and limits."""
+        return self._calls.hello
 
     def close(self) -> None:
-        self._link.close()
+        self._calls.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -88,196 +98,211 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # Teaching
+
     def enroll(
         self,
         label: str,
-        images: Sources,
+        images: Pictures,
         *,
         background: bool = False,
+        not_this: bool = False,
+        mirror: bool = False,
         crop: CropArgument = None,
         bgr: bool = False,
         feedback: bool = False,
         progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Enrolment:
-        """`images` may also be, or list, `"camera:N"` or a DeviceCamera. All are checked before any is sent."""
-        label, sources = clean_label(label), self._find(images, crop, bgr)
-        self._check_writable()
-
-        def payloads() -> Iterator[Payload]:
-            for source in sources:
-                if isinstance(source, DeviceCamera):
-                    yield from filming(source, parse_crop(crop))
-                else:
-                    yield from self._prepare(source, labelled=False)
-
-        options = {name: True for name, wanted in (("background", background), ("feedback", feedback)) if wanted}
-        with closing(Spool(payloads())) as spool, _as_pelm_errors():
-            if spool.count > (most := self.device["limits"]["batch"]):
-                raise InputError(
-                    f"One enrolment over the line holds at most {most:,} samples; split it, or use `learn`."
-                )
-            return teaching.enrol(self._calls, spool, options, _reporter(progress, spool.count), label)
+        """Files and lists are all checked before any is sent. An iterator's pictures are sent as they come."""
+        if background and not_this:
+            raise InputError("Give ", Argument("background"), " or ", Argument("not_this"), ", not both.")
+        kinds = {"background": background, "not_this": not_this, "feedback": feedback}
+        options = {name: True for name, wanted in kinds.items() if wanted}
+        lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label))
+        return teaching.enroll(lesson, images, crop, bgr, options)
 
     def learn(
         self,
         data: Data,
         *,
         strict: bool = False,
+        mirror: bool = False,
         crop: CropArgument = None,
         bgr: bool = False,
         progress: Progress | None = None,
+        cancel: threading.Event | None = None,
     ) -> Enrolment:
-        samples, strict = find_data(data, crop=crop, bgr=bgr), strict or self._intake.framing is None
-        self._check_writable()
-        with ExitStack() as stack, _as_pelm_errors():
-            payloads = self._prepare(samples, labelled=True)
-            if strict:
-                payloads = iter(stack.enter_context(closing(Spool(payloads))))
-            result = teaching.learn(self._calls, payloads, not strict, _reporter(progress, samples.total))
-        return replace(result, warnings=samples.warnings + result.warnings)
+        lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror)
+        return teaching.learn(lesson, find_data(data, crop=crop, bgr=bgr), strict)
+
+    # Asking
 
     def predict(
-        self, images: Sources, *, top: int = 1, crop: CropArgument = None, bgr: bool = False
+        self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
     ) -> list[Prediction]:
-        return list(self.predict_each(images, top=top, crop=crop, bgr=bgr))
+        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr))
 
     def predict_each(
         self,
-        images: Sources,
+        images: Pictures,
         *,
         top: int = 1,
+        views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
-        if top < 1:
-            raise InputError(f"--top must be 1 or more, not {top}.")
-        top = min(top, limits.MAX_CLASSES)
-        for source in self._find(images, crop, bgr):
-            if isinstance(source, DeviceCamera):
-                for frame in _watch(source, parse_crop(crop)):
-                    yield from self._answers([frame], top)
-            else:
-                most = 1 if source.total is None else min(MAX_SAMPLES, limits.MAX_CLASSES // top)
-                for part in in_parts(self._prepare(source, labelled=False), most):
-                    yield from self._answers_or_errors(part, top, on_error)
+        return asking.predict_each(self._remote, images, top, views, crop, bgr, on_error)
 
-    def snapshot(self, image: Sources = "camera:0", *, crop: CropArgument = None) -> Array:
-        """(height, width, 3) uint8 RGB: a frame, or a picture of the host's, as the device's backbone sees it."""
-        if (framing := self._intake.framing) is None:
-            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
-        source = self._find(image, crop, False)[0]
-        if isinstance(source, DeviceCamera):
-            name, fields = source.name, self._call(Command.SNAPSHOT, camera_fields(source, parse_crop(crop)))
-        else:
-            payload = next(self._prepare(source, labelled=False), Payload("nothing"))
-            if "image" not in payload.fields:
-                raise payload.error or InputError(f"Cannot show {payload.name}; give a picture or camera:N.")
-            name, fields = payload.name, payload.fields
-        return load(Sample(name, fields["image"])).pixels(framing)
+    def watch(
+        self,
+        camera: str | DeviceCamera = "camera:0",
+        *,
+        crop: CropArgument = None,
+        settle_s: float | None = None,
+        views: int | None = None,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+    ) -> "Iterator[Event]":
+        from pelm_bridge.host import events
+
+        ask, number = partial(self._call, Command.EVENTS), asking.camera_number(camera)
+        return events.follow(ask, number, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
+
+    def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> "list[Event]":
+        """The events after that number which the device still holds."""
+        from pelm_bridge.host import events
+
+        return events.since(partial(self._call, Command.EVENTS), asking.camera_number(camera), since)
+
+    def snapshot(self, image: Pictures = "camera:0", *, crop: CropArgument = None) -> Array:
+        return asking.snapshot(self._remote, image, crop)
+
+    def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
+        return bytes(self._call(Command.PREVIEW, {"camera": camera, "side": side})["image"])
+
+    def solve(self) -> Solved:
+        return replies.result(Solved, self._call(Command.SOLVE))
+
+    # Seeing into it
+
+    def summary(self) -> Summary:
+        if self._calls.is_first_release:
+            return replies.summary_from(self.info(), self.device["cameras"])
+        # A summary that is polled crosses the line only when it has changed.
+        last = self._summary
+        told = self._call(Command.SUMMARY, {"unless": last and last.revision})["summary"]
+        self._summary = current = last if last and told is None else replies.result(Summary, told)
+        return current
 
     def classes(self) -> dict[str, int]:
         return dict(self._call(Command.CLASSES)["classes"])
 
     def info(self) -> Info:
-        return Info(**_fields_of(Info, self._call(Command.INFO)["info"]))
+        return replies.result(Info, self._call(Command.INFO)["info"])
 
-    def solve(self) -> Solved:
-        return Solved(**self._call(Command.SOLVE))
+    def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]:
+        request = {"label": None if label is None else clean_label(label), "samples": samples}
+        return [replies.enrolment_record(one) for one in self._call(Command.HISTORY, request)["enrolments"]]
 
-    def undo(self) -> Removal:
-        return Removal(**self._call(Command.UNDO))
+    def review(self) -> list[Suspect]:
+        return [replies.result(Suspect, one) for one in self._call(Command.REVIEW)["suspects"]]
+
+    def standings(self) -> list[Standing]:
+        return [replies.result(Standing, one) for one in self._call(Command.STANDINGS)["standings"]]
+
+    def picture(self, id: str) -> bytes | None:
+        image: bytes | None = self._call(Command.PICTURE, {"id": encodable(id)})["image"]
+        return image
+
+    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
+        from pelm import fleet
+
+        return fleet.save_pictures(self, folder, progress)
+
+    # Correcting
+
+    def undo(self, *, dry_run: bool = False) -> Removal:
+        if dry_run:
+            self._remote.need_newer("dry runs")
+        return replies.result(Removal, self._call(Command.UNDO, {"dry_run": dry_run}))
+
+    def remove(self, *ids: str, dry_run: bool = False) -> Removal:
+        return replies.result(Removal, self._call(Command.REMOVE, {"ids": [*map(encodable, ids)], "dry_run": dry_run}))
+
+    def relabel(self, label: str, *ids: str) -> Relabelling:
+        request = {"label": clean_label(label), "ids": [*map(encodable, ids)]}
+        return replies.result(Relabelling, self._call(Command.RELABEL, request))
+
+    def rename(self, old: str, new: str, *, join: bool = False) -> tuple[str, ...]:
+        if join:
+            self._remote.need_newer("joining classes")
+        request = {"old": clean_label(old), "new": clean_label(new), "join": join}
+        return tuple(self._call(Command.RENAME, request)["warnings"])
 
     def forget(self, label: str) -> Removal:
-        return Removal(**self._call(Command.FORGET, {"label": clean_label(label)}))
-
-    def rename(self, old: str, new: str) -> tuple[str, ...]:
-        return tuple(self._call(Command.RENAME, {"old": clean_label(old), "new": clean_label(new)})["warnings"])
+        return replies.result(Removal, self._call(Command.FORGET, {"label": clean_label(label)}))
 
     def config(self, **changes: Any) -> dict[str, Any]:
-        texts = {key: str(value).encode(errors="replace").decode() for key, value in changes.items()}
-        return dict(self._call(Command.CONFIG, {"set": texts})["settings"])
+        for key in changes.keys() & {"scoring", "keep_pictures", "picture_room"}:
+            self._remote.need_newer(f"the setting `{key}`")
+        texts = {encodable(key): encodable(str(value)) for key, value in changes.items()}
+        settings = dict(self._call(Command.CONFIG, {"set": texts})["settings"])
+        if "keep_pictures" in changes:
+            self._remote.greet()
+        return settings
+
+    def tune(
+        self, data: Data | None = None, *, strangers: float | None = None, progress: Progress | None = None
+    ) -> Tuning:
+        from pelm import tuning
+
+        tuning.check_share(strangers)
+        if data is not None:
+            return tuning.conclude(self, tuning.score_data(self, data, progress), strangers)
+        control = Control(lambda done, total: progress and progress(done, total or None))
+        request = {"strangers": None if strangers is None else float(strangers)}
+        return replies.tuning(self._call(Command.TUNE, request, control)["tuning"])
+
+    # Keeping it, and passing it on
 
     def check(self, *, repair: bool = False) -> CheckReport:
-        return CheckReport(**_fields_of(CheckReport, self._call(Command.CHECK, {"repair": repair})["report"]))
+        return replies.result(CheckReport, self._call(Command.CHECK, {"repair": repair})["report"])
 
-    def _call(self, command: Command, fields: Map | None = None) -> Map:
-        with _as_pelm_errors():
-            return self._calls.call(command, fields or {})
+    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
+        """`progress` counts bytes. After an interruption, the same call goes on from where it was."""
+        backups.back_up(self._remote, Path(file).expanduser(), backbone, progress or _ignore)
 
-    def _check_writable(self) -> None:
-        """Before the pictures are read. An enrolment of nothing brings the device's own refusal."""
-        if "change" not in self.device["abilities"]:
-            self._call(Command.ENROLL, {"group": bytes(8)})
+    def restore(self, file: PathName, *, progress: Progress | None = None) -> None:
+        """Make the device's store hold what a backup holds, in place of anything that it holds now."""
+        backups.restore(self._remote, Path(file).expanduser(), progress or _ignore)
 
-    def _find(self, images: Any, crop: CropArgument, bgr: bool) -> list[Samples | DeviceCamera]:
-        def find(items: Any) -> Samples:
-            intake = self._intake
-            return find_images(items, dim=intake.dim, pictures=intake.framing is not None, crop=crop, bgr=bgr)
+    def merge(self, *others: PathName | Target) -> Enrolment:
+        from pelm import fleet
 
-        items = images if isinstance(images, list | tuple) else [images]
-        if not any(map(_as_camera, items)):
-            return [find(images)]
-        return [_as_camera(item) or find([item]) for item in items]
+        return fleet.merge(self, others)
 
-    def _prepare(self, samples: Samples, labelled: bool) -> Iterator[Payload]:
-        plain = replace(samples, walk=lambda: (replace(sample, label=None) for sample in samples))
-        return self._intake.prepare_each(samples if labelled else plain, self._threads)
+    def sync(
+        self,
+        *others: PathName | Target,
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport:
+        from pelm import fleet
 
-    def _answers_or_errors(self, part: list[Payload], top: int, on_error: OnError | None) -> list[Prediction]:
-        try:
-            return self._answers(part, top)
-        except InputError as error:
-            if on_error is None:
-                raise
-            if len(part) > 1:
-                return [answer for payload in part for answer in self._answers_or_errors([payload], top, on_error)]
-            on_error(part[0].name, error)
-            return []
+        return fleet.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
 
-    def _answers(self, part: list[Payload], top: int) -> list[Prediction]:
-        if part[0].error is not None:
-            raise part[0].error
-        fields = request_fields(part)
-        try:
-            reply = self._calls.call(Command.PREDICT, {**fields, **({"top": top} if top > 1 else {})})
-        except Refusal as refusal:
-            raise to_error(teaching.named(refusal, part)) from None
-        predictions = []
-        for payload, answer in zip(part, reply.get("answers", [reply]), strict=True):
-            best, score = answer["best"], answer["score"]
-            ranked = tuple((label, value) for label, value in answer.get("top", [(best, score)]))
-            predictions.append(Prediction(payload.name, answer["label"], best, score, ranked))
-        return predictions
+    def rebuild(self, new: PathName, setup: "Setup", *, progress: Progress | None = None) -> Rebuilt:
+        from pelm import fleet
+
+        return fleet.rebuild(self, new, setup, progress)
+
+    def exchange(self, request: bytes) -> bytes:
+        self._remote.need_newer("sync and merge")
+        return bytes(self._call(Command.EXCHANGE, {"request": request})["reply"])
 
 
-@contextmanager
-def _as_pelm_errors() -> Iterator[None]:
-    try:
-        yield
-    except Refusal as refusal:
-        raise to_error(refusal) from None
-
-
-def _as_camera(item: object) -> DeviceCamera | None:
-    if isinstance(item, DeviceCamera):
-        return item
-    return None if (number := camera_number(item)) is None else DeviceCamera(number)
-
-
-def _watch(camera: DeviceCamera, crop: Crop | None) -> Iterator[Payload]:
-    due = 0.0
-    for _ in itertools.count() if camera.count is None else range(camera.count):
-        time.sleep(max(due - time.monotonic(), 0))
-        due = time.monotonic() + camera.interval_s
-        yield Payload(camera.name, camera_fields(camera, crop))
-
-
-def _reporter(progress: Progress | None, total: int | None) -> Callable[[int], None]:
-    return lambda done: progress(done, total) if progress else None
-
-
-def _fields_of(kind: Any, values: Map) -> Map:
-    """Those of a result's fields that this pelm knows, with arrays as tuples."""
-    names = {field.name for field in dataclasses.fields(kind)}
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items() if key in names}
+def _ignore(done: int, total: int | None) -> None:
+    pass

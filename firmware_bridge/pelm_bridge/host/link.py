@@ -16,6 +16,7 @@ from pelm_bridge.ports import PORT_ERRORS, diagnose, open_port, wire_time_s
 from pelm_bridge.wire import framing, numbers
 from pelm_bridge.wire.messages import VERSION_2, WRITE, Map, Message, decode_map, encode_map
 from pelm_bridge.wire.numbers import Command, Refusal
+from pelm_bridge.wire.signing import Signer
 from pelm_bridge.wire.tracing import describe
 
 _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 128, 12_000
@@ -28,7 +29,9 @@ _PORT_GONE: tuple[type[Exception], ...] = (LineError, *PORT_ERRORS)
 
 class Link:
     def __init__(self, name: str, baud: int, trace: Callable[[str], None] | None) -> None:
-        self.name, self.baud, self._trace = name, baud, trace
+        self.name = name
+        self.baud = baud
+        self._trace = trace
         self.chunk_bytes = _MAX_CHUNK_BYTES
         """How much to send at once. It shrinks on a line that damages long messages."""
         self._margin_s = _MIN_MARGIN_S
@@ -36,6 +39,7 @@ class Link:
         self._port: serial.Serial | None = self._open()
         self._decoder = framing.Decoder()
         self._sequence, self._tag = secrets.randbits(8), secrets.randbits(32)
+        self.signer: Signer | None = None
         self._heard = b""
         self._stranger: Message | None = None
         self._closed, self._has_answered = False, False
@@ -55,7 +59,8 @@ class Link:
             command, fields = build()
             self._tag = (self._tag + 1) % 2**32
             tries[self._tag] = command
-            body = encode_map({**fields, "tag": self._tag})
+            tagged = {**fields, "tag": self._tag}
+            body = self.signer.encode(command, tagged) if self.signer else encode_map(tagged)
             message = Message(WRITE, VERSION_2, numbers.GROUP, self._sequence, command, body)
             sending_s = wire_time_s(len(body) + 16, self.baud)
             give_up_at += sending_s

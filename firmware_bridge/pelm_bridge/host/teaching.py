@@ -1,128 +1,117 @@
-"""Enrolments over the line. The device stages their parts and commits them at once; if it restarts, they go again."""
+"""`enroll` and `learn` over the line."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
+from pelm import DeviceCamera
 from pelm.errors import InputError
-from pelm.results import Enrolment, Feedback
-from pelm_bridge.host.calls import Calls
-from pelm_bridge.host.payloads import Payload, in_parts, request_fields
+from pelm.inputs.framing import parse_crop
+from pelm.inputs.samples import mirrored_id
+from pelm.inputs.sources import Samples
+from pelm.results import Enrolment, Suspect
+from pelm.target import CropArgument, Pictures
+from pelm_bridge.host.batch import Teaching, enrol
+from pelm_bridge.host.calls import Control
+from pelm_bridge.host.payloads import Payload, Spool, filming
+from pelm_bridge.host.remote import as_pelm_errors
+from pelm_bridge.host.replies import result
 from pelm_bridge.wire.messages import Map
-from pelm_bridge.wire.numbers import MAX_SAMPLES, Command, Rc, Refusal
+from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
-_MAX_STARTS = 8
 _COMMIT_BYTES, _COMMIT_SAMPLES = 200_000, 1024
 """`learn` commits this often: about every 20 s at 115200 baud, which is all that an interruption costs."""
 _WORTH_ASKING_BYTES = 2048
 
 
-def named(refusal: Refusal, part: list[Payload]) -> Refusal:
-    """The device knows a sample only by its place in the request."""
-    text = str(refusal)
-    for place, payload in enumerate(part):
-        if text.startswith(prefix := f"Cannot use sample {place}:"):
-            return Refusal(refusal.rc, f"Cannot use {payload.name}:{text.removeprefix(prefix)}")
-    return refusal
+def enroll(teaching: Teaching, images: Pictures, crop: CropArgument, bgr: bool, options: Map) -> Enrolment:
+    remote, intake = teaching.remote, teaching.remote.intake()
+    sources = intake.find(images, crop, bgr)
+    if "not_this" in options:
+        remote.need_newer('"not this" classes')
+    if any(isinstance(source, DeviceCamera) and source.until for source in sources):
+        remote.need_newer("filming that ends early")
+
+    def payloads() -> Iterator[Payload]:
+        for source in sources:
+            if isinstance(source, DeviceCamera):
+                yield from filming(source, parse_crop(crop), teaching.newer(spread=source.spread))
+            else:
+                yield from _heeding_cancel(teaching, intake.prepare_each(source, remote.threads))
+
+    with _turn_to_teach(teaching), closing(Spool(payloads())) as spool:
+        if any(isinstance(source, Samples) and source.total is None for source in sources):
+            return enrol(teaching, spool, options)
+        total, most = spool.check_all(), remote.calls.hello["limits"]["batch"]
+        if total * teaching.copies > most:
+            raise InputError(f"One enrolment over the line holds at most {most:,} samples; split it, or use `learn`.")
+        return enrol(replace(teaching, total=total), spool, options)
 
 
-def enrol(
-    calls: Calls,
-    payloads: Iterable[Payload],
-    options: Map,
-    progress: Callable[[int], None],
-    label: str | None = None,
-    lenient: bool = False,
-) -> Enrolment:
-    """One transaction on the device. `payloads` is walked again if the device loses what it had staged."""
-    for _ in range(_MAX_STARTS - 1):
-        try:
-            return _enrol(calls, payloads, options, progress, label, lenient)
-        except Refusal as refusal:
-            if refusal.rc != Rc.NO_BATCH:
-                raise
-    return _enrol(calls, payloads, options, progress, label, lenient)
+def learn(teaching: Teaching, samples: Samples, strict: bool) -> Enrolment:
+    remote, intake = teaching.remote, teaching.remote.intake()
+    lenient = not strict and intake.framing is not None
+    with _turn_to_teach(teaching), ExitStack() as stack:
+        payloads: Iterable[Payload] = _heeding_cancel(teaching, intake.prepare_each(samples, remote.threads, True))
+        if not lenient:
+            payloads = spool = stack.enter_context(closing(Spool(payloads)))
+            spool.check_all()
+        learned = _learn(replace(teaching, lenient=lenient, total=samples.total), payloads)
+    return replace(learned, warnings=samples.warnings + learned.warnings)
 
 
-def _enrol(
-    calls: Calls,
-    payloads: Iterable[Payload],
-    options: Map,
-    progress: Callable[[int], None],
-    label: str | None,
-    lenient: bool,
-) -> Enrolment:
-    batch, staged = os.urandom(4), 0
-    names: list[str] = []
-    failed: list[str] = []
-
-    def send(command: Command, part: list[Payload], more: Map) -> Map:
-        place = {"batch": batch, "part": staged} if staged or command == Command.STAGE else {}
-        fields = {**place, **(request_fields(part) if part else {}), **({"label": label} if label else {}), **more}
-        try:
-            reply = calls.call(command, fields, lambda done: progress(len(names) + len(failed) + done))
-        except Refusal as refusal:
-            raise named(refusal, part) from None
-        for payload in part:
-            frames = [f"{payload.name}[{frame}]" for frame in range(payload.count)]
-            names.extend(frames if "camera" in payload.fields else [payload.name])
-        progress(len(names) + len(failed))
-        return reply
-
-    def stage(part: list[Payload]) -> None:
-        nonlocal staged
-        try:
-            send(Command.STAGE, part, {})
-            staged += 1
-        except Refusal as refusal:
-            if not lenient or refusal.rc != Rc.BAD_INPUT:
-                raise
-            if len(part) == 1:
-                failed.append(str(refusal))
-                return
-            for payload in part:
-                stage([payload])
-
-    parts = in_parts(payloads, MAX_SAMPLES)
-    part = next(parts, [])
-    # The last samples ride with the commit, unless their failure must not be the commit's.
-    while (following := next(parts, [])) or (part and lenient):
-        stage(part)
-        part = following
-    reply = send(Command.ENROLL, part, {**options, "warnings": True})
-    feedback = None
-    if told := reply.get("feedback"):
-        suspects = tuple((names[place], reason) for place, reason in told["suspects"])
-        feedback = Feedback(told["separation"], told["confused_with"], suspects)
-    return Enrolment(reply["added"], reply["skipped"], tuple(failed), tuple(reply["warnings"]), feedback)
+@contextmanager
+def _turn_to_teach(teaching: Teaching) -> Iterator[None]:
+    if teaching.mirror:
+        teaching.remote.need_newer("mirrored copies")
+    with teaching.remote.sending, as_pelm_errors():
+        teaching.remote.need_writing()
+        yield
 
 
-def learn(calls: Calls, payloads: Iterable[Payload], lenient: bool, progress: Callable[[int], None]) -> Enrolment:
+def _heeding_cancel(teaching: Teaching, payloads: Iterable[Payload]) -> Iterator[Payload]:
+    control = Control(cancel=teaching.cancel)
+    for payload in payloads:
+        control.check()
+        yield payload
+
+
+def _learn(teaching: Teaching, payloads: Iterable[Payload]) -> Enrolment:
     """In commits that `undo` takes as one. What the device holds already does not cross the line again."""
     group = os.urandom(8)
-    added = skipped = done = 0
+    skipped = done = 0
+    parts: list[Enrolment] = []
     failed: list[str] = []
-    warnings: dict[str, None] = {}
-
-    def report(more: int) -> None:
-        progress(done + more)
-
     for commit in _commits(payloads):
         failed += [str(payload.error) for payload in commit if payload.error is not None]
         sound = [payload for payload in commit if payload.error is None]
-        new = _unknown(calls, sound)
-        skipped, done = skipped + len(sound) - len(new), done + len(commit) - len(new)
+        new = _unknown(teaching, sound)
+        skipped += (len(sound) - len(new)) * teaching.copies
+        done += len(commit) - len(new)
         if new:
-            result = enrol(calls, new, {"group": group, "more": True}, report, lenient=lenient)
-            added, skipped, done = added + result.added, skipped + result.skipped, done + len(new)
-            failed += result.failed
-            warnings.update(dict.fromkeys(result.warnings))
-        progress(done)
+            parts.append(enrol(replace(teaching, earlier=done), new, {"group": group, "more": True}))
+            failed += parts[-1].failed
+            done += len(new)
+        teaching.report(done)
+    added, skipped = sum(part.added for part in parts), skipped + sum(part.skipped for part in parts)
     if not added + skipped:
         raise InputError(
             f"No sample could be learned. {failed[0]}" if failed else "The data is empty; give some samples."
         )
-    calls.call(Command.ENROLL, {"group": group})
-    return Enrolment(added, skipped, tuple(failed), tuple(warnings))
+    ending = teaching.remote.calls.call(Command.ENROLL, {"group": group, **teaching.newer(suspects=True)})
+    classes: Counter[str] = Counter()
+    for part in parts:
+        classes.update(part.classes)
+    return Enrolment(
+        added,
+        skipped,
+        failed=tuple(failed),
+        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+        classes=dict(sorted(classes.items())),
+        suspects=tuple(result(Suspect, suspect) for suspect in ending.get("suspects", ())),
+    )
 
 
 def _commits(payloads: Iterable[Payload]) -> Iterator[list[Payload]]:
@@ -136,8 +125,14 @@ def _commits(payloads: Iterable[Payload]) -> Iterator[list[Payload]]:
     yield commit
 
 
-def _unknown(calls: Calls, payloads: list[Payload]) -> list[Payload]:
+def _unknown(teaching: Teaching, payloads: list[Payload]) -> list[Payload]:
     if len(payloads) > MAX_SAMPLES or sum(payload.size for payload in payloads) <= _WORTH_ASKING_BYTES * len(payloads):
         return payloads
-    known = calls.call(Command.KNOWN, {"ids": [[payload.fields["label"], payload.id] for payload in payloads]})["known"]
-    return [payload for payload, is_known in zip(payloads, known, strict=True) if not is_known]
+
+    def known(hash_of: Callable[[bytes], bytes]) -> list[bool]:
+        ids = [[payload.fields["label"], hash_of(payload.id)] for payload in payloads]
+        return list(teaching.remote.calls.call(Command.KNOWN, {"ids": ids}, Control(cancel=teaching.cancel))["known"])
+
+    plain = known(bytes)
+    mirrored = known(mirrored_id) if teaching.mirror else plain
+    return [payload for payload, *held in zip(payloads, plain, mirrored, strict=True) if not all(held)]

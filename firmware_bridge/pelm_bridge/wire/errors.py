@@ -1,8 +1,11 @@
-"""pelm's errors as numbers, and back, so that a client raises what a local store would."""
+"""pelm's errors as numbers and sentences, and back, so that a client raises what a local store would."""
+
+from typing import Any
 
 from pelm import errors
 from pelm.cameras import CameraError
-from pelm_bridge.errors import LineError
+from pelm.errors import Argument
+from pelm_bridge.errors import LineError, OlderDeviceError
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 # A subclass comes before its base, and a class's own number before others that borrow it.
@@ -14,17 +17,24 @@ _CLASSES: dict[int, type[errors.PelmError]] = {
     Rc.STORE_FAILED: errors.StoreError,
     Rc.MISSING_EXTRA: errors.MissingExtraError,
     Rc.CAMERA_FAILED: CameraError,
+    Rc.BACKBONE_FAILED: errors.BackboneError,
+    Rc.NOT_SHARED: errors.NotSharedError,
+    Rc.CANCELLED: errors.CancelledError,
     Rc.FAILED: errors.PelmError,
     Rc.READ_ONLY: errors.StoreError,
+    Rc.NEEDS_KEY: errors.StoreError,
+    Rc.BAD_KEY: errors.StoreError,
+    Rc.NOT_PERMITTED: errors.NotSharedError,
     Rc.NO_CAMERA: errors.InputError,
     Rc.TOO_LARGE: errors.InputError,
+    Rc.UNKNOWN_COMMAND: OlderDeviceError,
 }
 
 
 def to_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         # A copy, since a traceback would keep the request's data alive.
-        return Refusal(error.rc, str(error))
+        return Refusal(error.rc, *error.args)
     if isinstance(error, MemoryError):
         return Refusal(Rc.NO_MEMORY, "The device ran out of memory; `pelm budget` shows what fits.")
     rc = next((rc for rc, kind in _CLASSES.items() if isinstance(error, kind)), None)
@@ -32,8 +42,26 @@ def to_refusal(error: Exception) -> Refusal:
         return Refusal(
             Rc.FAILED, f"This is a bug in pelm's server ({type(error).__name__}: {error}); please report it."
         )
-    return Refusal(rc, str(error))
+    return Refusal(rc, *(part if isinstance(part, Argument) else str(part) for part in error.args))
 
 
 def to_error(refusal: Refusal) -> errors.PelmError:
-    return _CLASSES.get(refusal.rc, LineError)(str(refusal))
+    return _CLASSES.get(refusal.rc, LineError)(*refusal.args)
+
+
+def encodable(text: str) -> str:
+    """CBOR's text is UTF-8, which cannot hold the stray bytes that Python keeps in a file's name."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def encode_parts(refusal: Refusal) -> list[Any]:
+    """Its sentence as text and [name, value] pairs, so that a command line can spell the arguments as flags."""
+
+    def plain(value: object) -> object:
+        return value if isinstance(value, bool | int | float | None) else encodable(str(value))
+
+    return [[part.name, plain(part.value)] if isinstance(part, Argument) else plain(part) for part in refusal.args]
+
+
+def decode_parts(rc: int, parts: list[Any]) -> Refusal:
+    return Refusal(rc, *(Argument(*part) if isinstance(part, list) else part for part in parts))

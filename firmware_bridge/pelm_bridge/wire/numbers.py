@@ -18,7 +18,7 @@ MAX_FILMING_MS = 600_000
 MIN_PAGE_BYTES, DEFAULT_PAGE_BYTES = 128, 1024
 DEFAULT_WAIT_MS, MAX_WAIT_MS = 1500, 2000
 """How long a reply may wait for its job. Stock clients give up after 2.5 s."""
-MAX_BLOCK_BYTES = 2**16
+BLOCK_BYTES = 2**16
 """Of a backup, in one request or reply."""
 MAX_NAME_BYTES = 1024
 
@@ -56,6 +56,10 @@ class Command(IntEnum):
     EXCHANGE = 29
     BACKUP = 30
     RESTORE = 31
+
+
+ASIDE = frozenset({Command.SUMMARY, Command.PREVIEW, Command.PICTURE})
+"""Answered beside the other commands that use the store, which are done one at a time."""
 
 
 class Rc(IntEnum):

@@ -9,8 +9,8 @@ from pathlib import Path
 from pelm import InputError, Learner
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import find_data
-from pelm.store.folder import Store
 from pelm_bridge import Client, cable
+from pelm_bridge.device.access import Policy
 from pelm_bridge.device.server import Server
 from pelm_bridge.device.service import Service
 from pelm_export import backbone_file
@@ -58,7 +58,11 @@ def _enrol(store: Path, label: str, samples: list[Sample]) -> str:
 
 
 def _enrol_over_a_line(store: Path, label: str, samples: list[Sample]) -> int:
-    with cable.virtual_cable() as (device_end, host_end), closing(Service(Store(store), {})) as service:
+    with (
+        cable.virtual_cable() as (device_end, host_end),
+        Learner.open(store) as learner,
+        closing(Service(learner, {}, Policy())) as service,
+    ):
         server = Server(service, device_end)
         thread = threading.Thread(target=server.run)
         thread.start()

@@ -1,0 +1,120 @@
+"""Backups over the line, a block at a time.
+
+The backbone is most of a backup and never changes, so it travels apart, and only to an end that lacks it. What has
+arrived stays in a file, and the next try sends only the rest.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pelm import Learner
+from pelm.backbone.cache import cache_folder
+from pelm.errors import InputError
+from pelm.target import Progress
+from pelm_bridge.errors import LineError
+from pelm_bridge.files import block_hash, sha256_of
+from pelm_bridge.host.calls import Calls, until_whole
+from pelm_bridge.host.remote import Remote, as_pelm_errors
+from pelm_bridge.wire.messages import Map
+from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
+
+_BACKBONE_SUFFIXES = (".onnx", ".tflite", ".backbone")
+
+
+def back_up(remote: Remote, file: Path, with_backbone: bool, progress: Progress) -> None:
+    from pelm import fleet
+
+    remote.need_newer("backups over the line")
+    calls = remote.calls
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise InputError(f"Cannot write {file}; name a file in a folder that exists.")
+    arriving = file.with_name(f"{file.name}.part")
+    with remote.sending, as_pelm_errors(), _explained(file):
+        sha256 = until_whole(lambda: _download(calls, {}, arriving, progress))["backbone"]
+        if with_backbone and sha256 is not None:
+            fleet.with_backbone(arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file)
+        else:
+            fleet.without_backbone(arriving, file)
+        arriving.unlink()
+
+
+def restore(remote: Remote, file: Path, progress: Progress) -> None:
+    from pelm import fleet
+
+    remote.need_newer("backups over the line")
+    calls = remote.calls
+    if file.is_dir():
+        raise InputError(f"{file} is a folder; make a backup of it with `pelm backup`, and restore that.")
+    # Opening it checks it, before minutes are spent on sending it.
+    with Learner.open(file) as backup:
+        sha256 = backup.settings().backbone_sha256
+    with remote.sending, as_pelm_errors(), _explained(file), tempfile.TemporaryDirectory(prefix="pelm-") as scratch:
+        if sha256 is not None and calls.call(Command.RESTORE, {})["backbone"] == sha256:
+            fleet.without_backbone(file, lighter := Path(scratch, "backup"))
+            file = lighter
+        until_whole(lambda: _upload(calls, file, progress))
+    remote.greet()
+
+
+def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
+    """Any block that `path` holds already is only compared. So it also helps with a backup that has changed since."""
+    offer = calls.call(Command.BACKUP, wanted)
+    length = offer["length"]
+    path.touch(0o600)
+    with path.open("r+b") as file:
+        for offset in range(0, length, BLOCK_BYTES):
+            progress(offset, length)
+            file.seek(offset)
+            held = file.read(min(BLOCK_BYTES, length - offset))
+            request = {"file": offer["file"], "at": offset, **({"have": block_hash(held)} if held else {})}
+            if (block := calls.call(Command.BACKUP, request)["block"]) is not None:
+                file.seek(offset)
+                file.write(block)
+                file.flush()
+        file.truncate(length)
+    if sha256_of(path) != offer["file"]:
+        raise LineError(f"What came from {calls.link.name} is not what the device offered; check its card and cable.")
+    progress(length, length)
+    return offer
+
+
+def _upload(calls: Calls, path: Path, progress: Progress) -> None:
+    digest, length = sha256_of(path), path.stat().st_size
+    with path.open("rb") as file:
+        offset, block = 0, b""
+        while True:
+            offset = calls.call(Command.RESTORE, {"file": digest, "length": length, "at": offset, "block": block})["at"]
+            progress(offset, length)
+            file.seek(offset)
+            if not (block := file.read(BLOCK_BYTES)):
+                break
+    calls.call(Command.RESTORE, {"file": digest, "commit": True})
+
+
+def _cached_backbone(sha256: str) -> Path | None:
+    for path in cache_folder().rglob("*"):
+        with suppress(OSError):
+            if path.suffix in _BACKBONE_SUFFIXES and sha256_of(path).hex() == sha256:
+                return path
+    return None
+
+
+def _fetch_backbone(calls: Calls, sha256: str, progress: Progress) -> Path:
+    """Into the cache, so that it crosses once for a whole fleet."""
+    # The name comes from the device, so only its digits are trusted.
+    path = cache_folder() / f"{bytes.fromhex(sha256).hex()[:32]}.backbone"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    until_whole(lambda: _download(calls, {"backbone": True}, path, progress))
+    return path
+
+
+@contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {error.filename or file} ({error.strerror}); check its folder's room and permissions."
+        ) from error
