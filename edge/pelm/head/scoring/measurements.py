@@ -41,6 +41,7 @@ _PLAIN = ("numbers", "deviations", "mean_scale")
 @dataclass(frozen=True)
 class Measurements(Solution):
     METHOD = 3
+    """Rule 2's, of which this is a form."""
 
     means: ScaledRows
     """(classes, span)"""
@@ -69,10 +70,11 @@ class Measurements(Solution):
         if solver.recipe.readout == "ridge":
             return solve_readout(solver, numbers)
         beta, squared_lengths = solve_discriminants(solver, numbers)
-        n = solver.classes.stack(numbers)[1]
-        beta *= np.sqrt(squared_lengths / n.sum())[:, None]
+        samples = sum(solver.classes.n[number] for number in numbers)
+        beta *= np.sqrt(squared_lengths / samples)[:, None]
         readout = readout_of(beta, solver, numbers)
-        return Readout(readout.beta, readout.offset - signal_shares(solver, squared_lengths, n) * squared_lengths / 2)
+        signal = signal_shares(solver, numbers, squared_lengths)
+        return Readout(readout.beta, readout.offset - signal * squared_lengths / 2)
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> "Measurements":

@@ -21,7 +21,8 @@ def sample_noise(solver: Solver) -> float:
     return fitted / (1 - fitted)
 
 
-def signal_shares(solver: Solver, squared_lengths: Array, n: Array) -> Array:
+def signal_shares(solver: Solver, numbers: list[int], squared_lengths: Array) -> Array:
     """(classes,) the share of each L² that is left without the noise of its mean, which is q/n."""
+    n = np.array([solver.classes.n[number] for number in numbers])
     noise_share = sample_noise(solver) / (n * np.where(squared_lengths > 0, squared_lengths, np.inf))
     return np.asarray(np.maximum(1 - noise_share, _LEAST_SIGNAL))

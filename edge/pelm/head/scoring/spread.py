@@ -1,35 +1,59 @@
 """How far the samples of each class scatter, from M's diagonal, P and n alone."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pelm.arrays import Array
 from pelm.head.scoring.solution import span
 from pelm.head.solver import Solver
 
-# The share of a unit embedding's squared length by which a class's pictures typically scatter.
 TYPICAL_SPREAD = 0.2
+"""The share of its squared length by which the default backbone's embeddings of one class typically scatter."""
 # A tight class's spread is moved this far towards the typical one, on a logarithmic scale.
 _WIDENING = 0.5
 # The spread of all classes together counts as this many samples of each.
 _POOLED_SAMPLES = 8
 
 
-def class_spreads(solver: Solver, means: Array, n: Array) -> Array:
-    """(classes,) the squared distance from its true mean at which a new sample of each class is expected.
+@dataclass(frozen=True)
+class Scatter:
+    """Of all that was taught, over the span, in stored units."""
 
-    `means` is (classes, span), in stored units.
-    """
-    recipe = solver.recipe
-    everyone = solver.classes
-    columns = span(recipe)
-    samples = sum(everyone.n.values())
-    squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
-    scatter = squares - sum(np.square(p[:columns]).sum() / everyone.n[k] for k, p in everyone.p.items())
-    typical = TYPICAL_SPREAD * squares / samples
-    spread = np.full(len(n), (max(scatter, 0) + typical) / (samples - len(everyone.n) + 1))
-    if recipe.linked and not recipe.raw:
-        # Unit vectors scatter by just what their mean falls short of unit length.
-        own_scatter = n * np.maximum(squares / samples - np.square(means).sum(axis=1), 0)
-        spread = (own_scatter + _POOLED_SAMPLES * spread) / (n - 1 + _POOLED_SAMPLES)
-    # A burst of frames scatters far less than the thing will look another day, so tight classes are widened.
-    return np.asarray(np.maximum(spread, spread ** (1 - _WIDENING) * typical**_WIDENING))
+    samples: int
+    classes: int
+    squares: float
+    """The sum of the samples' squared lengths."""
+    within: float
+    """The sum of their squared distances from their classes' means."""
+    has_unit_rows: bool
+
+    @staticmethod
+    def of(solver: Solver) -> "Scatter":
+        recipe = solver.recipe
+        everyone = solver.classes
+        columns = span(recipe)
+        squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
+        of_means = sum(np.square(p[:columns]).sum() / everyone.n[k] for k, p in everyone.p.items())
+        return Scatter(
+            samples=sum(everyone.n.values()),
+            classes=len(everyone.n),
+            squares=squares,
+            within=max(squares - of_means, 0),
+            has_unit_rows=recipe.direct_link and not recipe.raw,
+        )
+
+    @property
+    def assumed_spread(self) -> float:
+        """What is typical of rows of this length, before any are compared."""
+        return TYPICAL_SPREAD * self.squares / self.samples
+
+    def spreads(self, means: Array, n: Array, typical: float) -> Array:
+        """(classes,) the squared distance from its true mean at which a new sample of each class is expected."""
+        spread = np.full(len(n), (self.within + typical) / (self.samples - self.classes + 1))
+        if self.has_unit_rows:
+            # Unit vectors scatter by just what their mean falls short of unit length.
+            own_scatter = n * np.maximum(self.squares / self.samples - np.square(means).sum(axis=1), 0)
+            spread = (own_scatter + _POOLED_SAMPLES * spread) / (n - 1 + _POOLED_SAMPLES)
+        # A burst of frames scatters far less than the thing will look another day, so tight classes are widened.
+        return np.asarray(np.maximum(spread, spread ** (1 - _WIDENING) * typical**_WIDENING))
