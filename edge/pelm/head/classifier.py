@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.head.hidden import hidden_layers, mean_of_views, to_rows
+from pelm.head.hidden import BULK_ROWS, hidden_layers, mean_of_views, to_rows
 from pelm.head.recipe import Recipe
 from pelm.head.scoring import Solution
 from pelm.results import Kind, Prediction, State
@@ -56,7 +56,8 @@ class Classifier:
         ]
 
     def _blocks(self, rows: Array) -> Iterator[Array]:
-        size = max(_BLOCK_VALUES // len(self.labels), 1)
+        # Short of a bulk product, which would load scipy.
+        size = min(max(_BLOCK_VALUES // len(self.labels), 1), BULK_ROWS - 1)
         return (rows[start : start + size] for start in range(0, len(rows), size))
 
     def _scores(self, rows: Array) -> tuple[Array, Array]:

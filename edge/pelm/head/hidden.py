@@ -19,7 +19,8 @@ from pelm.head.recipe import Layer, Recipe, index_scale, output_scale
 
 # 1040 * 127**2 < 2**24, so float32 BLAS sums a block this tall exactly.
 BLOCK_ROWS = 1040
-_BULK_ROWS = 128
+BULK_ROWS = 128
+"""From this many rows on, a product is made by scipy's BLAS, as the sums that follow it are."""
 _CACHED_ROWS = 32
 
 
@@ -131,7 +132,7 @@ class HiddenLayers:
         for number, (layer, weights, biases, table) in enumerate(self._steps, 1):
             last = number == len(recipe.layers)
             z = hidden[:, recipe.linked :] if last else np.empty((len(x), layer.units), self.dtype)
-            if len(x) >= _BULK_ROWS:
+            if len(x) >= BULK_ROWS:
                 blas.multiply(x, weights, z)
             else:
                 z[:] = x @ weights.T
