@@ -12,8 +12,8 @@ from benchmarks.harness import arguments, race
 from pelm import Learner
 from pelm.backbone.onnx_runtime import import_onnxruntime
 from pelm_export import DEFAULT_BACKBONE, backbone_file
-from pelm_export.backbones import convert_resnet
-from pelm_export.hub import find_weights
+from pelm_export.backbones import build_named
+from pelm_export.choices import Choices
 from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
 
@@ -59,7 +59,7 @@ def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
 def main() -> None:
     options = arguments(__doc__).parse_args()
     photos, backbone = sorted((options.data / "grocery" / "train").glob("*/*")), backbone_file()
-    model = convert_resnet(find_weights(DEFAULT_BACKBONE), taps=["layer4.1"], pooling="average")[0].SerializeToString()
+    model = build_named(DEFAULT_BACKBONE, Choices(taps=("layer4.1",), pooling="average"))[0].SerializeToString()
     rows = []
     for name, chosen, enlarge in (("grocery", photos[::4], False), ("12 megapixels", photos[::41], True)):
         with tempfile.TemporaryDirectory() as scratch:

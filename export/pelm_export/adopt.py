@@ -1,6 +1,7 @@
 """A user's own classifier or feature extractor → a backbone, which always takes and gives float32."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,58 +9,85 @@ import numpy as np
 import onnx
 
 from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, one_line
-from pelm.errors import InputError, PelmError
-from pelm_export import features
-from pelm_export.choices import Choices
+from pelm.errors import Argument, InputError, PelmError
+from pelm_export.choices import MEAN_AND_STD, STAGES, Choices, Triple, one_of, scaling
+from pelm_export.features import Features
 from pelm_export.graph import INPUT, Graph, Shape, shape_of
-from pelm_export.network import Input, Network
+from pelm_export.network import Input, Network, Survey
+from pelm_export.pooling import Layout, pooling_piece
 
 # ITU-R BT.601, as Pillow and OpenCV make grey.
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def adopt(network: Network, path: Path, choices: Choices) -> Description:
+@dataclass(frozen=True)
+class Adopted:
+    description: Description
+    suggests_stages: bool
+    """Whether pelm chose the tap, in a network whose stages could be tapped instead."""
+
+
+def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
     """Cut `network` down to its features, in place."""
-    if choices.mean is None or choices.std is None:
-        raise InputError(
-            f"{path} does not say how its pictures are prepared, and pelm does not guess; "
-            f"give --mean and --std ({PREPROCESSING_HELP})."
-        )
-    end, pooling = network.input, choices.pooling or "average"
+    mean, std = _scaling(network, path, choices)
+    end = network.input
     layout, channels, height, width = _input_form(end.shape, choices)
-    _check_range(end, choices.mean, choices.std)
+    _check_range(end, mean, std)
     shape = (1, channels, height, width) if layout == "nchw" else (1, height, width, channels)
-    try:
-        survey = network.survey(shape)
-    except PelmError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{path} does not run on one picture of {width} × {height} ({one_line(error)}); "
-            "check --size, or export it for a batch of one with standard operators."
-        ) from error
-    taps = list(choices.taps or [features.find_features(survey, pooling)])
-    features.check_taps(survey, taps)
-    shapes = {tap: survey.shapes[tap] for tap in taps}
-    piece = features.pooling_piece(shapes, pooling, (height, width), network.format == "tflite")
+    survey = _survey(network, path, shape, f"{width} × {height}")
+    maps = Layout(height, width, usually_channels_last=network.format == "tflite")
+    features = Features(survey, maps)
+    by_stages = choices.taps == (STAGES,) and STAGES not in survey.shapes
+    pooling = one_of("pooling", choices.pooling, ("centre", "average")) or ("centre" if by_stages else "average")
+    if by_stages:
+        taps = features.stage_ends()
+    else:
+        taps = features.named(choices.taps) if choices.taps else [features.before_classifier(pooling)]
+    piece = pooling_piece({tap: survey.shapes[tap] for tap in taps}, pooling, maps)
     network.cut(taps)
     network.append(piece)
     if channels == 1 or end.dtype != np.float32:
         network.prepend(_input_piece(end, shape, layout, choices.channels == "bgr"))
-    return Description(
+    description = Description(
         name=path.name,
         source=network.source,
         format=network.format,
-        precision="int8" if network.quantised else "float32",
+        precision=network.precision,
         height=height,
         width=width,
         layout=layout,
         channels=choices.channels or "rgb",
-        mean=choices.mean,
-        std=choices.std,
+        mean=mean,
+        std=std,
         parts=tuple(Part(output.name, shape_of(output)[1]) for output in piece.graph.output),
         pooling=pooling,
     )
+    return Adopted(description, suggests_stages=not choices.taps and features.has_stages())
+
+
+def _scaling(network: Network, path: Path, choices: Choices) -> tuple[Triple, Triple]:
+    if choices.mean and choices.std:
+        return choices.mean, choices.std
+    if stated := network.stated_scaling():
+        return stated
+    raise InputError(
+        f"{path} does not say how its pictures are prepared, and pelm does not guess; give ",
+        *MEAN_AND_STD,
+        f" ({PREPROCESSING_HELP}).",
+    )
+
+
+def _survey(network: Network, path: Path, shape: Shape, size: str) -> Survey:
+    try:
+        return network.survey(shape)
+    except PelmError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path} does not run on one picture of {size} ({one_line(error)}); check ",
+            Argument("size"),
+            ", or export it for a batch of one with standard operators.",
+        ) from error
 
 
 def _input_form(shape: Shape, choices: Choices) -> tuple[str, int, int, int]:
@@ -71,15 +99,20 @@ def _input_form(shape: Shape, choices: Choices) -> tuple[str, int, int, int]:
     fitting = [choices.layout] if choices.layout else [name for name in forms if forms[name][0] in (1, 3)]
     if len(fitting) != 1 or forms[fitting[0]][0] not in (0, 1, 3):
         raise InputError(
-            f"The model's input {[side or '?' for side in shape]} does not show where its 3 channels are; "
-            "give --layout nchw or --layout nhwc, for a model that takes colour or grey pictures."
+            f"The model's input {[side or '?' for side in shape]} does not show where its 3 channels are; give ",
+            Argument("layout", "nchw"),
+            " or ",
+            Argument("layout", "nhwc"),
+            ", for a model that takes colour or grey pictures.",
         )
     channels, height, width = forms[fitting[0]]
     height, width = choices.size or (height, width)
     if not height or not width:
-        raise InputError("The model leaves its input's size open; give the one it was trained at, like --size 224.")
+        raise InputError(
+            "The model leaves its input's size open; give the one it was trained at, like ", Argument("size", 224), "."
+        )
     if max(height, width) > MAX_SIDE:
-        raise InputError(f"The model's input is over {MAX_SIDE} pixels a side; give a smaller --size.")
+        raise InputError(f"The model's input is over {MAX_SIDE} pixels a side; give a smaller ", Argument("size"), ".")
     return fitting[0], channels or 3, height, width
 
 
@@ -93,9 +126,11 @@ def _check_range(end: Input, mean: Sequence[float], std: Sequence[float]) -> Non
     shared = min(values.max(), most) - max(values.min(), least)
     if shared < 0.8 * np.ptp(values) or shared < 0.25 * (most - least):
         raise InputError(
-            f"The model's {end.dtype} input holds {least:.3g} to {most:.3g}, but --mean and --std give "
-            f"{values.min():.3g} to {values.max():.3g}; if it takes pixels as they are, use "
-            f"--mean {zero - integers.min} --std {1 / step:.6g}."
+            f"The model's {end.dtype} input holds {least:.3g} to {most:.3g}, but its ",
+            *MEAN_AND_STD,
+            f" give {values.min():.3g} to {values.max():.3g}; if it takes pixels as they are, use ",
+            *scaling(zero - integers.min, f"{1 / step:.6g}"),
+            ".",
         )
 
 

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pelm.backbone.description import MAX_SIDE
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
+
+STAGES = "stages"
+"""As the only tap, it asks for the ends of the network's last stages."""
+MEAN_AND_STD = (Argument("mean"), " and ", Argument("std"))
 
 Triple = tuple[float, float, float]
 Numbers = str | float | Sequence[float]
@@ -26,12 +30,17 @@ class Choices:
     def refuse_all_but(self, allowed: Sequence[str], reason: str) -> None:
         for name, value in vars(self).items():
             if value is not None and name not in allowed:
-                raise InputError(f"--{name} does not apply, since {reason}; leave it out.")
+                raise InputError(Argument(name), f" does not apply, since {reason}; leave it out.")
 
 
-def one_of(flag: str, value: str | None, allowed: Sequence[str]) -> str | None:
+def scaling(mean: object, std: object) -> tuple[Argument, str, Argument]:
+    """For a message that gives both values."""
+    return Argument("mean", mean), " ", Argument("std", std)
+
+
+def one_of(argument: str, value: str | None, allowed: Sequence[str]) -> str | None:
     if value is not None and value not in allowed:
-        raise InputError(f"{flag} must be {' or '.join(allowed)}, not {value!r}.")
+        raise InputError(Argument(argument), f" must be {' or '.join(allowed)}, not {value!r}.")
     return value
 
 
@@ -42,7 +51,9 @@ def parse_size(size: str | int | None) -> tuple[int, int] | None:
     match = re.fullmatch(r"([0-9]{1,5})(?:[x×]([0-9]{1,5}))?", str(size).strip().lower())
     sides = (int(match[2] or match[1]), int(match[1])) if match else (0, 0)
     if not all(0 < side <= MAX_SIDE for side in sides):
-        raise InputError(f"--size takes 1 to {MAX_SIDE} pixels, like 224 or 320x240 (width first), not {size!r}.")
+        raise InputError(
+            Argument("size"), f" takes 1 to {MAX_SIDE} pixels, like 224 or 320x240 (width first), not {size!r}."
+        )
     return sides
 
 
@@ -55,19 +66,19 @@ def parse_scaling(mean: Numbers | None, std: Numbers | None) -> tuple[Triple | N
     if mean is None and std is None:
         return None, None
     if mean is None or std is None:
-        raise InputError("--mean and --std go together; give both.")
-    means, deviations = _triple("--mean", mean), _triple("--std", std)
+        raise InputError(*MEAN_AND_STD, " go together; give both.")
+    means, deviations = _triple("mean", mean), _triple("std", std)
     if min(deviations) <= 0:
-        raise InputError(f"--std must be above zero, not {std!r}.")
+        raise InputError(Argument("std"), f" must be above zero, not {std!r}.")
     if max(deviations) < 1 and max(map(abs, means)) <= 1:
-        wanted = (",".join(f"{255 * value:g}" for value in values) for values in (means, deviations))
+        mean, std = (",".join(f"{255 * value:g}" for value in values) for values in (means, deviations))
         raise InputError(
-            "--mean and --std are for pixels in 0..255, and these are for 0..1; use --mean {} --std {}.".format(*wanted)
+            *MEAN_AND_STD, " are for pixels in 0..255, and these are for 0..1; use ", *scaling(mean, std), "."
         )
     return means, deviations
 
 
-def _triple(flag: str, given: Numbers) -> Triple:
+def _triple(argument: str, given: Numbers) -> Triple:
     try:
         parts = given.split(",") if isinstance(given, str) else [given] if isinstance(given, int | float) else given
         a, b, c = [float(part) for part in parts] * (3 if len(parts) == 1 else 1)
@@ -75,4 +86,9 @@ def _triple(flag: str, given: Numbers) -> Triple:
             return a, b, c
     except (TypeError, ValueError):
         pass
-    raise InputError(f"{flag} takes one number, or three like 123.675,116.28,103.53, not {given!r}.")
+    raise InputError(Argument(argument), f" takes one number, or three like 123.675,116.28,103.53, not {given!r}.")
+
+
+def short_name(tensor: str) -> str:
+    """TensorFlow names a tensor after every operation that it fused into it. The first is enough to tell it by."""
+    return tensor.partition(";")[0]

@@ -4,18 +4,19 @@ import os
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 
 from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.backbone.embedder import join_parts, to_tensor
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 from pelm.inputs.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import PathName, find_images
-from pelm_export import quantise
-from pelm_export.backbones import json_hash, shipped_ranges
+from pelm_export import int8
 from pelm_export.network import Network
 from pelm_export.onnx_network import OnnxNetwork
+from pelm_export.quantise import Ranges, measure_ranges
 
 CALIBRATION_PICTURES = 100
 _COMPARED_PICTURES = 8
@@ -40,50 +41,64 @@ class Backbone:
 def convert(
     source: Backbone, format: str, dtype: str | None, calibrate: PathName | None, fit: str = "crop"
 ) -> Backbone:
-    """`dtype` None keeps the precision."""
-    network, old = source.network, source.description
-    new = replace(old, format=format, precision=dtype or old.precision)
-    quantising = (old.precision, new.precision) == ("float32", "int8")
+    """`dtype` None keeps the precision, but for float16, which becomes float32 in another format."""
+    old = source.description
+    kept = "float32" if old.precision == "float16" and format != old.format else old.precision
+    new = replace(old, format=format, precision=dtype or kept)
+    quantising = old.precision != new.precision == "int8"
     if calibrate is not None and not quantising:
-        reason = "the backbone is int8 already" if old.precision == "int8" else "it is for --dtype int8"
-        raise InputError(f"--calibrate does not apply, since {reason}; leave it out.")
+        if old.precision == "int8":
+            raise _needless_calibration("the backbone is int8 already")
+        raise _needless_calibration("it is for ", Argument("dtype", "int8"))
     if new == old:
         return source
-    if format == "tflite" or old.format == "tflite":
-        from pelm_export.tflite import from_onnx, to_onnx
-        from pelm_export.tflite.network import TfliteNetwork
-    if isinstance(network, OnnxNetwork):
-        model = network.tidied()
-    else:
-        assert isinstance(network, TfliteNetwork)
-        model, new = to_onnx.to_onnx(network.writer), replace(new, layout="nchw")
+    model = _as_onnx(source.network)
+    if old.format == "tflite":
+        new = replace(new, layout="nchw")
     pictures, warnings = ([], []) if calibrate is None else _pictures(calibrate, Framing(old.width, old.height, fit))
     if quantising:
-        ranges = shipped_ranges(old.source)
-        if pictures:
-            ends = to_tensor(new, np.array([[[0] * 3, [255] * 3]], np.uint8))
-            ranges = quantise.measure_ranges(model, (to_tensor(new, p) for p in pictures), (ends.min(), ends.max()))
-        elif ranges is None or not quantise.covers(ranges, model) or not _spans_pixels(new, ranges):
-            raise InputError(
-                f"int8 needs the range of each layer of {old.name}; "
-                f"give --calibrate DIR, a folder of about {CALIBRATION_PICTURES} pictures like those it will see."
-            )
-        model, new = quantise.quantise(model, ranges), replace(new, calibration=json_hash(ranges)[:16])
-    elif new.precision != old.precision:
+        model, new = int8.to_int8(model, new, _ranges(model, new, pictures))
+    elif old.precision == "int8" != new.precision:
         # The calibration stays in the description: these are still the rounded weights, not the original ones.
-        model = quantise.dequantise(model)
+        model = int8.to_float32(model)
     if format == "tflite":
-        network = TfliteNetwork(from_onnx.from_onnx(model, move_input=new.layout == "nchw"))
+        from pelm_export.tflite.from_onnx import from_onnx
+        from pelm_export.tflite.network import TfliteNetwork
+
+        network = TfliteNetwork(from_onnx(model, move_input=new.layout == "nchw"))
         result = Backbone(network, replace(new, layout="nhwc"))
     else:
         result = Backbone(OnnxNetwork(model), new)
     return _compared(source, result, pictures, warnings)
 
 
-def _spans_pixels(description: Description, ranges: quantise.Ranges) -> bool:
-    """Shipped ranges hold for the preprocessing that they were measured with. The input's comes first."""
-    ends = to_tensor(description, np.array([[[0] * 3, [255] * 3]], np.uint8))
-    return bool(np.allclose((ends.min(), ends.max()), next(iter(ranges.values())), rtol=0.01))
+def _needless_calibration(*reason: str | Argument) -> InputError:
+    return InputError(Argument("calibrate"), " does not apply, since ", *reason, "; leave it out.")
+
+
+def _as_onnx(network: Network) -> onnx.ModelProto:
+    if isinstance(network, OnnxNetwork):
+        return network.tidied()
+    from pelm_export.tflite.network import TfliteNetwork
+    from pelm_export.tflite.to_onnx import to_onnx
+
+    assert isinstance(network, TfliteNetwork)
+    return to_onnx(network.writer)
+
+
+def _ranges(model: onnx.ModelProto, description: Description, pictures: list[Array]) -> Ranges:
+    """A model that needs none only has its int8 form compared on the pictures."""
+    if pictures and int8.needs_ranges(model):
+        tensors = (to_tensor(description, pixels) for pixels in pictures)
+        return measure_ranges(model, tensors, int8.input_range(description))
+    ranges = int8.ready_ranges(model, description)
+    if ranges is None:
+        raise InputError(
+            f"int8 needs the range of each layer of {description.name}; give ",
+            Argument("calibrate", "DIR"),
+            f", a folder of about {CALIBRATION_PICTURES} pictures like those it will see.",
+        )
+    return ranges
 
 
 def _compared(source: Backbone, result: Backbone, pictures: list[Array], warnings: list[str]) -> Backbone:
@@ -93,15 +108,16 @@ def _compared(source: Backbone, result: Backbone, pictures: list[Array], warning
     tried = pictures[:: -(-len(pictures) // _COMPARED_PICTURES)] if pictures else [noise]
     before, after = source.embed(tried), result.embed(tried)
     cosine = float((before * after).sum(axis=1).mean())
-    if old.precision == new.precision == "float32" and before.any() and cosine < 0.99:
+    if "int8" not in (old.precision, new.precision) and before.any() and cosine < 0.99:
         raise InputError(
-            f"{old.name} gives other embeddings as {new.format} (a cosine of {cosine:.3f}); "
-            f"use --format {old.format}, and please report it."
+            f"{old.name} gives other embeddings as {new.format} (a cosine of {cosine:.3f}); use ",
+            Argument("format", old.format),
+            ", and please report it.",
         )
     if pictures and cosine < _POOR_COSINE:
         warnings.append(
             f"int8 keeps a cosine of only {cosine:.3f} to float32 for this model, which will cost accuracy; "
-            "use --dtype float32, or a model that was trained for int8."
+            "use float32, or a model that was trained for int8."
         )
     return replace(result, cosine=cosine if pictures else None, warnings=tuple(warnings))
 

@@ -3,20 +3,19 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pelm import disk
 from pelm.backbone.description import FORMATS, METADATA_KEY, Description
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 from pelm.extras import require
 from pelm.inputs.sources import PathName
-from pelm.store import disk
 from pelm_export import backbones
 from pelm_export.choices import Choices, Numbers, one_of, parse_scaling, parse_size, parse_taps
-from pelm_export.hub import find_weights
 
 if TYPE_CHECKING:
     from pelm_export.convert import Backbone
@@ -45,6 +44,8 @@ class ExportedBackbone(Exported):
     channels: str
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+    suggests_stages: bool = False
+    """Whether the model has stages that `taps="stages"` would tap, which is usually more accurate."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def export_backbone(
     channels: str | None = None,
     layout: str | None = None,
 ) -> ExportedBackbone:
-    """Write a backbone file from a hub name, a folder of weights, or an ONNX or TFLite model.
+    """Write a backbone file from a hub name, a folder of weights, a preset's, or an ONNX or TFLite model.
 
     The arguments are the flags of `pelm export backbone`.
     """
@@ -80,20 +81,31 @@ def export_backbone(
     choices = Choices(
         parse_size(size),
         parse_taps(taps),
-        one_of("--pooling", pooling, ("centre", "average")),
+        pooling,
         *parse_scaling(mean, std),
-        one_of("--channels", channels, ("rgb", "bgr")),
-        one_of("--layout", layout, ("nchw", "nhwc")),
+        one_of("channels", channels, ("rgb", "bgr")),
+        one_of("layout", layout, ("nchw", "nhwc")),
     )
     from pelm_export.convert import convert
 
-    made = convert(_backbone(os.fspath(source), choices), format, dtype, calibrate)
-    it, data = made.description, made.network.to_bytes({METADATA_KEY: made.description.to_metadata()})
+    original, suggests_stages = _backbone(os.fspath(source), choices)
+    # A preset's backbone is int8, whatever its format.
+    dtype = dtype or ("int8" if backbones.is_preset(os.fspath(source)) else None)
+    made = convert(original, format, dtype, calibrate)
+    description = made.description
+    data = made.network.to_bytes({METADATA_KEY: description.to_metadata()})
     _write(path, data)
     return ExportedBackbone(
-        str(path), len(data), format, it.precision, (it.width, it.height), made.cosine, made.warnings,
-        it.name, {part.output: part.width for part in it.parts}, it.pooling, it.layout, it.channels, it.mean, it.std,
-    )  # fmt: skip
+        **_summary(path, data, made),
+        name=description.name,
+        taps={part.output: part.width for part in description.parts},
+        pooling=description.pooling,
+        layout=description.layout,
+        channels=description.channels,
+        mean=description.mean,
+        std=description.std,
+        suggests_stages=suggests_stages,
+    )
 
 
 def export_model(
@@ -109,81 +121,88 @@ def export_model(
     `dtype` is the backbone's, and by default stays as the store has it.
     """
     path, format = Path(output), _check(output, format, dtype)
-    from pelm.answering import Answering
-    from pelm.encoding import Encoder
-    from pelm.store.folder import Store
+    from pelm import Learner
     from pelm_export.convert import Backbone, convert
     from pelm_export.head import head_piece, preprocessing_piece
-    from pelm_export.network import read_network
+    from pelm_export.reading import read_network
 
-    with Store(Path(store)) as opened:
-        if path.parent.samefile(opened.folder):
+    with Learner.open(store) as learner:
+        if path.parent.samefile(learner.name) or (path.exists() and path.samefile(learner.name)):
             raise InputError(f"{path} is inside the store; name a file outside it.")
-        if opened.state().settings.backbone is None:
+        settings, file = learner.settings(), learner.backbone_path()
+        if settings.backbone is None or file is None:
             raise InputError(
                 f"{os.fspath(store)} takes vectors, so there is no picture model to export; "
                 "teach a store that has a backbone, or use this one through pelm."
             )
-        head = Answering(opened).head()
-        settings = head.state.settings
-        embedder = Encoder(opened, 1).embedder(settings)
-        assert embedder is not None
-        source = Backbone(read_network(embedder.path), embedder.description)
+        classifier = learner.classifier()
+        source = Backbone(read_network(file), settings.backbone)
     made = convert(source, format, dtype, calibrate, settings.fit)
-    it, (piece, labels) = made.description, head_piece(made.description, head)
-    made.network.prepend(preprocessing_piece(it))
+    description = made.description
+    piece, labels = head_piece(description, classifier)
+    made.network.prepend(preprocessing_piece(description))
     made.network.append(piece)
     # A file that its own runtime cannot run is never written.
-    made.network.run([np.zeros((1, it.height, it.width, 3), np.uint8)])
+    made.network.run([np.zeros((1, description.height, description.width, 3), np.uint8)])
     metadata = {"labels": json.dumps(labels), "strictness": repr(settings.strictness), "fit": settings.fit}
-    data, labels_file = made.network.to_bytes(metadata), Path(f"{path}.labels.txt")
+    data = made.network.to_bytes(metadata)
+    labels_file = Path(f"{path}.labels.txt")
     _write(labels_file, "".join(f"{label}\n" for label in labels).encode())
     _write(path, data)
     return ExportedModel(
-        str(path), len(data), format, it.precision, (it.width, it.height), made.cosine, made.warnings,
-        labels, str(labels_file), settings.strictness, settings.fit,
-    )  # fmt: skip
+        **_summary(path, data, made),
+        labels=labels,
+        labels_file=str(labels_file),
+        strictness=settings.strictness,
+        fit=settings.fit,
+    )
+
+
+def _summary(path: Path, data: bytes, made: "Backbone") -> dict[str, Any]:
+    """The fields of `Exported`."""
+    return {
+        "file": str(path),
+        "bytes": len(data),
+        "format": made.description.format,
+        "dtype": made.description.precision,
+        "input_size": (made.description.width, made.description.height),
+        "cosine_to_float32": made.cosine,
+        "warnings": made.warnings,
+    }
 
 
 def _check(output: PathName, format: str | None, dtype: str | None) -> str:
     """Refuse before the slow work, and return the format, which the file's ending can tell."""
     path = Path(output)
     ending = path.suffix.lower()[1:]
-    one_of("--dtype", dtype, ("float32", "int8"))
-    format = one_of("--format", format, FORMATS) or ending
+    one_of("dtype", dtype, ("float32", "int8"))
+    format = one_of("format", format, FORMATS) or ending
     if format not in FORMATS:
-        raise InputError(f"{path} does not end in .onnx or .tflite; give --format.")
+        raise InputError(f"{path} does not end in .onnx or .tflite; give ", Argument("format"), ".")
     if ending in FORMATS and ending != format:
-        raise InputError(f"{path} would hold {format}; end its name in .{format}, or change --format.")
+        raise InputError(f"{path} would hold {format}; end its name in .{format}, or change ", Argument("format"), ".")
     if not os.path.isdir(path.parent) or (os.path.exists(path) and not os.path.isfile(path)):
         raise InputError(f"Cannot write {path}; name a file in a folder that exists.")
     require("onnx", None, "Exporting")
     return format
 
 
-def _backbone(name: str, choices: Choices) -> "Backbone":
+def _backbone(name: str, choices: Choices) -> "tuple[Backbone, bool]":
+    """The backbone as its source has it, and whether to suggest tapping its stages."""
     from pelm_export.adopt import adopt
     from pelm_export.convert import Backbone
-    from pelm_export.network import read_network
     from pelm_export.onnx_network import OnnxNetwork
+    from pelm_export.reading import read_network
 
-    if backbones.is_model_file(name):
-        network = read_network(Path(name))
-        if METADATA_KEY not in network.metadata:
-            return Backbone(network, adopt(network, Path(name), choices))
-        choices.refuse_all_but([], f"{name} is a backbone already, and only its --format and --dtype can change")
-        return Backbone(network, Description.from_metadata(network.metadata[METADATA_KEY], name))
-    if name == backbones.RANDOM_CNN:
-        choices.refuse_all_but(["size"], f"{name} has only a --size")
-        model, description = backbones.convert_random_cnn(size=choices.size)
-    else:
-        choices.refuse_all_but(["size", "taps", "pooling", "mean", "std"], "a ResNet's weights take RGB in any layout")
-        model, description = backbones.convert_resnet(
-            find_weights(name), size=choices.size, taps=choices.taps, pooling=choices.pooling
-        )
-    if choices.mean and choices.std:
-        description = replace(description, mean=choices.mean, std=choices.std)
-    return Backbone(OnnxNetwork(model), description)
+    if not backbones.is_model_file(name):
+        model, description = backbones.build_named(name, choices)
+        return Backbone(OnnxNetwork(model), description), False
+    network = read_network(Path(name))
+    if METADATA_KEY in network.metadata:
+        choices.refuse_all_but([], f"{name} is a backbone already, and only its format and precision can change")
+        return Backbone(network, Description.from_metadata(network.metadata[METADATA_KEY], name)), False
+    adopted = adopt(network, Path(name), choices)
+    return Backbone(network, adopted.description), adopted.suggests_stages
 
 
 def _write(path: Path, data: bytes) -> None:

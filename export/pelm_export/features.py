@@ -1,89 +1,156 @@
-"""Finding the pooled features in somebody else's network, and the piece that turns any tap into a vector."""
+"""Finding the tensors worth tapping in somebody else's network."""
 
 import difflib
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-import onnx
-
-from pelm.arrays import Array
-from pelm.errors import InputError
-from pelm_export.graph import TO_NCHW, Graph, Shape
-from pelm_export.network import Survey, downstream
+from pelm.errors import Argument, InputError
+from pelm_export.choices import STAGES, short_name
+from pelm_export.network import Step, Survey, downstream
+from pelm_export.pooling import Layout, is_maps, is_vector
+from pelm_export.pooling import centre_window as centre_window
 
 _WEIGHTED = ("dense", "conv")
+# How many times fewer channels than its maps a layer must have to be taken for the old task's head. Before a pooling
+# it may be a trunk's own last layer, since a MobileNet block narrows sixfold.
+_NARROWING_BEFORE_POOL = 6
+_NARROWING = 2
+# Flattened maps are pooled instead from this many values up, since M grows with the square.
+_WIDEST_FLAT = 4096
+_STAGES_TAPPED = 3
 
 
-def centre_window(rows: int, columns: int) -> Array:
-    """(rows, columns) float32 weights with a mean of 1: half a sine wave each way, since people aim at things."""
-    window = np.outer(*(np.sin(np.pi * (np.arange(side) + 0.5) / side) for side in (rows, columns)))
-    return np.asarray(window / window.mean(), np.float32)
+class Features:
+    def __init__(self, survey: Survey, layout: Layout) -> None:
+        self._survey = survey
+        self._shapes = shapes = survey.shapes
+        self._layout = layout
+        self._steps = [
+            step for step in survey.steps if step.inputs and {step.inputs[0], step.outputs[0]} <= shapes.keys()
+        ]
+        self._makers = {name: step for step in survey.steps for name in step.outputs}
 
-
-def _is_vector(shape: Shape) -> bool:
-    return math.prod(shape) == max(shape, default=1)
-
-
-def find_features(survey: Survey, pooling: str) -> str:
-    """The tensor that a classifier reads, or a feature extractor gives. For `centre`, the maps behind it."""
-    shapes = survey.shapes
-    steps = [step for step in survey.steps if step.inputs and step.inputs[0] in shapes and step.outputs[0] in shapes]
-    for step in reversed(steps):
-        if step.kind == "pool" and _is_vector(shapes[step.outputs[0]]) and not _is_vector(shapes[step.inputs[0]]):
-            later = downstream(survey.steps, step.outputs)
-            # Squeeze-and-excite and layer norm pool too, but what they pool goes back into maps.
-            if not all(_is_vector(shapes.get(name, ())) for name in later):
-                continue
-            kinds = {other.kind for other in steps if other.inputs[0] in later}
+    def before_classifier(self, pooling: str) -> str:
+        """The tensor that a classifier reads, or a feature extractor gives. For `centre`, the maps behind it."""
+        if pool := self._last_pooling():
+            later = downstream(self._survey.steps, pool.outputs)
+            kinds = {step.kind for step in self._steps if step.inputs[0] in later}
             if "softmax" in kinds and not kinds.intersection(_WEIGHTED):
                 # Class scores are what is pooled, so the classifier is the convolution before.
-                return next((s.inputs[0] for s in reversed(steps) if s.kind == "conv"), step.inputs[0])
-            return step.inputs[0] if pooling == "centre" else step.outputs[0]
-    outputs = [name for name in survey.outputs if name in shapes]
-    if not outputs:
-        raise InputError("No output of the model depends on the picture; name a tensor with --taps.")
-    vectors = [name for name in outputs if _is_vector(shapes[name])]
-    last = next((step for step in reversed(steps) if step.kind in _WEIGHTED), None)
-    if vectors and last is not None and _is_vector(shapes[last.inputs[0]]):
-        return last.inputs[0]
-    return (vectors or outputs)[0]
+                return next((step.inputs[0] for step in reversed(self._steps) if step.kind == "conv"), pool.inputs[0])
+            pooled = pool.inputs[0] if pooling == "centre" else pool.outputs[0]
+            return self._trunk_behind(pool.inputs[0], _NARROWING_BEFORE_POOL) or pooled
+        outputs = [name for name in self._survey.outputs if name in self._shapes]
+        if not outputs:
+            raise InputError(
+                "No output of the model depends on the picture; name a tensor with ", Argument("taps"), "."
+            )
+        vectors = [name for name in outputs if is_vector(self._shapes[name])]
+        last = next((step for step in reversed(self._steps) if step.kind in _WEIGHTED), None)
+        if not vectors or last is None or not is_vector(self._shapes[last.inputs[0]]):
+            output = (vectors or outputs)[0]
+            return self._trunk_behind(output, _NARROWING_BEFORE_POOL) or output
+        hidden = last.inputs[0]
+        too_wide = math.prod(self._shapes[hidden]) > _WIDEST_FLAT
+        return self._trunk_behind(hidden, _NARROWING) or (too_wide and self._maps_behind(hidden)) or hidden
 
+    def stage_ends(self) -> list[str]:
+        """The last of the widest maps at each of the three coarsest scales, finest first."""
+        if not self.has_stages():
+            raise InputError(
+                Argument("taps", STAGES),
+                " needs convolutions at two scales or more, which this model lacks; leave it out, or name tensors.",
+            )
+        return self._stage_ends()
 
-def check_taps(survey: Survey, taps: Sequence[str]) -> None:
-    for tap in taps:
-        if tap not in survey.shapes:
-            near = difflib.get_close_matches(tap, survey.shapes, 3) or list(survey.shapes)[-6:]
-            listed = ", ".join(f"{name} {list(survey.shapes[name])}" for name in near)
-            raise InputError(f"The model has no tensor {tap!r}; give --taps one such as {listed}.")
-    if len(set(taps)) != len(taps):
-        raise InputError("--taps names a tensor twice; name each once.")
+    def has_stages(self) -> bool:
+        return len(self._stage_ends()) > 1
 
+    def named(self, taps: Sequence[str]) -> list[str]:
+        """The tensors' whole names, from those or from parts that only one name has."""
+        names = [self._whole_name(tap) for tap in taps]
+        if len(set(names)) != len(names):
+            raise InputError(Argument("taps"), " names a tensor twice; name each once.")
+        return names
 
-def _channels_last(shape: Shape, picture: tuple[int, int], usually: bool) -> bool:
-    """Maps keep the picture's proportions, which channels hardly ever happen to."""
-    last, first = (abs(math.log(shape[i] / shape[i + 1] * picture[1] / picture[0])) for i in (1, 2))
-    return usually if last == first else last < first
+    def _last_pooling(self) -> Step | None:
+        shapes = self._shapes
+        for step in reversed(self._steps):
+            if step.kind != "pool" or is_vector(shapes[step.inputs[0]]):
+                continue
+            # Squeeze-and-excite and layer norm pool whole maps too, but what they pool goes back into maps.
+            if all(is_vector(shapes.get(name, ())) for name in downstream(self._survey.steps, step.outputs)):
+                return step
+        return None
 
+    def _chain(self, name: str) -> Iterator[tuple[Step, str]]:
+        """Each step with its input, backwards from this tensor, until two paths from the picture meet."""
+        while step := self._makers.get(name):
+            sources = [source for source in step.inputs if source in self._shapes]
+            if len(sources) != 1:
+                return
+            name = sources[0]
+            yield step, name
 
-def pooling_piece(
-    taps: dict[str, Shape], pooling: str, picture: tuple[int, int], usually_nhwc: bool
-) -> onnx.ModelProto:
-    """An output (1, width) under each tap's name. `picture` is the input's height and width."""
-    graph, inputs, outputs = Graph("pelm/pool/"), {}, {}
-    for number, (tap, shape) in enumerate(taps.items()):
-        x = f"pelm/pool/tap{number}"
-        inputs[x], width = shape, math.prod(shape)
-        if len(shape) == 4 and not _is_vector(shape):
-            if _channels_last(shape, picture, usually_nhwc):
-                x, shape = graph("Transpose", x, perm=TO_NCHW), tuple(shape[axis] for axis in TO_NCHW)
-            if pooling == "centre":
-                x = graph("Mul", x, centre_window(*shape[2:])[None, None])
-            x, width = graph("GlobalAveragePool", x), shape[1]
-        elif pooling == "centre":
-            raise InputError(f"--pooling centre needs maps, and {tap} is {list(shape)}; name some with --taps.")
-        elif len(shape) == 3 and not _is_vector(shape):
-            # A transformer's tokens.
-            x, width = graph("Div", graph("ReduceSum", x, np.array([1], np.int64)), float(shape[1])), shape[2]
-        outputs[graph.add("Reshape", [x, graph.constant(f"{x}.shape", np.array([1, width], np.int64))], tap)] = 1, width
-    return graph.to_model(inputs, outputs)
+    def _maps_behind(self, name: str) -> str | None:
+        """The nearest maps from which this tensor was made, as a layer gave them. The picture itself is none."""
+        for _, source in self._chain(name):
+            maker = self._makers.get(source)
+            if maker and maker.kind != "transpose" and is_maps(self._shapes[source]):
+                return source
+        return None
+
+    def _trunk_behind(self, name: str, narrowing: int) -> str | None:
+        """The maps before the layer that made this tensor, if that layer squeezes them to suit the old task."""
+        layer = next((step for step, _ in self._chain(name) if step.kind in _WEIGHTED), None)
+        trunk = layer and self._maps_behind(layer.outputs[0])
+        if not layer or not trunk:
+            return None
+        shape = self._shapes[layer.outputs[0]]
+        if is_vector(shape):
+            units = math.prod(shape)
+        else:
+            units = self._channels(layer.outputs[0]) if layer.kind == "conv" and is_maps(shape) else shape[-1]
+        return trunk if self._channels(trunk) > narrowing * units else None
+
+    def _channels(self, name: str) -> int:
+        return self._layout.channels_first(self._shapes[name])[1]
+
+    def _stage_ends(self) -> list[str]:
+        """A MobileNet's widest maps lie inside its blocks, and hold more than the narrow ones between blocks."""
+        trunk = {self.before_classifier("average")}
+        for step in reversed(self._survey.steps):
+            if trunk.intersection(step.outputs):
+                trunk.update(step.inputs)
+        made = [
+            (step, self._layout.channels_first(self._shapes[name]))
+            for step in self._survey.steps
+            if (name := step.outputs[0]) in trunk and is_maps(self._shapes.get(name, ()))
+        ]
+        # Padded maps are of a size that no convolution gives.
+        sizes = {shape[2:] for step, shape in made if step.kind == "conv"}
+        widest: dict[int, str] = {}
+        for step, (_, channels, rows, columns) in made:
+            halvings = round(math.log2(self._layout.height / rows))
+            if (rows, columns) in sizes and (halvings not in widest or channels >= self._channels(widest[halvings])):
+                widest[halvings] = step.outputs[0]
+        return [widest[halvings] for halvings in sorted(widest)[-_STAGES_TAPPED:]]
+
+    def _whole_name(self, tap: str) -> str:
+        if tap in self._shapes:
+            return tap
+        holders = [name for name in self._shapes if tap and tap in name]
+        holders = [name for name in holders if tap in short_name(name)] or holders
+        # `block_1` means that step of a path before it means `block_12`.
+        holders = [name for name in holders if re.search(rf"(^|[/;]){re.escape(tap)}($|[/;])", name)] or holders
+        if len(holders) == 1:
+            return holders[0]
+        if holders:
+            problem, shown = f"{len(holders)} tensors have {tap!r} in their names", holders[-6:]
+        else:
+            short = {short_name(name): name for name in self._shapes}
+            near = [short[name] for name in difflib.get_close_matches(tap, short, 3)]
+            problem, shown = f"The model has no tensor {tap!r}", near or list(self._shapes)[-6:]
+        listed = ", ".join(f"{short_name(name)} {list(self._shapes[name])}" for name in shown)
+        raise InputError(f"{problem}; give ", Argument("taps"), f" one such as {listed}.")

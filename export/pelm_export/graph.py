@@ -1,6 +1,6 @@
 """Building an ONNX graph a node at a time, and looking into one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ IR_VERSION = 8
 PRODUCER = "pelm"
 
 Shape = tuple[int, ...]
+Seen = dict[str, tuple[Shape, np.dtype[Any]]]
+"""Each tensor's shape and type."""
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
@@ -67,6 +69,32 @@ class Graph:
             graph, opset_imports=model.opset_import, ir_version=model.ir_version, producer_name=PRODUCER
         )
 
+    def rewriting(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """`replace_body`, for nodes that may read `model`'s constants. What no output needs is left out."""
+        self.constants += model.graph.initializer
+        needed = {end.name for end in model.graph.output}
+        kept = []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.output):
+                needed.update(name for inner in within(node) for name in inner.input if name)
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self.constants = [tensor for tensor in self.constants if tensor.name in needed]
+        return self.replace_body(model)
+
+
+def longs(*values: Any) -> Array:
+    """(n,) int64, as ONNX takes axes and shapes."""
+    return np.array(values, np.int64)
+
+
+def within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """The node, and those in its branches, which may read the outer graph's tensors."""
+    yield node
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from within(inner)
+
 
 def declare(name: str, shape: Sequence[int], dtype: Any = np.float32) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
@@ -116,9 +144,9 @@ def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
     return open_session(probe.SerializeToString())
 
 
-def trace(model: onnx.ModelProto) -> dict[str, Array]:
-    """Every tensor, for inputs of zeros. Running tells shapes and types where ONNX's own inference cannot."""
+def trace(model: onnx.ModelProto) -> Seen:
+    """Running the model tells shapes and types where ONNX's own inference cannot."""
     names = [name for node in model.graph.node for name in node.output if name]
     feed = {end.name: np.zeros(shape_of(end), dtype_of(end)) for end in model.graph.input}
-    values = zip(names, open_probe(model, names).run(names, feed), strict=True)
-    return {**feed, **{name: value for name, value in values if isinstance(value, np.ndarray)}}
+    values = {**feed, **dict(zip(names, open_probe(model, names).run(names, feed), strict=True))}
+    return {name: (value.shape, value.dtype) for name, value in values.items() if isinstance(value, np.ndarray)}

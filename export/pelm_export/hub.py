@@ -9,12 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pelm.errors import InputError
+from pelm.arrays import Array
+from pelm.backbone.description import one_line
+from pelm.backbone.model_file import refuse_lookalike
+from pelm.errors import Argument, InputError
 from pelm.extras import require
+from pelm_export.families import FAMILIES, unknown_family
 
 WEIGHTS_FILE = "model.safetensors"
-# A fixed commit, so that default stores made years apart hold the same weights and can be merged.
-_PINNED = {"timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf"}
+RESNET_18 = "timm/resnet18.a1_in1k"
+DINOV2_SMALL = "facebook/dinov2-small"
+# Fixed commits, so that stores of the default or a preset, made years apart, hold the same weights and can be merged.
+_PINNED = {
+    RESNET_18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    DINOV2_SMALL: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
+_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,22 @@ class Weights:
     file: Path
     config: dict[str, Any]
     revision: str | None
+
+    def arrays(self) -> dict[str, Array]:
+        reader = require("safetensors.numpy", None, "Converting weights")
+        refuse_lookalike(self.file)
+        try:
+            return dict(reader.load_file(self.file))
+        except Exception as error:
+            raise InputError(f"Cannot read {self.file} ({one_line(error)}); fetch it again.") from error
+
+    def scaling(self, key: str) -> tuple[float, float, float]:
+        """The `mean` or `std` of the weights' training, for pixels in 0..255. ImageNet's, if none is stated."""
+        try:
+            red, green, blue = {**_IMAGENET, **self.config.get("pretrained_cfg", {})}[key]
+            return round(255 * red, 4), round(255 * green, 4), round(255 * blue, 4)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The settings of {self.name} lack three means and deviations; fetch it again.") from error
 
 
 def find_weights(name: str) -> Weights:
@@ -35,17 +61,20 @@ def find_weights(name: str) -> Weights:
         return Weights(path.resolve().name, file, _settings(file.with_name), None)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.suffix in (".onnx", ".tflite", ".safetensors"):
         raise InputError(
-            f"The backbone {name!r} is no file, folder or hub name; give one like timm/resnet18.a1_in1k, "
-            "random-cnn or none."
+            f"The backbone {name!r} is no file, folder or hub name; give one like {RESNET_18}, random-cnn or none."
         )
-    config, file = _settings(partial(_download, name)), _download(name, WEIGHTS_FILE)
+    config = _settings(partial(_download, name))
+    # Refused here, hundreds of megabytes are not fetched for nothing.
+    if config.get("model_type") not in (None, "timm_wrapper", *FAMILIES):
+        raise unknown_family(name)
+    file = _download(name, WEIGHTS_FILE)
     return Weights(name, file, config, file.parent.name)
 
 
 def _settings(find: Callable[[str], Path]) -> dict[str, Any]:
     """The model's config, with its preprocessing where timm has it. transformers keeps that in a second file."""
     config = _config(find("config.json"))
-    if config.get("model_type") == "resnet":
+    if config.get("model_type") in tuple(FAMILIES):
         stated = _config(find("preprocessor_config.json"))
         config["pretrained_cfg"] = {key: stated[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in stated}
     return config
@@ -75,5 +104,7 @@ def _download(name: str, file: str) -> Path:
             raise InputError(f"The hub does not offer {file} of {name} (HTTP {status}); check the name.") from error
         raise InputError(
             f"Cannot download {name} ({type(error).__name__}); check the network, or fetch its {WEIGHTS_FILE} "
-            "elsewhere and give that folder as --backbone."
+            "elsewhere and give that folder as ",
+            Argument("backbone"),
+            ".",
         ) from error

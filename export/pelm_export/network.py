@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import onnx
 
 from pelm.arrays import Array
+from pelm_export.choices import Triple
 from pelm_export.graph import Shape
 
 Grid = tuple[float, int]
@@ -26,7 +26,7 @@ class Input:
 @dataclass(frozen=True)
 class Step:
     kind: str
-    """pool, dense, conv, softmax, or anything else."""
+    """pool, dense, conv, softmax, transpose or other."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
@@ -52,7 +52,11 @@ class Network(Protocol):
     def input(self) -> Input: ...
 
     @property
-    def quantised(self) -> bool: ...
+    def precision(self) -> str:
+        """float32, float16 or int8."""
+
+    def stated_scaling(self) -> tuple[Triple, Triple] | None:
+        """The mean and deviation of its input, if the file states them in its format's own way."""
 
     def survey(self, shape: Shape) -> Survey:
         """Fix the input's shape, and run it once."""
@@ -70,22 +74,8 @@ class Network(Protocol):
     def to_bytes(self, metadata: Mapping[str, str]) -> bytes: ...
 
 
-def read_network(path: Path) -> Network:
-    from pelm.backbone.embedder import check_file
-    from pelm.backbone.flatbuffer import is_tflite
-
-    check_file(path)
-    if is_tflite(path):
-        from pelm_export.tflite.network import TfliteNetwork
-
-        return TfliteNetwork.read(path)
-    from pelm_export.onnx_network import OnnxNetwork
-
-    return OnnxNetwork.read(path)
-
-
 def unused_name(name: str, taken: set[str]) -> str:
-    """Which is then taken too."""
+    """`name`, with as many underscores after it as it needs to be new. The result is added to `taken`."""
     while name in taken:
         name += "_"
     taken.add(name)

@@ -5,15 +5,29 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
-from onnx import helper, version_converter
+from onnx import helper, numpy_helper, version_converter
 
+from pelm import disk
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
-from pelm.backbone.onnx_session import import_onnxruntime, open_session
-from pelm.errors import InputError
-from pelm.store import disk
-from pelm_export.graph import IR_VERSION, OPSET, PRODUCER, Graph, Shape, declare, dtype_of, shape_of, trace
+from pelm.backbone.model_file import refuse_lookalike
+from pelm.backbone.onnx_session import import_onnxruntime, open_session, session_options
+from pelm.errors import Argument, InputError
+from pelm_export.graph import (
+    IR_VERSION,
+    OPSET,
+    PRODUCER,
+    Graph,
+    Seen,
+    Shape,
+    declare,
+    dtype_of,
+    shape_of,
+    trace,
+    within,
+)
 from pelm_export.network import Input, Step, Survey, downstream, unused_name
 
 # pelm's pieces use only operators whose form has not changed since this set.
@@ -23,6 +37,7 @@ _KINDS = {
     **dict.fromkeys(("Gemm", "MatMul", "QGemm", "MatMulInteger"), "dense"),
     **dict.fromkeys(("Conv", "ConvInteger"), "conv"),
     **dict.fromkeys(("Softmax", "LogSoftmax"), "softmax"),
+    "Transpose": "transpose",
 }
 
 
@@ -32,20 +47,21 @@ class OnnxNetwork:
     def __init__(self, model: onnx.ModelProto, source: str = "") -> None:
         self.model, self.source = model, source
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
-        self._seen: dict[str, tuple[Shape, str]] = {}
+        self._seen: Seen = {}
 
     @staticmethod
     def read(path: Path) -> "OnnxNetwork":
         try:
             model = onnx.load(path, format="protobuf", load_external_data=False)
-            outside = [tensor for tensor in model.graph.initializer if tensor.data_location == tensor.EXTERNAL]
-            onnx.load_external_data_for_model(model, str(path.parent))
             if not model.graph.node:
                 raise ValueError("it holds no graph")
         except Exception as error:
             raise InputError(
-                f"Cannot read {path} as an ONNX or TFLite model ({one_line(error)}); convert it to one of those."
+                f"Cannot read {path} as an ONNX or TFLite model ({one_line(error)}); "
+                "if it is one, it is cut short or damaged, so fetch it again, and else convert it to one of those."
             ) from error
+        outside = [tensor for tensor in model.graph.initializer if tensor.data_location == tensor.EXTERNAL]
+        _load_outside_weights(model, outside, path)
         source = disk.sha256(path)
         for tensor in outside:
             source = hashlib.sha256(source.encode() + tensor.raw_data).hexdigest()
@@ -64,10 +80,14 @@ class OnnxNetwork:
         return Input(shape_of(self.model.graph.input[0]), dtype_of(self.model.graph.input[0]))
 
     @property
-    def quantised(self) -> bool:
-        return any(
-            node.op_type.startswith("QLinear") or "QuantizeLinear" in node.op_type for node in self.model.graph.node
-        )
+    def precision(self) -> str:
+        graph = self.model.graph
+        if any(node.op_type.startswith("QLinear") or "QuantizeLinear" in node.op_type for node in graph.node):
+            return "int8"
+        return "float16" if any(tensor.data_type == tensor.FLOAT16 for tensor in _tensors(graph)) else "float32"
+
+    def stated_scaling(self) -> None:
+        """ONNX has no agreed place for it."""
 
     def survey(self, shape: Shape) -> Survey:
         graph = self.model.graph
@@ -77,7 +97,7 @@ class OnnxNetwork:
             end.type.tensor_type.ClearField("shape")
         self._raise_opset(_LEAST_OPSET)
         graph = self.model.graph
-        self._seen = {name: (value.shape, value.dtype.name) for name, value in trace(self.model).items()}
+        self._seen = trace(self.model)
         steps = [
             Step(_KINDS.get(node.op_type.removeprefix("QLinear"), "other"), tuple(node.input), tuple(node.output))
             for node in graph.node
@@ -93,19 +113,21 @@ class OnnxNetwork:
         del graph.output[:]
         for name in names:
             (shape, dtype), maker = self._seen[name], makers.get(name, onnx.NodeProto())
-            if dtype in ("float16", "float64"):
+            if dtype in (np.float16, np.float64):
                 name = tail("Cast", name, to=onnx.TensorProto.FLOAT)
             elif maker.op_type.startswith(("QLinear", "QuantizeLinear")):
                 # Each such operator ends its inputs with its output's grid, but for a convolution's bias.
                 name = tail("DequantizeLinear", name, *maker.input[1:8][-2:])
-            elif dtype != "float32":
-                raise InputError(f"The tensor {name} holds {dtype} with no scale; name another with --taps.")
+            elif dtype != np.float32:
+                raise InputError(
+                    f"The tensor {name} holds {dtype} with no scale; name another with ", Argument("taps"), "."
+                )
             graph.output.append(declare(name, shape))
         graph.node.extend(tail.nodes)
         needed = {end.name for end in graph.output}
         for index in reversed(range(len(graph.node))):
             if needed.intersection(graph.node[index].output):
-                needed.update(name for node in _within(graph.node[index]) for name in node.input if name)
+                needed.update(name for node in within(graph.node[index]) for name in node.input if name)
             else:
                 del graph.node[index]
         for index in reversed(range(len(graph.initializer))):
@@ -137,18 +159,16 @@ class OnnxNetwork:
         return bytes(self.model.SerializeToString())
 
     def tidied(self) -> onnx.ModelProto:
-        """With constants folded and batch norm inside its convolution, as the quantiser and the converter expect."""
+        """As the quantiser and the converter expect it: no float16, constants folded, batch norm in its convolution."""
         if self.model.producer_name == PRODUCER:
             return self.model
         self._raise_opset(OPSET)
-        runtime = import_onnxruntime()
-        options = runtime.SessionOptions()
+        options = session_options(1)
         # This level writes only standard operators.
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.log_severity_level = 4
+        options.graph_optimization_level = import_onnxruntime().GraphOptimizationLevel.ORT_ENABLE_BASIC
         with tempfile.TemporaryDirectory() as folder:
             options.optimized_model_filepath = str(Path(folder, "tidy.onnx"))
-            runtime.InferenceSession(self.model.SerializeToString(), options, ["CPUExecutionProvider"])
+            open_session(_widened(self.model).SerializeToString(), options)
             model = onnx.load(options.optimized_model_filepath)
         used = {node.domain for node in model.graph.node} | {""}
         for index in reversed(range(len(model.opset_import))):
@@ -177,7 +197,7 @@ class OnnxNetwork:
 
     def _rename(self, names: Mapping[str, str]) -> None:
         graph = self.model.graph
-        for node in (inner for outer in graph.node for inner in _within(outer)):
+        for node in (inner for outer in graph.node for inner in within(outer)):
             node.name = names.get(node.name, node.name)
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
@@ -185,12 +205,40 @@ class OnnxNetwork:
             named.name = names.get(named.name, named.name)
 
 
-def _within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The node, and those in its branches, which may read the outer graph's tensors."""
-    yield node
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _within(inner)
+def _load_outside_weights(model: onnx.ModelProto, outside: Sequence[onnx.TensorProto], path: Path) -> None:
+    files = {entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"}
+    for name in sorted(files):
+        if not (path.parent / name).is_file():
+            raise InputError(f"{path} keeps its weights in {name!r}, which is missing; copy that file beside it.")
+        refuse_lookalike(path.parent / name)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except Exception as error:
+        raise InputError(
+            f"Cannot read the weights that {path} keeps in other files ({one_line(error)}); "
+            "put whole copies of those beside it."
+        ) from error
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """Its weights, and the constants that its nodes hold."""
+    yield from graph.initializer
+    yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _widened(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with float32 wherever the model has float16."""
+    wide = onnx.ModelProto()
+    wide.CopyFrom(model)
+    half, single = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+    for tensor in _tensors(wide.graph):
+        if tensor.data_type == half:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for attribute in (attribute for node in wide.graph.node if node.op_type == "Cast" for attribute in node.attribute):
+        if attribute.name == "to" and attribute.i == half:
+            attribute.i = single
+    del wide.graph.value_info[:]
+    return wide
 
 
 def _names(graph: onnx.GraphProto) -> set[str]:

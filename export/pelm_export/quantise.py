@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
+from pelm_export.choices import MEAN_AND_STD
 from pelm_export.graph import Graph, attributes_of, clip_bounds, constants_of, open_probe, readers_of
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -83,7 +84,9 @@ def _plan(model: onnx.ModelProto, constants: Mapping[str, Array]) -> _Plan:
             ceilings.update({name: np.inf for name in node.output if name in convolved and name not in ceilings})
         integer.update(ceilings)
     if not ends:
-        raise InputError("The model has no float32 convolution for pelm to quantise; leave out --dtype int8.")
+        raise InputError(
+            "The model has no float32 convolution for pelm to quantise; leave out ", Argument("dtype", "int8"), "."
+        )
     return _Plan(ends, ceilings, copies)
 
 
@@ -101,7 +104,7 @@ def measure_ranges(model: onnx.ModelProto, tensors: Iterable[Array], extremes: t
     session = open_probe(model, names)
     seen = np.array([[(x.min(), x.max()) for x in session.run(names, {first: tensor})] for tensor in tensors])
     if not np.isfinite(seen).all():
-        raise InputError("The model gives NaN or infinity for the calibration pictures; check --mean and --std.")
+        raise InputError("The model gives NaN or infinity for the calibration pictures; check ", *MEAN_AND_STD, ".")
     ranges = {first: extremes, **dict(zip(names, 1.2 * seen.mean(axis=0), strict=True))}
     return {name: (float(f"{low:.4g}"), float(f"{high:.4g}")) for name, (low, high) in ranges.items()}
 
@@ -190,7 +193,9 @@ def dequantise(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in model.graph.node:
         x, output = [*node.input, ""][0], node.output[0]
         if node.op_type.startswith(("QLinear", "QGemm", "DynamicQuantize")):
-            raise InputError(f"The model's {node.op_type} has no float form; leave out --dtype, or use its original.")
+            raise InputError(
+                f"The model's {node.op_type} has no float form; leave out ", Argument("dtype"), ", or use its original."
+            )
         if node.op_type == "DequantizeLinear" and x in constants:
             graph.constant(output, real_values(node, constants))
         elif node.op_type == "QuantizeLinear":

@@ -9,7 +9,7 @@ import onnx
 
 from pelm import limits
 from pelm.backbone.description import Description, Part
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 from pelm.head.hidden import random_weights
 from pelm.head.recipe import Layer
 from pelm_export.graph import INPUT, Graph
@@ -43,9 +43,13 @@ def build_random_cnn(
     dim = channels * rows * columns
     if min(rows, columns) < 1:
         least = _SIDE * 2 ** len(filters) - (_SIDE - 1)
-        raise InputError(f"{name} leaves nothing of a picture so small; use a --size of {least} or more.")
+        raise InputError(
+            f"{name} leaves nothing of a picture so small; use a ", Argument("size"), f" of {least} or more."
+        )
     if dim > limits.MAX_DIM:
-        raise InputError(f"{name} would give {dim:,} values, over the limit of {limits.MAX_DIM:,}; lower --size.")
+        raise InputError(
+            f"{name} would give {dim:,} values, over the limit of {limits.MAX_DIM:,}; lower ", Argument("size"), "."
+        )
     graph.add("Flatten", [x], _OUTPUT)
     description = Description(
         name=name,

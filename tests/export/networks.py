@@ -40,6 +40,11 @@ class Sketch:
         limits = (0.7, 1.2), (-0.2, 0.2), (-0.2, 0.2), (0.7, 1.3)
         return self("BatchNormalization", x, *(self.rng.uniform(*pair, outputs) for pair in limits))
 
+    def split(self, x, sizes, **attributes):
+        first = self("Split", x, np.array(sizes), **attributes)
+        self.nodes[-1].output.extend(f"{first}_{part}" for part in range(1, len(sizes)))
+        return self.nodes[-1].output
+
     def model(self, shape, outputs, opset=17, dtype=onnx.TensorProto.FLOAT):
         ends = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(

@@ -34,6 +34,19 @@ CASES = {
     "broadcast": lambda g: g("Div", g("Sub", np.arange(4.0).reshape(4, 1, 1), "x"), np.arange(1.0, 11)),
     "concat": lambda g: g("Concat", "x", g("Tanh", "x"), axis=1),
     "transpose": lambda g: g("Transpose", "x", perm=[0, 3, 2, 1]),
+    "slice": lambda g: g("Slice", "x", np.array([1, -7]), np.array([2**62, -1]), np.array([1, -1]), np.array([1, 2])),
+    "split": lambda g: g("Mul", *reversed(g.split("x", [2, 2], axis=1))),
+    "sum": lambda g: g("Sum", "x", g("Tanh", "x"), g("Abs", "x")),
+    "sum of one": lambda g: g("Sum", g("Tanh", "x")),
+    "mean of two": lambda g: g("Mean", "x", g("Neg", g("Tanh", "x"))),
+    "max of three": lambda g: g("Max", "x", g("Neg", "x"), 0.4),
+    "leaky": lambda g: g("LeakyRelu", "x", alpha=0.2),
+    "a slope for each channel": lambda g: g("PRelu", "x", g.rng.normal(size=(4, 1, 1))),
+    "powers": lambda g: g("Reciprocal", g("Pow", g("Add", g("Pow", "x", 2.0), 1.0), 0.5)),
+    "layer norm": lambda g: g("LayerNormalization", "x", g.rng.normal(size=10), g.rng.normal(size=10)),
+    "gelu": lambda g: g("Mul", g("Mul", "x", g("Add", g("Erf", g("Div", "x", 2**0.5)), 1.0)), 0.5),
+    "dense at each place": lambda g: g("MatMul", g("Transpose", "x", perm=[0, 2, 3, 1]), g.rng.normal(size=(4, 3))),
+    "attention": lambda g: g("MatMul", g("Softmax", g("MatMul", "x", g("Transpose", "x", perm=[0, 1, 3, 2]))), "x"),
     "dense": lambda g: g("MatMul", g("Flatten", "x"), g.rng.normal(size=(320, 3))),
 }
 
@@ -51,7 +64,7 @@ def test_other_operators_are_named_in_both_directions(tmp_path):
     g = Sketch()
     model = g.model((1, 3, 8, 8), [g("Erf", g("Selu", g.conv("x", 3, 4)))])
     source = save(model, tmp_path / "m.onnx")
-    with pytest.raises(InputError, match="the operators Erf, Selu to TFLite; use --format onnx"):
+    with pytest.raises(InputError, match="the operators Erf, Selu to TFLite; use `format='onnx'`"):
         export_backbone(source, tmp_path / "b.tflite", **SCALING)
     writer = Writer()
     writer.graph.inputs = [writer.tensor("x", (1, 8, 8, 3))]

@@ -134,7 +134,7 @@ def test_what_cannot_be_exported_says_why(backbones, photos, tmp_path):
         with pytest.raises(EmptyStoreError):
             export_model(store, file)
         learner.learn(photos)
-    with pytest.raises(InputError, match="--calibrate DIR"):
+    with pytest.raises(InputError, match="`calibrate='DIR'`"):
         export_model(store, file, dtype="int8")
     with pytest.raises(InputError, match="inside the store"):
         export_model(store, next(store.glob("backbone-*")))

@@ -157,24 +157,24 @@ def test_a_tflite_input_of_integers(pooled, tmp_path, dtype, zero, format):
     network.graph.inputs, network.graph.operators = [first], [network.graph.operators.pop(), *network.graph.operators]
     (source := tmp_path / "integers.tflite").write_bytes(network.to_bytes({}))
     assert cosine(adopted(source, tmp_path, format)[1], pooled) > 0.9999
-    with pytest.raises(InputError, match=r"holds -1 to 0\.992.*--mean 128 --std 128"):
+    with pytest.raises(InputError, match=r"holds -1 to 0\.992.*`mean=128` `std='128'`"):
         adopted(source, tmp_path, format, mean=0, std=1)
 
 
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [
-        ({}, {"mean": None, "std": None}, "does not guess; give --mean and --std"),
+        ({}, {"mean": None, "std": None}, "does not guess; give `mean` and `std`"),
         ({}, {"std": None}, "go together"),
-        ({}, {"mean": "0.5", "std": "0.5"}, "use --mean 127.5,127.5,127.5 --std 127.5"),
+        ({}, {"mean": "0.5", "std": "0.5"}, "use `mean='127.5,127.5,127.5'` `std='127.5"),
         ({}, {"mean": "1,2"}, "one number, or three"),
         ({}, {"std": "nan"}, "one number, or three"),
         ({}, {"taps": "poled"}, r"no tensor 'poled'.*pooled \[1, 40, 1, 1\]"),
         ({}, {"taps": "pooled", "pooling": "centre"}, "needs maps"),
         ({}, {"layout": "nhwc"}, "where its 3 channels are"),
-        ({"shape": (1, 3, "h", "w")}, {}, "--size 224"),
-        ({"shape": (1, "c", "h", "w")}, {"size": 32}, "--layout"),
-        ({"shape": (1, SIZE, SIZE, 3), "pixels": True}, {}, "use --mean 0 --std 1"),
+        ({"shape": (1, 3, "h", "w")}, {}, "`size=224`"),
+        ({"shape": (1, "c", "h", "w")}, {"size": 32}, "`layout="),
+        ({"shape": (1, SIZE, SIZE, 3), "pixels": True}, {}, "use `mean=0` `std='1'`"),
     ],
     ids=str,
 )
@@ -198,6 +198,6 @@ def test_the_model_is_not_overwritten_and_a_backbone_is_not_described_twice(tmp_
     adopted(mobile_net(), tmp_path)
     with pytest.raises(InputError, match="the model itself"):
         export_backbone(tmp_path / "own.onnx", tmp_path / "own.onnx", **SCALING)
-    with pytest.raises(InputError, match="--size does not apply"):
+    with pytest.raises(InputError, match="`size` does not apply"):
         export_backbone(tmp_path / "backbone.onnx", tmp_path / "again.onnx", size=32)
     assert export_backbone(tmp_path / "backbone.onnx", tmp_path / "again.tflite").mean == (127.5,) * 3

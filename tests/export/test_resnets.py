@@ -127,13 +127,14 @@ def test_a_variant_is_refused_and_not_run_wrongly(tmp_path, weights, config, cau
     ("options", "cause"),
     [
         ({"taps": "layer9.9"}, "among layer1.0"),
-        ({"size": "big"}, "--size takes"),
-        ({"size": 4096}, "--size takes"),
+        ({"size": "big"}, "`size` takes"),
+        ({"size": 4096}, "`size` takes"),
         ({"format": "tflite"}, "end its name in .tflite"),
-        ({"dtype": "int8"}, "--calibrate DIR"),
+        ({"dtype": "int8"}, "`calibrate='DIR'`"),
         ({"dtype": "int8", "calibrate": "no-such-folder"}, "no file or folder"),
-        ({"calibrate": "."}, "is for --dtype int8"),
-        ({"layout": "nhwc"}, "--layout does not apply"),
+        ({"calibrate": "."}, "is for `dtype='int8'`"),
+        ({"layout": "nhwc"}, "`layout` does not apply"),
+        ({"pooling": "attention"}, "`pooling` must be centre or average"),
     ],
 )
 def test_a_bad_flag_is_named_and_the_old_file_stays(tiny_weights, tmp_path, options, cause):

@@ -11,9 +11,11 @@ import onnx
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
 from pelm.backbone.tflite_runtime import import_interpreter, open_interpreter
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
+from pelm_export.choices import Triple
 from pelm_export.graph import Shape
 from pelm_export.network import Input, Step, Survey, downstream, unused_name
+from pelm_export.tflite import task_metadata
 from pelm_export.tflite.from_onnx import from_onnx
 from pelm_export.tflite.writer import Writer, schema
 
@@ -22,6 +24,7 @@ _KINDS = {
     **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL"), "dense"),
     **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), "softmax"),
     "CONV_2D": "conv",
+    "TRANSPOSE": "transpose",
 }
 
 
@@ -63,8 +66,20 @@ class TfliteNetwork:
         return Input(shape, self.writer.dtype(index), self.writer.grid(index))
 
     @property
-    def quantised(self) -> bool:
-        return any(self.writer.grid(index) for operator in self.graph.operators for index in operator.outputs)
+    def precision(self) -> str:
+        writer, operators = self.writer, self.graph.operators
+        if any(writer.grid(index) for operator in operators for index in operator.outputs):
+            return "int8"
+        halves = (
+            writer.dtype(index) == np.float16 for operator in operators for index in operator.inputs if index >= 0
+        )
+        return "float16" if any(halves) else "float32"
+
+    def stated_scaling(self) -> tuple[Triple, Triple] | None:
+        for entry in self.writer.model.metadata or []:
+            if entry.name == task_metadata.KEY and (data := self.writer.model.buffers[entry.buffer].data) is not None:
+                return task_metadata.read_scaling(data.tobytes())
+        return None
 
     def survey(self, shape: Shape) -> Survey:
         writer, first = self.writer, self.graph.inputs[0]
@@ -95,7 +110,9 @@ class TfliteNetwork:
             index = indices[name]
             if writer.dtype(index) != np.float32:
                 if writer.grid(index) is None:
-                    raise InputError(f"The tensor {name} holds no real values; name another with --taps.")
+                    raise InputError(
+                        f"The tensor {name} holds no real values; name another with ", Argument("taps"), "."
+                    )
                 index = writer.operator("DEQUANTIZE", [index], writer.tensor(f"{name}.real", writer.shape(index)))
             graph.outputs.append(index)
         needed, kept = {*graph.inputs, *graph.outputs}, []

@@ -12,16 +12,35 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm.errors import InputError
-from pelm_export.graph import TO_NCHW, TO_NHWC, Graph, Shape
+from pelm.errors import Argument, InputError
+from pelm_export import dynamic_int8
+from pelm_export.graph import TO_NCHW, TO_NHWC, Graph, Shape, longs
 from pelm_export.tflite.values import permuted
 from pelm_export.tflite.writer import Writer, schema
 
 _PLAIN = {
-    "ADD": "Add", "SUB": "Sub", "MUL": "Mul", "DIV": "Div", "MAXIMUM": "Max", "MINIMUM": "Min", "RELU": "Relu",
-    "HARD_SWISH": "HardSwish", "LOGISTIC": "Sigmoid", "TANH": "Tanh", "ROUND": "Round", "QUANTIZE": "Identity",
+    "ADD": "Add",
+    "SUB": "Sub",
+    "MUL": "Mul",
+    "DIV": "Div",
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "RELU": "Relu",
+    "HARD_SWISH": "HardSwish",
+    "LOGISTIC": "Sigmoid",
+    "TANH": "Tanh",
+    "ROUND": "Round",
+    "QUANTIZE": "Identity",
     "DEQUANTIZE": "Identity",
-}  # fmt: skip
+    "ADD_N": "Sum",
+    "ABS": "Abs",
+    "NEG": "Neg",
+    "SQRT": "Sqrt",
+    "EXP": "Exp",
+    "LOG": "Log",
+    "POW": "Pow",
+    "PRELU": "PRelu",
+}
 _BOUNDS = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 _FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
 
@@ -41,13 +60,12 @@ def to_onnx(source: Writer) -> onnx.ModelProto:
 
 def _refusal(what: str) -> InputError:
     return InputError(
-        f"pelm cannot convert {what} from TFLite; keep the file's own --format and --dtype, "
-        "or start from an ONNX file of the model."
+        f"pelm cannot convert {what} from TFLite; keep the file's own ",
+        Argument("format"),
+        " and ",
+        Argument("dtype"),
+        ", or start from an ONNX file of the model.",
     )
-
-
-def _longs(values: Any) -> Array:
-    return np.array(values, np.int64)
 
 
 class _Converter:
@@ -62,9 +80,17 @@ class _Converter:
             **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX"), self._reduce),
             **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), self._reshape),
             **dict.fromkeys(("PAD", "PADV2"), self._pad),
-            "TRANSPOSE": self._transpose, "CONCATENATION": self._concat, "FULLY_CONNECTED": self._dense,
+            "TRANSPOSE": self._transpose,
+            "CONCATENATION": self._concat,
+            "FULLY_CONNECTED": self._dense,
             "CAST": self._cast,
-        }  # fmt: skip
+            "STRIDED_SLICE": self._strided_slice,
+            "SLICE": self._slice,
+            "SOFTMAX": self._softmax,
+            "BATCH_MATMUL": self._multiply_stacks,
+            "GELU": self._gelu,
+            "LEAKY_RELU": lambda op: self.graph("LeakyRelu", self._read(op.inputs[0]), alpha=op.builtinOptions.alpha),
+        }
 
     def shape(self, index: int) -> Shape:
         shape = self.source.shape(index)
@@ -151,6 +177,8 @@ class _Converter:
         inputs: list[Any] = [self._read(x), kernel, bias]
         if (grid := self.source.grid(x)) and (kernel_grid := self.source.grid(weights)):
             steps = np.resize(self.source.graph.tensors[weights].quantization.scale, len(kernel)).astype(np.float32)
+            if not steps.all():
+                steps = np.where(steps > 0, steps, steps.max())
             integers = np.rint(kernel / steps[:, None, None, None])
             taps = integers.transpose(TO_NHWC).reshape(len(kernel), -1)
             zero = np.zeros(len(kernel), np.int8)
@@ -181,7 +209,7 @@ class _Converter:
         given = [int(axis) % len(shape) for axis in self._fixed(op.inputs[1]).ravel()]
         axes = sorted(self._axis(axis, op.inputs[0]) for axis in given)
         if kind == "SUM":
-            x = self.graph("ReduceSum", x, _longs(axes))
+            x = self.graph("ReduceSum", x, longs(*axes))
         else:
             x = self.graph("ReduceMean" if kind == "MEAN" else "ReduceMax", x, axes=axes)
         kept = tuple(1 if axis in given else side for axis, side in enumerate(shape))
@@ -190,8 +218,8 @@ class _Converter:
     def _reshaped(self, x: str, old: Shape, new: Shape) -> str:
         """Both shapes are TFLite's."""
         if math.prod(old) == max(old, default=1) == max(new, default=1):
-            return self.graph("Reshape", x, _longs(permuted(new, TO_NCHW) if len(new) == 4 else new))
-        x = self.graph("Reshape", self.graph("Transpose", x, perm=TO_NHWC) if len(old) == 4 else x, _longs(new))
+            return self.graph("Reshape", x, longs(*permuted(new, TO_NCHW) if len(new) == 4 else new))
+        x = self.graph("Reshape", self.graph("Transpose", x, perm=TO_NHWC) if len(old) == 4 else x, longs(*new))
         return self.graph("Transpose", x, perm=TO_NCHW) if len(new) == 4 else x
 
     def _reshape(self, op: Any) -> str:
@@ -208,16 +236,74 @@ class _Converter:
         pads = self._fixed(op.inputs[1])
         pads = pads[list(TO_NCHW)] if len(pads) == 4 else pads
         fill = self._fixed(op.inputs[2]).item() if len(op.inputs) > 2 else 0.0
-        return self.graph("Pad", self._read(op.inputs[0]), _longs(pads.T.ravel()), fill)
+        return self.graph("Pad", self._read(op.inputs[0]), longs(*pads.T.ravel()), fill)
 
     def _concat(self, op: Any) -> str:
         inputs = [self._operand(index, len(self.source.shape(index))) for index in op.inputs]
         return self.graph("Concat", *inputs, axis=self._axis(op.builtinOptions.axis, op.outputs[0]))
+
+    def _sliced(self, op: Any, bounds: Sequence[slice]) -> str:
+        """`bounds` has one for each axis, in TFLite's order."""
+        index = op.inputs[0]
+        sides = self.source.shape(index)
+        starts, ends, steps = zip(*(one.indices(side) for one, side in zip(bounds, sides, strict=True)), strict=True)
+        if min(steps) < 0:
+            raise _refusal("a slice that runs backwards")
+        axes = [self._axis(axis, index) for axis in range(len(sides))]
+        x = self.graph("Slice", self._read(index), longs(*starts), longs(*ends), longs(*axes), longs(*steps))
+        kept = tuple(len(range(*limits)) for limits in zip(starts, ends, steps, strict=True))
+        wanted = self.source.shape(op.outputs[0])
+        return x if kept == wanted else self._reshaped(x, kept, wanted)
+
+    def _slice(self, op: Any) -> str:
+        starts, sizes = self._fixed(op.inputs[1]), self.source.shape(op.outputs[0])
+        return self._sliced(op, [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)])
+
+    def _strided_slice(self, op: Any) -> str:
+        stated = op.builtinOptions
+        if stated.ellipsisMask or stated.newAxisMask or stated.offset:
+            raise _refusal("a slice with an ellipsis, a new axis or an offset")
+        bounds = [slice(None)] * len(self.source.shape(op.inputs[0]))
+        for axis, (start, end, step) in enumerate(zip(*map(self._fixed, op.inputs[1:]), strict=True)):
+            bit = 1 << axis
+            if stated.shrinkAxisMask & bit:
+                bounds[axis] = slice(start, start + 1 or None)
+            else:
+                bounds[axis] = slice(
+                    None if stated.beginMask & bit else start, None if stated.endMask & bit else end, step
+                )
+        return self._sliced(op, bounds)
+
+    def _softmax(self, op: Any) -> str:
+        x = self.graph("Mul", self._read(op.inputs[0]), float(op.builtinOptions.beta))
+        return self.graph("Softmax", x, axis=self._axis(-1, op.inputs[0]))
+
+    def _gelu(self, op: Any) -> str:
+        """Also for its approximation by tanh, which differs by under 0.001."""
+        graph, x = self.graph, self._read(op.inputs[0])
+        return graph("Mul", graph("Mul", x, graph("Add", graph("Erf", graph("Div", x, math.sqrt(2))), 1.0)), 0.5)
+
+    def _multiply_stacks(self, op: Any) -> str:
+        operands: list[str | Array] = []
+        for index, transposed in zip(op.inputs, (op.builtinOptions.adjX, op.builtinOptions.adjY), strict=True):
+            rank, values = len(self.source.shape(index)), self._constant(index)
+            order = list(TO_NHWC if rank == 4 and values is None else range(rank))
+            if transposed:
+                order[-2:] = order[-1], order[-2]
+            operands.append(self.graph("Transpose", self._read(index) if values is None else values, perm=order))
+        y = self.graph("MatMul", *operands)
+        return self.graph("Transpose", y, perm=TO_NCHW) if len(self.source.shape(op.outputs[0])) == 4 else y
 
     def _dense(self, op: Any) -> str:
         x, weights, bias = [*op.inputs, -1][:3]
         matrix, shape = self._fixed(weights), self.source.shape(x)
         rows = math.prod(shape) // matrix.shape[1]
         flat = self._reshaped(self._read(x), shape, (rows, matrix.shape[1]))
-        y = self.graph("Gemm", flat, matrix, *([self._fixed(bias)] if bias >= 0 else []), transB=1)
+        integers = self.source.data(weights)
+        # Only pelm's own int8 weights are known not to saturate on x86.
+        if integers is not None and integers.dtype == np.int8 and self.source.is_pelms and not self.source.grid(x):
+            steps = np.array(self.source.graph.tensors[weights].quantization.scale, np.float32)
+            y = self.graph("Add", dynamic_int8.dense(self.graph, flat, integers.T, steps), self._fixed(bias))
+        else:
+            y = self.graph("Gemm", flat, matrix, *([self._fixed(bias)] if bias >= 0 else []), transB=1)
         return self._reshaped(y, (rows, len(matrix)), self.source.shape(op.outputs[0]))

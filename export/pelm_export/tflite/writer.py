@@ -20,10 +20,19 @@ _TYPES = {
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 # The first version of each operator that takes int8.
 _INT8_VERSIONS = {
-    "CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "ADD": 2, "MUL": 2, "MAX_POOL_2D": 2, "PAD": 2, "PADV2": 2,
-    "DEQUANTIZE": 2, "TRANSPOSE": 2,
-}  # fmt: skip
+    "CONV_2D": 3,
+    "DEPTHWISE_CONV_2D": 3,
+    "ADD": 2,
+    "MUL": 2,
+    "MAX_POOL_2D": 2,
+    "PAD": 2,
+    "PADV2": 2,
+    "DEQUANTIZE": 2,
+    "TRANSPOSE": 2,
+    "STRIDED_SLICE": 2,
+}
 _ALIGNMENT = 16
+_PRODUCER = b"pelm"
 
 
 class _AlignedBuffer:
@@ -49,9 +58,13 @@ class Writer:
     def __init__(self, model: Any = None) -> None:
         empty = make("SubGraph", name="main", tensors=[], operators=[], inputs=[], outputs=[])
         self.model = model or make(
-            "Model", version=3, description="pelm", operatorCodes=[], subgraphs=[empty], buffers=[make("Buffer")]
+            "Model", version=3, description=_PRODUCER, operatorCodes=[], subgraphs=[empty], buffers=[make("Buffer")]
         )
         self.graph = self.model.subgraphs[0]
+
+    @property
+    def is_pelms(self) -> bool:
+        return bool(self.model.description == _PRODUCER)
 
     def name(self, index: int) -> str:
         name = self.graph.tensors[index].name or ""

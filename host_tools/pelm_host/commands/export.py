@@ -7,10 +7,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from pelm_export.choices import short_name
 from pelm_export.exporting import Exported, export_backbone, export_model
 from pelm_host.commands import options
-from pelm_host.commands.init import Dtype
-from pelm_host.output import plural, show, show_json, show_table, warn
+from pelm_host.commands.setup_flags import Dtype
+from pelm_host.output import plural, say, show, show_json, show_table, warn
 
 
 class Format(str, Enum):
@@ -21,6 +22,7 @@ class Format(str, Enum):
 class Pooling(str, Enum):
     centre = "centre"
     average = "average"
+    attention = "attention"
 
 
 class Channels(str, Enum):
@@ -37,7 +39,9 @@ Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file
 FormatFlag = Annotated[Format | None, Option("--format", help="Default: as the output's name ends.")]
 Calibrate = Annotated[
     Path | None,
-    Option(metavar="DIR", help="Pictures from which int8 takes its ranges. The default ResNet-18 needs none."),
+    Option(
+        metavar="DIR", help="Pictures from which int8 takes its ranges. ResNet-18, DINOv2 and the presets need none."
+    ),
 ]
 
 
@@ -45,15 +49,16 @@ def backbone(
     source: Annotated[
         str,
         Argument(
-            metavar="NAME|FILE", help="A hub name, a folder of its weights, random-cnn, or an ONNX or TFLite model."
+            metavar="NAME|FILE",
+            help="A hub name, a folder of weights, preset:fast, preset:best, random-cnn, or an ONNX or TFLite model.",
         ),
     ],
     output: Output,
     file_format: FormatFlag = None,
-    dtype: Annotated[Dtype | None, Option(help="Default: float32, unless the file is int8 already.")] = None,
+    dtype: Annotated[Dtype | None, Option(help="Default: a file's own, int8 for a preset, and else float32.")] = None,
     calibrate: Calibrate = None,
     size: Annotated[
-        str | None, Option(metavar="N|WxH", help="The input's size. Default: a file's own, and 224 for a ResNet.")
+        str | None, Option(metavar="N|WxH", help="The input's size. Default: a file's own, and 224 for hub weights.")
     ] = None,
     taps: Annotated[
         str | None,
@@ -61,16 +66,25 @@ def backbone(
             "--taps",
             "--tensor",
             metavar="A,B",
-            help="What makes the embedding: a ResNet's blocks, such as layer3.1,layer4.1, or tensors of a file. "
+            help="What makes the embedding: stages, for the ends of a network's last stages; blocks, such as a "
+            "ResNet's layer3.1 or DINOv2's block12; or a file's tensors, by any unique part of their names. "
             "Default for a file: the pooled features before its classifier.",
         ),
     ] = None,
     pooling: Annotated[
-        Pooling | None, Option(help="centre favours the middle. Default: centre for a ResNet, average for a file.")
+        Pooling | None,
+        Option(
+            help="centre favours the middle, and attention, for DINOv2, also the main thing. "
+            "Default: attention for DINOv2, centre for a ResNet and for stages, and else average."
+        ),
     ] = None,
     mean: Annotated[
         str | None,
-        Option(metavar="R,G,B", help="The model gets (pixel - mean) / std, with pixels in 0..255. A file needs both."),
+        Option(
+            metavar="R,G,B",
+            help="The model gets (pixel - mean) / std, with pixels in 0..255. "
+            "A file needs both, unless its TFLite metadata has them.",
+        ),
     ] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="As with --mean, one number serves all three.")] = None,
     channels: Annotated[
@@ -81,17 +95,29 @@ def backbone(
 ) -> None:
     """Make a backbone file, for `init --backbone FILE`."""
     made = export_backbone(
-        source, output, format=_text(file_format), dtype=_text(dtype), calibrate=calibrate, size=size, taps=taps,
-        pooling=_text(pooling), mean=mean, std=std, channels=_text(channels), layout=_text(layout),
-    )  # fmt: skip
+        source,
+        output,
+        format=_text(file_format),
+        dtype=_text(dtype),
+        calibrate=calibrate,
+        size=size,
+        taps=taps,
+        pooling=_text(pooling),
+        mean=mean,
+        std=std,
+        channels=_text(channels),
+        layout=_text(layout),
+    )
     means, deviations = (",".join(f"{value:g}" for value in values) for values in (made.mean, made.std))
     _report(
         made,
         as_json,
         input=f"{_size(made)} {made.channels.upper()} in {made.layout.upper()}, mean {means}, std {deviations}",
-        taps=", ".join(f"{name} ({width:,})" for name, width in made.taps.items()),
+        taps=", ".join(f"{short_name(name)} ({width:,})" for name, width in made.taps.items()),
         pooling=made.pooling,
     )
+    if made.suggests_stages:
+        say("Add --taps stages to use the network's last three stages: that is usually more accurate, and no slower.")
 
 
 def model(
