@@ -93,15 +93,20 @@ def on_terminal() -> bool:
     return bool(sys.stdin and sys.stdin.isatty())
 
 
+def will_ask(yes: bool) -> bool:
+    """Whether `confirm` would, so that a question that is costly to word can be skipped."""
+    return not yes and on_terminal()
+
+
 def confirm(question: str, yes: bool) -> None:
     """Ask, on a terminal only."""
-    if not yes and on_terminal() and not typer.confirm(printable(question), err=True):
+    if will_ask(yes) and not typer.confirm(printable(question), err=True):
         say("Nothing was changed.")
         raise typer.Exit(1)
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress_bar(description: str, in_bytes: bool = False) -> Iterator[Callable[[int, int | None], None]]:
     """A function to call with (done, total). It draws only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
@@ -112,7 +117,7 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int | None], None]
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
+        progress.DownloadColumn(binary_units=True) if in_bytes else progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)

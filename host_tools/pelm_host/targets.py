@@ -4,16 +4,18 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pelm import InputError
+from pelm import CheckReport, InputError, StoreError
 from pelm_host.commands.options import Line
-from pelm_host.output import say
+from pelm_host.output import counts, say
 
 if TYPE_CHECKING:
     from pelm import DeviceCamera, Target
     from pelm.arrays import Array
     from pelm.cameras import Camera
+    from pelm.target import Progress
     from pelm_bridge import Client
 
 Image = TypeVar("Image")
@@ -45,6 +47,53 @@ def open_target(
         yield target
 
 
+@contextmanager
+def open_targets(names: Sequence[str], line: Line, threads: int | None = None) -> "Iterator[list[Target]]":
+    places = [os.path.realpath(os.path.expanduser(name)) for name in names]
+    for number, place in enumerate(places):
+        if place in places[:number]:
+            raise InputError(f"{names[number]} is {names[places.index(place)]} again; name each store or port once.")
+    with ExitStack() as stack:
+        yield [stack.enter_context(open_target(name, line, threads=threads)) for name in names]
+
+
+@contextmanager
+def restored(name: str, backup: Path, line: Line, progress: "Progress") -> "Iterator[Target]":
+    """The target, once it holds the backup. A folder is not opened first, since it may be absent or damaged."""
+    if is_port(name):
+        with connect(name, line) as client:
+            client.restore(backup, progress=progress)
+            yield client
+    else:
+        from pelm import Learner
+
+        with Learner.restore(name, backup) as learner:
+            yield learner
+
+
+def examine(name: str, line: Line, repair: bool, backbone: Path | None) -> CheckReport:
+    """`Target.check`, but also for a folder that is too damaged to open."""
+    if os.path.isdir(os.path.expanduser(name)):
+        from pelm import Learner
+
+        return Learner.examine(name, repair=repair, backbone=backbone)
+    with open_target(name, line) as learner:
+        return learner.check(repair=repair)
+
+
+def holdings(name: str, line: Line) -> str | None:
+    """What a restore would replace, in words. None if there is nothing."""
+    folder = Path(name).expanduser()
+    if not is_port(name) and not (folder.is_dir() and any(folder.iterdir())):
+        return None
+    try:
+        with open_target(name, line) as learner:
+            summary = learner.summary()
+    except StoreError:
+        return "whatever is left"
+    return counts({**summary.classes, **summary.background, **summary.not_this})
+
+
 def is_port(name: str) -> bool:
     # Most targets are folders, and those need not load the serial line's library.
     if os.name != "nt" and os.path.isdir(name):
@@ -57,8 +106,8 @@ def is_port(name: str) -> bool:
 def connect(port: str, line: Line, threads: int | None = None, timeout_s: float = 30.0) -> "Client":
     from pelm_bridge import Client
 
-    key = {"key_file": line.key_file} if line.key_file else {}
-    return Client(port, line.baud, timeout_s=timeout_s, threads=threads, trace=say if line.trace else None, **key)
+    trace = say if line.trace else None
+    return Client(port, line.baud, key_file=line.key_file, timeout_s=timeout_s, threads=threads, trace=trace)
 
 
 def _by_number(cameras: "Sequence[str] | Mapping[int, Camera] | None") -> "Mapping[int, Camera] | None":

@@ -16,7 +16,8 @@ from pelm_host.research.datasets import core50
 from pelm_host.research.datasets.arrays import raw_values
 from pelm_host.research.datasets.finding import find_samples
 from pelm_host.research.datasets.halves import find_halves
-from tests.helpers import clusters, need, pelm, pelm_json
+from tests.helpers import clusters, need
+from tests.host.running import run, run_json
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -127,18 +128,18 @@ def test_learn_and_evaluate_take_their_own_half_of_a_benchmark(tmp_path):
     write_idx(data, "t10k", 4)
     for name in "ab":
         Learner.create(tmp_path / name, dim=20, hidden=8).close()
-    assert "only its training half" in pelm("learn", tmp_path / "a", data).stderr
-    assert pelm_json("evaluate", tmp_path / "a", data)["samples"] == 4
+    assert "only its training half" in run("learn", tmp_path / "a", data).stderr
+    assert run_json("evaluate", tmp_path / "a", data)["samples"] == 4
     with Learner.open(tmp_path / "a") as from_files, Learner.open(tmp_path / "b") as from_arrays:
         from_arrays.learn(list(zip(x, y, strict=True)))
         assert from_files.info().digest == from_arrays.info().digest
 
 
-@pytest.mark.parametrize("run", range(10))
-def test_core50s_protocols_hold_each_training_video_once(run):
+@pytest.mark.parametrize("order", range(10))
+def test_core50s_protocols_hold_each_training_video_once(order):
     every = sorted((s, o) for s in range(1, 12) for o in range(1, 51) if s not in (3, 7, 10))
     for scenario, sizes in {"ni": [50] * 8, "nc": [80] + [40] * 8, "nic": [10] + [5] * 78}.items():
-        batches = core50.protocol(scenario, run)
+        batches = core50.protocol(scenario, order)
         assert list(map(len, batches)) == sizes and sorted(video for b in batches for video in b) == every
         assert all(len({session for session, _ in b}) == (8 if scenario == "nc" else 1) for b in batches)
     assert batches[0] == {(1, number) for number in range(1, 51, 5)}
@@ -162,7 +163,7 @@ def test_classes_with_too_few_pictures_are_left_out(photos, tiny_backbone, tmp_p
     for number in range(4):
         (faces / "green" / f"{number}.jpg").unlink()
     Learner.create(tmp_path / "s", tiny_backbone, hidden=8).close()
-    pelm("learn", tmp_path / "s", faces, "--min-per-class", 3)
+    run("learn", tmp_path / "s", faces, "--min-per-class", 3)
     with Learner.open(tmp_path / "s") as learner:
         assert learner.classes() == {"blue": 6, "red": 6}
     halves = find_halves(str(faces), min_per_class=6)
@@ -181,13 +182,13 @@ def test_a_folder_with_train_and_test_gives_both_halves(tmp_path):
     assert len(find_halves(str(tmp_path), limit=12).train) == 12
 
 
-def test_classes_called_train_and_test_are_classes_and_a_bad_picture_is_passed_over(tmp_path):
-    for label, colour in (("train", (255, 0, 51)), ("test", (0, 0, 0))):
+def test_a_class_called_train_is_a_class_and_a_bad_picture_is_passed_over(tmp_path):
+    for label, colour in (("train", (255, 0, 51)), ("van", (0, 0, 0))):
         (tmp_path / label).mkdir()
         for number in range(4):
             Image.new("RGB", (50, 40), colour).save(tmp_path / label / f"{number}.png")
     (tmp_path / "train.bin").write_bytes(b"not CIFAR's")
-    (tmp_path / "test" / "bad.png").write_bytes(b"no")
+    (tmp_path / "van" / "bad.png").write_bytes(b"no")
     data = raw_values(find_halves(str(tmp_path)))
-    assert data.labels == ["test", "train"] and len(data.y) + len(data.test_y) == 8 and "bad.png" in data.failed[0]
-    np.testing.assert_allclose(data.x[data.y == 1][0], [1, 0, 0.2] * 1024)
+    assert data.labels == ["train", "van"] and len(data.y) + len(data.test_y) == 8 and "bad.png" in data.failed[0]
+    np.testing.assert_allclose(data.x[data.y == 0][0], [1, 0, 0.2] * 1024)

@@ -1,5 +1,7 @@
 """The scenarios, the rival methods and the `study` commands."""
 
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,9 +11,12 @@ from sklearn.datasets import load_digits
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
+from sklearn.svm import SVC
 
 from pelm import Learner
 from pelm_host.research.datasets import core50
+from pelm_host.research.datasets.arrays import raw_values
+from pelm_host.research.datasets.halves import find_halves
 from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA, unit_rows
 from pelm_host.research.studies.continual import forgetting
 from pelm_host.research.studies.methods import METHODS, Setting
@@ -166,6 +171,22 @@ def test_study_thesis(digits, tmp_path):
     )
     assert accuracy["backprop"][1] < accuracy["backprop"][2] < accuracy["backprop"][0]
     assert "$digits$" in (tmp_path / "p.svg").read_text()
+
+
+def test_study_sizing_chooses_without_the_test_set_and_scores_as_scikit_learn_does(digits, tmp_path):
+    arguments = "study", "sizing", digits, "--widths", "8,128", "--limit", 300
+    result = run_json(*arguments)
+    methods = {row["method"]: row for row in result["methods"]}
+    assert list(methods) == ["gradient ELM", "basic ELM", "ridge ELM", "linear SVM", "rbf SVM"]
+    assert all(row["test_accuracy"] > 0.7 for row in methods.values())
+    assert "128" in methods["gradient ELM"]["chosen"] and methods["gradient ELM"]["learned_values"] == 128 * 10
+    data = raw_values(find_halves(str(digits), limit=300))
+    svm = SVC(C=float(methods["rbf SVM"]["chosen"].split()[-1])).fit(2 * data.x - 1, data.y)
+    assert methods["rbf SVM"]["test_accuracy"] == svm.score(2 * data.test_x - 1, data.test_y)
+
+    np.savez(tmp_path / "nonsense.npz", x=np.load(digits / "test.npz")["x"], y=np.roll(TEST_Y, 1))
+    shown = run(*arguments, "--test", tmp_path / "nonsense.npz").stdout
+    assert all(re.search(f"{name} +{re.escape(row['chosen'])} ", shown) for name, row in methods.items())
 
 
 def test_study_thesis_on_vectors_as_tables(tmp_path):

@@ -21,7 +21,9 @@ def given(context: typer.Context, name: str) -> bool:
 def expanded(command: Callable[..., None], without: Collection[str] = ()) -> Callable[..., None]:
     """The command, with the flags of each set among its parameters in that set's place, but for those `without`."""
     parameters = list(inspect.signature(command).parameters.values())
-    sets = {each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)}
+    sets: dict[str, Any] = {
+        each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)
+    }
     flags = {name: _flags(flag_set, without) for name, flag_set in sets.items()}
     own = [each for each in parameters if each.name not in sets]
     # typer fills in only one context, so a command's own is shared.

@@ -8,12 +8,16 @@ from typer import Argument, Option
 
 Store = Annotated[Path, Argument(metavar="STORE", help="The store's folder.")]
 Target = Annotated[str, Argument(metavar="TARGET", help="A store, or a serial port such as /dev/ttyUSB0 or COM3.")]
+TargetOrBackup = Annotated[
+    str, Argument(metavar="TARGET", help="A store, a backup, or a serial port such as /dev/ttyUSB0 or COM3.")
+]
 Data = Annotated[
     str,
     Argument(metavar="DATA", help="A folder of class folders, a CSV of path and label, or an .npz with x and y."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what it would do, and change nothing.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use. Default: all.")]
 Crop = Annotated[
     str | None,

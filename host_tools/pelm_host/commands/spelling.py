@@ -50,7 +50,7 @@ def _parameter(command: Any, argument: Argument) -> Any:
 def _as_typed(parameter: Any, value: object) -> str:
     if parameter.param_type_name == "argument":
         return str(parameter.metavar or parameter.name.upper()).strip("[].")
-    flag: str = max(parameter.opts, key=len)
+    flag: str = next(each for each in parameter.opts if each.startswith("--"))
     if parameter.is_flag and value is False:
         return str(parameter.secondary_opts[0]) if parameter.secondary_opts else f"no {flag}"
     return flag if parameter.is_flag or value is None else f"{flag} {shlex.quote(str(value))}"

@@ -60,7 +60,7 @@ def compare(data: Arrays, widths: Sequence[int], seed: int, progress: Progress) 
 
     trials = search(train, widths, _ACTIVATIONS, _DEPTHS, _GOAL)
     shape = _GOAL.pick(trials).shape
-    layers = {"weights": _WEIGHTS, "dtype": "float32", "random_state": seed}
+    layers: dict[str, Any] = {"weights": _WEIGHTS, "dtype": "float32", "random_state": seed}
     candidates = {
         "gradient ELM": [GradientELMClassifier(shape.hidden, depth=shape.depth, activation=shape.activation, **layers)],
         "basic ELM": _elms(widths, [_UNREGULARISED], layers),

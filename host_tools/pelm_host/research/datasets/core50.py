@@ -7,13 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from pelm import InputError
+from pelm.errors import Argument
 from pelm.inputs.folders import pictures_under
 
 TEST_SESSIONS = (3, 7, 10)
 TRAIN_SESSIONS = (1, 2, 4, 5, 6, 8, 9, 11)
 _CATEGORIES = (
-    "plug_adapter", "mobile_phone", "scissor", "light_bulb", "can", "glass", "ball", "marker", "cup", "remote_control",
-)  # fmt: skip
+    "plug_adapter",
+    "mobile_phone",
+    "scissor",
+    "light_bulb",
+    "can",
+    "glass",
+    "ball",
+    "marker",
+    "cup",
+    "remote_control",
+)
 LABELS = tuple(f"{category}{number}" for category in _CATEGORIES for number in range(1, 6))
 """Object n is LABELS[n − 1]."""
 _FIRST_OBJECTS = tuple(range(1, 51, 5))
@@ -61,7 +71,9 @@ def video_of(frame: str) -> tuple[int, int]:
 def nc_order(run: int) -> list[tuple[int, ...]]:
     """The objects in each batch of an official new-classes run."""
     if not 0 <= run < len(_NC_ORDERS):
-        raise InputError(f"CORe50 has runs 0 to {len(_NC_ORDERS) - 1}, not {run}; choose another --run.")
+        raise InputError(
+            f"CORe50 has runs 0 to {len(_NC_ORDERS) - 1}, not {run}; choose another ", Argument("run"), "."
+        )
     return [_FIRST_OBJECTS, *(tuple(range(first, first + 25, 5)) for first in _NC_ORDERS[run])]
 
 

@@ -9,14 +9,13 @@ from pathlib import Path
 from pelm import InputError
 from pelm.arrays import Array
 from pelm.errors import Argument
-from pelm.inputs.data_source import expand
+from pelm.inputs.data_source import as_source, expand
 from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import PathName, Samples, find_data
 from pelm.target import CropArgument
 from pelm_host.research.datasets import cifar, core50, idx
 
-_NAMED_HALVES = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 Reader = Callable[[Path], tuple[Array, list[str]]]
 
 
@@ -25,20 +24,16 @@ class Dataset:
     """A folder that holds a training half and a test half. Each is read when it is asked for."""
 
     layout: str
-    """IDX, CIFAR, CORe50 or split."""
+    """IDX, CIFAR or CORe50."""
     train: Callable[[], Samples] | None
     test: Callable[[], Samples] | None
 
 
 def find_samples(data: PathName, *, test: bool = False, crop: CropArgument = None, min_per_class: int = 1) -> Samples:
     """As `find_data`, but also IDX and CIFAR files, and the training or `test` half of a benchmark's folder."""
-    path, half = expand(data), "test" if test else "training"
-    dataset = find_dataset(data, crop)
-    if dataset is not None and dataset.layout != "split":
-        read = dataset.test if test else dataset.train
-        if read is None:
-            raise InputError(f"{path} holds no {half} half of {dataset.layout} data; add it, or name one file.")
-        samples = replace(read(), warnings=(f"{path} is laid out as {dataset.layout}; only its {half} half is used.",))
+    path, dataset = expand(data), find_dataset(data, crop)
+    if dataset is not None:
+        samples = _half_of(dataset, path, as_source(data).part, "test" if test else "train")
     elif idx.is_images(path) or cifar.is_batch(path):
         samples = _array_samples([path], idx.read if idx.is_images(path) else cifar.read, parse_crop(crop))
     else:
@@ -47,7 +42,7 @@ def find_samples(data: PathName, *, test: bool = False, crop: CropArgument = Non
 
 
 def find_dataset(data: PathName, crop: CropArgument = None) -> Dataset | None:
-    """None unless `data` is a folder with halves of its own."""
+    """None unless `data` is a benchmark's folder, in its published layout."""
     folder, region = expand(data), parse_crop(crop)
     if not os.path.isdir(folder):
         return None
@@ -64,10 +59,19 @@ def find_dataset(data: PathName, crop: CropArgument = None) -> Dataset | None:
             lambda: _frames(root, core50.TRAIN_SESSIONS, region),
             lambda: _frames(root, core50.TEST_SESSIONS, region),
         )
-    first, second = (_named_half(folder, names) for names in _NAMED_HALVES)
-    if first and second:
-        return Dataset("split", lambda: find_data(first, crop=crop), lambda: find_data(second, crop=crop))
     return None
+
+
+def _half_of(dataset: Dataset, path: Path, named: str | None, default: str) -> Samples:
+    part = named or default
+    if part not in ("train", "test"):
+        raise InputError(f"{path} is {dataset.layout} data; give ", Argument("part"), " as train or test.")
+    read, half = (dataset.train, "training") if part == "train" else (dataset.test, "test")
+    if read is None:
+        raise InputError(f"{path} holds no {half} half of {dataset.layout} data; add it, or name one file.")
+    parts = ("train",) * bool(dataset.train) + ("test",) * bool(dataset.test)
+    warning = f"{path} is laid out as {dataset.layout}; only its {half} half is used."
+    return replace(read(), warnings=() if named else (warning,), parts=parts)
 
 
 def with_enough(samples: Samples, least: int) -> Samples:
@@ -87,14 +91,6 @@ def with_enough(samples: Samples, least: int) -> Samples:
         walk=lambda: (sample for sample in samples if sample.label in kept),
         total=sum(counts[label] for label in kept),
     )
-
-
-def _named_half(folder: Path, names: Sequence[str]) -> Path | None:
-    for path in (folder / f"{name}{ending}" for name in names for ending in ("", ".npz", ".csv")):
-        # A class may be called "train" too, but then it holds pictures rather than class folders.
-        if path.is_file() if path.suffix else path.is_dir() and any(inner.is_dir() for inner in path.iterdir()):
-            return path
-    return None
 
 
 def _array_samples(files: Sequence[Path], read: Reader, crop: Crop | None) -> Samples:

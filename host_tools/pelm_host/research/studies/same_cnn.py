@@ -14,6 +14,7 @@ from pelm.errors import Argument
 from pelm.extras import require
 from pelm.inputs.framing import Framing
 from pelm.target import Progress
+from pelm_export import presets
 from pelm_export.backbones import RANDOM_CNN, is_model_file
 from pelm_export.hub import find_weights
 from pelm_host.research.datasets.arrays import Arrays, embedder, pictures
@@ -55,7 +56,7 @@ class SameCnn:
 def check_trainable(backbone: str | None, training: Training) -> None:
     """Refuse before any picture is read."""
     torch = require("torch", "train", "Training the CNN")
-    if backbone and (backbone in ("none", RANDOM_CNN) or backbone.startswith("preset:") or is_model_file(backbone)):
+    if backbone is not None and not _is_resnet(backbone):
         raise InputError(
             f"Training the CNN needs a ResNet's weights, not {backbone}; give a hub name or a folder as ",
             Argument("backbone"),
@@ -63,6 +64,14 @@ def check_trainable(backbone: str | None, training: Training) -> None:
         )
     if training.device == "cuda" and not torch.cuda.is_available():
         raise InputError("torch finds no CUDA device; install its CUDA build, or give ", Argument("device", "cpu"), ".")
+
+
+def _is_resnet(backbone: str) -> bool:
+    if backbone in ("none", RANDOM_CNN) or backbone.startswith(presets.PREFIX) or is_model_file(backbone):
+        return False
+    from pelm_export.families import resnet
+
+    return resnet.recognises(find_weights(backbone).arrays())
 
 
 @contextmanager
@@ -79,12 +88,10 @@ def one_torch_thread() -> Iterator[None]:
 
 def prepare(halves: Halves, backbone: str, file: Path, progress: Progress | None = None) -> SameCnn:
     """`file` is the backbone that was made of the weights named `backbone`."""
-    from safetensors.numpy import load_file
-
-    from pelm_export.resnet import plain_weights
+    from pelm_export.families.resnet import plain_weights
 
     found, description = find_weights(backbone), describe(file)
-    weights = plain_weights(load_file(found.file), found.config)
+    weights = plain_weights(found.arrays(), found.config)
     seen = pictures(halves, Framing(description.width, description.height), progress)
     with embedder(file, threads=1) as learner:
         test_x = learner.embed(list(seen.test_x))

@@ -12,6 +12,7 @@ import numpy as np
 import pelm
 from pelm import InputError, limits
 from pelm.arrays import Array
+from pelm.errors import Argument
 from pelm.head.hidden import activate, random_weights
 from pelm.head.recipe import Layer
 from pelm.threads import blas_threads
@@ -70,10 +71,14 @@ def check_shape(samples: int, dim: int, hidden: int) -> None:
     if not samples < hidden or samples > limits.MAX_WIDTH:
         raise InputError(
             f"Splitting the units suits fewer samples than units, and at most {limits.MAX_WIDTH:,}, but there are "
-            f"{samples:,} samples and {hidden:,} units; lower --limit or raise --hidden."
+            f"{samples:,} samples and {hidden:,} units; lower ",
+            Argument("limit"),
+            " or raise ",
+            Argument("hidden"),
+            ".",
         )
     if dim * hidden > limits.MAX_WEIGHTS:
-        raise InputError(f"The layer would hold over {limits.MAX_WEIGHTS:,} weights; lower --hidden.")
+        raise InputError(f"The layer would hold over {limits.MAX_WEIGHTS:,} weights; lower ", Argument("hidden"), ".")
 
 
 def study_split(cluster: Cluster, data: Arrays, hidden: int, c: float = 1.0, seed: int = 0) -> Split:

@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from pelm.arrays import Array
 from pelm.backbone.description import Description
-from pelm_export.features import centre_window
-from pelm_export.resnet import block_names
+from pelm_export.families.resnet import block_names
+from pelm_export.pooling import centre_window
 
 _STATISTICS = ("running_mean", "running_var")
 
@@ -68,7 +68,8 @@ class ResNet:
         kernel = self.kernels[f"{convolution}.weight"]
         return functional.batch_norm(
             functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[2] // 2),
-            *(self.statistics[f"{norm}.{name}"] for name in _STATISTICS),
+            running_mean=self.statistics[f"{norm}.running_mean"],
+            running_var=self.statistics[f"{norm}.running_var"],
             weight=self.normalisation[f"{norm}.weight"],
             bias=self.normalisation[f"{norm}.bias"],
         )
