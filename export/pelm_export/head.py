@@ -36,8 +36,6 @@ def preprocessing_piece(description: Description) -> onnx.ModelProto:
 
 def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.ModelProto, list[str]]:
     """The backbone's outputs → (1, classes) scores, with the labels in their order. Only things get one."""
-    if not isinstance(classifier, Classifier):
-        classifier = _from_head(classifier)
     graph = Graph("pelm/head/")
     recipe = classifier.recipe
     inputs = {f"pelm/head/part{number}": [1, part.width] for number, part in enumerate(description.parts)}
@@ -51,15 +49,6 @@ def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.M
     order = classifier.things
     graph.add("Gather", [scores, graph.constant("pelm/head/order", np.array(order, np.int64))], SCORES, axis=1)
     return graph.to_model(inputs, {SCORES: [1, len(order)]}), [classifier.labels[index] for index in order]
-
-
-def _from_head(head: Any) -> Classifier:
-    from pelm.head.scoring import RULES
-
-    old = head.solution
-    solution = RULES[1].load({**vars(old), **old.readout.arrays(), **old.means.arrays("means")})
-    kinds: Any = ["background" if flag else "thing" for flag in head.background]
-    return Classifier(head.state.settings.recipe, head.labels, kinds, solution, head.state.settings.strictness)
 
 
 def _joined(graph: Graph, names: list[str]) -> str:

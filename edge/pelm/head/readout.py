@@ -94,12 +94,12 @@ def _is_rounded(recipe: Recipe) -> bool:
     return recipe.exact and recipe.readout == "cosine"
 
 
-def stands_apart(squared_distances: Array, means: Array) -> Array:
-    """(classes,) whether each mean is further from the centre of all than rounding would put it.
+def stands_apart(squared_distances: Array, mean_lengths: Array) -> Array:
+    """(classes,) whether each mean is further from the centre of all than rounding would put it. Both are squared.
 
     With one class, or the same pictures under every label, it is not, and μ − m points nowhere.
     """
-    return np.asarray(squared_distances > 1e-10 * squared_lengths(means))
+    return np.asarray(squared_distances > 1e-10 * mean_lengths)
 
 
 def solve_discriminants(solver: Solver, numbers: list[int]) -> tuple[Array, Array]:
@@ -115,9 +115,11 @@ def solve_discriminants(solver: Solver, numbers: list[int]) -> tuple[Array, Arra
     means /= n[:, None]
     beta /= n[:, None]
     beta -= beta.mean(axis=0)
-    apart = means - means.mean(axis=0)
+    mean_lengths = squared_lengths(means)
+    # In place, since each of these arrays is as large as P.
+    apart = np.subtract(means, means.mean(axis=0), out=means)
     squared_length = np.einsum("ij,ij->i", beta, apart)
-    usable = stands_apart(squared_lengths(apart), means) & (squared_length > 0)
+    usable = stands_apart(squared_lengths(apart), mean_lengths) & (squared_length > 0)
     beta *= (usable * np.sqrt(n.sum() / np.where(usable, squared_length, 1)))[:, None]
     return beta, squared_length * usable
 

@@ -39,6 +39,12 @@ def _squares(hidden: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->j", hidden, hidden, dtype=np.float64))
 
 
+def _subtract_means(m: Array, classes: ClassSums, scale: Array) -> None:
+    """Turn packed M into S, in place."""
+    p, n = classes.stack(list(classes.n))
+    blas.rank_update(m, p * scale / np.sqrt(n)[:, None], -1)
+
+
 def _bordered(symmetric: Array, columns: Array) -> Array:
     """A symmetric (k, k) matrix, grown by (k + n, n) new columns and their transpose."""
     return np.block([[symmetric, columns[: len(symmetric)]], [columns.T]])
@@ -66,8 +72,7 @@ class Solver:
         strength, mean = ridge_strength(recipe, diagonal), _mean_diagonal(recipe, diagonal)
         packed.scale(a, scale)
         if recipe.readout == "cosine":
-            p, n = sums.classes.stack(list(sums.classes.n))
-            blas.rank_update(a, p * scale / np.sqrt(n)[:, None], -1)
+            _subtract_means(a, sums.classes, scale)
         # The thesis's C = 10⁸ can leave A indefinite by rounding. Then λ rises until it is not.
         spare = a.copy() if strength < _SMALL_RIDGE * mean else None
         while True:

@@ -18,7 +18,7 @@ from typing import ClassVar
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.head.readout import Readout, ScaledRows, stands_apart
+from pelm.head.readout import Readout, ScaledRows, squared_lengths, stands_apart
 from pelm.head.recipe import Recipe
 from pelm.head.scoring.solution import Formula, Solution, span
 from pelm.head.scoring.spread import Scatter
@@ -100,7 +100,7 @@ class FourMeasures(Solution):
 
         score_at_centre = readout(hidden_centre[None])[0]
         full_reach = readout.beta.paired(hidden_means - hidden_centre)
-        usable = (full_reach > 0) & stands_apart(apart, means)
+        usable = (full_reach > 0) & stands_apart(apart, squared_lengths(means))
         own_share = 1 / max(int(usable.sum()), 1)
         others_share = 1 - own_share
         is_aligned = recipe.readout == "cosine" and others_share > 0 and len(numbers) <= _MOST_ALIGNED_CLASSES

@@ -1,0 +1,133 @@
+"""The scoring rules behind each backbone, how well `tune` keeps its word, and tables beside a linear model."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.accuracy import Set, embedded
+from benchmarks.harness import arguments
+from benchmarks.splits import few_classes, training_sets
+from pelm import Learner, Setup
+from pelm.arrays import Array
+from pelm.head.scale import Scale
+from pelm.head.scoring import RULES
+from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
+from pelm_host.evaluation.scoring import evaluate
+from pelm_host.output import show_table
+
+SETS = ("grocery", "clothing", "office")
+STRANGERS = 0.1
+DRAWS = 20
+# With few classes nearly every photo is a stranger's, and this many tell their share well enough.
+MOST_STRANGERS = 300
+
+
+def pairs(data: Set, chosen: Array) -> list[tuple[Array, str]]:
+    return list(zip(data[0][chosen], map(str, data[1][chosen]), strict=True))
+
+
+@contextmanager
+def taught(data: Set, chosen: Array, **options: Any) -> Iterator[Learner]:
+    setup = Setup(dim=data[0].shape[1], **options)
+    with tempfile.TemporaryDirectory() as folder, Learner.create(folder, setup=setup) as learner:
+        learner.learn(pairs(data, chosen))
+        yield learner
+
+
+def halves(y: Array) -> list[Array]:
+    """The indices of every other class, and of the rest."""
+    return [np.flatnonzero(np.isin(y, np.unique(y)[start::2])) for start in (0, 1)]
+
+
+def by_rule(train: Set, test: Set, draws: list[Array], keys: tuple[str, ...], hidden: int) -> list[str]:
+    """Each rule's figures, as means over the draws."""
+    figures: dict[int, list[list[float]]] = {rule: [] for rule in RULES}
+    for chosen in draws:
+        is_known = np.isin(test[1], train[1][chosen])
+        step = 1 if is_known.mean() > 0.4 else max(len(is_known) // MOST_STRANGERS, 1)
+        asked = pairs(test, is_known | (np.arange(len(is_known)) % step == 0))
+        with taught(train, chosen, hidden=hidden) as learner:
+            for rule in RULES:
+                learner.config(scoring=rule)
+                summary = evaluate(learner, asked).summary()
+                figures[rule].append([summary[key] for key in keys])
+    return [" / ".join(f"{100 * value:.1f}" for value in np.mean(each, axis=0)) for each in figures.values()]
+
+
+def rules(train: Set, test: Set, hidden: int) -> Iterator[tuple[str, ...]]:
+    y = train[1]
+    for case, chosen in training_sets(y).items():
+        yield (f"{case}: balanced accuracy", *by_rule(train, test, [chosen], ("balanced_accuracy",), hidden))
+    for case, draws in {"every other class": halves(y), "3 classes of 10": list(few_classes(y, 3, DRAWS))}.items():
+        figures = by_rule(train, test, draws, ("known_accepted", "unknown_rejected", "auroc"), hidden)
+        yield (f"{case}: accepted / rejected / AUROC", *figures)
+
+
+def tuning(train: Set, test: Set, hidden: int) -> Iterator[str]:
+    """For each way to tune, the percentage of other strangers accepted, with each half of the classes taught."""
+    shares: dict[str, list[str]] = {"other photos": [], "other classes": [], "no data": []}
+    for chosen in halves(train[1]):
+        is_stranger = ~np.isin(test[1], train[1][chosen])
+        tuned_on = {
+            "other photos": np.arange(len(is_stranger)) % 2 == 0,
+            "other classes": np.isin(test[1], np.unique(test[1][is_stranger])[::2]),
+            "no data": np.zeros(len(is_stranger), bool),
+        }
+        with taught(train, chosen, hidden=hidden) as learner:
+            for way, is_used in tuned_on.items():
+                learner.tune(pairs(test, is_used) or None, strangers=STRANGERS)
+                answers = learner.predict(test[0][is_stranger & ~is_used])
+                shares[way].append(f"{100 * np.mean([answer.label is not None for answer in answers]):.1f}")
+    return map(", ".join, shares.values())
+
+
+def tables() -> Iterator[tuple[str, ...]]:
+    for name in ("breast_cancer", "digits", "wine", "iris"):
+        x, y = table = getattr(datasets, f"load_{name}")(return_X_y=True)
+        figures = []
+        for train, test in StratifiedKFold(5, shuffle=True, random_state=1).split(x, y):
+            linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(x[train], y[train])
+            with taught(table, train, scale=Scale.fit(x[train])) as learner:
+                ours = evaluate(learner, pairs(table, test)).summary()
+            figures.append((linear.score(x[test], y[test]), ours["accuracy"], ours["known_accepted"]))
+        yield (name, *(f"{100 * value:.1f}" for value in np.mean(figures, axis=0)))
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the embeddings between runs")
+    parser.add_argument("--backbones", nargs="*", default=["default", *PRESETS], choices=["default", *PRESETS])
+    options = parser.parse_args()
+    rule_rows = [("backbone", "data", "taught", *(f"rule {rule}" for rule in RULES))]
+    tuning_rows = [("backbone", "data", "other photos", "other classes", "no data")]
+    with tempfile.TemporaryDirectory() as scratch:
+        for backbone in options.backbones:
+            setup = Setup(DEFAULT_BACKBONE) if backbone == "default" else preset(backbone)
+            file = backbone_file(str(setup.backbone))
+            cache = (options.cache or Path(scratch)) / backbone
+            cache.mkdir(parents=True, exist_ok=True)
+            for name in SETS:
+                train, test = (
+                    embedded(file, options.data / name / half, cache / f"{name}_{half}.npz")
+                    for half in ("train", "test")
+                )
+                rule_rows += [(backbone, name, *row) for row in rules(train, test, setup.hidden)]
+                tuning_rows.append((backbone, name, *tuning(train, test, setup.hidden)))
+    show_table(rule_rows, "<<<>>")
+    print(f"\n% of other strangers accepted after tuning for {STRANGERS:.0%}, with each half of the classes taught")
+    show_table(tuning_rows, "<<>>>")
+    print()
+    show_table([("table", "linear model", "pelm", "% accepted"), *tables()], "<>>>")
+
+
+if __name__ == "__main__":
+    main()
