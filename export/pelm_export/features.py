@@ -9,7 +9,6 @@ from pelm.errors import Argument, InputError
 from pelm_export.choices import STAGES, short_name
 from pelm_export.network import Step, Survey, downstream
 from pelm_export.pooling import Layout, is_maps, is_vector
-from pelm_export.pooling import centre_window as centre_window
 
 _WEIGHTED = ("dense", "conv")
 # How many times fewer channels than its maps a layer must have to be taken for the old task's head. Before a pooling

@@ -37,7 +37,7 @@ PRESETS = {
         hidden=0,
     ),
     "best": Preset(
-        side=224,
+        side=210,
         members=(
             Member(DINOV2_SMALL, ("block3", "block12"), "attention"),
             Member(RESNET_18, ("layer2.1", "layer3.1", "layer4.0"), "centre", merged_as="resnet"),
