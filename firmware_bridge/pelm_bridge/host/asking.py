@@ -12,7 +12,7 @@ from pelm.errors import Argument, InputError
 from pelm.filming import as_camera
 from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, load
-from pelm.results import Prediction, State
+from pelm.results import Prediction
 from pelm.target import CropArgument, OnError, Pictures
 from pelm_bridge.host.payloads import PART_BYTES, Payload, camera_fields, request_fields
 from pelm_bridge.host.remote import Remote
@@ -130,15 +130,11 @@ class _Asking:
         samples = request_fields([view for question in questions for view in question])
         reply = self.remote.call(Command.PREDICT, {**samples, **options})
         answers = zip(questions, reply.get("answers", [reply]), strict=True)
-        return [self._prediction(question[0].name, answer) for question, answer in answers]
+        return [_prediction(question[0].name, answer) for question, answer in answers]
 
-    def _prediction(self, name: str, answer: Map) -> Prediction:
-        best, score = answer["best"], answer["score"]
-        ranked = tuple((label, value) for label, value in answer.get("top", [(best, score)]))
-        return Prediction(name, answer["label"], best, score, ranked, answer.get("state") or self._state(answer))
 
-    def _state(self, answer: Map) -> State:
-        """An older device does not say. Its `classes` leaves the backgrounds out."""
-        if answer["label"] is not None:
-            return "known"
-        return "unknown" if answer["best"] in dict(self.remote.call(Command.CLASSES)["classes"]) else "empty"
+def _prediction(name: str, answer: Map) -> Prediction:
+    """An older device gives no `state`, so its empty scenes count as unknown."""
+    label, best, score = answer["label"], answer["best"], answer["score"]
+    ranked = tuple((other, value) for other, value in answer.get("top", [(best, score)]))
+    return Prediction(name, label, best, score, ranked, answer.get("state", "unknown" if label is None else "known"))
