@@ -87,7 +87,7 @@ def judge(rows: Array, names: Sequence[str], own: int, means: Array, count: int,
         confused_with=places.confused_with(labels),
         suspects=tuple(
             (names[i], f"looks like {labels[places.rival[i]]!r}" if is_misfiled[i] else "is unlike the others")
-            for i in np.flatnonzero(is_misfiled | is_outlier)
+            for i in np.flatnonzero(is_misfiled | is_outlier).tolist()
         ),
     )
 

@@ -64,7 +64,7 @@ class Scale:
         centre, spread = self._arrays
         z = (vectors - centre) / spread
         compressed = np.sign(z) * (2 * np.sqrt(LINEAR_WITHIN * np.abs(z)) - LINEAR_WITHIN)
-        return np.where(np.abs(z) <= LINEAR_WITHIN, z, compressed)
+        return np.asarray(np.where(np.abs(z) <= LINEAR_WITHIN, z, compressed))
 
     def undo(self, standard: Array) -> Array:
         """The inverse of `apply`."""

@@ -13,7 +13,7 @@ is a weighted sum of four measures, each near zero for a typical member of c:
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -133,15 +133,10 @@ class FourMeasures(Solution):
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Solution:
-        return cls(
-            readout=Readout.load(arrays),
-            means=ScaledRows.load(arrays, "means"),
-            **{
-                name: arrays[name]
-                for name in ("centre", "whitening", "most_gain", "shrinkage", *FourMeasures.PER_CLASS)
-            },
-            **dict(zip(_SCALARS, arrays["weights"], strict=True)),
-        )
+        terms: dict[str, Any] = dict(zip(_SCALARS, arrays["weights"], strict=True))
+        for name in ("centre", "whitening", "most_gain", "shrinkage", *FourMeasures.PER_CLASS):
+            terms[name] = arrays[name]
+        return cls(readout=Readout.load(arrays), means=ScaledRows.load(arrays, "means"), **terms)
 
     @classmethod
     def stored_bytes(cls, recipe: Recipe, classes: int) -> int:

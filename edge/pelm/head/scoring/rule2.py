@@ -52,16 +52,18 @@ class Rule2(FourMeasures):
 
     @classmethod
     def fit(cls, solver: Solver, numbers: list[int]) -> Solution:
-        return (super() if solver.recipe.scale is None else Measurements).fit(solver, numbers)
+        return Measurements.fit(solver, numbers) if solver.recipe.scale else super().fit(solver, numbers)
 
     @classmethod
     def fit_readout(cls, solver: Solver, numbers: list[int]) -> Readout:
-        return (super() if solver.recipe.scale is None else Measurements).fit_readout(solver, numbers)
+        if solver.recipe.scale:
+            return Measurements.fit_readout(solver, numbers)
+        return super().fit_readout(solver, numbers)
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Solution:
-        return (Measurements if "deviations" in arrays else super()).load(arrays)
+        return Measurements.load(arrays) if "deviations" in arrays else super().load(arrays)
 
     @classmethod
     def stored_bytes(cls, recipe: Recipe, classes: int) -> int:
-        return (super() if recipe.scale is None else Measurements).stored_bytes(recipe, classes)
+        return Measurements.stored_bytes(recipe, classes) if recipe.scale else super().stored_bytes(recipe, classes)
