@@ -9,55 +9,78 @@ from typer import Argument, Option
 
 from pelm import Enrolment
 from pelm_host.commands import options
-from pelm_host.commands.serial import CameraFlag, IntervalFlag
+from pelm_host.commands.flag_sets import expanded, given
+from pelm_host.commands.reading import IMAGES_HELP, ImageFlags
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, warn
-from pelm_host.targets import names_camera, open_target, with_cameras
+from pelm_host.targets import camera_frames, names_camera, open_target
 
 _BACKGROUND_LABEL = "background"
+_NOT_THIS_LABEL = "not this"
 _FRAMES = 20
 
+Mirror = Annotated[
+    bool, Option("--mirror", help="Also teach each picture flipped left to right. Not where the two sides differ.")
+]
 
+
+@expanded
 def enroll(
+    context: typer.Context,
     target: options.Target,
     label: Annotated[str, Argument(metavar="LABEL", help="The class's name.")],
-    images: Annotated[
-        list[str] | None, Argument(metavar="IMAGE...", help="Files, folders, globs, .npz files or camera:N.")
-    ] = None,
+    reading: ImageFlags,
+    line: options.Line,
+    images: Annotated[list[str] | None, Argument(metavar="IMAGE...", help=IMAGES_HELP)] = None,
     background: Annotated[
-        bool,
-        Option("--background", help='Teach "nothing there", which is answered as unknown. LABEL is optional.'),
+        bool, Option("--background", help='Teach "nothing there", which is answered as empty. LABEL is optional.')
     ] = False,
+    not_this: Annotated[
+        bool, Option("--not-this", help="Teach a look-alike that must be answered as unknown. LABEL is optional.")
+    ] = False,
+    mirror: Mirror = False,
     crop: options.Crop = None,
     count: Annotated[
         int | None, Option(min=1, metavar="N", help=f"Frames to take from a camera. Default: {_FRAMES}.")
     ] = None,
-    interval: IntervalFlag = 0.2,
-    cameras: CameraFlag = None,
+    interval: options.Interval = 0.2,
+    cameras: options.Cameras = None,
     threads: options.Threads = None,
-    baud: options.Baud = options.DEFAULT_BAUD,
-    trace: options.Trace = False,
     as_json: options.Json = False,
 ) -> None:
     """Teach a new class, or more examples of one.
 
     If one picture is bad, none is learned. Pictures that the class holds already are skipped.
     """
-    images = images or []
-    if background and (not images or os.path.isfile(label) or (_looks_like_path(label) and glob.glob(label))):
-        label, images = _BACKGROUND_LABEL, [label, *images]
-    if not images:
-        raise typer.BadParameter("give a label, and then at least one picture.", param_hint="IMAGE")
-    if os.path.isfile(label) and os.path.splitext(label)[1] == os.path.splitext(images[0])[1] != "":
-        raise typer.BadParameter(f"{label!r} is a file; put the label before the pictures.", param_hint="LABEL")
+    if background and not_this:
+        raise typer.BadParameter("--background is for an empty scene and --not-this for a thing; give only one.")
+    default_label = _BACKGROUND_LABEL if background else _NOT_THIS_LABEL if not_this else None
+    label, images = _label_and_images(label, images or [], default_label)
     if (count or cameras) and not names_camera(images):
-        raise typer.BadParameter("--count and --camera need a camera:N among the pictures.")
-    with (
-        with_cameras(target, images, cameras, count or _FRAMES, interval, crop, numbered=True) as sources,
-        open_target(target, baud, trace, threads) as learner,
-        progress_bar("Enrolling") as progress,
-    ):
-        result = learner.enroll(label, sources, background=background, crop=crop, feedback=True, progress=progress)
+        raise typer.BadParameter("--count and --camera need a camera:N among the pictures; a video takes --frames.")
+    sources = reading.sources(camera_frames(images, count or _FRAMES, interval, spread=not given(context, "interval")))
+    with open_target(target, line, threads=threads, cameras=cameras) as learner, progress_bar("Enrolling") as progress:
+        result = learner.enroll(
+            label,
+            sources,
+            background=background,
+            not_this=not_this,
+            mirror=mirror,
+            crop=crop,
+            feedback=True,
+            progress=progress,
+        )
     report_enrolment(result, f"Enrolled {plural(result.added, 'sample')} as {label!r}", as_json)
+
+
+def _label_and_images(first: str, rest: list[str], default_label: str | None) -> tuple[str, list[str]]:
+    """Where the label is optional, the first argument may be a picture."""
+    if default_label and (not rest or os.path.isfile(first) or (_looks_like_path(first) and glob.glob(first))):
+        return default_label, [first, *rest]
+    if not rest:
+        raise typer.BadParameter("give a label, and then at least one picture.", param_hint="IMAGE")
+    if os.path.isfile(first) and os.path.splitext(first)[1] == os.path.splitext(rest[0])[1] != "":
+        raise typer.BadParameter(f"{first!r} is a file; put the label before the pictures.", param_hint="LABEL")
+    return first, rest
 
 
 def _looks_like_path(text: str) -> bool:

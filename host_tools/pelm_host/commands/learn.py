@@ -1,17 +1,20 @@
 """`learn`, in this process, on a device or on a cluster."""
 
-import os
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from pelm import Enrolment
 from pelm_host.commands import options
-from pelm_host.commands.enroll import report_enrolment
-from pelm_host.output import plural, progress_bar
-from pelm_host.targets import open_target
+from pelm_host.commands.enroll import Mirror, report_enrolment
+from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.reading import DataFlags
+from pelm_host.output import counts, plural, progress_bar, show
+from pelm_host.targets import is_port, open_target
+
+_SUSPECTS_SHOWN = 10
 
 Workers = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", help="Share the work among N local Dask processes.")
@@ -27,43 +30,62 @@ def check_one_cluster(workers: int | None, scheduler: str | None) -> None:
         raise typer.BadParameter("--workers starts a cluster and --scheduler uses a running one; give only one.")
 
 
+@expanded
 def learn(
     target: options.Target,
     data: options.Data,
+    reading: DataFlags,
+    line: options.Line,
     strict: Annotated[bool, Option("--strict", help="Learn nothing if any picture is bad.")] = False,
+    mirror: Mirror = False,
     min_per_class: MinPerClass = 1,
     crop: options.Crop = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     threads: options.Threads = None,
-    baud: options.Baud = options.DEFAULT_BAUD,
-    trace: options.Trace = False,
     as_json: options.Json = False,
 ) -> None:
     """Teach many classes at once.
 
+    DATA may also be an export from Roboflow, Edge Impulse or Teachable Machine, zipped or not, of which the
+    training part is taken; or MNIST's IDX files, CIFAR's binary files or CORe50's folder.
+
     Bad pictures are named and passed over. If it is interrupted, run it again: nothing counts twice.
-    DATA may also be MNIST's IDX files, CIFAR's binary files or CORe50's folder.
     """
-    from pelm_host.datasets.finding import find_samples
+    from pelm_host.research.datasets.finding import find_samples
 
     check_one_cluster(workers, scheduler)
     if workers is None and scheduler is None:
-        with open_target(target, baud, trace, threads) as learner, progress_bar("Learning") as progress:
-            samples = find_samples(data, crop=crop, min_per_class=min_per_class)
-            result = learner.learn(samples, strict=strict, progress=progress)
+        with open_target(target, line, threads=threads) as learner, progress_bar("Learning") as progress:
+            samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
+            result = learner.learn(samples, strict=strict, mirror=mirror, progress=progress)
     else:
+        from pelm.inputs.sources import with_mirrored
         from pelm.store.folder import Store
         from pelm_host.cluster.connection import open_cluster
         from pelm_host.cluster.learning import learn_on
 
-        if not os.path.isdir(target) and re.match(r"/dev/(tty|serial|pts|cu\.)|COM\d+$", target):
+        if is_port(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
         with Store(Path(target)) as store:
-            samples = find_samples(data, crop=crop, min_per_class=min_per_class)
+            samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
+            samples = with_mirrored(samples) if mirror else samples
             with open_cluster(workers, scheduler, threads) as cluster, progress_bar("Learning") as progress:
                 result = learn_on(cluster, store, samples, strict=strict, progress=progress)
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
+    if not as_json:
+        _show_classes(result)
+
+
+def _show_classes(result: Enrolment) -> None:
+    """What was made of the data, so that a misread shows at once."""
+    if result.classes:
+        show(f"In {plural(len(result.classes), 'class')}: {counts(result.classes)}.")
+    for suspect in result.suspects[:_SUSPECTS_SHOWN]:
+        reason = "is unlike the rest" if suspect.looks_like is None else f"looks like {suspect.looks_like!r}"
+        show(f"Check {suspect.name}: it is labelled {suspect.label!r}, but {reason}.")
+    if len(result.suspects) > _SUSPECTS_SHOWN:
+        show(f"{len(result.suspects) - _SUSPECTS_SHOWN:,} more look wrong; `pelm review` lists them.")
 
 
 def register(app: typer.Typer) -> None:

@@ -1,12 +1,16 @@
 """The flags that say how to read DATA or an IMAGE. Each set is for `flag_sets.expanded`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Option
 
 from pelm.inputs.data_source import DEFAULT_FRAMES, MAX_FRAMES, DataSource, PathName
+
+IMAGES_HELP = "Pictures, videos, folders, zips, globs or camera:N; or for vectors a CSV, .npz, .npy, or - for stdin."
+Other = TypeVar("Other")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class TableFlags:
 
     def source(self, path: PathName) -> DataSource:
         return DataSource(path, **self._options())
+
+    def sources(self, images: Iterable[str | Other]) -> list[DataSource | Other]:
+        """What is no path, such as a camera, stays as it is."""
+        return [self.source(image) if isinstance(image, str) else image for image in images]
 
     def _options(self) -> dict[str, Any]:
         return {**vars(self), "columns": _items(self.columns), "ignore": _items(self.ignore)}

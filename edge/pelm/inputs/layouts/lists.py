@@ -1,5 +1,6 @@
 """A file that lists labelled pictures, named by the user or found in a folder."""
 
+import re
 from contextlib import suppress
 
 from pelm.errors import Argument, InputError
@@ -11,7 +12,7 @@ from pelm.inputs.layouts.finder import Finder
 from pelm.inputs.layouts.label_columns import ROBOFLOW_CLASSES
 from pelm.inputs.layouts.listing import Listing, NoPicturesError
 from pelm.inputs.parts import some
-from pelm.inputs.places import Place, children, ending, is_file, locate, subfolders
+from pelm.inputs.places import Place, children, ending, first_bytes, is_file, locate, subfolders
 from pelm.inputs.tables.sheet import Sheet
 
 DOCUMENT_READERS = {".labels": edge_impulse.read_file, ".json": boxes.read_json_file}
@@ -50,7 +51,7 @@ def read_roboflow_list(folder: Place, source: DataSource) -> Contents | None:
 
 def read_only_list(folder: Place, source: DataSource) -> Contents | None:
     """A CSV among pictures that are in no class folders, such as Hugging Face's `metadata.csv`."""
-    lists = [file for file in children(folder) if ending(file) in (".csv", ".tsv") and is_file(file)]
+    lists = [file for file in children(folder) if _may_be_list(file)]
     inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))] if lists else []
     if not lists or len(inner) > 1 or any(each.name.lower() not in _FOLDERS_OF_PICTURES for each in inner):
         return None
@@ -59,3 +60,10 @@ def read_only_list(folder: Place, source: DataSource) -> Contents | None:
     sheet = Sheet.read(lists[0], source.encoding)
     contents = Listing(lists[0], sheet, Finder(folder, folder)).read(source.label_column)
     return Contents(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
+
+
+def _may_be_list(file: Place) -> bool:
+    """Most text files are notes."""
+    if ending(file) == ".txt":
+        return len(re.findall(rb"(?i)\.(jpe?g|png|bmp)[ ,;\t]", first_bytes(file, 1024))) > 1
+    return ending(file) in (".csv", ".tsv") and is_file(file)
