@@ -14,7 +14,8 @@ Bands: TypeAlias = Callable[[Sequence[int]], Iterator[Image.Image]]
 REDUCING_GAP = 3.0
 """Pillow first averages whole blocks of pixels, down to no less than this many times the size that is wanted."""
 BAND_PIXELS = 500_000
-_BICUBIC_REACH = 1.5
+_MARGIN = 1.5
+"""How far outside the box Pillow looks for bicubic scaling, in pixels of the result."""
 
 
 def bands_of(image: Image.Image) -> Bands:
@@ -25,11 +26,16 @@ def shrink(
     bands: Bands, full: tuple[int, int], size: tuple[int, int], box: Box, convert: Callable[[Image.Image], Image.Image]
 ) -> Image.Image:
     """As `convert(picture).resize(size, BICUBIC, box, REDUCING_GAP)`, for a picture of size `full`."""
-    left, right, across = _span(box[0], box[2], size[0], full[0])
-    top, bottom, down = _span(box[1], box[3], size[1], full[1])
+    scale_x, scale_y = (box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1]
+    across, down = int(scale_x / REDUCING_GAP) or 1, int(scale_y / REDUCING_GAP) or 1
+    averages = across > 1 or down > 1
+    # Where Pillow averages blocks, they start at the edge of its own margin. Otherwise the margin must only be enough.
+    margin_x, margin_y = (_MARGIN * scale if averages else 2 * scale + 3 for scale in (scale_x, scale_y))
+    left, right = max(0, int(box[0] - margin_x)), min(full[0], math.ceil(box[2] + margin_x))
+    top, bottom = max(0, int(box[1] - margin_y)), min(full[1], math.ceil(box[3] + margin_y))
     # Pillow moves the box only when it averages blocks, and moving it rounds it differently. Rows of the canvas
     # that are never written take no memory.
-    x, y = (left, top) if across > 1 or down > 1 else (0, 0)
+    x, y = (left, top) if averages else (0, 0)
     edges = [*range(top, bottom, max(BAND_PIXELS // full[0] // down, 1) * down), bottom]
     canvas = None
     for row, band in zip(edges, bands(edges), strict=False):
@@ -39,10 +45,3 @@ def shrink(
     assert canvas is not None
     box = (box[0] - x) / across, (box[1] - y) / down, (box[2] - x) / across, (box[3] - y) / down
     return canvas.resize(size, Image.Resampling.BICUBIC, box)
-
-
-def _span(start: float, end: float, wanted: int, limit: int) -> tuple[int, int, int]:
-    """Along one side: the first pixel that counts, the one after the last, and how many are averaged into one."""
-    scale = (end - start) / wanted
-    block = int(scale / REDUCING_GAP) or 1
-    return max(0, int(start - _BICUBIC_REACH * scale)), min(limit, math.ceil(end + _BICUBIC_REACH * scale)), block

@@ -1,7 +1,6 @@
 """An IMAGE path → samples with no label: from files, folders, globs, archives, tables, arrays or stdin."""
 
 import glob
-import io
 import os
 import sys
 from collections.abc import Iterator
@@ -90,11 +89,9 @@ def _from_stdin(source: DataSource, dim: int, pictures: bool, crop: Crop | None)
         return unlabelled_rows(Sheet("stdin", data, source.encoding), source, dim)
 
     def walk() -> Iterator[Sample]:
-        stream = io.TextIOWrapper(sys.stdin.buffer, source.encoding or "utf-8-sig", errors="replace")
-        try:
+        encoding = source.encoding or "utf-8-sig"
+        with open(sys.stdin.fileno(), encoding=encoding, errors="replace", closefd=False) as stream:
             yield from streamed_rows("stdin", stream, source, dim)
-        finally:
-            stream.detach()
 
     return Samples(walk, None)
 

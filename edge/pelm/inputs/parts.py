@@ -52,13 +52,17 @@ class Wanted:
                 return [part]
         raise InputError(f"{whole} has no {_SPELLED[self.part]} part; leave out ", Argument("part"), ".")
 
-    def told(self, taken: Sequence[str], whole: object) -> str:
-        """A clause that says what was taken."""
+    def told(self, taken: Sequence[str], whole: object, detail: str) -> list[str]:
+        """A warning that says what was taken, unless the user asked for just that."""
+        if self.insisted:
+            return []
         if self.part == "all":
-            return f"Every part of {whole} is used"
-        if taken[0] != self.part:
-            return f"{whole} has no labelled {_SPELLED[self.part]} part, so its {_SPELLED[taken[0]]} part is used"
-        return f"Only the {_SPELLED[self.part]} part of {whole} is used"
+            choice = f"Every part of {whole} is used"
+        elif taken[0] == self.part:
+            choice = f"Only the {_SPELLED[self.part]} part of {whole} is used"
+        else:
+            choice = f"{whole} has no labelled {_SPELLED[self.part]} part, so its {_SPELLED[taken[0]]} part is used"
+        return [f"{choice}{detail}; --part chooses another."]
 
     def keep(self, parts: Sequence[str], lines: Sequence[int], whole: object) -> tuple[list[bool], list[str]]:
         """Whether to take each row of a list, and a warning that says so. A row with no part is for training."""
@@ -70,7 +74,7 @@ class Wanted:
         kept = [(part or "train") in taken for part in parts]
         left = [line for line, keep in zip(lines, kept, strict=True) if line and not keep]
         rest = f", which leaves out {lines_named(left)}" if left else ""
-        return kept, [f"{self.told(taken, whole)}{rest}; --part chooses another."]
+        return kept, self.told(taken, whole, rest)
 
 
 def some(items: Sequence[object]) -> str:

@@ -11,9 +11,10 @@ from pelm_host.commands import options
 from pelm_host.commands.enroll import Mirror, report_enrolment
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.reading import DataFlags
-from pelm_host.output import counts, plural, progress_bar, show
+from pelm_host.output import plural, progress_bar, show
 from pelm_host.targets import is_port, open_target
 
+_CLASSES_SHOWN = 100
 _SUSPECTS_SHOWN = 10
 
 Workers = Annotated[
@@ -80,7 +81,9 @@ def learn(
 def _show_classes(result: Enrolment) -> None:
     """What was made of the data, so that a misread shows at once."""
     if result.classes:
-        show(f"In {plural(len(result.classes), 'class')}: {counts(result.classes)}.")
+        listed = [f"{label!r} ({count:,})" for label, count in sorted(result.classes.items())[:_CLASSES_SHOWN]]
+        more = ["and more, which `pelm info` lists"] if len(result.classes) > _CLASSES_SHOWN else []
+        show(f"In {plural(len(result.classes), 'class')}: {', '.join(listed + more)}.")
     for suspect in result.suspects[:_SUSPECTS_SHOWN]:
         reason = "is unlike the rest" if suspect.looks_like is None else f"looks like {suspect.looks_like!r}"
         show(f"Check {suspect.name}: it is labelled {suspect.label!r}, but {reason}.")

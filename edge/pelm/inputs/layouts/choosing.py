@@ -94,7 +94,7 @@ def _read_parts(
         if part == "train" or wanted.insisted or (wanted.part == "test" and present <= {"train"}):
             raise _no_labels(parts[part], whole)
     taken = wanted.choose(present, whole)
-    warnings = [f"{wanted.told(taken, whole)}: {some([parts[part] for part in taken])}; --part chooses another."]
+    warnings = wanted.told(taken, whole, f" ({some([parts[part].name for part in taken])})")
     if others := [folder for folder in inner if folder not in parts.values()]:
         warnings.append(f"These folders are not taken as parts of it, and are left out: {some(others)}.")
     warnings += [warning for part in taken for warning in read[part].warnings]

@@ -57,6 +57,8 @@ def sifted(contents: Contents, wanted: Wanted) -> Contents:
     labelled = [entry for entry in contents.entries if entry.label != UNLABELLED]
     kept, warnings = wanted.keep([entry.part for entry in labelled], [entry.line for entry in labelled], origin)
     entries = [entry for entry, keep in zip(labelled, kept, strict=True) if keep]
+    # A list has a row for each box, and a picture may have many of one thing.
+    entries = list({(entry.file, entry.label) if entry.boxed else n: entry for n, entry in enumerate(entries)}.values())
     parts = {entry.part for entry in entries}
     if unlabelled := [entry for entry in contents.entries if entry.label == UNLABELLED and entry.part in parts]:
         warnings.append(f"{origin} gives no label, or a mark such as NA, for {_named(unlabelled)}: left out.")

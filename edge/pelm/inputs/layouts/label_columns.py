@@ -85,10 +85,10 @@ def _is_one_hot(file: Place, header: Row, data: list[Row], columns: list[int]) -
     if len(columns) < 2 or any(word(header[column]) in LABEL_WORDS[0] + LABEL_WORDS[1] for column in columns):
         return False
     # A label of 0 or 1 beside a flag of 0 or 1 looks the same, but for how many are set in a row.
-    single = sum(sum(_TICKS[row[column].lower()] for column in columns) == 1 for row in data)
-    if any(word(header[column]) in (*LIKELY_LABEL_WORDS, "y") for column in columns):
-        return single == len(data)
-    return 2 * single > len(data)
+    ticks = [sum(_TICKS[row[column].lower()] for column in columns) for row in data]
+    if any(word(header[column]) in (*LIKELY_LABEL_WORDS, "y") for column in columns) and max(ticks) > 1:
+        return False
+    return 2 * ticks.count(1) > len(data)
 
 
 def _is_retinanet(data: list[Row], columns: list[int]) -> bool:

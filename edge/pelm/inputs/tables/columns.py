@@ -103,7 +103,7 @@ class ColumnFinder:
         return [row[column] for row in self._rows()]
 
     def _names_parts(self, column: int) -> bool:
-        is_headed = self._words[column] in PART_WORDS and self._source.label_column is None
+        is_headed = self._words[column] in PART_WORDS and column != self._stated_label()
         return is_headed and all(part_called(row[column]) for row in self._grid.body)
 
     def _measured(self) -> list[int]:

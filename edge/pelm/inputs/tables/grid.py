@@ -55,10 +55,12 @@ def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | No
     votes = Counter[tuple[int, ...]]()
     for row, columns in zip(rows, numbers, strict=True):
         votes[tuple(columns)] += 0 if _is_comment(row) else len(columns)
-    usual = list(max(reversed(votes), key=votes.__getitem__, default=()))
+    usual = list(max(reversed(votes), key=lambda columns: votes[tuple(columns)], default=()))
     start = next((i for i, row in enumerate(rows) if usual and _is_data(row, usual)), None)
     if start is None:
         return None
+    if _is_made_up_header(rows[start]) and any(_is_data(row, usual) for row in rows[start + 1 :]):
+        start += 1
     body = [row for row in rows[start:] if not _is_comment(row)]
     filled = Counter(column for row in body for column, cell in enumerate(row.cells) if cell and cell not in MISSING)
     counts = Counter(column for columns in numbers[start:] for column in columns)
@@ -73,14 +75,18 @@ def _is_comment(row: Row) -> bool:
     return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and row[0] not in MISSING
 
 
+def _is_made_up_header(row: Row) -> bool:
+    """pandas heads the columns of an array 0, 1, 2 and so on."""
+    filled = [cell for cell in row.cells if cell]
+    return len(filled) > 2 and filled == [str(column) for column in range(len(filled))]
+
+
 def _is_data(row: Row, numeric: list[int]) -> bool:
     cells = [row[column] for column in numeric]
     numbers = sum(map(is_number, cells))
     gaps = sum(not cell or cell in MISSING for cell in cells) if len(row.cells) > numeric[-1] else 0
-    # Headings may be numbers: wavelengths, or the 0, 1, 2 that pandas makes up.
-    is_header = any(word(cell) in _LABEL_HEADINGS and cell.isalpha() and len(cell) > 1 for cell in row.cells) or (
-        len(cells) > 2 and [cell for cell in cells if cell] == [str(i) for i in range(numbers)] and numbers > 2
-    )
+    # Headings may be numbers, such as wavelengths.
+    is_header = any(cell.lower() in _LABEL_HEADINGS and len(cell) > 1 for cell in row.cells)
     if _is_comment(row) or is_header:
         return False
     return 2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells))

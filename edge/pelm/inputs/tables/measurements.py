@@ -108,7 +108,8 @@ def unlabelled_rows(sheet: Sheet, source: DataSource, dim: int) -> Samples:
 
 def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int) -> Iterator[Sample]:
     """Each row as soon as its line ends. The first row that suits the store shows how the rest are laid out."""
-    lines = enumerate(iter(lambda: stream.readline(_LONGEST_LINE), ""), 1)
+    # Python prints a list or a tuple in brackets.
+    lines = enumerate((line.strip(" []()\n") + "\n" for line in iter(lambda: stream.readline(_LONGEST_LINE), "")), 1)
     above: deque[str] = deque(maxlen=16)
     seen_numbers = False
     for number, line in lines:
@@ -116,18 +117,20 @@ def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int) -> It
         grid = find_grid(name, above, number + 1 - len(above))
         if grid is None or grid.body[-1].line != number:
             continue
-        seen_numbers = True
         try:
             columns = ColumnFinder(name, grid, grid.body.copy, source).for_asking(dim)
         except InputError as error:
             # Listening may have begun in the middle of a line, so this one is named and the next is tried.
             above[-1] = "\n"
-            yield Sample(f"{name}:{number}", Unreadable(*_as_clause(error)))
+            if 2 * len(grid.numeric) > grid.width:
+                seen_numbers = True
+                yield Sample(f"{name}:{number}", Unreadable(*_as_clause(error)))
         else:
+            seen_numbers = True
             rest = (_split_line(name, line, grid, number) for number, line in lines)
             yield from _streamed(name, chain([grid.body[-1:]], rest), grid, columns, source.decimal)
     if not seen_numbers:
-        raise InputError(f"No row of numbers came on {name}; give {dim} numbers on each line.")
+        raise InputError(f"No row of {dim} numbers came on {name}; check what is sent there.")
 
 
 def _streamed(name: str, rows: Iterable[list[Row]], grid: Grid, columns: Columns, mark: str | None) -> Iterator[Sample]:
@@ -156,7 +159,7 @@ def _first_lines(lines: Iterator[str]) -> list[str]:
     """Fewer where they are long, but enough to get past a logger's preamble."""
     first: list[str] = []
     size = 0
-    for line in islice(filter(None, lines), 2 * PROBED_ROWS):
+    for line in islice(lines, 2 * PROBED_ROWS):
         first.append(line)
         size += len(line)
         if size > _PROBED_CHARACTERS and len(first) > 8:
