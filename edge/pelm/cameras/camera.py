@@ -124,8 +124,10 @@ class Camera:
                         sleep(0)
                         yield replace(frame, pixels=self._cropped(frame.pixels))
             else:
+                # No second try here: whoever watches must hear at once that the camera has gone.
+                feed = self._opened_feed()
                 for index in self._paced(itertools.count(), 1 / rate, sleep):
-                    yield Frame(self._cropped(self._live_frame(0, sleep)), time.monotonic(), index)
+                    yield Frame(self._cropped(self._take(feed, 0, sleep)), time.monotonic(), index)
 
     def rest(self, after_s: float) -> None:
         """Let go of a live camera that has not been used for this long."""
@@ -160,18 +162,21 @@ class Camera:
         if self.kind == "stream" and self._feed is not None and not self._feed.has_failed:
             # The connection may have died unnoticed, and the sender be back.
             with suppress(CameraError):
-                return self._live_frame(_STALE_FRAMES, sleep)
-        return self._live_frame(_STALE_FRAMES, sleep)
+                return self._take(self._opened_feed(), _STALE_FRAMES, sleep)
+        return self._take(self._opened_feed(), _STALE_FRAMES, sleep)
 
-    def _live_frame(self, frames_to_skip: int, sleep: Callable[[float], object]) -> Array:
+    def _take(self, feed: Feed, frames_to_skip: int, sleep: Callable[[float], object]) -> Array:
+        frame = feed.frame(frames_to_skip, partial(sleep, 0))
+        self._used_at = time.monotonic()
+        return frame
+
+    def _opened_feed(self) -> Feed:
         with self._lock:
             if self._feed is None or self._feed.has_failed:
                 self.close()
                 self._feed = self._open_feed()
-            feed, self._used_at = self._feed, time.monotonic()
-        frame = feed.frame(frames_to_skip, partial(sleep, 0))
-        self._used_at = time.monotonic()
-        return frame
+            self._used_at = time.monotonic()
+            return self._feed
 
     def _open_feed(self) -> Feed:
         self.check()

@@ -5,27 +5,28 @@ reported apart. A cell may take any value that its neighbours had, and the whole
 shaking camera sees no change.
 """
 
-import itertools
 from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from pelm.arrays import Array
 from pelm.inputs.framing import Crop
 
 _CELLS = 64
-_MOST_SHIFT = 2
-"""In cells. With the neighbours, that is a shake of 5% of the picture's side."""
+_MOST_SHIFT = 3
+"""In cells. With the neighbours, that is a shake of 6% of the picture's side."""
 _NOISE_LEVELS = 10.0
-"""A cell has changed if it is this far, of 255, outside its neighbours' range."""
-_CHANGED_SHARE = 0.004
+"""Of 255. A cell may lie this far outside its neighbours' range."""
+_CONTRAST_SHARE = 0.35
+"""And further by this share of that range, since a fine detail is fainter where it falls between two cells."""
+_CHANGED_SHARE = 0.005
 _LIGHT_FACTOR = 1.25
 _BLACK_LEVEL = 8.0
-"""Added before any ratio is taken, so that the noise in a dark cell is not taken for a change of light."""
+"""Added before any ratio is taken, so that the noise in a dark scene is not taken for a change of light."""
 
 _INNER = _CELLS - 2 * _MOST_SHIFT
-_SHIFTS = sorted(itertools.product(range(-_MOST_SHIFT, _MOST_SHIFT + 1), repeat=2), key=lambda s: s[0] ** 2 + s[1] ** 2)
 
 
 class Glance:
@@ -37,27 +38,35 @@ class Glance:
         box = x * width, y * height, min(x + w, 1) * width, min(y + h, 1) * height
         thumbnail = Image.fromarray(frame).resize((_CELLS, _CELLS), Image.Resampling.BILINEAR, box, reducing_gap=1.5)
         self._cells = np.asarray(thumbnail).transpose(2, 0, 1).astype(np.float32, order="C") + _BLACK_LEVEL
+        self._brightness = self._cells.mean(axis=(1, 2), keepdims=True)
 
     @cached_property
     def _range(self) -> tuple[Array, Array]:
-        """Each (3, cells, cells): the least and the most among a cell and its eight neighbours."""
-        return _among_neighbours(self._cells, np.minimum), _among_neighbours(self._cells, np.maximum)
+        """Each (3, cells, cells): the least and the most that a cell may be, if the scene has only shaken."""
+        least, most = _among_neighbours(self._cells, np.minimum), _among_neighbours(self._cells, np.maximum)
+        slack = _NOISE_LEVELS + _CONTRAST_SHARE * (most - least)
+        return least - slack, most + slack
 
     def differs_from(self, other: "Glance") -> bool:
         """True if something has come, gone or moved, or the light is clearly another."""
-        ratios = (self._cells[:, ::4, ::4] / other._cells[:, ::4, ::4]).reshape(3, -1)
-        light = np.sort(ratios)[:, ratios.shape[1] // 2, None, None]
+        light = self._brightness / other._brightness
         if light.max() > _LIGHT_FACTOR or light.min() < 1 / _LIGHT_FACTOR:
             return True
+        return self._differs_at(other, light, 0, 0) and self._differs_at(other, light, *self._best_shift(other, light))
+
+    def _differs_at(self, other: "Glance", light: Array, down: int, right: int) -> bool:
         cells, least, most = (_shifted(values, 0, 0) for values in (self._cells, *self._range))
-        relit = [values * light for values in (other._cells, *other._range)]
-        for down, right in _SHIFTS:
-            their_cells, their_least, their_most = (_shifted(values, down, right) for values in relit)
-            # Both ways, since the range around a thin thing holds the background's value too.
-            outside = np.maximum(_outside(cells, their_least, their_most), _outside(their_cells, least, most))
-            if np.count_nonzero(outside.max(axis=0) > _NOISE_LEVELS) <= _CHANGED_SHARE * _INNER**2:
-                return False
-        return True
+        theirs, their_least, their_most = (_shifted(v, down, right) * light for v in (other._cells, *other._range))
+        # Both ways, since the range around a thin thing holds the background's value too.
+        changed = (cells < their_least) | (cells > their_most) | (theirs < least) | (theirs > most)
+        return bool(np.count_nonzero(changed.any(axis=0)) > _CHANGED_SHARE * _INNER**2)
+
+    def _best_shift(self, other: "Glance", light: Array) -> tuple[int, int]:
+        grey = _shifted(self._cells, 0, 0).sum(axis=0)
+        candidates = sliding_window_view((other._cells * light).sum(axis=0), grey.shape)
+        misfits = np.abs(candidates[..., ::2, ::2] - grey[::2, ::2]).sum(axis=(2, 3))
+        down, right = divmod(int(misfits.argmin()), len(misfits))
+        return down - _MOST_SHIFT, right - _MOST_SHIFT
 
 
 def _among_neighbours(cells: Array, pick: np.ufunc) -> Array:
@@ -73,7 +82,3 @@ def _among_neighbours(cells: Array, pick: np.ufunc) -> Array:
 def _shifted(cells: Array, down: int, right: int) -> Array:
     top, left = _MOST_SHIFT + down, _MOST_SHIFT + right
     return cells[:, top : top + _INNER, left : left + _INNER]
-
-
-def _outside(cells: Array, least: Array, most: Array) -> Array:
-    return np.asarray(np.maximum(least - cells, cells - most))
