@@ -1,8 +1,9 @@
 /* The client on Linux or macOS, at 115200 baud. On a microcontroller, only the four port functions differ.
  *
  *     cc -o pelm-example example.c pelm_client.c
- *     ./pelm-example PORT enroll LABEL COUNT | predict | classes
+ *     ./pelm-example PORT enroll LABEL COUNT | background LABEL COUNT | undo | forget LABEL | predict | watch | classes
  */
+#ifndef ARDUINO /* Its tools compile every file in a library's folder. */
 #define _DEFAULT_SOURCE
 #include <fcntl.h>
 #include <poll.h>
@@ -60,13 +61,56 @@ static int open_port(const char *name) {
     return tcsetattr(port, TCSANOW, &mode) ? -1 : port;
 }
 
+static const char *const STATES[] = {[PELM_UNKNOWN] = "unknown", [PELM_KNOWN] = "known", [PELM_EMPTY] = "empty"};
+
+static int enroll(pelm_client *client, bool background, const char *label, const char *count) {
+    pelm_enrolment result;
+    const uint32_t frames = (uint32_t)strtoul(count, NULL, 10);
+    const int rc = (background ? pelm_enroll_background : pelm_enroll_camera)(client, label, 0, frames, 200, &result);
+    if (!rc) printf("added %lu, skipped %lu\n", (unsigned long)result.added, (unsigned long)result.skipped);
+    return rc;
+}
+
+/* With no label, the last enrolment. */
+static int take_back(pelm_client *client, const char *label) {
+    pelm_removal result;
+    const int rc = label ? pelm_forget(client, label, &result) : pelm_undo(client, &result);
+    if (!rc && result.removed == PELM_UNCOUNTED) puts("removed many");
+    else if (!rc) printf("removed %lu\n", (unsigned long)result.removed);
+    return rc;
+}
+
+static int predict(pelm_client *client) {
+    pelm_prediction result;
+    const int rc = pelm_predict_camera(client, 0, &result);
+    if (!rc) printf("%s\t%s\t%.6f\n", STATES[result.state], result.best, (double)result.score);
+    return rc;
+}
+
+static int watch(pelm_client *client) {
+    pelm_watch place = {.camera = 0};
+    pelm_event event;
+    int rc;
+    while ((rc = pelm_next_event(client, &place, &event)) == PELM_OK || rc == PELM_NO_EVENT) {
+        if (rc == PELM_OK) printf("%s\t%s\t%.6f\n", STATES[event.state], event.label, (double)event.score);
+        fflush(stdout);
+    }
+    return rc == PELM_WATCH_ENDED ? PELM_OK : rc;
+}
+
+static bool is_call(int argc, char **argv, const char *name, int arguments) {
+    return argc == 3 + arguments && !strcmp(argv[2], name);
+}
+
+static int usage(const char *program) {
+    fprintf(stderr, "usage: %s PORT enroll LABEL COUNT | background LABEL COUNT | undo | forget LABEL", program);
+    fprintf(stderr, " | predict | watch | classes\n");
+    return 2;
+}
+
 int main(int argc, char **argv) {
     static pelm_client client;
-    const bool enroll = argc == 5 && !strcmp(argv[2], "enroll"), predict = argc == 3 && !strcmp(argv[2], "predict");
-    if (!enroll && !predict && !(argc == 3 && !strcmp(argv[2], "classes"))) {
-        fprintf(stderr, "usage: %s PORT enroll LABEL COUNT | predict | classes\n", argv[0]);
-        return 2;
-    }
+    if (argc < 3) return usage(argv[0]);
     int rc, port = open_port(argv[1]);
     if (port < 0) {
         perror(argv[1]);
@@ -75,17 +119,15 @@ int main(int argc, char **argv) {
     pelm_init(&client, (pelm_port){port_write, port_read, now_ms, random_word, &port});
     client.progress = show_progress;
 
-    if (enroll) {
-        pelm_enrolment result;
-        rc = pelm_enroll_camera(&client, argv[3], 0, (uint32_t)strtoul(argv[4], NULL, 10), 200, &result);
-        if (!rc) printf("added %lu, skipped %lu\n", (unsigned long)result.added, (unsigned long)result.skipped);
-    } else if (predict) {
-        pelm_prediction result;
-        rc = pelm_predict_camera(&client, 0, &result);
-        if (!rc) printf("%s\t%s\t%.6f\n", result.known ? "known" : "unknown", result.best, (double)result.score);
-    } else {
-        rc = pelm_list_classes(&client, show_class, NULL);
-    }
+    if (is_call(argc, argv, "enroll", 2)) rc = enroll(&client, false, argv[3], argv[4]);
+    else if (is_call(argc, argv, "background", 2)) rc = enroll(&client, true, argv[3], argv[4]);
+    else if (is_call(argc, argv, "undo", 0)) rc = take_back(&client, NULL);
+    else if (is_call(argc, argv, "forget", 1)) rc = take_back(&client, argv[3]);
+    else if (is_call(argc, argv, "predict", 0)) rc = predict(&client);
+    else if (is_call(argc, argv, "watch", 0)) rc = watch(&client);
+    else if (is_call(argc, argv, "classes", 0)) rc = pelm_list_classes(&client, show_class, NULL);
+    else return usage(argv[0]);
+
     if (rc) {
         char text[400] = "";
         if (rc > 0) pelm_last_error(&client, text, sizeof text);
@@ -93,3 +135,4 @@ int main(int argc, char **argv) {
     }
     return rc != PELM_OK;
 }
+#endif

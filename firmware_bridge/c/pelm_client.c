@@ -6,7 +6,9 @@
 
 enum { HEADER_SIZE = 8, CRC_SIZE = 2, GROUP = 77, WRITE_V2 = 0x0a, WRITE_REPLY_V2 = 0x0b, WAIT_MS = 250 };
 enum { COMMAND_ERROR = 1, COMMAND_ENROLL = 5, COMMAND_PREDICT = 7, COMMAND_CLASSES = 8 };
-enum { UINT = 0, BYTES = 2, TEXT = 3, ARRAY = 4, MAP = 5, SIMPLE = 7, CBOR_NULL = 0xf6, CBOR_DOUBLE = 0xfb };
+enum { COMMAND_UNDO = 11, COMMAND_FORGET = 12, COMMAND_EVENTS = 18 };
+enum { UINT = 0, BYTES = 2, TEXT = 3, ARRAY = 4, MAP = 5, SIMPLE = 7 };
+enum { CBOR_TRUE = 0xf5, CBOR_NULL = 0xf6, CBOR_DOUBLE = 0xfb };
 
 /* Writing CBOR. */
 
@@ -27,6 +29,11 @@ static void put_text(pelm_client *client, const char *text) { put_string(client,
 static void put_number(pelm_client *client, const char *key, uint32_t value) {
     put_text(client, key);
     put_head(client, UINT, value);
+}
+
+static void put_true(pelm_client *client, const char *key) {
+    put_text(client, key);
+    client->request[client->request_size++] = CBOR_TRUE;
 }
 
 /* Start a request whose map has `keys` of the command's own, after those that all share. */
@@ -102,6 +109,14 @@ static float get_score(reader *r) {
     float score = (float)((uint32_t)(16 | (b[1] & 15)) << 24 | (uint32_t)b[2] << 16 | (uint32_t)b[3] << 8 | b[4]);
     for (int exponent = (b[0] & 127) << 4 | b[1] >> 4; exponent < 1023 + 28 && score > 0; exponent++) score /= 2;
     return score;
+}
+
+static bool is_simple(reader r, uint8_t value) { return r.at && r.at < r.end && *r.at == value; }
+
+static pelm_state get_state(reader *r) {
+    char name[8];
+    get_text(r, name, sizeof name);
+    return !strcmp(name, "known") ? PELM_KNOWN : !strcmp(name, "empty") ? PELM_EMPTY : PELM_UNKNOWN;
 }
 
 static reader find_in(reader r, const char *key) {
@@ -220,10 +235,11 @@ void pelm_init(pelm_client *client, pelm_port port) {
     client->tag = port.random(port.context);
 }
 
-int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, uint32_t count, uint32_t interval_ms,
-                       pelm_enrolment *result) {
+static int enroll(pelm_client *client, const char *label, bool background, uint32_t camera, uint32_t count,
+                  uint32_t interval_ms, pelm_enrolment *result) {
     if (strlen(label) >= PELM_LABEL_SIZE) return PELM_BAD_ARGUMENT;
-    begin(client, COMMAND_ENROLL, 4);
+    begin(client, COMMAND_ENROLL, background ? 5 : 4);
+    if (background) put_true(client, "background");
     put_text(client, "label");
     put_text(client, label);
     put_number(client, "camera", camera);
@@ -235,16 +251,99 @@ int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, 
     return whole ? PELM_OK : PELM_BAD_REPLY;
 }
 
-int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result) {
-    begin(client, COMMAND_PREDICT, 1);
-    put_number(client, "camera", camera);
+int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, uint32_t count, uint32_t interval_ms,
+                       pelm_enrolment *result) {
+    return enroll(client, label, false, camera, count, interval_ms, result);
+}
+
+int pelm_enroll_background(pelm_client *client, const char *label, uint32_t camera, uint32_t count,
+                           uint32_t interval_ms, pelm_enrolment *result) {
+    return enroll(client, label, true, camera, count, interval_ms, result);
+}
+
+static int call_for_removal(pelm_client *client, pelm_removal *result) {
     const int rc = call(client);
+    /* The device offers a long reply in pages. That it offers one shows that the removal is done. */
+    if (rc == PELM_BAD_REPLY && find(client, "size").at) {
+        result->removed = result->residue = PELM_UNCOUNTED;
+        return PELM_OK;
+    }
+    if (rc) return rc;
+    reader counts = find(client, "removed");
+    result->removed = 0;
+    for (uint32_t left = get(&counts, MAP); left && counts.at; left--) {
+        skip(&counts);
+        result->removed += get(&counts, UINT);
+    }
+    return counts.at && find_number(client, "residue", &result->residue) ? PELM_OK : PELM_BAD_REPLY;
+}
+
+int pelm_undo(pelm_client *client, pelm_removal *result) {
+    begin(client, COMMAND_UNDO, 0);
+    return call_for_removal(client, result);
+}
+
+int pelm_forget(pelm_client *client, const char *label, pelm_removal *result) {
+    if (strlen(label) >= PELM_LABEL_SIZE) return PELM_BAD_ARGUMENT;
+    begin(client, COMMAND_FORGET, 1);
+    put_text(client, "label");
+    put_text(client, label);
+    return call_for_removal(client, result);
+}
+
+static bool get_event(reader map, pelm_event *event) {
+    reader number = find_in(map, "number"), state = find_in(map, "state");
+    reader label = find_in(map, "label"), score = find_in(map, "score");
+    event->number = get(&number, UINT);
+    event->state = get_state(&state);
+    event->score = get_score(&score);
+    event->label[0] = 0;
+    if (event->state == PELM_KNOWN) get_text(&label, event->label, sizeof event->label);
+    return number.at && state.at && label.at && score.at;
+}
+
+int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event) {
+    uint32_t id, next;
+    begin(client, COMMAND_EVENTS, watch->id ? 4 : 2);
+    put_number(client, "camera", watch->camera);
+    put_number(client, "most", 1);
+    if (watch->id) {
+        put_number(client, "watch", watch->id);
+        put_number(client, "since", watch->since);
+    }
+    const int rc = call(client);
+    if (rc) return rc;
+    reader events = find(client, "events");
+    const bool has_event = get(&events, ARRAY) > 0;
+    if (!events.at || !find_number(client, "watch", &id) || !find_number(client, "next", &next)) return PELM_BAD_REPLY;
+    if (has_event) {
+        if (!get_event(events, event)) return PELM_BAD_REPLY;
+        event->missed = id == watch->id ? event->number - watch->since - 1 : 0;
+    }
+    watch->id = id;
+    watch->since = next;
+    return has_event ? PELM_OK : is_simple(find(client, "ended"), CBOR_TRUE) ? PELM_WATCH_ENDED : PELM_NO_EVENT;
+}
+
+static int call_predict(pelm_client *client, uint32_t camera, bool with_state) {
+    begin(client, COMMAND_PREDICT, with_state ? 2 : 1);
+    put_number(client, "camera", camera);
+    if (with_state) put_true(client, "state");
+    return call(client);
+}
+
+int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result) {
+    int rc = call_predict(client, camera, true);
+    /* A device of the first release refuses a key that it does not know. */
+    if (rc == PELM_MALFORMED) rc = call_predict(client, camera, false);
     if (rc) return rc;
     reader label = find(client, "label"), best = find(client, "best"), score = find(client, "score");
     get_text(&best, result->best, sizeof result->best);
     result->score = get_score(&score);
     if (!label.at || label.at == label.end || !best.at || !score.at) return PELM_BAD_REPLY;
-    result->known = *label.at != CBOR_NULL;
+    reader state = find(client, "state");
+    result->known = !is_simple(label, CBOR_NULL);
+    result->state = result->known ? PELM_KNOWN : get_state(&state);
     return PELM_OK;
 }
 

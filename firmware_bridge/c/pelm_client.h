@@ -20,15 +20,23 @@ extern "C" {
 /* A call returns 0, one of these, or one of the device's error numbers, which are above zero. */
 enum {
     PELM_OK = 0,
-    PELM_NO_ANSWER = -1, /* Silence for timeout_ms. An enrolment may or may not have been made. */
+    PELM_NO_ANSWER = -1, /* Silence for timeout_ms. A change may or may not have been made. */
     PELM_BAD_REPLY = -2,
     PELM_BAD_ARGUMENT = -3,
+    PELM_NO_EVENT = -4,    /* Nothing has changed; ask again. */
+    PELM_WATCH_ENDED = -5, /* The camera is a video file, and all its events have been read. */
+    PELM_MALFORMED = 2,
+    PELM_UNKNOWN_COMMAND = 3, /* The device's pelm is too old for this call. */
     PELM_READ_ONLY = 6,
     PELM_BAD_INPUT = 12,
     PELM_EMPTY_STORE = 13,
+    PELM_STORE_FAILED = 14, /* A full or read-only disk, or nothing to undo. */
     PELM_NO_CAMERA = 18,
-    PELM_CAMERA_FAILED = 19
+    PELM_CAMERA_FAILED = 19,
+    PELM_NEEDS_KEY = 21 /* The device is served with --key-file, and this client cannot sign a change. */
 };
+
+typedef enum { PELM_UNKNOWN, PELM_KNOWN, PELM_EMPTY } pelm_state;
 
 typedef struct {
     void (*write)(void *context, const uint8_t *data, size_t size);
@@ -59,7 +67,30 @@ typedef struct {
     bool known;  /* False if the picture is of nothing that was taught. */
     float score; /* From 0 to 1. */
     char best[PELM_LABEL_SIZE];
+    pelm_state state; /* A device of pelm's first release never says PELM_EMPTY. */
 } pelm_prediction;
+
+#define PELM_UNCOUNTED 0xffffffffu
+
+typedef struct {
+    /* Both are PELM_UNCOUNTED if so many classes lost samples that their labels did not fit a reply. */
+    uint32_t removed; /* Samples. */
+    uint32_t residue; /* Of those, how many leave a trace, since their embeddings were no longer kept. */
+} pelm_removal;
+
+/* A place in a camera's events. Start with all zeros but for `camera`. */
+typedef struct {
+    uint32_t camera;
+    uint32_t id, since; /* Private. */
+} pelm_watch;
+
+typedef struct {
+    pelm_state state;
+    float score;
+    uint32_t number; /* From 1 each time the device starts to watch. */
+    uint32_t missed; /* Events before this one that the device no longer held. It holds 1,000. */
+    char label[PELM_LABEL_SIZE]; /* Empty unless the state is PELM_KNOWN. */
+} pelm_event;
 
 /* `label` lasts only for the call, which must not use the client. */
 typedef void (*pelm_class_callback)(void *user, const char *label, uint32_t count);
@@ -69,6 +100,20 @@ void pelm_init(pelm_client *client, pelm_port port);
 /* Teach `count` frames as `label`. When it returns 0 they will survive a power cut. */
 int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, uint32_t count, uint32_t interval_ms,
                        pelm_enrolment *result);
+
+/* The same for a class that means "nothing there", which is answered as PELM_EMPTY. */
+int pelm_enroll_background(pelm_client *client, const char *label, uint32_t camera, uint32_t count,
+                           uint32_t interval_ms, pelm_enrolment *result);
+
+/* Reverse the last enrolment. */
+int pelm_undo(pelm_client *client, pelm_removal *result);
+
+/* Remove a class with all its samples. */
+int pelm_forget(pelm_client *client, const char *label, pelm_removal *result);
+
+/* The next change of scene, or after a quarter of a second PELM_NO_EVENT. The first event is the state that holds
+ * now. After any error, call it again with the same `watch`: nothing is lost or repeated. */
+int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event);
 
 /* Recognise a frame that is taken after the request arrives. */
 int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result);
