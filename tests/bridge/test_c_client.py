@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pelm import Learner
 from pelm.cameras import Camera
 from pelm_bridge.wire.framing import Decoder, encode
-from tests.bridge.rig import BOOT_TEXT, served
+from tests.bridge.rig import BOOT_TEXT, served, virtual_cable
 from tests.helpers import ROOT, need
+from tests.release.runner import the_release
+from tests.watching.rig import HOSTILE_LABEL, Stream, scene, write_clip
 
 FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror", "-fsanitize=address,undefined"]
 
@@ -38,8 +41,8 @@ def test_it_enrols_predicts_and_lists(example, picture_store, photos, videos):
     longest = "é" * 127 + "x"
     with served(picture_store, cameras=videos) as port:
         assert "error 13: Nothing has been taught yet" in example(port, "predict").stderr
-        done = example(port, "enroll", longest, "6")
-        assert done.stdout == "added 6, skipped 0\n" and " of 6" in done.stderr
+        # Every other frame of the six, twice over.
+        assert example(port, "enroll", longest, "6").stdout == "added 3, skipped 3\n"
         assert "error 12: The label is empty" in example(port, "enroll", " ", "1").stderr
         assert "error -3" in example(port, "enroll", longest + "x", "1").stderr
         with Learner.open(picture_store) as learner, Camera(videos[0][2:]) as camera:
@@ -52,6 +55,60 @@ def test_it_enrols_predicts_and_lists(example, picture_store, photos, videos):
             vectors = np.random.default_rng(0).random((150, learner.info().dim))
             learner.learn([(vector, f"class {i}") for i, vector in enumerate(vectors)])
             assert example(port, "classes").stdout == "".join(f"{a}\t{n}\n" for a, n in learner.classes().items())
+
+
+def test_backgrounds_undo_and_forget(example, picture_store, photos):
+    longest = "é" * 127 + "x"
+    with Stream(scene()) as stream, served(picture_store, cameras=[f"0={stream.url}"]) as port:
+        done = example(port, "background", longest, "4")
+        assert done.stdout == "added 4, skipped 0\n" and " of 4" in done.stderr
+        with Learner.open(picture_store) as learner:
+            learner.learn(photos)
+            assert example(port, "predict").stdout.startswith("empty\t")
+            vectors = np.random.default_rng(0).random((100, learner.info().dim))
+            learner.learn([(vector, f"class {i}") for i, vector in enumerate(vectors)])
+            assert [example(port, "undo").stdout for _ in range(2)] == ["removed many\n", "removed 18\n"]
+            assert example(port, "forget", longest).stdout == "removed 4\n"
+            assert not learner.classes() and not learner.summary().background
+        assert "error 12" in example(port, "forget", "mug").stderr
+
+
+def test_it_follows_events_as_python_does(example, picture_store, photos, tmp_path):
+    frames = [
+        np.asarray(Image.open(photos / colour / "0.jpg")) for colour in ("red", "green", "blue") for _ in range(6)
+    ]
+    clip = write_clip(tmp_path / "clip.avi", frames)
+    with Learner.open(picture_store, cameras={0: Camera(str(clip))}) as learner:
+        learner.enroll("é" * 127, photos / "red")
+        learner.enroll("green", photos / "green", background=True)
+        learner.enroll(HOSTILE_LABEL, photos / "blue")
+        expected = [(event.state, event.label or "", pytest.approx(event.score, abs=1e-5)) for event in learner.watch()]
+    with served(picture_store, cameras=[f"0={clip}"]) as port:
+        lines = [line.split("\t") for line in example(port, "watch").stdout.splitlines()]
+    assert [(state, label, float(score)) for state, label, score in lines] == expected
+    assert [label for _, label, _ in lines] == ["é" * 127, "", HOSTILE_LABEL]
+
+
+def test_a_device_with_a_key_answers_but_is_not_changed(example, picture_store, photos, videos):
+    with Learner.open(picture_store) as learner:
+        learner.learn(photos)
+    with served(picture_store, cameras=videos, key=bytes(range(65, 97))) as port:
+        assert "error 21" in example(port, "undo").stderr and "\tred\t" in example(port, "predict").stdout
+
+
+def test_it_predicts_from_a_device_of_the_first_release(example, tiny_backbone, photos, videos, tmp_path):
+    release = the_release()
+    setup = "import pelm, sys; pelm.Learner.create(*sys.argv[1:3], hidden=16).learn(sys.argv[3])"
+    release.python(setup, tmp_path / "old", tiny_backbone, photos)
+    with virtual_cable() as (device, host):
+        command = [*release.command, "serve", tmp_path / "old", "--port", device, "--camera", videos[0]]
+        with subprocess.Popen(command, env=release.environment, stderr=subprocess.PIPE, text=True) as server:
+            try:
+                assert any("Serving" in line for line in server.stderr)
+                assert example(host, "predict").stdout.startswith("known\tred\t")
+                assert "error 3" in example(host, "watch").stderr
+            finally:
+                server.kill()
 
 
 def test_it_acts_once_when_the_reply_is_lost(example, picture_store, videos):
@@ -87,5 +144,5 @@ def test_it_survives_fuzzed_replies(example, picture_store, photos, videos):
     with Learner.open(picture_store) as learner:
         learner.learn(photos)
     with served(picture_store, carry, cameras=videos) as port:
-        statuses = {example(port, command).returncode for command in ("predict", "classes") * 20}
+        statuses = {example(port, command).returncode for command in ("predict", "classes", "watch", "undo") * 8}
     assert statuses == {0, 1}
