@@ -1,0 +1,113 @@
+// Where frames come from: a webcam of the browser's, or a camera of the target's.
+
+import { Failure, asFailure, fetchFile } from "./api.js";
+import { make, sleep } from "./dom.js";
+import { state } from "./state.js";
+
+/**
+ * @typedef {object} Feed
+ * @property {HTMLVideoElement | HTMLCanvasElement} element Holds the latest frame.
+ * @property {boolean} mirrored Whether it is shown as in a mirror. Frames are never taught that way.
+ *
+ * @typedef {object} Watcher
+ * @property {(feed: Feed) => void} live There are frames, or their size has changed.
+ * @property {(title: string, failure: Failure) => void} failed
+ */
+
+const PREVIEW = { folder: { side: 640, intervalMs: 80 }, port: { side: 320, intervalMs: 300 } };
+const RETRY_MS = 2000;
+
+/** By the name of the browser's error: a title, and what to do. */
+const WEBCAM_FAULTS = new Map([
+  [
+    "NotAllowedError",
+    [
+      "The camera was refused",
+      "Allow it from the icon beside the address, and in your system’s privacy settings. You can teach from files meanwhile.",
+    ],
+  ],
+  ["NotFoundError", ["No camera was found", "Plug one in, or teach from files."]],
+  ["NotReadableError", ["The camera is busy", "Close the other program that is using it."]],
+  ["Ended", ["The camera went away", "Check its cable, or choose another."]],
+  [
+    "Insecure",
+    [
+      "The browser gives this address no camera",
+      "It does so only on localhost or over HTTPS. Start `pelm teach` with `--certificate`, or take photos with a class’s upload button.",
+    ],
+  ],
+]);
+
+/**
+ * @param {string} deviceId Empty for the browser's choice.
+ * @param {Watcher} watcher
+ * @param {AbortSignal} closed
+ */
+export async function watchWebcam(deviceId, watcher, closed) {
+  /** @param {string} name */
+  const fail = (name) => {
+    const [title, advice] = WEBCAM_FAULTS.get(name) ?? [
+      "The camera did not start",
+      `The browser says ${name}; try another camera, or teach from files.`,
+    ];
+    if (!closed.aborted) watcher.failed(title, new Failure(name, advice));
+  };
+  if (!navigator.mediaDevices) return fail("Insecure");
+  try {
+    const which = deviceId ? { deviceId: { exact: deviceId } } : { facingMode: "environment" };
+    const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 960, height: 720, ...which } });
+    const [track] = stream.getVideoTracks();
+    if (closed.aborted) return track.stop();
+    closed.addEventListener("abort", () => track.stop());
+    track.addEventListener("ended", () => fail("Ended"));
+    const element = make("video", { playsinline: "", "aria-label": "The camera’s view" });
+    const feed = { element, mirrored: track.getSettings().facingMode !== "environment" };
+    element.muted = true;
+    element.srcObject = stream;
+    await element.play();
+    if (closed.aborted) return;
+    element.addEventListener("resize", () => closed.aborted || watcher.live(feed));
+    watcher.live(feed);
+  } catch (error) {
+    fail(error instanceof Error ? error.name : String(error));
+  }
+}
+
+/**
+ * @param {number} camera
+ * @param {Watcher} watcher
+ * @param {AbortSignal} closed
+ */
+export async function watchTargetCamera(camera, watcher, closed) {
+  const { side, intervalMs } = state.is_port ? PREVIEW.port : PREVIEW.folder;
+  const element = make("canvas", { role: "img", "aria-label": "The camera’s view" });
+  while (!closed.aborted) {
+    try {
+      if (state.phase === "ready" && !document.hidden) {
+        const frame = await createImageBitmap(await fetchFile("preview", { camera, side }));
+        if (closed.aborted) return;
+        element.width = frame.width;
+        element.height = frame.height;
+        element.getContext("2d")?.drawImage(frame, 0, 0);
+        frame.close();
+        watcher.live({ element, mirrored: false });
+      }
+      await sleep(intervalMs, closed);
+    } catch (error) {
+      const failure = asFailure(error);
+      if (closed.aborted) return;
+      const isBlind = ["NotSharedError", "OlderDeviceError"].includes(failure.kind);
+      if (isBlind)
+        return watcher.failed("No preview, but it can still learn and answer", new Failure("Blind", failure.message));
+      // A lost line has a banner of its own.
+      if (!["LineError", "Stopped"].includes(failure.kind)) watcher.failed("The camera gives no picture", failure);
+      await sleep(RETRY_MS, closed);
+    }
+  }
+}
+
+/** The browser names its cameras only once one of them has been allowed. */
+export async function listWebcams() {
+  const devices = (await navigator.mediaDevices?.enumerateDevices()) ?? [];
+  return devices.filter(({ kind, deviceId }) => kind === "videoinput" && deviceId);
+}

@@ -1,0 +1,149 @@
+// The list of classes, and the controls around it.
+
+/** @import { Kind, Prediction, Standing } from "./types.js" */
+import { asFailure, call } from "./api.js";
+import { Card } from "./card.js";
+import { openClass } from "./corrections.js";
+import { arrange, find, setText } from "./dom.js";
+import { startHolding } from "./holding.js";
+import { attempt } from "./notices.js";
+import { addDraft, dropDraft, freeLabel, roster, updateRoster } from "./roster.js";
+import { onRevision, singly, storedClasses } from "./state.js";
+
+const SEARCH_FROM = 9;
+/** The first answer after a change goes before the comparison, which can wait. */
+const COMPARE_AFTER_MS = 500;
+const search = find("find-class", HTMLInputElement);
+const newLabel = find("new-label", HTMLInputElement);
+
+/** @type {Map<string, Card>} By label. */
+const cards = new Map();
+/** @type {Map<string, Card>} By the key that teaches each. */
+const keys = new Map();
+/** @type {Map<string, Standing>} */
+let standings = new Map();
+/** @type {Set<Element>} */
+const inView = new Set();
+const viewWatcher = new IntersectionObserver((changes) => {
+  for (const { target, isIntersecting } of changes) inView[isIntersecting ? "add" : "delete"](target);
+  showThumbnails();
+});
+
+export function startClasses() {
+  startHolding((key) => keys.get(key));
+  onRevision(({ keeps_pictures: keepsPictures, strictness, input_size: inputSize }) => {
+    document.body.style.setProperty("--strictness", String(strictness));
+    document.body.classList.toggle("vectors", !inputSize);
+    setText(
+      find("keeping"),
+      keepsPictures
+        ? "This store keeps a small copy of each picture that you teach."
+        : "This store keeps no pictures, so it lists samples by name.",
+    );
+    find("keep-pictures").hidden = keepsPictures;
+    showClasses();
+    showThumbnails();
+    setTimeout(compare, COMPARE_AFTER_MS);
+  });
+  search.addEventListener("input", showClasses);
+  find("add-class").addEventListener("submit", (event) => {
+    event.preventDefault();
+    const label = newLabel.value;
+    attempt("The class was not added.", async () => {
+      addClass(await call("check_label", { label }), "thing");
+      newLabel.value = "";
+    });
+  });
+  find("add-not-this").addEventListener("click", () => {
+    addClass(roster().find(({ kind }) => kind === "not_this")?.label ?? freeLabel("not this"), "not_this");
+  });
+  find("keep-pictures").addEventListener("click", () => {
+    attempt("The setting was not changed.", async () => void (await call("config", { keep_pictures: true })));
+  });
+}
+
+/** @param {Prediction | undefined} prediction Undefined clears them. */
+export function showScores(prediction) {
+  const scores = new Map(prediction?.top);
+  for (const [label, card] of cards) {
+    card.score.show(scores.get(label));
+    card.element.classList.toggle("answered", prediction?.state !== "unknown" && label === prediction?.best);
+  }
+}
+
+/**
+ * @param {string} label
+ * @param {Kind} kind
+ */
+function addClass(label, kind) {
+  addDraft(label, kind);
+  search.value = "";
+  showClasses();
+  cards
+    .get(label)
+    ?.element.querySelector(/** @type {"button"} */ (".hold"))
+    ?.focus();
+}
+
+function showClasses() {
+  updateRoster();
+  const kinds = new Map(roster().map(({ label, kind }) => [label, kind]));
+  for (const [label, card] of cards) {
+    if (kinds.get(label) === card.kind) continue;
+    cards.delete(label);
+    viewWatcher.unobserve(card.element);
+    inView.delete(card.element);
+  }
+  const things = roster().filter(({ kind }) => kind === "thing");
+  const others = roster().filter(({ kind }) => kind !== "thing");
+  const scene = others.find(({ kind }) => kind === "background");
+  search.hidden = things.length < SEARCH_FROM;
+  const wanted = search.hidden ? "" : search.value.trim().toLowerCase();
+  keys.clear();
+  for (const [list, entries] of /** @type {const} */ ([
+    [find("things"), things],
+    [find("others"), others],
+  ])) {
+    const elements = entries.map((entry, place) => {
+      const card = cards.get(entry.label) ?? addCard(entry);
+      const key = entry === scene ? "0" : entry.kind === "thing" && place < 9 ? String(place + 1) : "";
+      if (key) keys.set(key, card);
+      card.update(entry, standings.get(entry.label), key);
+      card.element.hidden = !entry.label.toLowerCase().includes(wanted);
+      return card.element;
+    });
+    arrange(list, elements);
+  }
+  find("first-steps").hidden = things.length > 0;
+  find("none-found").hidden = [...cards.values()].some(({ element }) => !element.hidden);
+}
+
+/** @param {import("./roster.js").Entry} entry */
+function addCard(entry) {
+  const { label } = entry;
+  const card = new Card(entry, () => {
+    if (storedClasses().some((stored) => stored.label === label)) return openClass(label);
+    dropDraft(label);
+    showClasses();
+    newLabel.focus();
+  });
+  cards.set(label, card);
+  viewWatcher.observe(card.element);
+  return card;
+}
+
+function showThumbnails() {
+  for (const card of cards.values()) if (inView.has(card.element)) card.showThumbnails();
+}
+
+const compare = singly(async () => {
+  try {
+    const found = storedClasses().length ? await call("standings") : [];
+    standings = new Map(found.map((standing) => [standing.label, standing]));
+  } catch (error) {
+    // Without them, the advice goes by the count of pictures alone.
+    asFailure(error);
+    standings = new Map();
+  }
+  showClasses();
+});

@@ -1,0 +1,151 @@
+// One class opened up, with its pictures, to be renamed, joined or forgotten. And undo.
+
+/** @import { Removal } from "./types.js" */
+import { call } from "./api.js";
+import { askLabel, chooseLabel, confirm } from "./dialogs.js";
+import { find, setText } from "./dom.js";
+import { Gallery } from "./gallery.js";
+import { attempt, complain, tell } from "./notices.js";
+import { samplesOf } from "./pictures.js";
+import { holdPlace, lessonFor } from "./roster.js";
+import { onRevision, refresh, state, storedClasses } from "./state.js";
+import { picturesOf, plural, quoted } from "./words.js";
+
+const dialog = find("class-dialog", HTMLDialogElement);
+const gallery = new Gallery(find("class-pictures"));
+let opened = "";
+
+export function startCorrections() {
+  find("class-close").addEventListener("click", () => dialog.close());
+  find("class-rename").addEventListener("click", () => rename(opened));
+  find("class-join").addEventListener("click", () => join(opened));
+  find("class-forget").addEventListener("click", () => forget(opened));
+  find("undo").addEventListener("click", undo);
+  dialog.addEventListener("close", () => dialog.open || document.body.append(find("tray")));
+  onRevision(() => {
+    find("undo", HTMLButtonElement).disabled = !storedClasses().length;
+    if (!dialog.open) return;
+    if (storedClasses().some(({ label }) => label === opened)) showPictures();
+    else dialog.close();
+  });
+}
+
+/** @param {string} label */
+export function openClass(label) {
+  opened = label;
+  setText(find("class-title"), label);
+  gallery.clear();
+  // All that lies outside a modal dialog is inert, and notices must still be heard and dismissed.
+  dialog.append(find("tray"));
+  dialog.showModal();
+  showPictures();
+}
+
+function showPictures() {
+  find("class-join").hidden = !classesLike(opened).length;
+  gallery.load(async () => {
+    const items = await samplesOf(opened);
+    const unlisted = countOf(opened) - items.length;
+    const notes = [
+      items.some(({ picture }) => picture)
+        ? ""
+        : "No pictures are kept of this class, so its samples are listed by name.",
+      unlisted > 0 ? `${plural(unlisted, "older sample")} can go only with the whole class.` : "",
+    ];
+    return { items, note: notes.join(" ").trim() };
+  });
+}
+
+/** @param {string} old */
+async function rename(old) {
+  const typed = await askLabel({ title: `Rename ${quoted(old)}`, action: "Rename" }, { value: old });
+  if (!typed) return;
+  await attempt(`${quoted(old)} was not renamed.`, async () => {
+    const label = await call("check_label", { label: typed });
+    if (label === old) return;
+    if (countOf(label)) {
+      const question = {
+        title: `Join ${quoted(old)} to ${quoted(label)}?`,
+        text: "That name is taken. The two would become one class.",
+        action: "Join",
+      };
+      return (await confirm(question)) ? joinTo(old, label) : undefined;
+    }
+    holdPlace(old, label);
+    tell(`Renamed ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label }));
+  });
+}
+
+/** @param {string} old */
+async function join(old) {
+  const question = {
+    title: `Join ${quoted(old)} to another class`,
+    text: "The two become one, under the other’s name.",
+    action: "Join",
+  };
+  const label = await chooseLabel(question, classesLike(old));
+  if (label) await attempt("The classes were not joined.", () => joinTo(old, label));
+}
+
+/**
+ * @param {string} old
+ * @param {string} label
+ */
+async function joinTo(old, label) {
+  tell(`Joined ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label, join: true }));
+}
+
+/** @param {string} label */
+async function forget(label) {
+  const text = `The class goes, with its ${plural(countOf(label), "picture")}. This cannot be undone.`;
+  if (!(await confirm({ title: `Forget ${quoted(label)}?`, text, action: "Forget", danger: true }))) return;
+  await attempt(`${quoted(label)} was not forgotten.`, async () => {
+    tell(`Forgot ${quoted(label)}.`, residueWarnings(await call("forget", { label })));
+  });
+}
+
+function undo() {
+  return attempt("Nothing was undone.", async () => {
+    const { removed } = await call("undo", { dry_run: true });
+    await refresh();
+    const revision = state.summary?.revision;
+    const question = {
+      title: "Undo the last teaching?",
+      text: `That removes ${picturesOf(removed)}.`,
+      action: "Undo",
+      danger: true,
+    };
+    if (!(await confirm(question))) return;
+    await refresh();
+    if (state.summary?.revision !== revision) {
+      return complain(
+        "Nothing was undone.",
+        ["The store changed meanwhile, so the last teaching may be another one."],
+        undo,
+      );
+    }
+    const removal = await call("undo");
+    tell(`Removed ${picturesOf(removal.removed)}.`, residueWarnings(removal));
+  });
+}
+
+/** @param {Removal} removal */
+function residueWarnings({ residue }) {
+  return residue
+    ? [`${plural(residue, "sample")} had no kept embedding, and still weigh a little on the other classes.`]
+    : [];
+}
+
+/** @param {string} label */
+function countOf(label) {
+  return storedClasses().find((entry) => entry.label === label)?.count ?? 0;
+}
+
+/**
+ * The other classes of its kind.
+ * @param {string} own
+ */
+function classesLike(own) {
+  const others = storedClasses().filter(({ label, kind }) => label !== own && kind === lessonFor(own).kind);
+  return others.map(({ label }) => label);
+}

@@ -1,0 +1,52 @@
+// Questions, in the browser's own modal dialog, which keeps focus inside and closes on Escape.
+
+import { button, make } from "./dom.js";
+
+/**
+ * @param {{ title: string, text?: string, action: string, danger?: boolean }} question
+ * @param {...Node} more Shown under the text.
+ * @returns {Promise<boolean>} Whether the action was chosen.
+ */
+export function confirm({ title, text = "", action, danger = false }, ...more) {
+  const dialog = make("dialog", { "aria-label": title });
+  const cancel = button({}, () => dialog.close(), "Cancel");
+  const accept = make("button", { class: danger ? "primary danger" : "primary" }, action);
+  const form = make("form", {}, make("h2", {}, title), make("p", { class: "muted" }, text), ...more);
+  form.append(make("footer", {}, cancel, accept));
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    dialog.close("yes");
+  });
+  dialog.append(form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue === "yes");
+    });
+  });
+}
+
+/**
+ * @param {{ title: string, text?: string, action: string }} question
+ * @param {{ value?: string, known?: string[] }} hints `known` are offered, but any name may be typed.
+ * @returns {Promise<string>} Empty if it was cancelled.
+ */
+export async function askLabel(question, { value = "", known = [] } = {}) {
+  const input = make("input", { value, list: "known-labels", required: "", autocomplete: "off", dir: "auto" });
+  const offers = make("datalist", { id: "known-labels" }, ...known.map((label) => make("option", { value: label })));
+  const answer = confirm(question, make("label", { class: "field" }, "Class", input), offers);
+  input.select();
+  return (await answer) ? input.value : "";
+}
+
+/**
+ * @param {{ title: string, text?: string, action: string }} question
+ * @param {string[]} labels
+ * @returns {Promise<string>} Empty if it was cancelled.
+ */
+export async function chooseLabel(question, labels) {
+  const select = make("select", {}, ...labels.map((label) => make("option", { value: label }, label)));
+  return (await confirm(question, make("label", { class: "field" }, "Class", select))) ? select.value : "";
+}

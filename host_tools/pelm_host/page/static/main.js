@@ -1,0 +1,28 @@
+// The teaching page. state.js polls the server, and each part below draws itself from what that heard.
+
+import { keepAnswering } from "./answers.js";
+import { startClasses } from "./classes.js";
+import { startCorrections } from "./corrections.js";
+import { startDropping } from "./dropping.js";
+import { startRecent } from "./recent.js";
+import { startReview } from "./review.js";
+import { startShipping } from "./shipping.js";
+import { startStage } from "./stage.js";
+import { keepFresh } from "./state.js";
+import { startStatus } from "./status.js";
+import { startStrictness } from "./strictness.js";
+import { startTabs } from "./tabs.js";
+
+startStatus();
+// Before the rest, which use its list of classes.
+startClasses();
+startStage();
+startRecent();
+startCorrections();
+startDropping();
+startReview();
+startStrictness();
+startShipping();
+startTabs();
+keepFresh();
+keepAnswering();

@@ -1,0 +1,100 @@
+// What the server last said of the store. The page draws only from this, so two tabs and a command cannot disagree.
+
+/** @import { Kind, State, Summary } from "./types.js" */
+import { asFailure, call } from "./api.js";
+import { sleep } from "./dom.js";
+
+const POLL_MS = 1000;
+const UNSETTLED_POLL_MS = 300;
+
+/** @type {State} */
+export let state = {
+  phase: "opening",
+  summary: null,
+  failure: null,
+  name: "",
+  is_port: false,
+  max_upload_bytes: 0,
+  activities: [],
+};
+
+/** @type {(() => void)[]} */
+const listeners = [];
+let asked = 0;
+let heard = 0;
+
+/** @param {() => void} listener Called after every poll. */
+export function onState(listener) {
+  listeners.push(listener);
+}
+
+/** @param {(summary: Summary) => void} listener Called when the store has changed, whoever changed it. */
+export function onRevision(listener) {
+  let seen = "";
+  onState(() => {
+    const revision = state.phase === "ready" ? (state.summary?.revision ?? "") : "";
+    if (revision === seen) return;
+    seen = revision;
+    if (revision && state.summary) listener(state.summary);
+  });
+}
+
+export async function refresh() {
+  const turn = ++asked;
+  /** @type {State} */
+  let next;
+  try {
+    next = await call("state");
+  } catch (error) {
+    const { kind, message } = asFailure(error);
+    next = { ...state, phase: "stopped", failure: { kind, message }, activities: [] };
+  }
+  // A slow reply must not undo a later one.
+  if (turn < heard) return;
+  heard = turn;
+  state = next;
+  for (const listener of listeners) listener();
+}
+
+export async function keepFresh() {
+  document.addEventListener("visibilitychange", refresh);
+  await refresh();
+  for (;;) {
+    await sleep(["opening", "making"].includes(state.phase) ? UNSETTLED_POLL_MS : POLL_MS);
+    if (!document.hidden) await refresh();
+  }
+}
+
+/** Every class of the store, whatever its kind. */
+export function storedClasses() {
+  const { classes = {}, background = {}, not_this = {} } = state.summary ?? {};
+  /** @type {[Kind, Record<string, number>][]} */
+  const kinds = [
+    ["thing", classes],
+    ["background", background],
+    ["not_this", not_this],
+  ];
+  return kinds.flatMap(([kind, counts]) => Object.entries(counts).map(([label, count]) => ({ label, kind, count })));
+}
+
+/**
+ * Makes `work` run one at a time. Calls that come meanwhile become one more run, so the last run sees the last change.
+ * @param {() => Promise<void>} work
+ */
+export function singly(work) {
+  let running = false;
+  let wanted = false;
+  return async () => {
+    wanted = true;
+    if (running) return;
+    running = true;
+    try {
+      while (wanted) {
+        wanted = false;
+        await work();
+      }
+    } finally {
+      running = false;
+    }
+  };
+}
