@@ -33,14 +33,15 @@ def shrink(
     margin_x, margin_y = (_MARGIN * scale if averages else 2 * scale + 3 for scale in (scale_x, scale_y))
     left, right = max(0, int(box[0] - margin_x)), min(full[0], math.ceil(box[2] + margin_x))
     top, bottom = max(0, int(box[1] - margin_y)), min(full[1], math.ceil(box[3] + margin_y))
-    # Pillow moves the box only when it averages blocks, and moving it rounds it differently. Rows of the canvas
+    # Pillow cuts the picture down only when it averages blocks, and a cut changes how it rounds. Rows of the canvas
     # that are never written take no memory.
     x, y = (left, top) if averages else (0, 0)
+    canvas_size = (math.ceil((right - left) / across), math.ceil((bottom - top) / down)) if averages else full
     edges = [*range(top, bottom, max(BAND_PIXELS // full[0] // down, 1) * down), bottom]
     canvas = None
     for row, band in zip(edges, bands(edges), strict=False):
         band = convert(band.crop((left, 0, right, band.height))).reduce((across, down))
-        canvas = canvas or Image.new(band.mode, (math.ceil((right - x) / across), math.ceil((bottom - y) / down)), None)
+        canvas = canvas or Image.new(band.mode, canvas_size, None)
         canvas.paste(band, (left - x, (row - y) // down))
     assert canvas is not None
     box = (box[0] - x) / across, (box[1] - y) / down, (box[2] - x) / across, (box[3] - y) / down
