@@ -11,6 +11,7 @@ from pelm.head.hidden import column_scale, hidden_layers, to_rows
 from pelm.head.recipe import make_recipe
 from pelm.head.scale import Scale
 from pelm.head.scoring import RULES
+from pelm.head.scoring.spread import Scatter
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from tests.helpers import clusters
@@ -191,3 +192,12 @@ print(classifier.Classifier(*head).predict(kept["asked"], [""] * 300)[1].label, 
 """
     done = subprocess.run([sys.executable, "-c", program, tmp_path / "kept.npz"], capture_output=True, text=True)
     assert done.stdout == "b False\n", done.stderr
+
+
+def test_sharp_classes_are_held_to_a_closer_alignment_but_bursts_are_not():
+    def typical_misalignment(noise):
+        solver = factored(make_recipe(DIM, hidden=0), *samples(400, 20, noise=noise))
+        return RULES[2].choose(solver, list(range(20)), Scatter.of(solver)).typical_misalignment
+
+    blurred, sharp, bursts = map(typical_misalignment, (2, 0.6, 0.05))
+    assert blurred == bursts == 0.15 and sharp < 0.1

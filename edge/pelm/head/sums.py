@@ -44,7 +44,10 @@ class ClassSums:
     def stack(self, numbers: Sequence[int]) -> tuple[Array, Array]:
         """Pᵀ (classes, width) and n (classes,) in the given order, both float64."""
         columns = np.array([self.p[number] for number in numbers]).reshape(len(numbers), self.width)
-        return columns, np.array([self.n[number] for number in numbers], np.float64)
+        return columns, self.counts(numbers)
+
+    def counts(self, numbers: Sequence[int]) -> Array:
+        return np.array([self.n[number] for number in numbers], np.float64)
 
     def means(self, numbers: Sequence[int]) -> tuple[Array, Array]:
         """As `stack`, with each class's mean in place of its sum."""

@@ -14,7 +14,7 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.head.readout import Readout, ScaledRows, readout_of, solve_discriminants, solve_readout
 from pelm.head.recipe import Recipe
-from pelm.head.scoring.noise import signal_shares
+from pelm.head.scoring.noise import Noise
 from pelm.head.scoring.solution import Formula, Solution, span
 from pelm.head.solver import Solver
 
@@ -70,10 +70,10 @@ class Measurements(Solution):
         if solver.recipe.readout == "ridge":
             return solve_readout(solver, numbers)
         beta, squared_lengths = solve_discriminants(solver, numbers)
-        samples = sum(solver.classes.n[number] for number in numbers)
-        beta *= np.sqrt(squared_lengths / samples)[:, None]
+        n = solver.classes.counts(numbers)
+        beta *= np.sqrt(squared_lengths / n.sum())[:, None]
         readout = readout_of(beta, solver, numbers)
-        signal = signal_shares(solver, numbers, squared_lengths)
+        signal = Noise.of(solver).signal_shares(squared_lengths, n)
         return Readout(readout.beta, readout.offset - signal * squared_lengths / 2)
 
     @classmethod

@@ -30,7 +30,7 @@ _FROM_MEAN = 4.15
 _FROM_CENTRE = 2.9
 _REACH = 3.8
 _MISALIGNMENT = 2.15
-_TYPICAL_MISALIGNMENT = 0.15
+TYPICAL_MISALIGNMENT = 0.15
 # With these powers of the other classes' share, the reach has half its weight at 3 classes, and the alignment at 18.
 _REACH_ONSET = 2
 _ALIGNMENT_ONSET = 12
@@ -46,6 +46,16 @@ _FALLOFF = 12.0
 
 # The order of the scalars in the array `weights`.
 _SCALARS = ("centre_scale", "mean_weight", "centre_weight", "misalignment_weight", "falloff")
+
+
+@dataclass(frozen=True)
+class Choices:
+    readout: Readout
+    shrinkage: Array
+    """(classes,) what each raw score was divided by, for the noise of a small class."""
+    typical_spread: float
+    """That of a class which has been seen in enough ways."""
+    typical_misalignment: float
 
 
 @dataclass(frozen=True)
@@ -71,32 +81,29 @@ class FourMeasures(Solution):
     bias: Array
     """(classes,)"""
     shrinkage: Array
-    """(classes,) what each raw score was divided by, for the noise of a small class."""
+    """(classes,) as in `Choices`."""
     whitening: Array
     """(classes, k) float32. The best raw score over the length of raw·whitening is the cosine of alignment."""
     misalignment_weight: float
 
     @classmethod
     @abstractmethod
-    def shrunk_readout(cls, solver: Solver, numbers: list[int]) -> tuple[Readout, Array]:
-        """The readout, with the (classes,) shrinkage that is in it."""
-
-    @classmethod
-    @abstractmethod
-    def typical_spread(cls, scatter: Scatter, apart: Array, n: Array) -> float:
-        """The spread of a class that has been seen in enough ways. `apart` is each mean's distance² from the centre."""
+    def choose(cls, solver: Solver, numbers: list[int], scatter: Scatter) -> Choices:
+        """What this rule does its own way."""
 
     @classmethod
     def fit(cls, solver: Solver, numbers: list[int]) -> Solution:
         recipe = solver.recipe
-        readout, shrinkage = cls.shrunk_readout(solver, numbers)
+        scatter = Scatter.of(solver)
+        choices = cls.choose(solver, numbers, scatter)
+        readout = choices.readout
+        shrinkage = choices.shrinkage
         hidden_means, n = solver.classes.means(numbers)
         hidden_centre = hidden_means.mean(axis=0)
         means = hidden_means[:, : span(recipe)]
         centre = means.mean(axis=0)
         apart = np.square(means - centre).sum(axis=1)
-        scatter = Scatter.of(solver)
-        spread = scatter.spreads(means, n, cls.typical_spread(scatter, apart, n))
+        spread = scatter.spreads(means, n, choices.typical_spread)
 
         score_at_centre = readout(hidden_centre[None])[0]
         full_reach = readout.beta.paired(hidden_means - hidden_centre)
@@ -109,6 +116,7 @@ class FourMeasures(Solution):
         misalignment_weight = _MISALIGNMENT * alignment_share
         slope = reach_weight / np.where(usable, full_reach, 1)
         whitening = _whitening(readout(hidden_means), shrinkage) if is_aligned else np.zeros((len(numbers), 1))
+        typical_penalty = misalignment_weight * np.log(choices.typical_misalignment)
         return cls(
             numbers=np.array(numbers),
             readout=readout,
@@ -121,7 +129,7 @@ class FourMeasures(Solution):
             centre_weight=_FROM_CENTRE * others_share,
             slope=slope,
             most_gain=slope * score_at_centre + np.where(slope > 0, reach_weight, 1) * cls.MOST_REACH,
-            bias=_BIAS - slope * score_at_centre - reach_weight + misalignment_weight * np.log(_TYPICAL_MISALIGNMENT),
+            bias=_BIAS - slope * score_at_centre - reach_weight + typical_penalty,
             shrinkage=shrinkage,
             whitening=whitening.astype(np.float32),
             misalignment_weight=misalignment_weight,
@@ -129,7 +137,7 @@ class FourMeasures(Solution):
 
     @classmethod
     def fit_readout(cls, solver: Solver, numbers: list[int]) -> Readout:
-        return cls.shrunk_readout(solver, numbers)[0]
+        return cls.choose(solver, numbers, Scatter.of(solver)).readout
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Solution:

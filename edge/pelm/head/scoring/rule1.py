@@ -1,12 +1,12 @@
-"""Scoring rule 1, that of a store which records none: the plain readout, and the default backbone's typical spread."""
+"""Scoring rule 1, that of a store which records none: the plain readout, and what is typical of ResNet-18."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.head.readout import Readout, solve_readout
-from pelm.head.scoring.measures import FourMeasures
+from pelm.head.readout import solve_readout
+from pelm.head.scoring.measures import TYPICAL_MISALIGNMENT, Choices, FourMeasures
 from pelm.head.scoring.solution import Solution
 from pelm.head.scoring.spread import Scatter
 from pelm.head.solver import Solver
@@ -18,12 +18,9 @@ class Rule1(FourMeasures):
     MOST_REACH = 1e30
 
     @classmethod
-    def shrunk_readout(cls, solver: Solver, numbers: list[int]) -> tuple[Readout, Array]:
-        return solve_readout(solver, numbers), np.ones(len(numbers))
-
-    @classmethod
-    def typical_spread(cls, scatter: Scatter, apart: Array, n: Array) -> float:
-        return scatter.assumed_spread
+    def choose(cls, solver: Solver, numbers: list[int], scatter: Scatter) -> Choices:
+        no_shrinkage = np.ones(len(numbers))
+        return Choices(solve_readout(solver, numbers), no_shrinkage, scatter.assumed_spread, TYPICAL_MISALIGNMENT)
 
     @classmethod
     def load(cls, arrays: Mapping[str, Array]) -> Solution:

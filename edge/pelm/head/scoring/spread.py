@@ -26,6 +26,8 @@ class Scatter:
     """The sum of the samples' squared lengths."""
     within: float
     """The sum of their squared distances from their classes' means."""
+    variance: float
+    """The squared distance of a new sample from the centre of all things, with every class counted alike."""
     has_unit_rows: bool
 
     @staticmethod
@@ -35,13 +37,18 @@ class Scatter:
         columns = span(recipe)
         squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
         of_means = sum(np.square(p[:columns]).sum() / everyone.n[k] for k, p in everyone.p.items())
-        return Scatter(
-            samples=sum(everyone.n.values()),
-            classes=len(everyone.n),
-            squares=squares,
-            within=max(squares - of_means, 0),
-            has_unit_rows=recipe.direct_link and not recipe.raw,
-        )
+        within = max(squares - of_means, 0)
+        n = np.array(list(everyone.n.values()))
+        means = np.array([everyone.p[k][:columns] / count for k, count in everyone.n.items()])
+        between = means.var(axis=0, ddof=1).sum() if len(n) > 1 else 0.0
+        # The means already differ by 1/n of the spread within their classes.
+        variance = between + within / max(n.sum() - len(n), 1) * np.mean(1 - 1 / n)
+        return Scatter(int(n.sum()), len(n), squares, within, variance, recipe.direct_link and not recipe.raw)
+
+    @property
+    def pooled_spread(self) -> float:
+        """As measured, in all classes together. 0 if each has one sample."""
+        return self.within / max(self.samples - self.classes, 1)
 
     @property
     def assumed_spread(self) -> float:
