@@ -112,10 +112,7 @@ class Desk:
     def make(self, preset_name: str | None) -> None:
         """Start making the store. It keeps pictures, since the page is where people look through them."""
         setup = Setup(backbone=DEFAULT_BACKBONE) if preset_name is None else preset(preset_name)
-        with self._lock:
-            if self._sight.phase != "absent":
-                raise StoreError(f"There is a store at {self.name} already; reload the page to use it.")
-            self._sight = Sight("making")
+        self._worker.submit(self._claim).result()
         # A daemon, so that Ctrl-C need not wait for a download.
         threading.Thread(target=self._make, args=(replace(setup, keep_pictures=True),), daemon=True).start()
 
@@ -147,10 +144,15 @@ class Desk:
         except Exception as error:
             self._lose(error)
 
+    def _claim(self) -> None:
+        if self._sight.phase != "absent":
+            raise StoreError(f"There is a store at {self.name} already, or another tab is making one; use that.")
+        self._sight = Sight("making")
+
     def _make(self, setup: Setup) -> None:
         assert setup.backbone is not None
         try:
-            with self._busy(Activity("Fetching and preparing the backbone")):
+            with self._busy(Activity("Getting the backbone")):
                 backbone = backbone_file(setup.backbone)
             with self._busy(Activity("Making the store")):
                 Learner.create(self.name, backbone, setup=setup).close()

@@ -1,9 +1,11 @@
 """An exception, as the page shows it."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from pelm import PelmError
+from pelm import PelmError, Setup
+from pelm.errors import Argument
+from pelm_host.output import sentence
 
 
 @dataclass(frozen=True)
@@ -14,13 +16,13 @@ class Failure:
 
 
 def failure_of(error: Exception) -> Failure:
-    if isinstance(error, PelmError):
-        message = str(error)
-    elif isinstance(error, MemoryError):
-        message = "There is not enough memory; close other programs, and try again."
-    elif isinstance(error, OSError):
-        message = f"{error.filename or 'The system'}: {error.strerror or error}; check the free space and permissions."
-    else:
+    if not isinstance(error, PelmError | OSError | MemoryError):
         logging.getLogger(__name__).error("The page met a bug in pelm.", exc_info=error)
-        message = f"This is a bug in pelm ({type(error).__name__}); please report it, with what the terminal shows."
-    return Failure(type(error).__name__, message)
+    return Failure(type(error).__name__, error.spelled(_as_a_flag) if isinstance(error, PelmError) else sentence(error))
+
+
+def _as_a_flag(argument: Argument) -> str:
+    """What the page has no control for is mended on the command line."""
+    command = "pelm init " if argument.name in (field.name for field in fields(Setup)) else ""
+    value = "" if argument.value is None or argument.value is True else f" {argument.value}"
+    return f"`{command}--{argument.name.replace('_', '-')}{value}`"

@@ -9,7 +9,7 @@ import { addRecent } from "./recent.js";
 import { colourOf } from "./roster.js";
 import { ScoreBar } from "./score.js";
 import { cameraOnDevice, grab, hasCamera } from "./stage.js";
-import { state, storedClasses } from "./state.js";
+import { state } from "./state.js";
 import { checkSize, isTeaching } from "./teaching.js";
 import { quoted } from "./words.js";
 
@@ -56,8 +56,8 @@ export function tryPicture(file) {
 /** @returns {[string, string] | null} */
 function reasonToWait() {
   if (state.phase !== "ready") return ["No answer", "The store cannot be reached."];
-  if (isTeaching()) return ["Learning", "Turn it, and move it nearer and farther."];
-  if (!storedClasses().length) return ["Nothing taught yet", "The answer shows here once it knows a class."];
+  if (isTeaching()) return ["Learning", "Answers go on when it has finished."];
+  if (!thingCount()) return ["Nothing taught yet", "The answer shows here once it knows a class."];
   if (!hasCamera())
     return ["No camera", state.summary?.input_size ? "You can still try a picture." : "Ask it with pelm predict."];
   return null;
@@ -86,8 +86,12 @@ async function answerFrame() {
   }
 }
 
+function thingCount() {
+  return Object.keys(state.summary?.classes ?? {}).length;
+}
+
 function scoresWanted() {
-  return Math.max(1, Math.min(storedClasses().length, state.is_port ? MOST_SCORES.port : MOST_SCORES.folder));
+  return Math.max(1, Math.min(thingCount(), state.is_port ? MOST_SCORES.port : MOST_SCORES.folder));
 }
 
 /** @param {Prediction} prediction */
@@ -101,11 +105,10 @@ function wordsFor({ state: kind, best }) {
  */
 function showAnswer(prediction, prefix = "") {
   const { best, top } = prediction;
-  const isThing = Object.hasOwn(state.summary?.classes ?? {}, best);
   const detail = {
     known: top.length > 1 ? `Next: ${top[1][0]}, ${top[1][1].toFixed(2)}` : "The only class so far",
-    unknown: isThing ? `Nearest is ${quoted(best)}, but not near enough` : "Like what you taught it to reject",
-    empty: "The empty scene",
+    unknown: `The nearest is ${quoted(best)}`,
+    empty: "It sees only the empty scene",
   }[prediction.state];
   showWords(prediction.state, wordsFor(prediction), prefix + detail, prediction);
   find("answer").dataset.colour = prediction.state === "known" ? colourOf(best) : "";
@@ -122,7 +125,7 @@ function showWords(kind, words, detail, prediction) {
   find("answer").dataset.state = kind;
   setText(find("answer-label"), words);
   setText(find("answer-detail"), detail);
-  bar.show(prediction?.score);
+  bar.show(kind === "empty" ? undefined : prediction?.score);
   showScores(prediction);
 }
 

@@ -67,7 +67,11 @@ export function showScores(prediction) {
   const scores = new Map(prediction?.top);
   for (const [label, card] of cards) {
     card.score.show(scores.get(label));
-    card.element.classList.toggle("answered", prediction?.state !== "unknown" && label === prediction?.best);
+    const isAnswer = prediction?.state === "known" && label === prediction.best;
+    card.element.classList.toggle(
+      "answered",
+      isAnswer || (prediction?.state === "empty" && card.kind === "background"),
+    );
   }
 }
 

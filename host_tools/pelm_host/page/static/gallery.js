@@ -3,7 +3,7 @@
 import { asFailure, call } from "./api.js";
 import { askLabel, confirm } from "./dialogs.js";
 import { arrange, button, make, setText } from "./dom.js";
-import { attempt, tell, withCode } from "./notices.js";
+import { attempt, tell, setMessage } from "./notices.js";
 import { thumbnail } from "./pictures.js";
 import { roster } from "./roster.js";
 import { picturesOf, plural, quoted, total } from "./words.js";
@@ -84,7 +84,7 @@ export class Gallery {
   /** @param {string} note */
   #say(note) {
     this.#note.hidden = !note;
-    this.#note.replaceChildren(...withCode(note));
+    setMessage(this.#note, note);
   }
 
   #showMore() {

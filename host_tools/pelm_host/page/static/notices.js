@@ -65,13 +65,15 @@ export async function attempt(failureTitle, change, retry) {
 }
 
 /**
- * pelm's messages put commands between backticks.
+ * Like `setText`, for one of pelm's messages, which put commands and flags between backticks.
+ * @param {HTMLElement} element
  * @param {string} message
  */
-export function withCode(message) {
-  return message
-    .split(/`(pelm [^`]+|pip [^`]+|--[^`]+)`/)
-    .map((part, place) => (place % 2 ? make("code", {}, part) : part));
+export function setMessage(element, message) {
+  const parts = message.split(/`((?:pelm |pip |serve |--)[^`]+)`/);
+  if (element.textContent === parts.join("")) return element;
+  element.replaceChildren(...parts.map((part, place) => (place % 2 ? make("code", {}, part) : part)));
+  return element;
 }
 
 /**
@@ -82,7 +84,7 @@ export function withCode(message) {
 function show(tone, title, lines) {
   const shown = lines.slice(0, MOST_LINES);
   if (lines.length > shown.length) shown.push(`And ${lines.length - shown.length} more.`);
-  const paragraphs = shown.map((line) => make("p", { class: "small" }, ...withCode(line)));
+  const paragraphs = shown.map((line) => setMessage(make("p", { class: "small" }), line));
   const notice = make("div", { class: `notice ${tone}`, ...(tone === "good" ? {} : { role: "alert" }) });
   notice.append(
     icon(tone === "good" ? "check" : "alert"),

@@ -30,7 +30,7 @@ export function addRecent(prediction, words, picture) {
   const isPointedAt = matchMedia("(hover: hover)").matches && list.matches(":hover");
   if (!(picture instanceof File) && (isPointedAt || list.querySelector("button:focus-visible"))) return false;
   const offers = make("div", { class: "offers", role: "group", "aria-label": `Correct the answer ${words}` });
-  const score = make("span", { class: "muted small" }, prediction.score.toFixed(2));
+  const score = make("span", { class: "muted small" }, prediction.state === "known" ? prediction.score.toFixed(2) : "");
   const heading = make("p", {}, make("bdi", {}, words), score);
   const row = make("li", {}, showPicture(make("img", { alt: "" }), picture), make("div", {}, heading, offers));
 
@@ -80,6 +80,8 @@ export function addRecent(prediction, words, picture) {
  */
 function likeliest({ top, best, state }) {
   const scores = new Map(top);
-  const others = roster().filter(({ label }) => state === "unknown" || label !== best);
+  const others = roster().filter(({ label, kind }) =>
+    state === "known" ? label !== best : state !== "empty" || kind !== "background",
+  );
   return others.toSorted((a, b) => (scores.get(b.label) ?? -1) - (scores.get(a.label) ?? -1)).slice(0, MOST_OFFERS);
 }

@@ -4,7 +4,7 @@
 import { asFailure, call, fetchFile } from "./api.js";
 import { find, make, setText } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { attempt, tell, withCode } from "./notices.js";
+import { attempt, tell, setMessage } from "./notices.js";
 import { cropText } from "./stage.js";
 import { state } from "./state.js";
 import { loadWhileOpen } from "./tabs.js";
@@ -50,7 +50,7 @@ async function showBoards() {
     checkButton.hidden = true;
   } catch (error) {
     find("boards-found").hidden = true;
-    find("boards-note").replaceChildren(...withCode(asFailure(error).message));
+    setMessage(find("boards-note"), asFailure(error).message);
   }
 }
 
@@ -78,7 +78,7 @@ function boardChoice(board, isChosen) {
 /** @param {BoardFit} board */
 function showBoard({ fits, message, commands }) {
   find("board-verdict").hidden = fits;
-  find("board-verdict").replaceChildren(...withCode(message));
+  setMessage(find("board-verdict"), message);
   setText(find("deploy-line"), commands.join("\n"));
   showRegion();
 }
@@ -86,7 +86,7 @@ function showBoard({ fits, message, commands }) {
 function showRegion() {
   const crop = cropText();
   const advice = `For its camera to look at the same region as here, add \`--camera 0=SOURCE@${crop}\`.`;
-  find("region-advice").replaceChildren(...withCode(crop && advice));
+  setMessage(find("region-advice"), crop && advice);
 }
 
 async function copyLine() {

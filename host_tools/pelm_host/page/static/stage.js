@@ -5,7 +5,7 @@
 import { listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
 import { find, make, setText } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { withCode } from "./notices.js";
+import { setMessage } from "./notices.js";
 import { fitRegion, regionCrop, startRegion } from "./region.js";
 import { onRevision, state } from "./state.js";
 
@@ -171,7 +171,7 @@ function showMessage(title, text) {
   find("view").hidden = find("stage-retry").hidden = true;
   find("stage-message").hidden = false;
   setText(find("stage-title"), title);
-  find("stage-text").replaceChildren(...withCode(text));
+  setMessage(find("stage-text"), text);
 }
 
 /** @param {Feed} live */

@@ -3,14 +3,13 @@
 /** @import { Activity } from "./types.js" */
 import { call } from "./api.js";
 import { find, setText } from "./dom.js";
-import { attempt, withCode } from "./notices.js";
+import { attempt, setMessage } from "./notices.js";
 import { onState, state } from "./state.js";
 import { ownTakes } from "./teaching.js";
 
 /** Quicker work than this would only make the bar flicker. A line takes 2 s for one picture. */
 const SLOW_S = { folder: 1, port: 3 };
 const welcome = find("welcome", HTMLFormElement);
-let shownTrouble = "";
 
 export function startStatus() {
   onState(() => {
@@ -38,7 +37,7 @@ function showScreen() {
   welcome.hidden = phase !== "absent";
   setText(find("welcome-folder"), name);
   find("welcome-failure").hidden = !failure;
-  setText(find("welcome-failure"), failure ? `The store was not made. ${failure.message}` : "");
+  setMessage(find("welcome-failure"), failure ? `The store was not made. ${failure.message}` : "");
 
   find("waiting").hidden = Boolean(summary) || phase === "absent" || phase === "stopped";
   if (phase === "making") {
@@ -73,12 +72,10 @@ function showTrouble() {
   const { phase, failure, is_port } = state;
   const message = phase === "lost" || phase === "stopped" ? (failure?.message ?? "") : "";
   find("trouble").hidden = !message;
-  if (message === shownTrouble) return;
-  shownTrouble = message;
   const lost = is_port ? "No connection to the device." : "The store cannot be read.";
   setText(find("trouble-title"), phase === "stopped" ? "pelm has stopped." : lost);
   const outlook = phase === "lost" ? " The page carries on by itself once that is mended." : "";
-  find("trouble-text").replaceChildren(...withCode(message + outlook));
+  setMessage(find("trouble-text"), message + outlook);
 }
 
 function showBusy() {

@@ -6,7 +6,7 @@ import { find, sleep } from "./dom.js";
 import { attempt, complain, tell } from "./notices.js";
 import { cameraOnDevice, grab } from "./stage.js";
 import { refresh, state } from "./state.js";
-import { picturesOf, plural, quoted } from "./words.js";
+import { picturesOf, plural, quoted, total } from "./words.js";
 
 /**
  * @typedef {{ file: Blob, name: string, label?: string }} Upload
@@ -184,13 +184,14 @@ async function waitOnDevice(take, strip, released) {
 }
 
 /**
+ * A device of the first release does not say which classes it added to.
  * @param {Enrolment} enrolment
  * @param {string[]} refusals
  */
 function report({ added, skipped, classes, failed, warnings }, refusals) {
   const bad = [...refusals, ...failed];
   const sentences = [
-    added ? `Learned ${picturesOf(Object.fromEntries(Object.entries(classes).filter(([, count]) => count)))}.` : "",
+    added ? `Learned ${total(classes) ? picturesOf(classes) : plural(added, "picture")}.` : "",
     skipped ? `It knew ${plural(skipped, "picture")} already.` : "",
     bad.length ? `${plural(bad.length, "file")} could not be used.` : "",
   ];

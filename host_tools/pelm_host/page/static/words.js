@@ -31,7 +31,7 @@ export function total(counts) {
  * @param {Counts} counts
  */
 export function picturesOf(counts) {
-  const labels = Object.keys(counts);
+  const labels = Object.keys(counts).filter((label) => counts[label]);
   const whose = labels.length === 1 ? quoted(labels[0]) : plural(labels.length, "class");
   return `${plural(total(counts), "picture")} of ${whose}`;
 }
