@@ -31,10 +31,10 @@ def deep_forms(values):
 @pytest.mark.parametrize(
     ("black", "white", "cause"),
     [
-        (0, 255, "black.*`bits`"),
-        (0, 1023, "black.*`bits`"),
-        (0, 4095, "black.*`bits`"),
-        (29000, 31000, "flat.*`levels`"),
+        (0, 255, "black.*--bits"),
+        (0, 1023, "black.*--bits"),
+        (0, 4095, "black.*--bits"),
+        (29000, 31000, "flat.*--levels"),
     ],
 )
 def test_a_16_bit_picture_that_would_come_out_flat_is_refused_or_scaled(black, white, cause):

@@ -172,6 +172,18 @@ def test_the_user_settles_what_is_in_doubt(tmp_path):
         find_data(DataSource(path, columns=["c"]))
 
 
+def test_columns_are_put_in_the_order_of_the_store_s_headings(tmp_path, pipe):
+    text, features = table("{2},{label},{0},{1}", "C,label,a,b\n"), ("a", "b", "c")
+    (tmp_path / "t.csv").write_text(text, "utf-8")
+    pipe.write(text)
+    pipe.close()
+    assert read(tmp_path / "t.csv", features=features) == (X.tolist(), Y)
+    assert read(tmp_path / "t.csv", features=("x", "y", "z")) == (X[:, [2, 0, 1]].tolist(), Y)
+    for images in (tmp_path / "t.csv", "-", pd.read_csv(tmp_path / "t.csv").drop(columns="label")):
+        samples = find_images(images, dim=3, pictures=False, features=features)
+        assert [load(sample, 3).vector().tolist() for sample in samples] == X.tolist()
+
+
 @given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'.", "\u00a0,"]))
 def test_a_number_is_read_as_it_was_written(hundredths, style):
     assert parse(grouped(*style)(hundredths / 100), style[1]) == hundredths / 100

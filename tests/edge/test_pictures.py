@@ -184,7 +184,7 @@ def test_colours_under_transparent_pixels_change_nothing(mode):
         (np.full((9, 9, 3), 1023, np.uint16), "10-"),
         (np.zeros((9, 9, 7), np.uint8), r"shape \(9, 9, 7\)"),
         (np.zeros((0, 9, 3), np.uint8), "no picture"),
-        (np.zeros(9), "row of 9 numbers.*backbone"),
+        (np.zeros(9), "row of 9 numbers.*--scale-from"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -3,8 +3,8 @@
 import glob
 import os
 import sys
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pelm.inputs import folders
 from pelm.inputs.data_source import STDIN, DataSource, expand
 from pelm.inputs.footage import count_samples, samples_of
 from pelm.inputs.framing import Crop
+from pelm.inputs.ordering import in_order
 from pelm.inputs.places import ARCHIVE_ENDINGS, Place, ending, is_file, is_folder, locate
 from pelm.inputs.samples import Sample, Samples
 
@@ -21,18 +22,27 @@ _ARRAY_ENDINGS = (".npz", ".npy")
 _TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".log", ".dat")
 
 
-def read_images(source: DataSource, dim: int, pictures: bool, crop: Crop | None, bgr: bool) -> Samples:
-    """`dim` and `pictures` say what the store takes."""
+@dataclass(frozen=True)
+class Takes:
+    """What a store takes."""
+
+    dim: int
+    pictures: bool
+    features: Sequence[str]
+    """The headings of its measurements, if it knows them."""
+
+
+def read_images(source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) -> Samples:
     if os.fspath(source) == STDIN and not os.path.lexists(STDIN):
-        return _from_stdin(source, dim, pictures, crop)
+        return _from_stdin(source, takes, crop)
     parts: list[Samples] = []
-    for file in _files(source, pictures):
+    for file in _files(source, takes.pictures):
         if isinstance(file, Path) and ending(file) in _ARRAY_ENDINGS and is_file(file):
-            parts.append(_from_array(file, source, dim, pictures, crop, bgr))
-        elif pictures or folders.is_picture(file) or folders.is_video(file) or not is_file(file):
+            parts.append(_from_array(file, source, takes, crop, bgr))
+        elif takes.pictures or folders.is_picture(file) or folders.is_video(file) or not is_file(file):
             parts.append(_from_footage(file, source, crop))
         else:
-            parts.append(_from_table(file, source, dim))
+            parts.append(_from_table(file, source, takes))
     samples = joined(parts)
     if not samples.total:
         raise InputError(f"{source} holds no pictures or vectors; check the path.")
@@ -51,12 +61,12 @@ def _from_footage(file: Place, source: DataSource, crop: Crop | None) -> Samples
     return Samples(lambda: samples_of(file, None, crop, source), count_samples(file, source))
 
 
-def _from_array(file: Path, source: DataSource, dim: int, pictures: bool, crop: Crop | None, bgr: bool) -> Samples:
+def _from_array(file: Path, source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) -> Samples:
     from pelm.inputs import npz
 
     shape = npz.npz_shape(file)
     # An .npz holds samples, and an .npy may as well be a single one.
-    is_one = ending(file) == ".npy" and npz.is_one_sample(shape, dim, pictures)
+    is_one = ending(file) == ".npy" and npz.is_one_sample(shape, takes.dim, takes.pictures)
 
     def walk() -> Iterator[Sample]:
         for sample in [Sample(str(file), npz.npz_whole(file))] if is_one else npz.npz_samples(file):
@@ -65,18 +75,18 @@ def _from_array(file: Path, source: DataSource, dim: int, pictures: bool, crop: 
     return Samples(walk, 1 if is_one else shape[0])
 
 
-def _from_table(file: Place, source: DataSource, dim: int) -> Samples:
+def _from_table(file: Place, source: DataSource, takes: Takes) -> Samples:
     from pelm.inputs.tables.measurements import unlabelled_rows
     from pelm.inputs.tables.sheet import Sheet
 
-    return unlabelled_rows(Sheet.read(file, source.encoding), source, dim)
+    return in_order(unlabelled_rows(Sheet.read(file, source.encoding), source, takes.dim), takes.features)
 
 
-def _from_stdin(source: DataSource, dim: int, pictures: bool, crop: Crop | None) -> Samples:
+def _from_stdin(source: DataSource, takes: Takes, crop: Crop | None) -> Samples:
     """One picture, a table that the shell has opened, or rows as they come."""
     if sys.stdin is None:
         raise InputError("There is no stdin to read; name a file.")
-    if pictures:
+    if takes.pictures:
         data = sys.stdin.buffer.read(limits.MAX_PICTURE_BYTES)
         return Samples([Sample("stdin", data, crop=crop, levels=source.black_and_white)].__iter__, 1)
     from pelm.inputs.tables.measurements import streamed_rows, unlabelled_rows
@@ -86,12 +96,12 @@ def _from_stdin(source: DataSource, dim: int, pictures: bool, crop: Crop | None)
         data = sys.stdin.buffer.read(limits.MAX_CSV_BYTES + 1)
         if len(data) > limits.MAX_CSV_BYTES:
             raise InputError(f"stdin is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB; send it through a pipe.")
-        return unlabelled_rows(Sheet("stdin", data, source.encoding), source, dim)
+        return in_order(unlabelled_rows(Sheet("stdin", data, source.encoding), source, takes.dim), takes.features)
 
     def walk() -> Iterator[Sample]:
         encoding = source.encoding or "utf-8-sig"
         with open(sys.stdin.fileno(), encoding=encoding, errors="replace", closefd=False) as stream:
-            yield from streamed_rows("stdin", stream, source, dim)
+            yield from streamed_rows("stdin", stream, source, takes.dim, takes.features)
 
     return Samples(walk, None)
 

@@ -1,4 +1,7 @@
-"""Any pixel format → 8-bit RGB. What cannot be read for certain is refused, since a misread is learned."""
+"""Any pixel format → 8-bit RGB. What cannot be read for certain is refused, since a misread is learned.
+
+These refusals end up as plain text among a `learn`'s failures, as warnings do, so they spell out their flags.
+"""
 
 import io
 
@@ -7,7 +10,7 @@ from PIL import Image
 
 from pelm import limits
 from pelm.arrays import Array
-from pelm.errors import Argument, InputError
+from pelm.errors import InputError
 from pelm.extras import require
 
 Levels = tuple[int, int]
@@ -61,8 +64,8 @@ def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) ->
     shape = array.shape
     if array.ndim == 1:
         raise InputError(
-            f"it is a row of {array.size} numbers, and this store takes pictures; for measurements, make one with ",
-            Argument("backbone", "none"),
+            f"it is a row of {array.size} numbers, and this store takes pictures; for measurements, make one with "
+            "`pelm init --scale-from`, and if the numbers are pictures' ids, give --pictures"
         )
     if array.ndim == 3 and shape[2] > 4 and shape[0] in (1, 3, 4):
         array = array.transpose(1, 2, 0)
@@ -70,8 +73,8 @@ def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) ->
         array = array[..., 0]
     if array.ndim not in (2, 3) or 0 in shape or (array.ndim == 3 and array.shape[2] > 4):
         raise InputError(
-            f"an array of shape {shape} is no picture; give (height, width, 3), or for vectors make a store with ",
-            Argument("backbone", "none"),
+            f"an array of shape {shape} is no picture; give (height, width, 3), or for vectors make a store with "
+            "`pelm init --backbone none`"
         )
     check_size(array.shape[1], array.shape[0])
     if bgr and array.ndim == 3 and array.shape[2] >= 3:
@@ -101,13 +104,12 @@ def check_not_flat(values: Array, most: int) -> None:
         return
     if high <= _FLAT_RANGE + 65535 / most:
         raise InputError(
-            "it is 16-bit but would come out black, so it may be an 8-, 10- or 12-bit frame; say how many with ",
-            Argument("bits"),
+            "it is 16-bit but would come out black, so it may be an 8-, 10- or 12-bit frame; say how many with "
+            "--bits, or scale it to 8 bits"
         )
     raise InputError(
         f"it is 16-bit but would come out flat, since its values lie near {low:.0f} to {high:.0f}; say which are "
-        "black and white with ",
-        Argument("levels"),
+        "black and white with --levels, or scale it to 8 bits"
     )
 
 
@@ -115,8 +117,7 @@ def _stretched(values: Array, levels: Levels) -> Array:
     black, white = levels
     if black == 0 and np.percentile(values, 90) > white and (white + 1).bit_count() == 1:
         raise InputError(
-            f"its values reach {values.max()}, which is more than {white.bit_length()} bits hold; raise ",
-            Argument("bits"),
+            f"its values reach {values.max()}, which is more than {white.bit_length()} bits hold; raise --bits"
         )
     shades = np.rint((np.arange(2**16) - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
     return np.asarray(shades.take(values, mode="clip"))

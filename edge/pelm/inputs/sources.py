@@ -12,8 +12,9 @@ from pelm.arrays import Array
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource, PathName, as_source, expand
 from pelm.inputs.framing import Crop, parse_crop
-from pelm.inputs.images import joined, read_images
+from pelm.inputs.images import Takes, joined, read_images
 from pelm.inputs.labels import label_text
+from pelm.inputs.ordering import in_order, order_of
 from pelm.inputs.samples import Sample, Samples
 
 __all__ = ["Data", "DataSource", "Images", "PathName", "Samples", "find_data", "find_images", "with_mirrored"]
@@ -35,15 +36,23 @@ def with_mirrored(samples: Samples) -> Samples:
 
 
 def find_images(
-    images: Images, *, dim: int, pictures: bool, crop: str | Sequence[float] | None = None, bgr: bool = False
+    images: Images,
+    *,
+    dim: int,
+    pictures: bool,
+    features: Sequence[str] = (),
+    crop: str | Sequence[float] | None = None,
+    bgr: bool = False,
 ) -> Samples:
-    """The samples in one IMAGE or several. `dim` and `pictures` say what the store takes."""
+    """The samples in one IMAGE or several. `dim`, `pictures` and the headings `features` say what the store takes."""
     if isinstance(images, Samples):
-        return images
+        return in_order(images, features)
+    if hasattr(images, "to_numpy"):
+        images = _from_pandas(images, features)
     region, items = parse_crop(crop), _as_items(images, dim, pictures)
 
     def read(name: PathName) -> Samples:
-        return read_images(as_source(name), dim, pictures, region, bgr)
+        return read_images(as_source(name), Takes(dim, pictures, features), region, bgr)
 
     # Where the items can be counted, the paths among them are checked before any work is done.
     is_counted = isinstance(items, Sized)
@@ -63,19 +72,25 @@ def find_images(
 
 
 def find_data(
-    data: Data, *, crop: str | Sequence[float] | None = None, bgr: bool = False, part: str = "train"
+    data: Data,
+    *,
+    features: Sequence[str] = (),
+    crop: str | Sequence[float] | None = None,
+    bgr: bool = False,
+    part: str = "train",
 ) -> Samples:
     """The labelled samples at a path, or in (image, label) pairs.
 
-    Of data that has parts, `part` is taken, unless a `DataSource` names another.
+    Of data that has parts, `part` is taken, unless a `DataSource` names another. A table's columns are put in the
+    order of `features`, if those are its headings.
     """
     if isinstance(data, Samples):
-        return data
+        return in_order(data, features)
     region = parse_crop(crop)
     if isinstance(data, str | os.PathLike):
         from pelm.inputs.data import read_data
 
-        return read_data(as_source(data), part, crop=region, bgr=bgr)
+        return in_order(read_data(as_source(data), part, crop=region, bgr=bgr), features)
     if hasattr(data, "to_numpy") and getattr(data, "ndim", 1) == 2:
         raise InputError("A DataFrame does not say which column is the label; pass zip(x.to_numpy(), y).")
     samples = Samples(lambda: (_pair(pair, number, region, bgr) for number, pair in enumerate(data)), None)
@@ -83,8 +98,6 @@ def find_data(
 
 
 def _as_items(images: Any, dim: int, pictures: bool) -> Iterable[Any]:
-    if hasattr(images, "to_numpy"):
-        images = _from_pandas(images)
     if isinstance(images, np.ndarray):
         if not pictures:
             one = images.ndim < 2 or images.size == dim
@@ -102,14 +115,15 @@ def _as_items(images: Any, dim: int, pictures: bool) -> Iterable[Any]:
     return images
 
 
-def _from_pandas(table: Any) -> Array | list[Any]:
+def _from_pandas(table: Any, features: Sequence[str] = ()) -> Array | list[Any]:
     """A DataFrame or Series of numbers as an array, and a Series of paths or arrays as a list."""
     if table.ndim == 1:
         return table.to_numpy() if table.to_numpy().dtype.kind in "buif" else list(table)
     for heading, dtype in table.dtypes.items():
         if getattr(dtype, "kind", "O") not in "buif":
             raise InputError(f"The column {heading!r} holds {dtype}, not numbers; drop it, or convert it to float.")
-    return np.asarray(table.to_numpy(np.float64, na_value=np.nan))
+    order = order_of([str(heading) for heading in table.columns], features)
+    return np.asarray(table.to_numpy(np.float64, na_value=np.nan)[:, order])
 
 
 def _sample(item: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:

@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import TextIO
@@ -13,6 +13,7 @@ import numpy as np
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.labels import clean_label
+from pelm.inputs.ordering import order_of
 from pelm.inputs.parts import Wanted, lines_named, part_called, parts_among
 from pelm.inputs.samples import Sample, Samples, Unreadable
 from pelm.inputs.tables.columns import ColumnFinder, Columns, NoMeasurementsError
@@ -106,7 +107,7 @@ def unlabelled_rows(sheet: Sheet, source: DataSource, dim: int) -> Samples:
     )
 
 
-def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int) -> Iterator[Sample]:
+def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int, features: Sequence[str]) -> Iterator[Sample]:
     """Each row as soon as its line ends. The first row that suits the store shows how the rest are laid out."""
     # Python prints a list or a tuple in brackets.
     lines = enumerate((line.strip(" []()\n") + "\n" for line in iter(lambda: stream.readline(_LONGEST_LINE), "")), 1)
@@ -127,6 +128,8 @@ def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int) -> It
                 yield Sample(f"{name}:{number}", Unreadable(*_as_clause(error)))
         else:
             seen_numbers = True
+            order = order_of([grid.heading(column) for column in columns.features], features)
+            columns = replace(columns, features=[columns.features[place] for place in order])
             rest = (_split_line(name, line, grid, number) for number, line in lines)
             yield from _streamed(name, chain([grid.body[-1:]], rest), grid, columns, source.decimal)
     if not seen_numbers:
