@@ -9,41 +9,26 @@ pictures, which it must compress as it would a large photo.
 
 import argparse
 import io
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.served import Device, served
 from pelm import Learner
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import find_data
-from pelm_bridge import Client
-from pelm_bridge.cable import virtual_cable
 from pelm_export import backbone_file
 from pelm_host.evaluation.scoring import evaluate
 
 CLASSES = 10
 
 
-@contextmanager
-def device(store: Path) -> Iterator[tuple[Client, list[int]]]:
-    """A client of a new default store, and the sizes of what has crossed its line in either direction."""
+def new_device(store: Path) -> AbstractContextManager[Device]:
     Learner.create(store, backbone_file()).close()
-    crossed: list[int] = []
-    with virtual_cable(lambda _, data: crossed.append(len(data)) or data) as (device_end, host_end):
-        command = [sys.executable, "-m", "pelm_host", "serve", store, "--port", device_end]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-            try:
-                with Client(host_end, connect_timeout_s=60) as client:
-                    crossed.clear()
-                    yield client, crossed
-            finally:
-                server.terminate()
+    return served(store)
 
 
 def mosaic(samples: list[Sample]) -> bytes:
@@ -74,9 +59,11 @@ def main() -> None:
             ],
         }
         for name, convert in ways.items():
-            with device(Path(scratch, name)) as (client, crossed):
+            with new_device(Path(scratch, name)) as device:
+                client = device.client
                 client.learn(samples := convert(train))
-                wire, payload = sum(crossed), sum(client._remote.intake().prepare(sample).size for sample in samples)
+                wire, intake = device.crossed, client._remote.intake()
+                payload = sum(intake.prepare(sample).size for sample in samples)
                 accuracy = evaluate(client, convert(test)).summary()["accuracy"]
                 same = "the same" if client.info().digest == local.info().digest else "another"
                 print(
@@ -84,9 +71,9 @@ def main() -> None:
                     f"{wire / payload:.3f} times the payload",
                     flush=True,
                 )
-        with device(Path(scratch, "large")) as (client, crossed):
-            client.enroll("mosaic", photo := mosaic(train))
-            print(f"12 megapixels ({len(photo):,} bytes): {sum(crossed):,} bytes, {sum(crossed) / 11520:.1f} s")
+        with new_device(Path(scratch, "large")) as device:
+            device.client.enroll("mosaic", photo := mosaic(train))
+            print(f"12 megapixels ({len(photo):,} bytes): {device.crossed:,} bytes, {device.crossed / 11520:.1f} s")
 
 
 if __name__ == "__main__":

@@ -1,43 +1,45 @@
-"""Peak memory of `pelm serve` on a default store, through everything that it does. Linux only.
+"""Peak memory of `pelm serve`, child processes included, through everything that it does. Linux only.
 
-    python -m benchmarks.serve_memory [--camera] [--threads N]
+    python -m benchmarks.serve_memory [--preset fast] [--camera] [--threads N]
 
-The exit status is 1 if the peak, without a camera, is over the limit that a Pi Zero 2 W calls for.
+Its peer is a stock script that loads the same backbone in onnxruntime and answers once. The exit status is 1 if the
+peak, without a camera, is over the limit that a Pi Zero 2 W calls for.
 """
 
 import argparse
 import io
 import random
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from pelm import Learner
+from benchmarks.served import served
+from pelm import Learner, Setup
 from pelm_bridge import Client, DeviceCamera
-from pelm_bridge.cable import virtual_cable
 from pelm_bridge.device.idle import IDLE_S
-from pelm_bridge.wire.numbers import Command
-from pelm_export import backbone_file
+from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
 from pelm_host.demo.drawing import SHAPES, draw_shape
 
-LIMIT_MIB = 220
+LIMITS_MIB = {None: 150, "fast": 110}
 CLASSES = 80
+STOCK_SCRIPT = """
+import sys, numpy, onnxruntime, PIL.Image
+session = onnxruntime.InferenceSession(sys.argv[1])
+picture = session.get_inputs()[0]
+shape = [side if isinstance(side, int) else 1 for side in picture.shape]
+session.run(None, {picture.name: numpy.zeros(shape, "u1" if "uint8" in picture.type else "f4")})
+print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+"""
 
 
-def memory_mib(pid: int) -> tuple[float, float]:
-    """Resident now, and at its peak."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return tuple(int(re.search(rf"{key}:\s+(\d+)", status)[1]) / 1024 for key in ("VmRSS", "VmHWM"))
-
-
-def exercise(client: Client, checkpoint_rows: int, camera: bool) -> Iterator[str]:
+def exercise(client: Client, checkpoint_rows: int, camera: bool, scratch: Path) -> Iterator[str]:
     """Yields the name of each step once it is done. Made-up embeddings stand in for most of the pictures."""
     rng, numbers = random.Random(0), np.random.default_rng(0)
     centres = numbers.random((CLASSES, client.device["input"]["dim"])) ** 4
@@ -69,14 +71,24 @@ def exercise(client: Client, checkpoint_rows: int, camera: bool) -> Iterator[str
     yield "another, during an idle solve"
     client.solve()
     file = io.BytesIO()
-    Image.new("RGBA", (1920, 1088)).save(file, "PNG")
-    client._call(Command.PREDICT, {"image": file.getvalue()})
+    Image.new("RGBA", (1920, 1088), "red").save(file, "PNG")
+    client.predict(file.getvalue())
     yield "the largest picture allowed"
     client.info()
     client.check()
     client.forget("class 0")
     client.predict(draw_shape("disc", rng))
     yield "info, check, forget, predict"
+    client.review()
+    client.history(samples=True)
+    yield "review, history"
+    client.tune()
+    yield "tune"
+    client.backup(scratch / "backup", backbone=False)
+    yield "backup"
+    client.restore(scratch / "backup")
+    client.predict(draw_shape("disc", rng))
+    yield "restore, predict"
     if camera:
         client.enroll("camera", DeviceCamera(0, 20))
         client.predict("camera:0")
@@ -94,28 +106,28 @@ def write_video(path: Path) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--preset", choices=PRESETS)
     parser.add_argument("--camera", action="store_true", help="serve a video file as a camera too")
     parser.add_argument("--threads", default="4", help="as on a board with this many cores")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, virtual_cable() as (device_end, host_end):
+    setup = preset(options.preset) if options.preset else Setup(DEFAULT_BACKBONE)
+    backbone = backbone_file(setup.backbone)
+    with tempfile.TemporaryDirectory() as scratch:
         store, video = Path(scratch, "store"), Path(scratch, "video.avi")
-        with Learner.create(store, backbone_file()) as learner:
+        with Learner.create(store, setup=replace(setup, backbone=backbone)) as learner:
             checkpoint_rows = learner.settings().checkpoint_rows
-        command = [sys.executable, "-m", "pelm_host", "serve", store, "--port", device_end]
-        command += ["--threads", options.threads]
+        flags = ["--threads", options.threads, "--share"]
         if options.camera:
             write_video(video)
-            command += ["--camera", f"0={video}"]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-            try:
-                with Client(host_end, connect_timeout_s=60) as client:
-                    print(f"{'after':32}{'resident':>10}{'peak MiB':>10}")
-                    for step in exercise(client, checkpoint_rows, options.camera):
-                        resident, peak = memory_mib(server.pid)
-                        print(f"{step:32}{resident:10.0f}{peak:10.0f}", flush=True)
-            finally:
-                server.terminate()
-    return int(peak > LIMIT_MIB and not options.camera)
+            flags += ["--camera", f"0={video}"]
+        with served(store, *flags) as device:
+            print(f"{'after':32}{'resident':>10}{'peak MiB':>10}")
+            for step in exercise(device.client, checkpoint_rows, options.camera, Path(scratch)):
+                print(f"{step:32}{device.resident_mib():10.0f}{device.peak_mib():10.0f}", flush=True)
+            peak_mib = device.peak_mib()
+    stock_mib = int(subprocess.check_output([sys.executable, "-c", STOCK_SCRIPT, backbone])) / 1024
+    print(f"peak {peak_mib:.0f} MiB: {peak_mib / stock_mib:.2f} times the stock script's {stock_mib:.0f}")
+    return int(not options.camera and peak_mib > LIMITS_MIB.get(options.preset, peak_mib))
 
 
 if __name__ == "__main__":
