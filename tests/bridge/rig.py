@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from pelm_bridge.device.access import Policy
 from pelm_bridge.device.dispatch import Dispatcher
 from pelm_bridge.device.server import Server
 from pelm_bridge.device.service import Service
+from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
 from tests.helpers import need
 
@@ -71,12 +73,14 @@ def connected(store, *carry, key_file=None, **options):
 
 
 class ServerProcess:
-    def __init__(self, store, port, *flags):
-        self.command = [sys.executable, "-m", "pelm_host", "serve", str(store), "--port", port, *map(str, flags)]
+    def __init__(self, store, port, *flags, environment=None):
+        flags = ("--port", port, *flags) if port else flags
+        self.command = [sys.executable, "-m", "pelm_host", "serve", str(store), *map(str, flags)]
+        self.environment = environment
 
     def start(self):
         self.log = open(f"{self.command[4]}.log", "w+")  # noqa: SIM115
-        self.process = subprocess.Popen(self.command, stderr=self.log)
+        self.process = subprocess.Popen(self.command, stderr=self.log, env=self.environment)
 
     def said(self):
         with open(self.log.name) as file:
@@ -89,7 +93,7 @@ class ServerProcess:
 
     def __enter__(self):
         self.start()
-        wait_for(lambda: "Serving" in self.said() or self.process.poll() is not None)
+        wait_for(lambda: re.search("Serving|Watching", self.said()) or self.process.poll() is not None)
         return self
 
     def __exit__(self, *_):
@@ -145,6 +149,27 @@ class BadLine:
                 data = self.earlier + data + fresh
             self.earlier = fresh
         return (BOOT_TEXT if self.happens("boot text", 0.05) else b"") + bytes(data)
+
+
+class Killer:
+    """Kills the server and starts it again at the nth reply to a command. The work is done, but its reply is lost."""
+
+    def __init__(self, moments):
+        self.moments, self.seen, self.decoder, self.server = set(moments), {}, Decoder(), None
+
+    def __call__(self, end, data):
+        if end == 1:
+            return data
+        passed = b""
+        for reply, kind in self.decoder.feed(data):
+            self.seen[reply.command] = self.seen.get(reply.command, 0) + 1
+            if (moment := (reply.command, self.seen[reply.command])) in self.moments:
+                self.moments.remove(moment)
+                self.server.kill()
+                self.server.start()
+            else:
+                passed += encode(reply, kind)
+        return passed
 
 
 class Peer:

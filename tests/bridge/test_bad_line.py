@@ -12,7 +12,17 @@ from pelm import Enrolment, Learner, Removal
 from pelm_bridge import Client, DeviceCamera, LineError
 from pelm_bridge.wire.framing import Decoder, Framing, encode
 from pelm_bridge.wire.numbers import Command
-from tests.bridge.rig import FAST, BadLine, ServerProcess, connected, open_service, running, virtual_cable, wait_for
+from tests.bridge.rig import (
+    FAST,
+    BadLine,
+    Killer,
+    ServerProcess,
+    connected,
+    open_service,
+    running,
+    virtual_cable,
+    wait_for,
+)
 from tests.helpers import clusters
 
 
@@ -39,27 +49,6 @@ def test_a_thousand_enrolments_through_noise(vector_store, clean_digest):
     with connected(vector_store, line := BadLine()) as client:
         assert teach(client) == clean_digest
     assert min(line.faults.values()) >= 5, line.faults
-
-
-class Killer:
-    """Kills the server and starts it again at the nth reply to a command. The work is done, but its reply is lost."""
-
-    def __init__(self, moments):
-        self.moments, self.seen, self.decoder, self.server = set(moments), {}, Decoder(), None
-
-    def __call__(self, end, data):
-        if end == 1:
-            return data
-        passed = b""
-        for reply, kind in self.decoder.feed(data):
-            self.seen[reply.command] = self.seen.get(reply.command, 0) + 1
-            if (moment := (reply.command, self.seen[reply.command])) in self.moments:
-                self.moments.remove(moment)
-                self.server.kill()
-                self.server.start()
-            else:
-                passed += encode(reply, kind)
-        return passed
 
 
 @pytest.mark.slow
