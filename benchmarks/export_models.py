@@ -1,19 +1,54 @@
-"""Exported models of a float32 store, run on grocery by Pillow and the stock runtime alone, beside pelm's answers."""
+"""How often exported models, run by Pillow and the stock runtime alone, answer on grocery as pelm does."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image, ImageOps
 
-from benchmarks.export_backbones import backbone, embeddings, parser
+from benchmarks.harness import arguments
 from pelm import Learner
 from pelm.arrays import Array
-from pelm.backbone.onnx_runtime import import_onnxruntime
-from pelm_export import DEFAULT_BACKBONE, export_model
+from pelm.backbone.onnx_session import import_onnxruntime
+from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
 from pelm_host.output import percent, show_table
+
+MODEL_FLAGS: dict[str, dict[str, Any]] = {
+    "edge_impulse_export.tflite": {"mean": 0, "std": 255},
+    "mobilenet_v1_with_metadata.tflite": {},
+    "mobilenet_v2_int8.tflite": {},
+    "mobilenet_v2_uint8.tflite": {},
+    "squeezenet_fp16.onnx": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)},
+}
+"""The files of the data folder's `models`, with the preprocessing that they do not state themselves."""
+_HUB_FLAGS: dict[str, dict[str, Any]] = {DEFAULT_BACKBONE: {"dtype": "int8"}, "preset:fast": {}, "preset:best": {}}
+
+
+@dataclass(frozen=True)
+class Agreement:
+    accuracy: float
+    """pelm's own."""
+    same_best: dict[str, float]
+    """For each format."""
+
+
+def prepared(file: Path, width: int, height: int) -> Array:
+    """(1, height, width, 3) uint8, by the recipe in docs/export.md."""
+    photo = Image.open(file)
+    side = max(width, height)
+    draft = photo.draft("RGB", (side, side))
+    across, down = draft[1][2:] if draft else photo.size
+    upright = ImageOps.exif_transpose(photo).convert("RGB")
+    if upright.size != photo.size:
+        across, down = down, across
+    scale = min(across / width, down / height)
+    left, top = max(across - width * scale, 0) / 2, max(down - height * scale, 0) / 2
+    box = (left, top, across - left, down - top)
+    return np.array(upright.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3))[None]
 
 
 def stock_runtime(file: Path, threads: int) -> Callable[[Array], Array]:
@@ -27,27 +62,43 @@ def stock_runtime(file: Path, threads: int) -> Callable[[Array], Array]:
     return lambda pixels: runner(picture=pixels)["scores"]
 
 
+def agreement(
+    source: str | Path,
+    flags: Mapping[str, Any],
+    taught: Sequence[tuple[Path, str]],
+    asked: Sequence[Path],
+    scratch: Path,
+    threads: int = 1,
+) -> Agreement:
+    backbone = scratch / f"backbone{source.suffix if isinstance(source, Path) else '.onnx'}"
+    export_backbone(source, backbone, **flags)
+    with Learner.create(scratch / "store", backbone, threads=threads) as learner:
+        learner.learn(taught)
+        best = np.array([answer.best for answer in learner.predict(asked)])
+    same_best = {}
+    for format in ("onnx", "tflite"):
+        made = export_model(scratch / "store", scratch / f"model.{format}")
+        run = stock_runtime(Path(made.file), threads)
+        found = [made.labels[run(prepared(photo, *made.input_size)).argmax()] for photo in asked]
+        same_best[format] = float(np.mean(best == found))
+    return Agreement(float(np.mean(best == [photo.parent.name for photo in asked])), same_best)
+
+
 def main() -> None:
-    options = parser(__doc__).parse_args()
-    photos = sorted((options.data / "grocery/test").glob("*/*"))
-    truth = np.array([photo.parent.name for photo in photos])
-    with tempfile.TemporaryDirectory() as scratch:
-        options.work, store = options.work or Path(scratch), Path(scratch, "store")
-        source = backbone(DEFAULT_BACKBONE, "float32", "onnx", options)
-        with Learner.create(store, source, threads=options.threads) as learner:
-            learner.learn(embeddings(source, "train", options))
-            answers = learner.predict(embeddings(source, "test", options))
-        best, known = np.array([a.best for a in answers]), np.array([a.label is not None for a in answers])
-        rows = [["pelm predict", "-", percent(np.mean(best == truth)), "-", "-"]]
-        for name in ("float32.onnx", "float32.tflite", "int8.onnx", "int8.tflite"):
-            made = export_model(store, Path(scratch, name), dtype=Path(name).stem)
-            run = stock_runtime(Path(made.file), options.threads)
-            pictures = (ImageOps.fit(Image.open(photo).convert("RGB"), made.input_size) for photo in photos)
-            scores = np.concatenate([run(np.array(picture)[None]) for picture in pictures])
-            found = np.array(made.labels)[scores.argmax(axis=1)]
-            shares = found == truth, found == best, (scores.max(axis=1) >= made.strictness) == known
-            rows.append([name, f"{made.bytes / 1e6:.1f}", *(percent(share.mean()) for share in shares)])
-    show_table([["model", "MB", "accuracy", "same best", "same on unknown"], *rows], "<>>>>")
+    parser = arguments(__doc__)
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="use only every Nth photo")
+    parser.add_argument("names", nargs="*", default=[*MODEL_FLAGS, *_HUB_FLAGS])
+    options = parser.parse_args()
+    train, asked = (sorted(options.data.glob(f"grocery/{half}/*/*"))[:: options.every] for half in ("train", "test"))
+    taught = [(photo, photo.parent.name) for photo in train]
+    rows = [("backbone", "accuracy", "ONNX agrees", "TFLite agrees")]
+    for name in options.names:
+        source = options.data / "models" / name if name in MODEL_FLAGS else name
+        with tempfile.TemporaryDirectory() as scratch:
+            flags = {**MODEL_FLAGS, **_HUB_FLAGS}[name]
+            result = agreement(source, flags, taught, asked, Path(scratch), options.threads)
+        rows.append((name, percent(result.accuracy), *map(percent, result.same_best.values())))
+    show_table(rows, "<>>>")
 
 
 if __name__ == "__main__":

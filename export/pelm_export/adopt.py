@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, one_line
+from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, Triple, one_line
+from pelm.backbone.task_metadata import stated_scaling
 from pelm.errors import Argument, InputError, PelmError
-from pelm_export.choices import MEAN_AND_STD, STAGES, Choices, Triple, one_of, scaling
+from pelm_export.choices import MEAN_AND_STD, STAGES, Choices, one_of, scaling
 from pelm_export.features import Features
 from pelm_export.graph import INPUT, Graph, Shape, shape_of
 from pelm_export.network import Input, Network, Survey
@@ -29,7 +30,7 @@ class Adopted:
 
 def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
     """Cut `network` down to its features, in place."""
-    mean, std = _scaling(network, path, choices)
+    mean, std = _scaling(path, choices)
     end = network.input
     layout, channels, height, width = _input_form(end.shape, choices)
     _check_range(end, mean, std)
@@ -65,10 +66,10 @@ def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
     return Adopted(description, suggests_stages=not choices.taps and features.has_stages())
 
 
-def _scaling(network: Network, path: Path, choices: Choices) -> tuple[Triple, Triple]:
+def _scaling(path: Path, choices: Choices) -> tuple[Triple, Triple]:
     if choices.mean and choices.std:
         return choices.mean, choices.std
-    if stated := network.stated_scaling():
+    if stated := stated_scaling(path):
         return stated
     raise InputError(
         f"{path} does not say how its pictures are prepared, and pelm does not guess; give ",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from pelm import disk
 from pelm.backbone.cache import cache_folder
 from pelm.backbone.description import METADATA_KEY, Description
+from pelm.backbone.task_metadata import stated_scaling
 from pelm.errors import InputError
 from pelm.extras import require
 from pelm_export import presets
@@ -36,13 +37,13 @@ def is_model_file(name: str) -> bool:
 
 
 def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
-    """The file to give `Learner.create`, for a hub name, a folder of weights, a preset's backbone or `random-cnn`.
+    """The file to give `Learner.create`, for anything that `pelm init --backbone` takes but `none`.
 
-    It is cached. It is int8 where that needs no calibration, as for the default and DINOv2, and else float32.
+    It is cached. Weights become int8 where that takes no calibration, as the default's do, and else float32.
     """
     name = os.fspath(name)
     if is_model_file(name):
-        return Path(name)
+        return _adopted(Path(name)) if stated_scaling(Path(name)) else Path(name)
     if name == RANDOM_CNN:
         return random_cnn_file()
     weights = _weights(name)
@@ -58,12 +59,12 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
     ranges = int8.ready_ranges(model, description)
     if ranges is not None:
         model, description = int8.to_int8(model, description, ranges)
-    return _keep(key, model, description)
+    return _keep_onnx(key, model, description)
 
 
 def random_cnn_file(filters: Sequence[int] = _RANDOM_FILTERS, size: int = _RANDOM_SIZE, seed: int = 0) -> Path:
     """A backbone file of random 5 × 5 filters, with so many in each layer. The defaults are `random-cnn`."""
-    return _keep("random", *_build_random_cnn(filters, parse_size(size), seed))
+    return _keep_onnx("random", *_build_random_cnn(filters, parse_size(size), seed))
 
 
 def is_preset(name: str) -> bool:
@@ -71,7 +72,7 @@ def is_preset(name: str) -> bool:
 
 
 def build_named(name: str, choices: Choices) -> "Built":
-    """In float32, from anything that `backbone_file` takes but a model file."""
+    """In float32, from a hub name, a folder of weights, a preset's backbone or `random-cnn`."""
     require("onnx", None, "Making a backbone")
     from pelm_export import building
 
@@ -101,12 +102,26 @@ def _build_random_cnn(filters: Sequence[int], size: tuple[int, int] | None, seed
     return build_random_cnn(RANDOM_CNN, filters, *(size or (_RANDOM_SIZE, _RANDOM_SIZE)), seed)
 
 
-def _keep(key: str, model: "onnx.ModelProto", description: Description) -> Path:
-    """A cached file's name holds its checksum, so that a damaged one is made again."""
+def _adopted(path: Path) -> Path:
+    """A TFLite model that states its own preprocessing needs no flag to become a backbone."""
+    require("onnx", None, "Making a backbone")
+    from pelm_export.adopt import adopt
+    from pelm_export.reading import read_network
+
+    network = read_network(path)
+    description = adopt(network, path, Choices()).description
+    return _keep("own", network.to_bytes({METADATA_KEY: description.to_metadata()}), "tflite")
+
+
+def _keep_onnx(key: str, model: "onnx.ModelProto", description: Description) -> Path:
     model.metadata_props.add(key=METADATA_KEY, value=description.to_metadata())
-    data = model.SerializeToString()
+    return _keep(key, model.SerializeToString(), "onnx")
+
+
+def _keep(key: str, data: bytes, format: str) -> Path:
+    """A cached file's name holds its checksum, so that a damaged one is made again."""
     checksum = hashlib.sha256(data).hexdigest()
-    path = cache_folder() / f"{key}-{checksum}.onnx"
+    path = cache_folder() / f"{key}-{checksum}.{format}"
     try:
         if not disk.matches(path, checksum):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,14 +5,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pelm.backbone.description import MAX_SIDE
+from pelm.backbone.description import MAX_SIDE, Triple
 from pelm.errors import Argument, InputError
 
 STAGES = "stages"
 """As the only tap, it asks for the ends of the network's last stages."""
 MEAN_AND_STD = (Argument("mean"), " and ", Argument("std"))
 
-Triple = tuple[float, float, float]
 Numbers = str | float | Sequence[float]
 
 

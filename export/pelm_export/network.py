@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm_export.choices import Triple
 from pelm_export.graph import Shape
 
 Grid = tuple[float, int]
@@ -54,9 +53,6 @@ class Network(Protocol):
     @property
     def precision(self) -> str:
         """float32, float16 or int8."""
-
-    def stated_scaling(self) -> tuple[Triple, Triple] | None:
-        """The mean and deviation of its input, if the file states them in its format's own way."""
 
     def survey(self, shape: Shape) -> Survey:
         """Fix the input's shape, and run it once."""

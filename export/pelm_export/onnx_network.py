@@ -86,9 +86,6 @@ class OnnxNetwork:
             return "int8"
         return "float16" if any(tensor.data_type == tensor.FLOAT16 for tensor in _tensors(graph)) else "float32"
 
-    def stated_scaling(self) -> None:
-        """ONNX has no agreed place for it."""
-
     def survey(self, shape: Shape) -> Survey:
         graph = self.model.graph
         graph.input[0].CopyFrom(declare(graph.input[0].name, shape, self.input.dtype))

@@ -190,6 +190,7 @@ def real_values(node: onnx.NodeProto, constants: Mapping[str, Array]) -> Array:
 def dequantise(model: onnx.ModelProto) -> onnx.ModelProto:
     """A QDQ graph in float32: the rounded weights, and activations that are clipped as before but not rounded."""
     graph, constants, copied = Graph("pelm/float/"), constants_of(model), set()
+    steps: dict[str, float] = {}
     for node in model.graph.node:
         x, output = [*node.input, ""][0], node.output[0]
         if node.op_type.startswith(("QLinear", "QGemm", "DynamicQuantize")):
@@ -202,9 +203,10 @@ def dequantise(model: onnx.ModelProto) -> onnx.ModelProto:
             scale, zero = constants[node.input[1]], constants.get([*node.input, ""][2], np.zeros((), np.uint8))
             ends = np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max
             graph.add("Identity", [graph("Clip", x, *((end - zero.item()) * scale.item() for end in ends))], output)
-            copied.add(output)
-        elif node.op_type == "DequantizeLinear" and x in copied:
-            graph.add("Identity", [x], output)
+            steps[output] = scale.item()
+        elif node.op_type == "DequantizeLinear" and x in steps:
+            rescaling = constants[node.input[1]].item() / steps[x]
+            graph.add("Identity", [x if rescaling == 1 else graph("Mul", x, rescaling)], output)
         else:
             for name in node.input:
                 if name in constants and name not in copied:

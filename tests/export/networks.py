@@ -92,8 +92,10 @@ def save(model, path):
 def run_stock(model, tensors):
     """The first output for each input, of an ONNX model or of a file in either format."""
     if getattr(model, "suffix", "") != ".tflite":
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(
-            model.read_bytes() if hasattr(model, "suffix") else model.SerializeToString()
+            model.read_bytes() if hasattr(model, "suffix") else model.SerializeToString(), options
         )
         return np.array([session.run(None, {session.get_inputs()[0].name: tensor})[0][0] for tensor in tensors])
     interpreter, results = Interpreter(str(model)), []

@@ -7,7 +7,7 @@ import pytest
 from pelm import InputError
 from pelm_export import export_backbone
 from pelm_export.graph import constants_of
-from pelm_export.quantise import round_kernel
+from pelm_export.quantise import dequantise, round_kernel
 from pelm_export.tflite.network import TfliteNetwork
 from pelm_export.tflite.to_onnx import to_onnx
 from pelm_export.tflite.writer import Writer
@@ -88,6 +88,29 @@ def test_tflite_weights_of_the_full_range_do_not_saturate_in_onnx(tmp_path):
         [writer.operator("DEQUANTIZE", [y], writer.tensor("z", (1, 4, 4, 16)))],
     )
     assert (run_stock(to_onnx(writer), [np.full((1, 64, 4, 4), 250, np.float32)]) == 64 * 127 * 250).all()
+
+
+def test_a_quantised_tflite_model_gives_the_same_integers_in_onnx(tmp_path):
+    """Every pixel is half way between two integers, and 10 and −4 sum to 6.4999989 steps."""
+    writer, shape = Writer(), (1, 256, 256, 1)
+    writer.model.description = b"another converter"
+    ends = [writer.tensor(name, shape) for name in "xy"]
+    grids = [(1 / 127.5, 0), (0.9059201729635316 / 1.0123679539802086 / 127.5, 3), (1 / 127.5 / 1.0123679539802086, -5)]
+    a, b, total = (writer.tensor(name, shape, np.int8, grid) for name, grid in zip("abs", grids, strict=True))
+    writer.operator("QUANTIZE", [ends[0]], a)
+    writer.operator("QUANTIZE", [writer.operator("TRANSPOSE", [ends[0], writer.integers([0, 2, 1, 3])], ends[1])], b)
+    writer.operator("ADD", [a, b], total, "Add")
+    writer.graph.inputs, writer.graph.outputs = (
+        ends[:1],
+        [writer.operator("DEQUANTIZE", [total], writer.tensor("z", shape))],
+    )
+    (file := tmp_path / "m.tflite").write_bytes(writer.to_bytes({}))
+    x = np.tile((np.arange(256, dtype=np.float32) - 127.5) / np.float32(127.5), (256, 1))
+    wanted, model = run_stock(file, [x.reshape(shape)]).ravel(), to_onnx(writer)
+    assert np.array_equal(run_stock(model, [x[None, None]]).ravel(), wanted)
+    # Its steps differ between QuantizeLinear and DequantizeLinear, which the other conversions must heed.
+    np.testing.assert_allclose(run_stock(dequantise(model), [x[None, None]]).ravel(), wanted, atol=0.02)
+    np.testing.assert_allclose(run_stock(save(model, file), [x.reshape(shape)]).ravel(), wanted, atol=0.02)
 
 
 def test_int8_is_integer_throughout_and_the_same_in_both_formats(tiny_weights, photos, tmp_path):

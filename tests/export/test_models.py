@@ -11,7 +11,7 @@ from pelm import EmptyStoreError, InputError, Learner
 from pelm.backbone.flatbuffer import read_metadata
 from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
 from tests.export.networks import SCALING, SIZE, framed, mobile_net, pictures, run_stock, save
-from tests.helpers import pelm, pelm_json
+from tests.host.running import run, run_json
 
 FORMATS = ["onnx", "tflite"]
 
@@ -115,7 +115,7 @@ def test_the_command_writes_labels_and_strictness(backbones, photos, shown, tmp_
         for label, colour in zip(labels[::-1], ["blue", "green", "red"], strict=True):
             learner.enroll(label, photos / colour)
         learner.config(strictness=0.25)
-    assert pelm_json("export", "model", tmp_path / "s", "--format", format, "-o", file)["labels"] == labels
+    assert run_json("export", "model", tmp_path / "s", "--format", format, "-o", file)["labels"] == labels
     assert (tmp_path / f"m.{format}.labels.txt").read_text(encoding="utf-8") == "\n".join(labels) + "\n"
     if format == "onnx":
         onnx.checker.check_model(file, full_check=True)
@@ -129,7 +129,7 @@ def test_the_command_writes_labels_and_strictness(backbones, photos, shown, tmp_
 def test_what_cannot_be_exported_says_why(backbones, photos, tmp_path):
     store, file = tmp_path / "s", tmp_path / "m.onnx"
     Learner.create(tmp_path / "vectors", dim=4).close()
-    assert "takes vectors" in pelm("export", "model", tmp_path / "vectors", "-o", file, status=1).stderr
+    assert "takes vectors" in run("export", "model", tmp_path / "vectors", "-o", file, status=1).stderr
     with Learner.create(store, backbones / "float32.onnx", hidden=8) as learner:
         with pytest.raises(EmptyStoreError):
             export_model(store, file)

@@ -23,7 +23,7 @@ from tests.export.networks import (
     save,
     scaled,
 )
-from tests.helpers import pelm, pelm_json
+from tests.host.running import run, run_json
 
 FORMATS = ["onnx", "tflite"]
 
@@ -41,11 +41,12 @@ def adopted(source, tmp_path, format="onnx", **options):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_mobile_classifier_learns_and_predicts_by_the_command_that_init_names(photos, tmp_path, format):
+def test_a_mobile_classifier_learns_and_predicts_by_the_command_that_init_names(photos, tmp_path, monkeypatch, format):
+    monkeypatch.chdir(tmp_path)
     source = save(mobile_net(), tmp_path / f"my model.{format}")
-    advice = pelm("init", tmp_path / "s", "--backbone", source, status=1).stderr
+    advice = run("init", tmp_path / "s", "--backbone", source, status=1).stderr
     command = shlex.split(re.search("`pelm (.*?)`", advice)[1].replace("R,G,B", "127.5"))
-    assert pelm_json(*command, cwd=tmp_path)["taps"] == {"pooled": 40}
+    assert run_json(*command)["taps"] == {"pooled": 40}
     with Learner.create(tmp_path / "s", tmp_path / command[-1]) as learner:
         learner.learn([(file, file.parent.name) for file in photos.glob("*/[0-3].jpg")])
         held_out = sorted(photos.glob("*/[45].jpg"))

@@ -10,7 +10,7 @@ from pelm.backbone.embedder import describe
 from pelm_export import export_backbone, random_cnn_file
 from pelm_export.graph import constants_of
 from tests.export.networks import cosine, embeddings, pictures
-from tests.helpers import pelm_json
+from tests.host.running import run_json
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +36,7 @@ def test_the_seed_alone_decides_the_filters():
 
 def test_a_store_needs_no_download(photos, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    assert pelm_json("init", tmp_path / "s", "--backbone", "random-cnn")["dim"] == 50 * 5 * 5
+    assert run_json("init", tmp_path / "s", "--backbone", "random-cnn")["dim"] == 50 * 5 * 5
     with Learner.open(tmp_path / "s") as learner:
         learner.learn([(file, file.parent.name) for file in photos.glob("*/[0-4].jpg")])
         assert [a.best for a in learner.predict(sorted(photos.glob("*/5.jpg")))] == ["blue", "green", "red"]

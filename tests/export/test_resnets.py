@@ -15,7 +15,7 @@ from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
 from pelm_export.graph import constants_of
 from pelm_export.hub import find_weights
 from tests.export.networks import cosine, embeddings, pictures
-from tests.helpers import pelm, pelm_json
+from tests.host.running import run, run_json
 
 
 def forward(weights, pixels):
@@ -147,12 +147,12 @@ def test_a_bad_flag_is_named_and_the_old_file_stays(tiny_weights, tmp_path, opti
 def test_the_command_calibrates_and_its_file_makes_a_store(tiny_weights, photos, tmp_path):
     file, store = tmp_path / "b.tflite", tmp_path / "s"
     flags = "--format", "tflite", "--dtype", "int8", "--calibrate", photos, "--size", 64, "--taps", "layer2.1,layer4.1"
-    made = pelm_json("export", "backbone", tiny_weights, *flags, "-o", file)
+    made = run_json("export", "backbone", tiny_weights, *flags, "-o", file)
     assert made["taps"] == {"layer2.1": 16, "layer4.1": 32} and made["cosine_to_float32"] > 0.999
     assert made["bytes"] == file.stat().st_size and "only 18" in made["warnings"][0]
-    info = pelm_json("init", store, "--backbone", file)
+    info = run_json("init", store, "--backbone", file)
     assert info["runtime"].startswith("ai-edge-litert") and info["input_size"] == [64, 64]
-    assert "give --format" in pelm("export", "backbone", tiny_weights, "-o", tmp_path / "b", status=1).stderr
+    assert "give --format" in run("export", "backbone", tiny_weights, "-o", tmp_path / "b", status=1).stderr
 
 
 def test_stores_of_both_formats_merge(tiny_weights, tiny_backbone, photos, tmp_path):

@@ -22,6 +22,8 @@ PREPROCESSING_HELP = (
     "--mean 127.5 --std 127.5, and a model that scales its own input takes --mean 0 --std 1"
 )
 
+Triple = tuple[float, float, float]
+
 
 def advice(file_name: str, format: str) -> str:
     """How to make a backbone of a user's own model."""
@@ -55,8 +57,8 @@ class Description:
     """nchw or nhwc."""
     channels: str
     """rgb or bgr."""
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
+    mean: Triple
+    std: Triple
     """The model takes (pixel − mean) / std, with pixels in 0..255, in its own channel order."""
     parts: tuple[Part, ...]
     pooling: str = "average"

@@ -1,6 +1,7 @@
 """Pixels → embedding."""
 
 import os
+import shlex
 import threading
 import weakref
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from pelm.backbone.cores import available_threads
 from pelm.backbone.description import Description, one_line
 from pelm.backbone.flatbuffer import is_tflite
 from pelm.backbone.model_file import check_file
+from pelm.backbone.task_metadata import stated_scaling
 from pelm.errors import BackboneError, InputError
 
 __all__ = [
@@ -56,6 +58,9 @@ def load_model(path: Path, threads: int, gpu: bool = True, sha256: str | None = 
 def describe(path: Path) -> Description:
     """Read a backbone file's description, and try the file on one picture."""
     model = load_model(path, 1, gpu=False)
+    if model.metadata is None and stated_scaling(path):
+        command = f"pelm export backbone {shlex.quote(str(path))} -o backbone.tflite"
+        raise InputError(f"{path} is a whole model, not yet a backbone; run `{command}` and give that file instead.")
     description = Description.from_metadata(model.metadata, str(path), "tflite" if is_tflite(path) else "onnx")
     try:
         embed(model, description, np.full((description.height, description.width, 3), 128, np.uint8))

@@ -67,13 +67,18 @@ def is_tflite(path: Path) -> bool:
 
 
 def read_metadata(path: Path, key: str) -> str | None:
+    entry = read_metadata_bytes(path, key)
+    return None if entry is None else entry.decode()
+
+
+def read_metadata_bytes(path: Path, key: str) -> bytes | None:
     """Raises ValueError if the file is cut short or malformed."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             model = Table.root(data)
             for entry in model.tables(_MODEL_METADATA):
                 if entry.content(_METADATA_NAME) == key.encode():
-                    return model.tables(_MODEL_BUFFERS)[entry.number(_METADATA_BUFFER)].content(_BUFFER_DATA).decode()
+                    return model.tables(_MODEL_BUFFERS)[entry.number(_METADATA_BUFFER)].content(_BUFFER_DATA)
         except (struct.error, IndexError) as error:
             raise ValueError("it is cut short or malformed") from error
     return None

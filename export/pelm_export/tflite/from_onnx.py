@@ -83,8 +83,9 @@ def _dequantise(t: Translation, node: Node) -> Value | None:
         t.constants[node.output[0]] = real_values(node, t.constants)
         return None
     x = t.values[node.input[0]]
-    if t.out.grid(x.index):
-        return x
+    if grid := t.out.grid(x.index):
+        rescaling = t.fixed(node, 1).item() / grid[0]
+        return x if rescaling == 1 else t.scaled("MUL", t.out.real(x), rescaling)
     x = replace(x, index=t.out.emit("CAST", [x.index], t.out.shape(x.index)))
     return t.scaled("MUL", t.scaled("SUB", x, t.fixed(node, 2, 0)), t.fixed(node, 1))
 

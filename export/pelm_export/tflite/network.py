@@ -12,10 +12,8 @@ from pelm.arrays import Array
 from pelm.backbone.description import one_line
 from pelm.backbone.tflite_runtime import import_interpreter, open_interpreter
 from pelm.errors import Argument, InputError
-from pelm_export.choices import Triple
 from pelm_export.graph import Shape
 from pelm_export.network import Input, Step, Survey, downstream, unused_name
-from pelm_export.tflite import task_metadata
 from pelm_export.tflite.from_onnx import from_onnx
 from pelm_export.tflite.writer import Writer, schema
 
@@ -74,12 +72,6 @@ class TfliteNetwork:
             writer.dtype(index) == np.float16 for operator in operators for index in operator.inputs if index >= 0
         )
         return "float16" if any(halves) else "float32"
-
-    def stated_scaling(self) -> tuple[Triple, Triple] | None:
-        for entry in self.writer.model.metadata or []:
-            if entry.name == task_metadata.KEY and (data := self.writer.model.buffers[entry.buffer].data) is not None:
-                return task_metadata.read_scaling(data.tobytes())
-        return None
 
     def survey(self, shape: Shape) -> Survey:
         writer, first = self.writer, self.graph.inputs[0]

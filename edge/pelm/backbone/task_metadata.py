@@ -4,13 +4,14 @@ LiteRT ships no reader for it. The field numbers are those of tflite-support's m
 """
 
 import struct
+from pathlib import Path
 
 import numpy as np
 
-from pelm.backbone.flatbuffer import Table
-from pelm_export.choices import Triple
+from pelm.backbone.description import Triple
+from pelm.backbone.flatbuffer import Table, is_tflite, read_metadata_bytes
 
-KEY = b"TFLITE_METADATA"
+_KEY = "TFLITE_METADATA"
 _MODEL_SUBGRAPHS = 3
 _SUBGRAPH_INPUTS = 2
 _TENSOR_PROCESS_UNITS = 4
@@ -19,9 +20,11 @@ _NORMALISATION = 1
 _MEAN, _STD = 0, 1
 
 
-def read_scaling(data: bytes) -> tuple[Triple, Triple] | None:
+def stated_scaling(path: Path) -> tuple[Triple, Triple] | None:
     """The first input's mean and deviation, for pixels in 0..255. None if they are not stated soundly."""
     try:
+        if not is_tflite(path) or not (data := read_metadata_bytes(path, _KEY)):
+            return None
         picture = Table.root(data).tables(_MODEL_SUBGRAPHS)[0].tables(_SUBGRAPH_INPUTS)[0]
         units = [
             unit for unit in picture.tables(_TENSOR_PROCESS_UNITS) if unit.number(_UNIT_KIND, "B") == _NORMALISATION
