@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pelm
-from pelm_bridge import DeviceCamera
+from pelm_bridge import DeviceCamera, LineError
 from tests.bridge.rig import LiveCamera, Meter, connected, wait_for
 from tests.helpers import clusters
 
@@ -47,6 +47,23 @@ def test_cancelling_stops_the_filming_and_teaches_nothing(picture_store, photos)
             with pytest.raises(pelm.CancelledError):
                 client.enroll("red", images, progress=lambda *_: cancel.set(), cancel=cancel)
         assert client.classes() == {}
+
+
+def test_closing_ends_another_threads_wait_for_a_silent_device(vector_store):
+    cut, asked = threading.Event(), threading.Event()
+
+    def carry(end, data):
+        if cut.is_set():
+            asked.set()
+        return b"" if cut.is_set() else data
+
+    with connected(vector_store, carry) as client, ThreadPoolExecutor(1) as pool:
+        cut.set()
+        waiting = pool.submit(client.classes)
+        assert asked.wait(60)
+        client.close()
+        with pytest.raises(LineError, match="is closed"):
+            waiting.result()
 
 
 def test_an_unchanged_summary_is_not_sent_again(vector_store):

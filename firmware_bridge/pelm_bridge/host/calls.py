@@ -79,6 +79,7 @@ class Calls:
         return "command" not in self.hello["limits"]
 
     def close(self) -> None:
+        self.link.give_up()
         with self._line:
             self.link.close()
 

@@ -42,20 +42,25 @@ class Link:
         self.signer: Signer | None = None
         self._heard = b""
         self._stranger: Message | None = None
-        self._closed, self._has_answered = False, False
+        self._closed = False
+        self._has_answered = False
+
+    def give_up(self) -> None:
+        """Any thread may call this, to end another's wait for a silent device."""
+        self._closed = True
 
     def close(self) -> None:
-        self._closed = True
+        self.give_up()
         self._drop_port()
 
     def exchange(self, build: Callable[[], tuple[Command, Map]], patience_s: float) -> tuple[Command, Map]:
         """`build` makes the request, afresh for each try. Returns the command that was answered, and its reply."""
-        if self._closed:
-            raise LineError(f"The client of {self.name} is closed; open another.")
         self._sequence, self._heard, self._stranger = (self._sequence + 1) % 256, b"", None
         give_up_at, chunk_bytes = time.monotonic() + patience_s, self.chunk_bytes
         tries: dict[int, Command] = {}
         while time.monotonic() < give_up_at:
+            if self._closed:
+                raise LineError(f"The client of {self.name} is closed; open another.")
             command, fields = build()
             self._tag = (self._tag + 1) % 2**32
             tries[self._tag] = command

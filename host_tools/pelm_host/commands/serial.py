@@ -12,8 +12,6 @@ from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
 from pelm_host.output import say, show, show_json, show_table, warn
 from pelm_host.targets import open_target
 
-CameraFlag, IntervalFlag = options.Cameras, options.Interval
-
 
 @expanded
 def serve(
