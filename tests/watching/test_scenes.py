@@ -96,10 +96,18 @@ def answer(**scores):
 EMPTY = Prediction("", None, "kiwi", 0.001, state="empty")
 
 
-def reported(answers, reason):
-    verdicts = Verdicts()
-    reasons = [Reason.TAUGHT] + [reason] * len(answers)
-    return [a.label or a.state for a, why in zip(answers, reasons, strict=False) if verdicts.changes(a, 0.5, why)]
+def reported(answers, reason, frames=None):
+    frames = frames or [scene() if each is EMPTY else scene("green") for each in answers]
+    verdicts, reasons = Verdicts(), [Reason.TAUGHT] + [reason] * (len(answers) - 1)
+    heard = [verdicts.hear(a, Glance(frame), 0.5, why) for a, frame, why in zip(answers, frames, reasons, strict=True)]
+    return [verdict.label or verdict.state for verdict in heard if verdict]
+
+
+def test_the_empty_scene_stays_empty_in_another_light_but_not_in_the_dark():
+    answers, dim = [EMPTY, answer(kiwi=0.1), answer(kiwi=0.9), answer(kiwi=0.1)], (scene() * 0.6).astype(np.uint8)
+    assert reported(answers, Reason.SETTLED, [scene(), dim, scene("green"), dim]) == ["empty", "kiwi", "empty"]
+    assert reported(answers[:2], Reason.SETTLED, [scene(), scene() // 20]) == ["empty", "unknown"]
+    assert reported(answers[:2], Reason.TAUGHT, [scene(), scene()]) == ["empty", "unknown"]
 
 
 def test_it_does_not_flicker_at_the_threshold_or_between_two_labels():

@@ -24,7 +24,18 @@ from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
 from pelm_host.doctor.outputs import check_outputs
 from tests.host.running import run
-from tests.watching.rig import HOSTILE_LABEL, Recorder, Stream, free_port, running, scene, started, wait_for, write_clip
+from tests.watching.rig import (
+    HOSTILE_LABEL,
+    Recorder,
+    Stream,
+    free_port,
+    noisy,
+    running,
+    scene,
+    started,
+    wait_for,
+    write_clip,
+)
 
 SEEN = ["empty", "red", "empty", "red", HOSTILE_LABEL, "empty"]
 
@@ -57,6 +68,17 @@ def test_teaching_by_another_is_picked_up_on_a_still_scene(store, tmp_path):
         with Learner.open(store) as other:
             other.rename("red", "crimson")
         assert [event.label for event in events] == ["crimson"]
+
+
+def test_a_still_scene_is_hardly_asked_about_yet_a_slow_change_is_seen(store, tmp_path):
+    fading = [(scene("red") * (1 - share) + scene("blue") * share).astype(np.uint8) for share in np.linspace(0, 1, 200)]
+    frames = noisy(scene("red"), 200) + fading + [scene("blue")] * 50
+    with opened(store, write_clip(tmp_path / "slow.avi", frames)) as learner:
+        looked, asked, predict = [], [], learner.predict
+        learner.predict = lambda *given, **options: asked.append(len(looked)) or predict(*given, **options)
+        labels = [event.label for event in learner.watch(progress=lambda *_: looked.append(1))]
+    assert labels in (["red", HOSTILE_LABEL], ["red", None, HOSTILE_LABEL])
+    assert [frame for frame in asked if frame <= 200] == [5] and len(asked) < 30
 
 
 def test_the_command_prints_logs_and_runs_with_a_label_that_stays_text(store, clip, tmp_path, monkeypatch):

@@ -56,15 +56,19 @@ def follow(
                 store_checked_s, earlier, summary = frame.time_s, summary, target.summary()
                 if summary.revision != earlier.revision:
                     settling.note_teaching()
+            if not settling.wants_a_glance(frame.time_s):
+                continue
             latest.append(frame.pixels)
             glance = Glance(frame.pixels, _seen_region(frame.pixels, region, summary))
             reason = settling.see(frame.time_s, glance, verdicts.in_doubt)
             if reason is Reason.NONE:
                 continue
             seen_at = round(frame.time_s if is_video else time.time(), 3)
-            answer = _ask(target, list(latest), region)
-            if verdicts.changes(answer, summary.strictness, reason):
-                yield Event(seen_at, answer.state, answer.label, answer.score, next(numbers))
+            # One frame is enough to raise a doubt, and most drifts change nothing.
+            is_routine = reason is Reason.DRIFTED and not verdicts.in_doubt
+            answer = _ask(target, [frame.pixels] if is_routine else list(latest), region)
+            if verdict := verdicts.hear(answer, glance, summary.strictness, reason):
+                yield Event(seen_at, verdict.state, verdict.label, answer.score, next(numbers))
 
 
 def _ask(target: Target, frames: list[Array], region: Crop | None) -> Prediction:

@@ -23,6 +23,8 @@ _CONTRAST_SHARE = 0.35
 """And further by this share of that range, since a fine detail is fainter where it falls between two cells."""
 _CHANGED_SHARE = 0.005
 _LIGHT_FACTOR = 1.25
+_RELIT_FACTOR = 2.0
+"""A plain scene that is brighter or darker than this may as well be a covered lens."""
 _BLACK_LEVEL = 8.0
 """Added before any ratio is taken, so that the noise in a dark scene is not taken for a change of light."""
 
@@ -50,8 +52,15 @@ class Glance:
     def differs_from(self, other: "Glance") -> bool:
         """True if something has come, gone or moved, or the light is clearly another."""
         light = self._brightness / other._brightness
-        if light.max() > _LIGHT_FACTOR or light.min() < 1 / _LIGHT_FACTOR:
-            return True
+        return _exceeds(light, _LIGHT_FACTOR) or self._differs_in_shape(other, light)
+
+    def is_relit(self, other: "Glance") -> bool:
+        """True if it shows just what the other does, though perhaps much brighter or dimmer."""
+        light = self._brightness / other._brightness
+        is_plausible = not _exceeds(light, _RELIT_FACTOR) and not _exceeds(light / light.mean(), _LIGHT_FACTOR)
+        return is_plausible and not self._differs_in_shape(other, light)
+
+    def _differs_in_shape(self, other: "Glance", light: Array) -> bool:
         return self._differs_at(other, light, 0, 0) and self._differs_at(other, light, *self._best_shift(other, light))
 
     def _differs_at(self, other: "Glance", light: Array, down: int, right: int) -> bool:
@@ -67,6 +76,10 @@ class Glance:
         misfits = np.abs(candidates[..., ::2, ::2] - grey[::2, ::2]).sum(axis=(2, 3))
         down, right = divmod(int(misfits.argmin()), len(misfits))
         return down - _MOST_SHIFT, right - _MOST_SHIFT
+
+
+def _exceeds(ratios: Array, factor: float) -> bool:
+    return bool(ratios.max() > factor or ratios.min() < 1 / factor)
 
 
 def _among_neighbours(cells: Array, pick: np.ufunc) -> Array:

@@ -11,6 +11,9 @@ _REFRESH_S = 30.0
 """A scene that looks unchanged is asked about this often, for what a thumbnail cannot show."""
 _RESTLESS_S = 5.0
 """Something that has moved for this long, such as a person or a fan, may never come to rest."""
+_QUIET_GLANCES = 20
+_QUIET_INTERVAL_S = 0.3
+"""After so many still glances, they may be this far apart. A movement lasts longer, so no event comes later."""
 _ROUNDING_S = 0.01
 
 
@@ -43,6 +46,10 @@ class Settling:
 
     def note_teaching(self) -> None:
         self._is_taught = True
+
+    def wants_a_glance(self, time_s: float) -> bool:
+        is_quiet = self._still_glances >= _QUIET_GLANCES and not (self._has_moved or self._is_taught)
+        return not is_quiet or time_s - self._still[-1][0] + _ROUNDING_S >= _QUIET_INTERVAL_S
 
     def see(self, time_s: float, glance: Glance, in_doubt: bool = False) -> Reason:
         """`in_doubt` asks for a second opinion soon. Any reason but NONE must be acted on."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pelm.results import Prediction, State
+from pelm.watching.glances import Glance
 from pelm.watching.settling import Reason
 
 RIVALS = 5
@@ -26,26 +27,40 @@ class Verdicts:
         self._standing: Verdict | None = None
         self._doubts: list[Verdict] = []
         """The like answers in a row that contradict it."""
+        self._empty_scene: Glance | None = None
+        """As it looked when it was last recognised."""
 
     @property
     def in_doubt(self) -> bool:
         return bool(self._doubts)
 
-    def changes(self, answer: Prediction, strictness: float, reason: Reason) -> bool:
-        """True if this answer is now the verdict, and was not before."""
-        verdict = Verdict(answer.state, answer.label)
-        if verdict == self._standing or (reason is not Reason.TAUGHT and self._still_holds(answer, strictness)):
+    def hear(self, answer: Prediction, glance: Glance, strictness: float, reason: Reason) -> Verdict | None:
+        """The new verdict, if this answer about that glance brings one."""
+        verdict = self._verdict_for(answer, glance, reason)
+        if verdict == self._standing or (
+            reason is not Reason.TAUGHT and self._still_holds(verdict, answer, strictness)
+        ):
             self._doubts = []
-            return False
+            return None
         if reason is Reason.DRIFTED:
             self._doubts = [*(doubt for doubt in self._doubts if doubt == verdict), verdict]
             if len(self._doubts) < _LIKE_ANSWERS:
-                return False
+                return None
         self._standing, self._doubts = verdict, []
-        return True
+        return verdict
 
-    def _still_holds(self, answer: Prediction, strictness: float) -> bool:
-        if self._standing is None or "empty" in (self._standing.state, answer.state):
+    def _verdict_for(self, answer: Prediction, glance: Glance, reason: Reason) -> Verdict:
+        if answer.state == "empty":
+            self._empty_scene = glance
+        elif reason is Reason.TAUGHT:
+            self._empty_scene = None
+        elif answer.state == "unknown" and self._empty_scene is not None and glance.is_relit(self._empty_scene):
+            # In a light that it was not taught in, the store may no longer know the empty scene.
+            return Verdict("empty")
+        return Verdict(answer.state, answer.label)
+
+    def _still_holds(self, verdict: Verdict, answer: Prediction, strictness: float) -> bool:
+        if self._standing is None or "empty" in (self._standing.state, verdict.state):
             return False
         if self._standing.label is None:
             return answer.score < _with_odds_times(strictness, _ODDS_MARGIN)
