@@ -1,4 +1,6 @@
 import hashlib
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -176,3 +178,16 @@ def test_a_layer_of_an_unknown_kind_is_refused():
     fields["layers"][0]["activation"] = "gelu"
     with pytest.raises(InputError, match="gelu"):
         Recipe.from_json(fields)
+
+
+def test_a_solve_loads_only_scipys_blas_and_leaves_the_package_fit_to_import():
+    program = """
+import sys, numpy
+from pelm.head import blas
+assert blas.cholesky(numpy.array([4.0]), 1) and "scipy.linalg" not in sys.modules
+blas.multiply(numpy.eye(2), numpy.eye(2), numpy.empty((2, 2)))
+import scipy.linalg.cython_lapack, scipy.linalg.cython_blas
+assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.expm(numpy.zeros((2, 2))).trace() == 2
+assert blas.cholesky(numpy.array([4.0], "float32"), 1)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

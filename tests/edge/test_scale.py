@@ -92,6 +92,12 @@ def test_the_scale_is_in_the_recipe_and_the_fingerprint_only_where_there_is_one(
     assert all(Recipe.from_json(json.loads(json.dumps(each.recipe.to_json()))) == each.recipe for each in settings)
 
 
+def test_headings_are_stored_but_are_no_part_of_the_fingerprint():
+    plain, headed = (Setup(scale=Scale.fit(np.eye(2), names)).settings(None) for names in ((), ("°C", "hPa")))
+    assert plain.fingerprint == headed.fingerprint
+    assert Recipe.from_json(json.loads(json.dumps(headed.recipe.to_json()))).scale.features == ("°C", "hPa")
+
+
 @pytest.mark.parametrize(
     "scale",
     [None, 3, {"centre": [0, 0]}, {"centre": [0], "spread": [1]}, {"centre": [0, 0], "spread": [1, 0]}]

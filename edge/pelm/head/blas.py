@@ -7,7 +7,10 @@ against it. scipy loads on first use, so answering from a kept solution never pa
 """
 
 import ctypes
-import importlib
+import importlib.machinery
+import importlib.util
+import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -23,10 +26,36 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+_loading = threading.Lock()
+
+
+def load() -> None:
+    """Load scipy's BLAS now, so that a limit on threads can find it."""
+    _capsules("cython_lapack")
+
+
+@cache
+def _capsules(library: str) -> dict[str, Any]:
+    """The routines of one of scipy.linalg's Cython modules, loaded alone: it takes 5 MiB, and the package 21."""
+    name = f"scipy.linalg.{library}"
+    with _loading:
+        if "scipy.linalg" in sys.modules:
+            return dict(importlib.import_module(name).__pyx_capi__)
+        package = importlib.util.find_spec("scipy.linalg")
+        spec = package and importlib.machinery.PathFinder.find_spec(name, package.submodule_search_locations)
+        if spec is None or spec.loader is None:
+            raise PelmError(f"This scipy has no {name}; install scipy's standard wheel.")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        # Cython has entered it there. It must leave, or a later import would not make it an attribute of its package.
+        sys.modules.pop(name, None)
+        return dict(module.__pyx_capi__)
+
+
 @cache
 def _routine(name: str) -> Callable[..., None]:
     library = "cython_blas" if name.endswith("gemm") else "cython_lapack"
-    capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[name]
+    capsule = _capsules(library)[name]
     signature = _name_of(capsule)
     if b", int *" not in signature:
         raise PelmError("This scipy was built with 64-bit LAPACK integers; install scipy's standard wheel.")
@@ -91,9 +120,15 @@ def inverse_trace(factor: Array, width: int, dtype: type[np.floating[Any]]) -> f
 
 def cholesky_solve(factor: Array, rows: Array) -> Array:
     """Solve for each of rows (n, width) as a right-hand side."""
-    count, width = rows.shape
-    _check_packed(factor, width, factor.dtype)
     result = np.array(rows, factor.dtype, order="C")
-    if count:
-        _call("pftrs", b"N", b"U", width, count, factor, result, width, np.zeros(1, np.intc))
+    cholesky_solve_in_place(factor, result)
     return result
+
+
+def cholesky_solve_in_place(factor: Array, rows: Array) -> None:
+    count, width = rows.shape
+    _check_packed(factor, width, rows.dtype)
+    if not rows.flags.c_contiguous:
+        raise ValueError("rows must be contiguous")
+    if count:
+        _call("pftrs", b"N", b"U", width, count, factor, rows, width, np.zeros(1, np.intc))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -33,15 +33,19 @@ class Scale:
 
     centre: tuple[float, ...]
     spread: tuple[float, ...]
+    features: tuple[str, ...] = field(default=(), compare=False)
+    """The columns' headings, if they had any, by which a table in another order is read."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.centre) == len(self.spread) <= limits.MAX_DIM:
             raise InputError(f"A scale needs a centre and a spread for each of 1 to {limits.MAX_DIM:,} features.")
         if not all(map(math.isfinite, (*self.centre, *self.spread))) or min(self.spread) <= 0:
             raise InputError("A scale's centres must be finite numbers, and its spreads finite and above zero.")
+        if len(self.features) not in (0, self.dim) or not all(isinstance(name, str) for name in self.features):
+            raise InputError("A scale has a heading for every feature, or for none.")
 
     @staticmethod
-    def fit(vectors: Array) -> "Scale":
+    def fit(vectors: Array, features: Sequence[str] = ()) -> "Scale":
         """From (n, dim) typical readings of every class."""
         x = np.asarray(vectors)
         if x.ndim != 2 or not x.size or x.dtype.kind not in "buif" or not np.isfinite(x).all():
@@ -49,7 +53,7 @@ class Scale:
         if not np.ptp(x.astype(np.float32), axis=0).any():
             raise InputError("No feature varies in these readings, so they give no scale; add some of every class.")
         centres, spreads = zip(*map(_centre_and_spread, x.T), strict=True)
-        return Scale(centres, spreads)
+        return Scale(centres, spreads, tuple(features))
 
     @property
     def dim(self) -> int:
@@ -73,8 +77,12 @@ class Scale:
         expanded = np.sign(z) * np.square(np.abs(z) + LINEAR_WITHIN) / (4 * LINEAR_WITHIN)
         return np.asarray(np.where(np.abs(z) <= LINEAR_WITHIN, z, expanded) * spread + centre)
 
-    def to_json(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
+        """What must be equal for two stores' sums to add up. The headings need not be."""
         return {"centre": list(self.centre), "spread": list(self.spread)}
+
+    def to_json(self) -> dict[str, Any]:
+        return self.identity() | ({"features": list(self.features)} if self.features else {})
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Scale":

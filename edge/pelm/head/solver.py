@@ -57,7 +57,9 @@ class Solver:
         self.recipe, self.classes, self.diagonal, self.strength = recipe, classes, diagonal, strength
         self._factor, self._scale = factor, column_scale(recipe)
         numbers = list(classes.n)
-        self._z = dict(zip(numbers, self._base_solve(classes.stack(numbers)[0] * self._scale), strict=True))
+        z = classes.stack(numbers)[0] * self._scale
+        self._base_solve(z)
+        self._z = dict(zip(numbers, z, strict=True))
         # U and A₀⁻¹U. Their pages cost no memory until rows are written to them.
         self._u, self._v = np.empty((2, MAX_UPDATE_ROWS, recipe.width))
         # U A₀⁻¹Uᵀ and U A₀⁻²Uᵀ.
@@ -100,8 +102,12 @@ class Solver:
         ):
             return False
         self.diagonal = diagonal
-        u = hidden * self._scale
-        v = self._base_solve(u)
+        old = len(self._gram)
+        rows = old + len(hidden)
+        u = np.multiply(hidden, self._scale, out=self._u[old:rows])
+        v = self._v[old:rows]
+        v[:] = u
+        self._base_solve(v)
         for i, number in enumerate(classes.tolist()):
             n, z = self.classes.n.get(number, 0), self._z.get(number, 0.0)
             self._z[number] = z + v[i]
@@ -111,8 +117,6 @@ class Solver:
                 u[i] = weight * (u[i] - self.classes.p.get(number, 0.0) * self._scale / max(n, 1))
                 v[i] = weight * (v[i] - z / max(n, 1))
             self.classes.add_column(number, hidden[i], 1)
-        old, rows = len(self._gram), len(self._gram) + len(u)
-        self._u[old:rows], self._v[old:rows] = u, v
         self._gram = _bordered(self._gram, self._u[:rows] @ v.T)
         self._second_gram = _bordered(self._second_gram, self._v[:rows] @ v.T)
         return True
@@ -137,5 +141,9 @@ class Solver:
         dtype = np.float32 if sum(self.classes.n.values()) - len(self.classes.n) > MAX_UPDATE_ROWS else np.float64
         return self.recipe.width - self.strength * blas.inverse_trace(self._factor, self.recipe.width, dtype)
 
-    def _base_solve(self, rows: Array) -> Array:
-        return rows / self.strength if self._factor is None else blas.cholesky_solve(self._factor, rows)
+    def _base_solve(self, rows: Array) -> None:
+        """Multiply (n, width) float64 rows by A₀⁻¹, in place."""
+        if self._factor is None:
+            rows /= self.strength
+        else:
+            blas.cholesky_solve_in_place(self._factor, rows)

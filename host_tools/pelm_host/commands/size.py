@@ -91,7 +91,7 @@ def size(
     if plot is not None:
         check_plot(plot)
     taught = find_data(reading.source(data), crop=crop)
-    if test is None and "test" in getattr(taught, "parts", ()) and not (reading.part or given(context, "validation")):
+    if test is None and "test" in taught.parts and not (reading.part or given(context, "validation")):
         test = data
     asked = None if test is None else find_data(replace(reading, part=None).source(test), crop=crop, part="test")
     if holds_vectors(taught) and not flags.given & {"backbone", "preset"}:
