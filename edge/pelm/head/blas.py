@@ -34,6 +34,10 @@ def load() -> None:
     _capsules("cython_lapack")
 
 
+def is_loaded() -> bool:
+    return "scipy.linalg" in sys.modules or _capsules.cache_info().currsize > 0
+
+
 @cache
 def _capsules(library: str) -> dict[str, Any]:
     """The routines of one of scipy.linalg's Cython modules, loaded alone: it takes 5 MiB, and the package 21."""
