@@ -179,3 +179,25 @@ def test_the_search_stops_growing_and_finds_the_best_kind_of_layer():
 )  # fmt: skip
 def test_bad_input_names_the_flag(data, line):
     assert line.split()[0] in run("size", data, *line.split(), status=1).stderr
+
+
+def test_a_table_is_scaled_and_its_init_line_says_how(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = clusters(300, dim=2, noise=0.1)
+    rows = [f"{101_325 + n % 7},{a:.3f},{b:.3f},{label}" for n, ((a, b), label) in enumerate(zip(x, y, strict=True))]
+    (tmp_path / "log.csv").write_text("\n".join(["Pa,a,b,state", *rows]))
+    flags = "log.csv", "--label-column", "state", "--widths", 0
+    figures = size(*flags)
+    assert figures["recommended"]["accuracy"] == 1
+    assert figures["init"] == "pelm init STORE --scale-from log.csv --label-column state --hidden 0"
+    run(*shlex.split(figures["init"])[1:])
+    assert "'Pa'" in run("size", *flags, "--raw").stderr
+
+
+def test_an_export_is_scored_on_its_test_part(tmp_path, photos, tiny_backbone):
+    for file in photos.glob("*/*.jpg"):
+        folder = tmp_path / ("train" if file.stem < "4" else "test") / file.parent.name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / file.name).write_bytes(file.read_bytes())
+    figures = size(tmp_path, "--backbone", tiny_backbone, "--widths", 0)
+    assert (figures["classes"], figures["train_samples"], figures["validation_samples"]) == (3, 12, 6)

@@ -15,6 +15,8 @@ _SHARES = {
     "unknown_rejected": "strangers rejected",
 }
 _COLOURS = dict(zip(_SHARES, (COLOURS[0], COLOURS[2], COLOURS[1]), strict=True))
+# Dashed, since it often lies on the line of all that are accepted.
+_DASHED = "accepted_and_right"
 # The drawing's axes, in pixels.
 _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 28, 520, 240
 
@@ -57,7 +59,14 @@ def plot_tuning(tuning: Tuning, path: Path) -> None:
         for name, shares in _lines(tuning.curve).items():
             count = tuning.strangers if name == "unknown_rejected" else tuning.known
             lows, highs = zip(*(interval(share, count) for share in shares), strict=True)
-            axes.plot(strictnesses, shares, color=_COLOURS[name], label=_SHARES[name], clip_on=False)
+            axes.plot(
+                strictnesses,
+                shares,
+                "--" if name == _DASHED else "-",
+                color=_COLOURS[name],
+                label=_SHARES[name],
+                clip_on=False,
+            )
             axes.fill_between(strictnesses, lows, highs, color=_COLOURS[name], alpha=0.15, linewidth=0)
         axes.axvline(tuning.strictness, color=GREY, linestyle=":", label=f"strictness {tuning.strictness}")
         axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="strictness")
@@ -85,8 +94,9 @@ def trade_svg(curve: Sequence[TradeOff], strictness: float) -> str:
         ]
     for place, (name, shares) in enumerate(_lines(curve).items()):
         points = " ".join(f"{x(point.strictness)},{y(share)}" for point, share in zip(curve, shares, strict=True))
+        dashes = ' stroke-dasharray="7 5"' if name == _DASHED else ""
         parts += [
-            f'<polyline points="{points}" fill="none" stroke="{_COLOURS[name]}" stroke-width="2"/>',
+            f'<polyline points="{points}" fill="none" stroke="{_COLOURS[name]}" stroke-width="2"{dashes}/>',
             f'<text x="{x(place / 3)}" y="14" fill="{_COLOURS[name]}">━ {_SHARES[name]}</text>',
         ]
     parts += [

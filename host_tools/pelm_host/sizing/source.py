@@ -36,7 +36,9 @@ class Source:
         if asked is None:
             return split(x, labels, share), warnings
         test_x, test_labels, failed = self.embed(asked, threads, progress)
-        return against(x, labels, test_x, test_labels), [*warnings, *asked.warnings, *failed]
+        warnings = [f"For training: {warning}" for warning in warnings]
+        warnings += [f"For scoring: {warning}" for warning in (*asked.warnings, *failed)]
+        return against(x, labels, test_x, test_labels), warnings
 
     def embed(self, samples: Samples, threads: int | None, progress: Progress) -> tuple[Array, list[str], list[str]]:
         """(n, dim) vectors and their labels, with a sentence for each sample that was passed over."""
