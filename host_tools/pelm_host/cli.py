@@ -1,5 +1,7 @@
 """The `pelm` command: exit 0 on success, 1 on a failure, 2 on wrong usage, and never a traceback."""
 
+import atexit
+import gc
 import importlib
 import importlib.util
 import io
@@ -68,8 +70,18 @@ def _commands_needed(words: Sequence[str]) -> Iterable[str]:
     return words[:1] if words[0] in COMMANDS else COMMANDS
 
 
+def _spare_the_collector(words: Sequence[str]) -> None:
+    """Imports make many objects and no garbage. Walking them, early and at exit, is a quarter of one `predict`."""
+    atexit.register(gc.freeze)
+    # The other commands run for long enough that their memory matters more than their start.
+    if words[:1] == ["predict"]:
+        gc.set_threshold(100_000)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        _spare_the_collector(words)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

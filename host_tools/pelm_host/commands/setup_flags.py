@@ -140,7 +140,7 @@ class SetupFlags:
             raise BadParameter("--scale-from is for a store of vectors; leave out --backbone and --preset.")
         vectors = read_vectors(data if reading is None else reading.source(data))
         warn(vectors.warnings)
-        scale = Scale.fit(vectors.x)
+        scale = Scale.fit(vectors.x, vectors.features)
         if self.dim not in (None, scale.dim):
             raise InputError(f"Each row of {data} has {scale.dim:,} values, not {self.dim:,}; leave out --dim.")
         return {"backbone": None, "dim": scale.dim, "scale": scale}
