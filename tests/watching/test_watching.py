@@ -15,7 +15,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from pelm import Event, InputError, Learner, PelmError
+from pelm import BackboneError, Event, InputError, Learner, PelmError
 from pelm.cameras import Camera
 from pelm.watching import Watcher, WatchOptions
 from pelm.watching.outputs import command, courier
@@ -110,6 +110,22 @@ def test_an_output_that_is_stuck_or_failing_holds_up_no_other(store, clip, caplo
         freed.set()
         wait_for(lambda: sound.closed)
     assert stuck.got == SEEN and caplog.text.count("ZeroDivisionError") == 1
+
+
+def test_a_failure_ends_the_watch_of_a_video_rather_than_replaying_it(store, clip):
+    with opened(store, clip) as learner:
+        recorder, predict = Recorder(), learner.predict
+        answers = iter([predict, predict])
+
+        def failing(*given, **options):
+            for answer in answers:
+                return answer(*given, **options)
+            raise BackboneError("The runtime failed.")
+
+        learner.predict = failing
+        with pytest.raises(BackboneError):
+            Watcher(learner, outputs=[recorder]).run()
+    assert recorder.got == SEEN[:2] and recorder.closed
 
 
 def test_a_backlog_is_bounded_and_keeps_the_newest(monkeypatch, caplog):

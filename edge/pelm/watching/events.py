@@ -6,15 +6,13 @@ from datetime import datetime
 
 from pelm.results import State
 
-_LONGEST_VIDEO_S = 10**7
-
 
 @dataclass(frozen=True)
 class Event:
     """The scene has changed. A watch's first event tells how it found the scene."""
 
     time: float
-    """Seconds since 1970, or since the start of a video file."""
+    """Seconds since 1970, or if `in_video` since the start of the video file."""
     state: State
     label: str | None
     """None unless the state is `known`."""
@@ -22,11 +20,12 @@ class Event:
     """From 0 to 1, for the likeliest class of things."""
     number: int = 0
     """Its place in the watch, from 1."""
+    in_video: bool = False
 
     @property
     def clock(self) -> str:
         """The time, for people: the local date and time, or minutes and seconds into a video."""
-        if self.time > _LONGEST_VIDEO_S:
+        if not self.in_video:
             return f"{datetime.fromtimestamp(self.time):%Y-%m-%d %H:%M:%S}"
         minutes, tenths = divmod(round(self.time * 10), 600)
         return f"{minutes}:{tenths / 10:04.1f}"

@@ -46,7 +46,7 @@ class Watcher:
     ) -> None:
         from pelm.watching.outputs.opening import open_outputs
 
-        self._target, self._options, self._patient = target, options or WatchOptions(), patient
+        self._target, self._options = target, options or WatchOptions()
         self._camera = f"camera:{self._options.camera}"
         self._complaints = Complaints(f"The watch of {self._camera}")
         self._cancel = threading.Event()
@@ -54,7 +54,7 @@ class Watcher:
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped_at = math.inf
         self._turned_at = time.monotonic()
-        self._has_seen = False
+        self._may_retry = patient
         self._fatal: Exception | None = None
         self.failure: Exception | None = None
         """Why the outputs are paused, while they are."""
@@ -145,6 +145,8 @@ class Watcher:
                         cancel=self._cancel,
                         progress=self._note_frame,
                     ):
+                        # A video would start again, and repeat its events.
+                        self._may_retry = not event.in_video
                         self.failure = None
                         self._complaints.works()
                         numbered = replace(event, number=next(numbers))
@@ -159,10 +161,10 @@ class Watcher:
             self._wakings.put(None)
 
     def _note_frame(self, *_: object) -> None:
-        self._has_seen, self._turned_at = True, time.monotonic()
+        self._turned_at = time.monotonic()
 
     def _ride_out(self, error: Exception) -> None:
-        if isinstance(error, InputError | MissingExtraError) or not (self._patient or self._has_seen):
+        if isinstance(error, InputError | MissingExtraError) or not self._may_retry:
             raise error
         if self.failure is None:
             for courier in self._couriers:

@@ -10,7 +10,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import asdict
 
 import cbor2
 
@@ -27,6 +26,7 @@ UNPOLLED_S = 60.0
 _LONGEST_HOLD_S = 0.25
 """The line is silent while a poll is held, and other requests wait."""
 _PAGE_OVERHEAD_BYTES = 80
+_EVENT_KEYS = ("number", "time", "state", "label", "score")
 
 
 class _Watch:
@@ -118,10 +118,10 @@ class Watches:
         fields.finish()
         watch = self._find_or_start(wanted, is_newcomer=since is None)
         watch.polled_at = time.monotonic()
+        is_video = self._cameras[wanted.camera].kind == "file"
         with watch.changed:
             if since is None:
                 # Of a live camera's past a newcomer needs only the state that holds now.
-                is_video = self._cameras[wanted.camera].kind == "file"
                 since = 0 if is_video else max(watch.last_number - (not watch.is_paused), 0)
             elif followed not in (None, watch.id) or since > watch.last_number:
                 since = 0
@@ -135,6 +135,7 @@ class Watches:
             "watch": watch.id,
             "events": sent,
             "next": sent[-1]["number"] if sent else since,
+            "video": is_video,
             "ended": has_ended and not watch.error and len(sent) == len(events),
         }
 
@@ -173,10 +174,11 @@ class Watches:
 def _within(events: list[Event], page: int) -> list[Map]:
     fitting: list[Map] = []
     room = page - _PAGE_OVERHEAD_BYTES
-    for event in map(asdict, events):
-        if (room := room - len(cbor2.dumps(event))) < 0:
+    for event in events:
+        entry = {key: getattr(event, key) for key in _EVENT_KEYS}
+        if (room := room - len(cbor2.dumps(entry))) < 0:
             break
-        fitting.append(event)
+        fitting.append(entry)
     if events and not fitting:
         raise Refusal(Rc.TOO_LARGE, "The next event does not fit `page`; ask with one of at least 400 bytes.")
     return fitting

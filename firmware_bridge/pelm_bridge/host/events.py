@@ -57,4 +57,4 @@ def since(ask: Ask, camera: int, number: int) -> list[Event]:
 
 
 def _events_of(reply: Map) -> list[Event]:
-    return [Event(one["time"], one["state"], one["label"], one["score"], one["number"]) for one in reply["events"]]
+    return [Event(e["time"], e["state"], e["label"], e["score"], e["number"], reply["video"]) for e in reply["events"]]
