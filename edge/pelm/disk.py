@@ -14,9 +14,27 @@ except ImportError:
     fcntl = None  # type: ignore[assignment]
 
 
+def hand_over(path: Path, descriptor: int | None = None) -> None:
+    """Give what root has made to its folder's owner, so that `sudo pelm` does not lock a service out of its store."""
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        folder = path.parent.stat()
+        # FAT and some shares have no owners to change.
+        with suppress(OSError):
+            if descriptor is None:
+                os.lchown(path, folder.st_uid, folder.st_gid)
+            else:
+                os.fchown(descriptor, folder.st_uid, folder.st_gid)
+
+
+def create_owned(path: Path) -> BinaryIO:
+    file = path.open("xb")
+    hand_over(path, file.fileno())
+    return file
+
+
 class Disk:
     def create(self, path: Path) -> BinaryIO:
-        return path.open("xb")
+        return create_owned(path)
 
     def write(self, file: BinaryIO, data: bytes) -> None:
         file.write(data)

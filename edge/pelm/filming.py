@@ -80,8 +80,7 @@ class Cameras:
             (shot.until or cancel or threading.Event()).wait(seconds)
             check_cancelled(cancel)
 
-        spread = shot.spread or (teaching and not shot.interval_s)
-        for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep, spread=spread)):
+        for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep, spread=shot.spread)):
             yield Sample(f"{shot.name}[{index}]" if teaching else shot.name, frame, crop=crop)
             if shot.until is not None and shot.until.is_set():
                 return

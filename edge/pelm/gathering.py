@@ -28,7 +28,8 @@ def gather(
     teaching: bool = False,
     cancel: threading.Event | None = None,
 ) -> Samples:
-    find = partial(find_images, dim=settings.recipe.dim, pictures=settings.backbone is not None, crop=crop, bgr=bgr)
+    dim, pictures = settings.recipe.dim, settings.backbone is not None
+    find = partial(find_images, dim=dim, pictures=pictures, crop=crop, bgr=bgr, features=settings.features)
     if not names_a_camera(images):
         return find(images)  # type: ignore[arg-type]
 

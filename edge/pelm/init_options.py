@@ -1,7 +1,7 @@
 """`Setup`: the options of `pelm init`, as one object."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,6 +48,11 @@ class Setup:
         if self.backbone is None or self.backbone == "none":
             return None
         return Path(self.backbone if os.path.lexists(self.backbone) else os.path.expanduser(self.backbone))
+
+    def over(self, other: "Setup | None") -> "Setup":
+        """The other, with each option that is not at its default here in its place."""
+        defaults = vars(Setup())
+        return replace(other or self, **{name: value for name, value in vars(self).items() if value != defaults[name]})
 
     def recipe(self, dim: int) -> Recipe:
         """The head, for embeddings or vectors of `dim` values."""

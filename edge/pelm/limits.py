@@ -23,3 +23,8 @@ DEFAULT_KEEP = 20_000
 """Embeddings that a store keeps after their checkpoint, unless it is told another number."""
 DEFAULT_PICTURE_ROOM = 256 * 2**20
 """Bytes that kept pictures may take, unless the store is told another number."""
+
+BATCH_ROWS = 1024
+"""Samples in one commit of `learn`."""
+STAGED_IN_MEMORY_BYTES = 8 * 2**20
+"""Past this, samples wait for their commit in a temporary file."""

@@ -1,5 +1,6 @@
 """What a learner returns. With `--json`, the commands print these fields under these names."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -61,6 +62,17 @@ class Enrolment:
     """Samples added, by label."""
     suspects: tuple[Suspect, ...] = field(default=(), compare=False)
     """Of the samples that `learn` added, those that look wrong, worst first."""
+
+    def __add__(self, other: "Enrolment") -> "Enrolment":
+        """What two batches come to together."""
+        return Enrolment(
+            added=self.added + other.added,
+            skipped=self.skipped + other.skipped,
+            failed=self.failed + other.failed,
+            warnings=tuple(dict.fromkeys(self.warnings + other.warnings)),
+            classes=dict(Counter(self.classes) + Counter(other.classes)),
+            suspects=self.suspects + other.suspects,
+        )
 
 
 @dataclass(frozen=True)

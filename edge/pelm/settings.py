@@ -41,6 +41,11 @@ class Settings:
     def framing(self) -> Framing | None:
         return Framing(self.backbone.width, self.backbone.height, self.fit) if self.backbone else None
 
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The headings of a scaled store's columns, if they are known."""
+        return self.recipe.scale.features if self.recipe.scale else ()
+
     def identity(self) -> dict[str, Any]:
         """What must be equal for two stores' sums to add up, under the names that a user knows."""
         recipe, backbone = self.recipe, self.backbone
@@ -56,7 +61,7 @@ class Settings:
             "input scale": recipe.input_scale,
             "direct link": recipe.direct_link,
             "hidden layers": recipe.to_json()["layers"],
-            **({"scale": recipe.scale.to_json()} if recipe.scale else {}),
+            **({"scale": recipe.scale.identity()} if recipe.scale else {}),
         }
 
     @cached_property

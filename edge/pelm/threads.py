@@ -1,12 +1,12 @@
 """Limits on BLAS's threads."""
 
-import importlib
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+from pelm.head import blas
 
 _lock = threading.Lock()
 _has_ended: dict[Any, bool] = {}
@@ -27,9 +27,9 @@ def blas_threads(count: int | None, load_scipy: bool = True) -> Iterator[None]:
         yield
         return
     if load_scipy:
-        importlib.import_module("scipy.linalg")
+        blas.load()
     with _lock:
-        limit = _controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas")
+        limit = _controller(blas.is_loaded()).limit(limits=count, user_api="blas")
         _has_ended[limit] = False
     try:
         yield

@@ -7,22 +7,21 @@ from dataclasses import replace
 import numpy as np
 
 from pelm import Learner
-from pelm.head.recipe import make_recipe
-from pelm.store.folder import Store
-from pelm.store.settings import Settings
+from pelm.store import Store
 
 DIM, HIDDEN = 24, 16
 
 
 def small(folder, *, every=16, keep=20_000, dim=DIM, hidden=HIDDEN, **options):
     """A store for vectors that writes a checkpoint every few rows, not every few thousand."""
-    settings = Settings(make_recipe(dim, hidden=hidden, **options), None, None, None, "crop", keep, every)
-    return Learner(Store.create(folder, settings))
+    learner = Learner.create(folder, dim=dim, hidden=hidden, keep="all" if keep is None else keep, **options)
+    checkpoint_every(folder, every)
+    return learner
 
 
 def checkpoint_every(folder, rows):
-    with Store(folder) as store, store.write() as transaction:
-        transaction.put_settings(replace(transaction.state.settings, checkpoint_rows=rows))
+    with Store(folder) as store, store.write() as change:
+        change.put_settings(replace(change.settings, checkpoint_rows=rows))
 
 
 def digest(folder):

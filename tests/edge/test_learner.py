@@ -211,7 +211,7 @@ def test_an_interrupted_learn_keeps_its_batches_and_a_rerun_completes_it(
         if done == 11:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("pelm.enrolling.BATCH_ROWS", 4)
+    monkeypatch.setattr("pelm.limits.BATCH_ROWS", 4)
     options = {"hidden": 8, "keep": "all" if keep is None else keep}
     with Learner.create(tmp_path / "cut", tiny_backbone, **options) as learner:
         checkpoint_every(tmp_path / "cut", 4)

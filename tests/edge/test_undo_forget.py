@@ -8,7 +8,7 @@ from tests.helpers import clusters, pairs
 
 @pytest.mark.parametrize("every", [5, 1000])
 def test_undo_steps_back_one_enrolment_at_a_time(tmp_path, every, monkeypatch):
-    monkeypatch.setattr("pelm.enrolling.BATCH_ROWS", 7)
+    monkeypatch.setattr("pelm.limits.BATCH_ROWS", 7)
     first, extra = pairs(30), clusters(4, seed=1)[0]
     with small(tmp_path, every=every) as learner:
         learner.learn(first)

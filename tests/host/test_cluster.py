@@ -16,7 +16,6 @@ import pytest
 
 from pelm import InputError, Learner, PelmError
 from pelm.inputs.sources import find_data
-from pelm.store.folder import Store
 from pelm_host.cluster import connection, learning
 from pelm_host.cluster.connection import open_cluster
 from pelm_host.cluster.learning import learn_on
@@ -87,7 +86,7 @@ def twins(tmp_path):
 
 
 def teach(cluster, tmp_path, data, crop=None, **options):
-    with Store(tmp_path / "b") as store:
+    with Learner.open(tmp_path / "b") as store:
         return learn_on(cluster, store, find_data(data, crop=crop), **options)
 
 

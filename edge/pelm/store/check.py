@@ -1,169 +1,113 @@
 """Finding damage, and mending what the rest of the store proves."""
 
-from collections import Counter
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from pathlib import Path
 
+from pelm import disk
 from pelm.errors import InputError, StoreDamagedError
 from pelm.results import CheckReport
-from pelm.store import database, disk, sealed
-from pelm.store.database import Damage, explained
-from pelm.store.folder import SOLUTION, Store
-from pelm.store.survey import Survey, mend_vitals
-from pelm.store.tables import COLUMNS
-from pelm.store.transaction import Transaction
+from pelm.settings import Settings
+from pelm.store import database, sealed
+from pelm.store.examination import examine
+from pelm.store.failures import Damage, explained
+from pelm.store.files import SOLUTION
+from pelm.store.installation import install
+from pelm.store.rescue import rescued
+from pelm.store.store import Store, check_vacant
 
 _MENDABLE = "which `pelm check --repair` can mend"
 _RESTORE = "restore a backup"
 _SALVAGE = f"{_RESTORE}, or copy what is whole to a new store with `pelm check --salvage NEW`"
 
 
-@dataclass
-class _Findings:
-    problems: list[str] = field(default_factory=list)
-    repaired: list[str] = field(default_factory=list)
-    lost: dict[str, int] = field(default_factory=dict)
-
-    def report(self) -> CheckReport:
-        return CheckReport(tuple(self.problems), tuple(self.repaired), self.lost)
+def verify(store: Store) -> None:
+    """Raise Damage unless the database and the checkpoint are sound."""
+    with store.stored() as opened:
+        database.check_structure(opened.tables.connection)
+    with store.read() as reading:
+        examine(reading)
 
 
 def inspect(folder: Path, repair: bool = False, backbone: Path | None = None) -> CheckReport:
     """Verify every checksum. `backbone` is a sound copy with which to replace a damaged one."""
-    findings = _Findings()
-    try:
-        vitals = _mend_vitals(folder, repair)
-        if vitals and not repair:
-            return CheckReport((f"{vitals[0]}, {_MENDABLE}",))
-        with Store(folder) as store:
-            with store.read() as transaction:
-                _examine(transaction, findings, False, None)
-            if repair and findings.problems:
-                findings = _Findings()
-                with store.write() as transaction:
-                    _examine(transaction, findings, True, backbone)
-        findings.repaired += vitals
-    except Damage as error:
-        findings.repaired.clear()
-        findings.problems.append(f"{error.clause}, so what it has learned cannot be read; {_RESTORE}")
-    return findings.report()
-
-
-def _mend_vitals(folder: Path, repair: bool) -> list[str]:
-    """Without `repair` it only finds out whether it could."""
+    reports = []
     try:
         with Store(folder) as store:
-            store.state()
-        return []
+            verify(store)
     except Damage as damage:
+        reports.append(_inspect_damaged(folder, damage.clause, repair))
+    with suppress(Damage), Store(folder) as store:
+        settings = store.state().settings
         with explained(folder):
-            if not (folder / database.NAME).is_file():
-                raise
-            with closing(database.connect(folder)) as connection:
-                if database.is_blank(connection):
-                    raise
-                database.check_format(connection, folder)
-                connection.execute("BEGIN IMMEDIATE")
-                if database.structural_damage(connection) or not mend_vitals(connection):
-                    raise
-                connection.execute("COMMIT" if repair else "ROLLBACK")
-        return [f"{damage.clause}, by one flipped bit"]
+            reports += [_inspect_backbone(folder, settings, repair, backbone), _inspect_solution(folder, repair)]
+    return CheckReport(
+        problems=tuple(problem for report in reports for problem in report.problems),
+        repaired=tuple(problem for report in reports for problem in report.repaired),
+        lost=reports[0].lost,
+    )
 
 
-def _examine(transaction: Transaction, findings: _Findings, repair: bool, backbone: Path | None) -> None:
-    def found(problem: str, mend: Callable[[], object] | None, otherwise: str = _RESTORE) -> None:
-        if mend is None:
-            findings.problems.append(f"{problem}; {otherwise}")
-        elif repair:
-            mend()
-            findings.repaired.append(problem)
-        else:
-            findings.problems.append(f"{problem}, {_MENDABLE}")
+def _inspect_damaged(folder: Path, clause: str, repair: bool) -> CheckReport:
+    try:
+        with explained(folder), rescued(folder) as rescue:
+            problem = " and ".join((clause, *rescue.costs))
+            named = rescue.old_header.checkpoint
+            if named and not (folder / named).exists() and any(folder.glob("checkpoint-*.bin")):
+                problem += f" (another is there, and is left alone: is this the right {database.NAME}?)"
+            if not rescue.is_whole:
+                return CheckReport((f"{clause}; {_SALVAGE}",), lost=rescue.lost)
+            if not repair:
+                return CheckReport((f"{problem}, {_MENDABLE}",))
+            with rescue.store.read() as source:
+                install(folder, source, mending=rescue.old_header)
+            return CheckReport(repaired=(problem,))
+    except Damage as damage:
+        return CheckReport((f"{clause}, and what it has learned cannot be read ({damage.clause}); {_RESTORE}",))
 
-    tables, folder, settings = transaction.tables, transaction.folder, transaction.state.settings
-    if damage := database.structural_damage(tables.connection):
-        found(damage, None, _SALVAGE)
-        repair = False
-    whole: Counter[int] = Counter()
-    tail: Counter[int] = Counter()
-    for table in COLUMNS:
-        survey = Survey(tables, table)
-        for row in survey:
-            if table in ("log", "ids") and row[table == "log"] not in transaction.state.classes:
-                raise StoreDamagedError(f"the {table} table names a class that the store lacks")
-            if table == "log":
-                whole[row[1]] += 1
-                tail[row[1]] += row[0] > transaction.head.checkpoint_seq
-        _judge(transaction, survey, found)
 
-    if settings.backbone_file and not disk.matches(folder / settings.backbone_file, settings.backbone_sha256):
-        if backbone is not None and not disk.matches(backbone, settings.backbone_sha256):
-            raise InputError(f"{backbone} is not the file that this store was made with; {_RESTORE}.")
-        mend = (lambda: _replace_backbone(transaction, backbone)) if backbone else None
+def _inspect_backbone(folder: Path, settings: Settings, repair: bool, original: Path | None) -> CheckReport:
+    if not settings.backbone_file or disk.matches(folder / settings.backbone_file, settings.backbone_sha256):
+        return CheckReport()
+    problem = f"{settings.backbone_file} is missing or fails its checksum"
+    if original is None:
         fix = f"nothing learned is lost, so give `pelm check --repair` the original with --backbone, or {_RESTORE}"
-        found(f"{settings.backbone_file} is missing or fails its checksum", mend, fix)
+        return CheckReport((f"{problem}; {fix}",))
+    if not disk.matches(original, settings.backbone_sha256):
+        raise InputError(f"{original} is not the file that this store was made with; {_RESTORE}.")
+    if not repair:
+        return CheckReport((f"{problem}, {_MENDABLE}",))
+    disk.replace(folder / settings.backbone_file, disk.read_chunks(original))
+    return CheckReport(repaired=(problem,))
 
+
+def _inspect_solution(folder: Path, repair: bool) -> CheckReport:
     try:
-        sealed.read(folder / SOLUTION, "solution")
-    except FileNotFoundError:
-        pass
+        with suppress(FileNotFoundError):
+            sealed.read(folder / SOLUTION, "solution")
     except StoreDamagedError:
-        found(f"{SOLUTION} fails its checksum", lambda: disk.DISK.remove(folder / SOLUTION))
+        problem = f"{SOLUTION} fails its checksum"
+        if not repair:
+            return CheckReport((f"{problem}, {_MENDABLE}",))
+        disk.DISK.remove(folder / SOLUTION)
+        return CheckReport(repaired=(problem,))
+    return CheckReport()
 
+
+def salvage(folder: Path, new: Path, backbone: Path | None = None) -> dict[str, int]:
+    """Copy what is whole to a new store. Returns how many samples of each label did not come along."""
+    check_vacant(new)
+    # A folder that holds no store, or one of a later format, is refused as such.
+    with suppress(Damage):
+        Store(folder).close()
     try:
-        file = transaction.open_checkpoint()
-    except StoreDamagedError as error:
-        problem = str(error).removeprefix(f"{folder}/")
-        covered = whole
-        if whole == transaction.state.counts:
-            found(problem, lambda: _rebuild(transaction))
-        else:
-            found(f"{problem}, and the log has too few embeddings to rebuild it", None, _SALVAGE)
-    else:
-        covered = +tail
-        if file is not None:
-            covered.update(dict(zip(file.arrays["classes"].tolist(), file.arrays["n"].tolist(), strict=True)))
-        if covered != transaction.state.counts:
-            found("the checkpoint and the log do not hold the samples that the classes count", None, _SALVAGE)
-    findings.lost = {
-        entry.label or "": entry.count - covered[entry.number]
-        for entry in transaction.state.live
-        if entry.count > covered[entry.number]
-    }
-
-
-def _judge(transaction: Transaction, survey: Survey, found: Callable[..., None]) -> None:
-    table = survey.table
-    if survey.complete:
-        if survey.flipped:
-            found(f"a bit is flipped in {len(survey.flipped)} of the {table} table's rows", survey.rewrite)
-        return
-    problem = f"the {table} table has rows that are missing or fail their checksums ({survey.missing})"
-    if table in ("enrolments", "requests"):
-        found(f"{problem}, at no cost to what was learned", lambda: transaction.tables.clear(table))
-    elif table == "log" and _sums_are_whole(transaction):
-        found(f"{problem}, whose samples stay learned but cannot be taken out again", survey.rewrite)
-    else:
-        found(problem, None, _SALVAGE)
-
-
-def _sums_are_whole(transaction: Transaction) -> bool:
-    try:
-        transaction.sums()
-    except StoreDamagedError:
-        return False
-    return True
-
-
-def _replace_backbone(transaction: Transaction, source: Path) -> None:
-    settings = transaction.state.settings
-    name = f"backbone-{disk.token()}{Path(settings.backbone_file or '').suffix}"
-    disk.write_new(transaction.folder / name, disk.read_chunks(source))
-    transaction.put_settings(replace(settings, backbone_file=name))
-
-
-def _rebuild(transaction: Transaction) -> None:
-    transaction.write_checkpoint(transaction.sums_from_log())
-    transaction.sums_changed()
+        with explained(folder), rescued(folder) as rescue, rescue.store.read() as source:
+            settings = source.settings
+            if settings.backbone_file:
+                backbone = backbone or folder / settings.backbone_file
+                if not disk.matches(backbone, settings.backbone_sha256):
+                    fix = "give the original with --backbone"
+                    raise InputError(f"{backbone} is not the backbone that {folder} was made with; {fix}.")
+            install(new, source, backbone)
+            return rescue.lost
+    except Damage as damage:
+        raise Damage(folder, damage.clause, _RESTORE) from damage

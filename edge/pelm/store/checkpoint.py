@@ -1,57 +1,104 @@
-"""M, P and n in a sealed file."""
+"""M, P and n: in a sealed file, and added up from that and the log after it."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from pelm import disk
+from pelm.arrays import Array
 from pelm.errors import StoreDamagedError
 from pelm.head import packed
+from pelm.head.hidden import hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.sums import ClassSums, Sums
-from pelm.store import disk, sealed
+from pelm.store import files, sealed
 from pelm.store.sealed import Sealed, Section
 
+Block = tuple[Array, Array]
+"""Logged rows (n, dim) and their class numbers (n,)."""
 
-def write(folder: Path, sums: Sums, recipe: Recipe) -> tuple[str, str]:
-    """Returns the new file's name and SHA-256."""
+
+def write(folder: Path, sums: Sums, recipe: Recipe, seq: int) -> tuple[str, str]:
+    """For sums that cover the log up to `seq`. Returns the new file's name and SHA-256."""
     numbers = sorted(sums.classes.n)
-    p, n = sums.classes.stack(numbers)
+    n = np.array([sums.classes.n[number] for number in numbers])
     # No entry of M exceeds its diagonal, and no entry of P exceeds 127 n.
     largest = max(sums.m[packed.diagonal_index(sums.width)].max(), 127 * n.max(initial=0))
     dtype = "<f4" if not recipe.exact else "<i4" if largest < 2**31 else "<i8"
+    columns = (sums.classes.p[number] for number in numbers)
     sections = {
         "classes": Section.of(np.array(numbers), "<i8"),
         "n": Section.of(n, "<i8"),
-        "p": Section.of(p, dtype if recipe.exact else "<f8"),
+        "p": Section(dtype if recipe.exact else "<f8", (len(numbers), sums.width), columns),
         "m": Section(dtype, sums.m.shape, packed.columns(sums.m, sums.width)),
     }
-    name, writer = f"checkpoint-{disk.token()}.bin", sealed.Writer("checkpoint", {}, sections)
-    disk.write_new(folder / name, writer)
+    name, writer = f"checkpoint-{disk.token()}.bin", sealed.Writer("checkpoint", {"seq": seq}, sections)
+    files.write_pending(folder, name, writer)
     return name, writer.sha256
 
 
 def read(path: Path, sha256: str | None, width: int) -> Sealed:
+    """With no `sha256`, any whole checkpoint of that width will do."""
     try:
         file = sealed.read(path, "checkpoint")
     except FileNotFoundError as error:
         raise StoreDamagedError(f"its checkpoint {path.name} is missing") from error
+    except StoreDamagedError as error:
+        raise StoreDamagedError(f"its checkpoint {path.name} fails its checksum") from error
     shapes = {name: array.shape for name, array in file.arrays.items()}
     count = shapes.get("classes", ())[:1]
     expected = {"classes": count, "n": count, "p": (*count, width), "m": (packed.size(width),)}
-    if file.sha256 != sha256 or shapes != expected or not count:
+    if sha256 not in (None, file.sha256) or shapes != expected or not count:
         raise StoreDamagedError(f"{path.name} is not the checkpoint that the database names")
     return file
 
 
-def add_classes(file: Sealed, classes: ClassSums) -> None:
-    for number, count, column in zip(file.arrays["classes"], file.arrays["n"], file.arrays["p"], strict=True):
-        classes.add_column(int(number), column[: classes.width], int(count))
+def counts(file: Sealed | None) -> dict[int, int]:
+    return dict(zip(file.arrays["classes"].tolist(), file.arrays["n"].tolist(), strict=True)) if file else {}
+
+
+def to_class_sums(file: Sealed | None, columns: int) -> ClassSums:
+    sums = ClassSums(columns)
+    for (number, count), column in zip(counts(file).items(), file.arrays["p"] if file else (), strict=True):
+        sums.add_column(number, column[:columns], count)
+    return sums
 
 
 def to_sums(file: Sealed | None, width: int) -> Sums:
     sums = Sums(width)
+    sums.classes = to_class_sums(file, width)
     if file is not None:
-        add_classes(file, sums.classes)
         for j, column in enumerate(packed.columns(sums.m, width)):
             column[:] = file.arrays["m"][packed.size(j) : packed.size(j + 1)]
     return sums
+
+
+def add_blocks(sums: Sums, recipe: Recipe, blocks: Iterable[Block], sign: int = 1) -> None:
+    for rows, classes in blocks:
+        sums.add_rows(hidden_layers(recipe), rows, classes, sign)
+
+
+def check_counts(sums: Sums, expected: dict[int, int]) -> Sums:
+    if sums.classes.n != expected:
+        raise StoreDamagedError("the checkpoint and the log do not hold the samples that the classes count")
+    return sums
+
+
+@dataclass
+class Parts:
+    """What the sums are made of. It outlives its transaction, so the slow adding up holds no lock."""
+
+    recipe: Recipe
+    counts: dict[int, int]
+    checkpoint: Sealed | None
+    tail: Iterable[Block]
+
+    def add_up(self) -> Sums:
+        """Call it once: it lets go of the map and the tail as it goes, to keep the peak of memory low."""
+        sums = to_sums(self.checkpoint, self.recipe.width)
+        self.checkpoint = None
+        tail, self.tail = self.tail, ()
+        add_blocks(sums, self.recipe, tail)
+        return check_counts(sums, self.counts)

@@ -1,54 +1,36 @@
 """The solution on disk. It is only a cache: one that is stale, damaged or absent is solved again."""
 
-from pathlib import Path
-
-from pelm.arrays import Array
+from pelm import disk
 from pelm.errors import StoreDamagedError, StoreError
-from pelm.head.readout import Readout, ScaledRows
-from pelm.head.solution import METHOD, Solution
-from pelm.store import disk, sealed
-from pelm.store.folder import SOLUTION, Store
+from pelm.head.scoring import RULES, Solution
+from pelm.store import sealed
+from pelm.store.files import SOLUTION
+from pelm.store.state import State
+from pelm.store.store import Store
 
-_PLAIN = ("numbers", "centre", "mean_scale", "slope", "bias", "whitening", "weights")
 
-
-def load(folder: Path, sums: str) -> Solution | None:
-    """The kept solution, if it is for the sums with this token."""
+def load(store: Store, state: State) -> Solution | None:
+    """The kept solution, if it is for this state's sums and rule."""
+    rule = RULES[state.settings.scoring]
     try:
-        file = sealed.read(folder / SOLUTION, "solution")
-    except (OSError, StoreDamagedError):
+        file = sealed.read(store.folder / SOLUTION, "solution")
+        if file.meta != {"sums": state.sums, "method": rule.METHOD}:
+            return None
+        # Copies, so that the map closes and Windows lets the file be replaced.
+        return rule.load({name: array.copy() for name, array in file.arrays.items()})
+    except (OSError, StoreDamagedError, KeyError):
         return None
-    if file.meta != {"sums": sums, "method": METHOD}:
-        return None
-    # Copies, so that the map closes and Windows lets the file be replaced.
-    arrays = {name: array.copy() for name, array in file.arrays.items()}
-    return Solution(
-        readout=Readout(ScaledRows(arrays["beta"], arrays["beta_unit"]), arrays["offset"]),
-        means=ScaledRows(arrays["means"], arrays["means_unit"]),
-        **{name: arrays[name] for name in _PLAIN},
-    )
-
-
-def arrays_of(solution: Solution) -> dict[str, Array]:
-    return {
-        "beta": solution.readout.beta.values,
-        "beta_unit": solution.readout.beta.scale,
-        "offset": solution.readout.offset,
-        "means": solution.means.values,
-        "means_unit": solution.means.scale,
-        **{name: getattr(solution, name) for name in _PLAIN},
-    }
 
 
 def keep(store: Store, sums: str, solution: Solution) -> bool:
     """False if the store is read-only, full or busy, or has moved on."""
-    arrays = arrays_of(solution)
-    sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in arrays.items()}
+    sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in solution.arrays().items()}
+    writer = sealed.Writer("solution", {"sums": sums, "method": solution.METHOD}, sections)
     try:
-        with store.locked() as transaction:
-            if transaction.head.sums != sums:
+        with store.stored("BEGIN IMMEDIATE", wait=False) as opened:
+            if opened.state.sums != sums:
                 return False
-            disk.replace(store.folder / SOLUTION, sealed.Writer("solution", {"sums": sums, "method": METHOD}, sections))
+            disk.replace(store.folder / SOLUTION, writer)
     except StoreError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Adding another store's samples to this one, each once.
+"""Bringing in another store's samples. Nothing here is deleted or relabelled, and each file counts once.
 
 There are three exact ways, and the first that the kept embeddings allow is taken:
 
@@ -8,171 +8,272 @@ There are three exact ways, and the first that the kept embeddings allow is take
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Set
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
+from pelm.batches import batched
 from pelm.errors import StoreError
 from pelm.head.sums import Sums
-from pelm.inputs.labels import case_warnings
-from pelm.store.changes import new_class
-from pelm.store.folder import Result
-from pelm.store.tables import Row
-from pelm.store.transaction import Class, Transaction
+from pelm.results import Enrolment
+from pelm.store import checkpoint
+from pelm.store.admission import Admission, two_labels_warnings
+from pelm.store.change import Change, kind_name
+from pelm.store.reading import Reading
+from pelm.store.rows import (
+    NOWHERE,
+    SPARE,
+    Class,
+    Identity,
+    Placement,
+    Residue,
+    SampleRow,
+    Teaching,
+    new_id,
+)
 
-Key = tuple[int, bytes]
-"""A sample: our number for its class, and its id."""
-Other = tuple[str, Callable[[], AbstractContextManager[Transaction]]]
+_LARGER_KEEP = "give stores that will be merged a larger `keep`"
 
 
-def merge(ours: Transaction, others: Iterable[Other]) -> Result:
-    """`others` gives each one's name and a way to read it. They are all merged, or none is."""
-    sums, known = ours.sums(), [entry.label or "" for entry in ours.state.live]
-    before, last_seq = ours.state.counts, ours.head.last_seq
-    added = skipped = 0
-    warnings: list[str] = []
-    for name, read in others:
-        with read() as theirs:
-            step = _Merge(ours, theirs, name)
-            sums = step.apply(sums)
-        added, skipped, warnings = added + step.added, skipped + len(step.shared), warnings + step.warnings
-    if ours.state.counts != before or ours.head.last_seq != last_seq:
-        ours.write_checkpoint(sums)
-        ours.drop_spent_ids()
-        ours.sums_changed()
-    ours.tables.clear("enrolments")
-    warnings += case_warnings((entry.label or "" for entry in ours.state.live), known)
-    return {"added": added, "skipped": skipped, "warnings": warnings}
+def merge(ours: Change, theirs: Reading, name: str, revive: bool = True) -> Enrolment:
+    """It may put M in memory. Without `revive`, what was removed or forgotten here is left out."""
+    if difference := ours.settings.difference_from(theirs.settings):
+        raise StoreError(
+            f"Cannot merge {name}: {difference}; only stores made with the same backbone and `init` options can "
+            "be merged."
+        )
+    return _Merge(ours, theirs, name, revive).run()
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """One of their samples that is to come."""
+
+    row: SampleRow
+    label: str
+    is_revived: bool
 
 
 class _Merge:
-    def __init__(self, ours: Transaction, theirs: Transaction, name: str) -> None:
-        self.ours, self.theirs, self.name = ours, theirs, name
-        self._check_same_recipe()
-        self.pairs = self._pair_classes()
-        self.numbers = {their_number: entry.number for their_number, entry in self.pairs.items()}
-        self.our_ids = {(n, id): (origin, mark) for n, id, origin, mark in ours.tables.everything("ids")}
-        self.their_ids = {
-            (self.numbers[n], id): (origin, mark) for n, id, origin, mark in theirs.tables.everything("ids")
-        }
-        self.our_logged = {(row[1], row[3]) for row in ours.tables.everything("log")}
-        self.their_logged = {(self.numbers[row[1]], row[3]) for row in theirs.tables.everything("log")}
-        self.shared = self.our_ids.keys() & self.their_ids.keys()
-        self.new = self.their_ids.keys() - self.shared
-        # One picture can give slightly different embeddings on two processors.
-        self.differing = {key for key in self.shared if self.our_ids[key][1] != self.their_ids[key][1]}
-        self.added = sum(entry.count for entry in theirs.state.live) - len(self.shared)
+    def __init__(self, ours: Change, theirs: Reading, name: str, revive: bool) -> None:
+        self.ours = ours
+        self.theirs = theirs
+        self.name = name
+        self.revive = revive
+        self.admission = Admission(ours)
+        self.their_enrolments = theirs.enrolments()
+        self.enrolment_numbers: dict[int, int] = {}
+        """Ours for each of theirs."""
+        self.revival = 0
+        """The enrolment in which samples are taught anew."""
+        self.column_identities = {identity.label: identity for identity in theirs.identities.values()}
+        """One of their identities for each of their labels."""
+        self.revived: Counter[str] = Counter()
         self.warnings: list[str] = []
 
-    def apply(self, sums: Sums) -> Sums:
+    def run(self) -> Enrolment:
         ours, theirs = self.ours, self.theirs
-        self._check_idless_samples()
-        only_ours = self.our_ids.keys() - self.shared
-        they_have_all_ids = not any(entry.origins for entry in theirs.state.live)
-        we_have_all_ids = not any(entry.origins for entry in ours.state.live)
-        if they_have_all_ids and self.new <= self.their_logged:
-            ours.add_to(sums, self._their_rows(self.new))
-        elif we_have_all_ids and only_ours <= self.our_logged and not self.differing:
-            sums = Sums(sums.width)
-            sums.absorb(theirs.sums(), self.numbers)
-            ours.add_to(sums, self._our_rows(only_ours))
-            for entry in [entry for entry in ours.state.classes.values() if entry.label is None]:
-                ours.put_class(replace(entry, count=0))
-        else:
-            self._add_sums(sums)
-        self._settle_differences(sums)
-        for _, number, _, sample_id, x in self._their_rows(self.new):
-            ours.append(number, 0, sample_id, x)
-        for key in self.new:
-            ours.tables.insert("ids", *key, *self.their_ids[key])
-        for their_number, entry in self.pairs.items():
-            origins = entry.origins | theirs.state.classes[their_number].origins
-            ours.put_class(replace(entry, count=sums.classes.n.get(entry.number, 0), origins=origins))
-        return sums
+        before = Counter({entry.label: entry.count for entry in ours.classes.values()})
+        wanted, bettered = self._choose()
+        self._check_kinds(wanted)
+        self._check_idless(wanted)
+        numbers = sorted({one.row.enrolment for one in wanted if not one.is_revived})
+        self.enrolment_numbers = ours.enrolments_like([self.their_enrolments[number] for number in numbers])
+        if any(one.is_revived for one in wanted):
+            self.revival = self.admission.new_enrolment(made_here=False)
+        if any(entry.origins for entry in theirs.classes.values()) or not all(one.row.slot for one in wanted):
+            wanted = self._take_sums(wanted)
+        self.admission.take(self._teachings(wanted))
+        # One picture can give slightly different embeddings on two processors.
+        for held, lower in bettered:
+            for current in ours.samples_numbered([held.seq]):
+                self.admission.take_lower(current, theirs.teaching(lower))
+        added = Counter({entry.label: entry.count for entry in ours.classes.values()}) - before
+        if added and self.revive:
+            ours.end_undo()
+        self.warnings += [
+            f"{count:,} samples of {label!r} had been removed here, and were taught anew."
+            for label, count in sorted(self.revived.items())
+        ]
+        warnings = *self.warnings, *self.admission.warnings, *two_labels_warnings(self.admission.elsewhere)
+        offered = sum(entry.count for entry in theirs.classes.values())
+        return Enrolment(added.total(), offered - added.total(), warnings=warnings, classes=dict(added))
 
-    def _add_sums(self, sums: Sums) -> None:
-        from_our_log = self.shared - self.their_logged
-        if gone := from_our_log - (self.our_logged - self.differing):
-            raise self._refusal(
-                f"both hold {len(gone):,} samples whose embeddings are no longer kept, so they cannot be "
-                "counted once; give stores that will be merged a larger --keep"
-            )
-        if _forgotten_origins(self.ours) & _forgotten_origins(self.theirs):
-            raise self._refusal(
-                "both hold what is left of a forgotten class, whose embeddings are gone, so it cannot be "
-                "counted once; give stores that will be merged a larger --keep"
-            )
-        sums.absorb(self.theirs.sums(), self.numbers)
-        self.ours.add_to(sums, self._their_rows(self.shared), -1)
-        self.ours.add_to(sums, self._our_rows(from_our_log), -1)
+    def _label(self, identity: bytes) -> tuple[str, bool]:
+        """The label that one of their identities has here, and whether it was forgotten here."""
+        theirs = self.theirs.identities[identity]
+        known = self.ours.identities.get(identity, theirs)
+        return known.label or theirs.label or "", known.label is None
 
-    def _settle_differences(self, sums: Sums) -> None:
-        """Of two embeddings of one sample, keep that with the lower mark, so that a fleet ends at one digest."""
-        both = self.differing & self.our_logged & self.their_logged
-        beaten = {key for key in both if self.their_ids[key][1] < self.our_ids[key][1]}
-        old_rows = list(self._our_rows(beaten))
-        self.ours.add_to(sums, old_rows, -1)
-        self.ours.add_to(sums, self._their_rows(beaten))
-        for seq, number, _, sample_id, _ in old_rows:
-            self.ours.tables.delete("log", "seq = ?", seq)
-            self.ours.tables.delete("ids", "class = ? AND id = ?", number, sample_id)
-        self.new |= beaten
+    def _choose(self) -> tuple[list[_Wanted], list[tuple[SampleRow, SampleRow]]]:
+        """The samples to bring; and ours of which they have a lower embedding, each with theirs."""
+        wanted: dict[tuple[str, bytes], _Wanted] = {}
+        bettered = []
+        for batch in batched((row for row in self.theirs.teachings() if row.counted_in != SPARE), 400):
+            twins, marks = self.ours.twins(row.hash for row in batch), self.ours.marks(row.id for row in batch)
+            for row in batch:
+                label, is_forgotten = self._label(row.identity)
+                held = [twin for twin in twins[row.hash] if twin.identity != NOWHERE]
+                number = self.ours.numbers.get(label)
+                same = [twin for twin in held if twin.id == row.id] or [t for t in held if t.counted_in == number]
+                if not same:
+                    is_revived = is_forgotten or row.id in marks
+                    if self.revive or not is_revived:
+                        wanted.setdefault((label, row.hash), _Wanted(row, label, is_revived))
+                elif row.slot and same[0].slot and row.x_hash < same[0].x_hash:
+                    bettered.append((same[0], row))
+        return list(wanted.values()), bettered
 
-    def _our_rows(self, keys: Set[Key]) -> Iterator[Row]:
-        return (row for row in (self.ours.log() if keys else ()) if (row[1], row[3]) in keys)
-
-    def _their_rows(self, keys: Set[Key]) -> Iterator[Row]:
-        for seq, number, enrolment, sample_id, x in self.theirs.log() if keys else ():
-            if (self.numbers[number], sample_id) in keys:
-                yield seq, self.numbers[number], enrolment, sample_id, x
-
-    def _check_same_recipe(self) -> None:
-        ours, theirs = self.ours.state.settings.identity(), self.theirs.state.settings.identity()
-        for key, value in ours.items():
-            if theirs.get(key) != value:
-                there, here = ("none" if v is None else v for v in (theirs.get(key), value))
+    def _check_kinds(self, wanted: list[_Wanted]) -> None:
+        pairs = {(one.label, self.theirs.identities[one.row.identity].kind) for one in wanted}
+        pairs |= {(self._column_label(entry), entry.kind) for entry in self.theirs.classes.values()}
+        for label, kind in pairs:
+            if (entry := self.ours.class_labelled(label)) and entry.kind != kind:
                 raise self._refusal(
-                    f"its {key} is {there} and this store's is {here}; only stores made with the same "
-                    "backbone and `init` options can be merged"
+                    f"{label!r} is {kind_name(kind)} there and {kind_name(entry.kind)} here; rename one"
                 )
 
-    def _pair_classes(self) -> dict[int, Class]:
-        """Our class for each of theirs. Those that we lack have no samples yet."""
-        by_label, pairs = {entry.label: entry for entry in self.ours.state.live}, {}
-        for number, entry in self.theirs.state.classes.items():
-            if entry.label is None:
-                pairs[number] = new_class(self.ours, None, entry.background, 0)
-                continue
-            if entry.label not in by_label:
-                by_label[entry.label] = new_class(self.ours, entry.label, entry.background, len(by_label))
-            pairs[number] = by_label[entry.label]
-            if pairs[number].background != entry.background:
-                raise self._refusal(f"{entry.label!r} is background in only one of the two; rename it there")
-        return pairs
+    def _column_identity(self, entry: Class) -> Identity:
+        return self.column_identities[entry.label]
 
-    def _check_idless_samples(self) -> None:
+    def _column_label(self, entry: Class) -> str:
+        return self._label(self._column_identity(entry).id)[0]
+
+    def _check_idless(self, wanted: list[_Wanted]) -> None:
         """Samples without ids can be added only to samples that were taught on other stores."""
-        our_origins = Counter((key[0], self.our_ids[key][0]) for key in self.our_ids.keys() - self.shared)
-        their_origins = Counter((key[0], self.their_ids[key][0]) for key in self.new)
-        for other in self.theirs.state.live:
-            entry = self.pairs[other.number]
-            if (
-                entry.origins & other.origins
-                or any((entry.number, origin) in our_origins for origin in other.origins)
-                or any((entry.number, origin) in their_origins for origin in entry.origins)
-            ):
-                raise self._refusal(
-                    f"both hold samples of {entry.label!r} that were taught on one store, and --keep 0 dropped "
-                    "the ids and embeddings needed to count them once; merge stores that were taught apart"
-                )
-            if entry.count and (entry.origins or other.origins) and not self.warnings:
-                self.warnings.append(
-                    f"--keep 0 dropped some ids, so a sample taught both here and on {self.name} counts twice."
-                )
+        ours = self.ours
+        residue_origins = {origin for residue in ours.residues.values() for origin in residue.origins}
+        arriving = {(one.label, self.their_enrolments[one.row.enrolment].origin, one.is_revived) for one in wanted}
+        for entry in self.theirs.classes.values():
+            if entry.origins:
+                label, is_forgotten = self._label(self._column_identity(entry).id)
+                arriving |= {(label, origin, is_forgotten) for origin in entry.origins}
+                if (is_forgotten and not self.revive) or entry.origins & self._origins_held(label):
+                    raise self._idless_refusal(label)
+        for label, origin, is_revived in arriving:
+            entry_here = ours.class_labelled(label)
+            if (entry_here and origin in entry_here.origins) or (is_revived and origin in residue_origins):
+                raise self._idless_refusal(label)
+        idless = {entry.label for side in (ours, self.theirs) for entry in side.classes.values() if entry.origins}
+        if any(label in idless and label in ours.numbers for label, _, _ in arriving):
+            self.warnings.append(
+                f"--keep 0 dropped some ids, so a sample taught both here and on {self.name} counts twice."
+            )
+
+    def _origins_held(self, label: str) -> set[int]:
+        """Where our samples of a class were taught, but for those that they are known to hold too."""
+        enrolments, rows = self.ours.enrolments(), self.ours.samples_in_column(self.ours.numbers.get(label, -1))
+        shared = {row.hash for row in self.theirs.samples_like(row.hash for row in rows)}
+        return {enrolments[row.enrolment].origin for row in rows if row.hash not in shared}
+
+    def _idless_refusal(self, label: str) -> StoreError:
+        return self._refusal(
+            f"both hold samples of {label!r} that were taught on one store, and --keep 0 dropped the ids and "
+            "embeddings needed to count them once; merge stores that were taught apart"
+        )
+
+    def _teachings(self, wanted: Iterable[_Wanted]) -> Iterator[Teaching]:
+        for one in wanted:
+            if one.is_revived:
+                self.revived[one.label] += 1
+                placement = Placement(new_id(), self._identity(one.row.identity).id)
+            else:
+                placement = one.row.placement._replace(identity=self._identity(one.row.identity).id)
+            enrolment = self.revival if one.is_revived else self.enrolment_numbers[one.row.enrolment]
+            yield self.theirs.teaching(one.row)._replace(placement=placement, enrolment=enrolment)
+
+    def _identity(self, id: bytes) -> Identity:
+        """The one under which their identity's samples stand here."""
+        theirs, (label, is_forgotten) = self.theirs.identities[id], self._label(id)
+        if is_forgotten:
+            return self.admission.identity_for(label, theirs.kind)
+        if id not in self.ours.identities:
+            self.ours.put_identity(theirs)
+        return self.ours.identities[id]
 
     def _refusal(self, clause: str) -> StoreError:
         return StoreError(f"Cannot merge {self.name}: {clause}.")
 
+    # The ways that take their sums
 
-def _forgotten_origins(transaction: Transaction) -> set[int]:
-    return {o for entry in transaction.state.classes.values() if entry.label is None for o in entry.origins}
+    def _take_sums(self, wanted: list[_Wanted]) -> list[_Wanted]:
+        """Returns the wanted samples that did not come within them, as they stand under another label here."""
+        ours, theirs = self.ours, self.theirs
+        labels = {number: self._column_label(entry) for number, entry in theirs.classes.items()}
+        riders = [one for one in wanted if labels[one.row.counted_in] == one.label]
+        walkers = [one for one in wanted if labels[one.row.counted_in] != one.label]
+        riding = {one.row.seq for one in riders}
+        extra = [row for row in theirs.teachings() if row.counted_in != SPARE and row.seq not in riding]
+        our_rows = {(ours.label_of(row), row.hash, row.x_hash): row for row in ours.teachings() if row.counted_in}
+        shared = {
+            row: our_rows.pop(key)
+            for row in extra
+            if (key := (labels[row.counted_in], row.hash, row.x_hash)) in our_rows
+        }
+        unwanted = [row for row in extra if row not in shared]
+        from_scratch = all(row.slot for row in our_rows.values()) and not any(c.origins for c in ours.classes.values())
+        unavailable = [row for row in unwanted if not row.slot]
+        unavailable += [] if from_scratch else [row for row, twin in shared.items() if not (row.slot or twin.slot)]
+        if unavailable:
+            raise self._refusal(
+                f"both hold {len(unavailable):,} samples whose embeddings are no longer kept, so they cannot be "
+                f"counted once; {_LARGER_KEEP}"
+            )
+        self._check_residues(set(labels.values()), from_scratch)
+
+        sums = Sums(ours.recipe.width) if from_scratch else ours.sums()
+        numbers = self._make_columns(labels, drop_residues=from_scratch)
+        sums.absorb(theirs.parts().add_up(), numbers)
+        ours.header.peak_trace = max(ours.header.peak_trace, theirs.header.peak_trace)
+        if from_scratch:
+            checkpoint.add_blocks(sums, ours.recipe, ours.blocks(our_rows.values()))
+        else:
+            unwanted += [row for row in shared if row.slot]
+        ours.note_peak(sums)
+        renumbered = (row._replace(counted_in=numbers[row.counted_in]) for row in unwanted)
+        checkpoint.add_blocks(sums, ours.recipe, theirs.blocks(renumbered), -1)
+        if not from_scratch:
+            checkpoint.add_blocks(
+                sums, ours.recipe, ours.blocks(twin for row, twin in shared.items() if not row.slot), -1
+            )
+
+        for batch in batched(riders, 256):
+            ours.append(list(self._teachings(batch)), [numbers[one.row.counted_in] for one in batch])
+        for row in theirs.samples_in_residues():
+            ours.append([theirs.teaching(row)], [numbers[row.counted_in]])
+        for number in set(numbers.values()):
+            ours.add_to_count(number, sums.classes.n.get(number, 0) - ours.counts.get(number, 0))
+        ours.sums_changed()
+        ours.write_checkpoint(sums)
+        return walkers
+
+    def _make_columns(self, labels: dict[int, str], drop_residues: bool) -> dict[int, int]:
+        """Returns our number for each of their columns."""
+        ours, numbers = self.ours, {}
+        for row in ours.samples_in_residues() if drop_residues else ():
+            ours.delete_row(row)
+        for number in list(ours.residues) if drop_residues else ():
+            ours.drop_class(number)
+        for number, entry in self.theirs.classes.items():
+            self._identity(self._column_identity(entry).id)
+            here = ours.class_for(labels[number], entry.kind)
+            ours.put_class(replace(here, origins=here.origins | entry.origins))
+            numbers[number] = here.number
+        for number, residue in self.theirs.residues.items():
+            numbers[number] = ours.new_class_number()
+            ours.put_class(Residue(numbers[number], 0, residue.origins))
+        return numbers
+
+    def _check_residues(self, paired: set[str], drop_ours: bool) -> None:
+        """What a forgotten class left in one side's M must not be in the other's too."""
+        ours, theirs = self.ours, self.theirs
+        theirs_left = [row.hash for row in theirs.samples_in_residues()]
+        ours_left = [] if drop_ours else [row.hash for row in ours.samples_in_residues()]
+        met = [row for row in ours.samples_like(theirs_left) if not (drop_ours and row.identity == NOWHERE)]
+        unpaired = [entry for entry in ours.classes.values() if entry.label not in paired]
+        origins = {origin for entry in unpaired for origin in entry.origins | self._origins_held(entry.label)}
+        origins |= {origin for entry in ours.residues.values() for origin in entry.origins if not drop_ours}
+        if met or theirs.samples_like(ours_left) or any(entry.origins & origins for entry in theirs.residues.values()):
+            raise self._refusal(
+                "one holds what is left of a forgotten class, whose embeddings are gone, and the other holds that "
+                f"class too, so it cannot be counted once; {_LARGER_KEEP}"
+            )

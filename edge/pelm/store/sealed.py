@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -79,46 +79,83 @@ class Writer:
                 yield data
 
 
+class Place(NamedTuple):
+    """Where an array lies in a file."""
+
+    dtype: str
+    shape: list[int]
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Contents:
+    meta: dict[str, Any]
+    places: dict[str, Place]
+    sha256: str
+
+
+def verify(path: Path, kind: str) -> Contents:
+    """FileNotFoundError passes through."""
+    with path.open("rb") as file:
+        return _verify(file, path, kind)
+
+
 def read(path: Path, kind: str) -> Sealed:
     """Verify the whole file, then map it. FileNotFoundError passes through."""
     with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size - 32
+        contents = _verify(file, path, kind)
+        view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    arrays = {
+        name: np.frombuffer(view, dtype, math.prod(shape), offset).reshape(shape)
+        for name, (dtype, shape, offset) in contents.places.items()
+    }
+    return Sealed(contents.meta, arrays, contents.sha256)
+
+
+def chunks(path: Path, place: Place) -> Iterator[bytes]:
+    """An array's bytes, without holding them all in memory."""
+    with path.open("rb") as file:
+        file.seek(place.offset)
+        for done in range(0, place.size, _CHUNK_BYTES):
+            yield file.read(min(_CHUNK_BYTES, place.size - done))
+
+
+def _verify(file: BinaryIO, path: Path, kind: str) -> Contents:
+    size = os.fstat(file.fileno()).st_size - 32
+    try:
         start = file.read(len(MAGIC) + 4)
-        try:
-            if size < len(start) or not start.startswith(MAGIC):
-                raise ValueError("it does not start like one")
-            (length,) = struct.unpack("<I", start[len(MAGIC) :])
-            if length > _MAX_HEADER_BYTES:
-                raise ValueError("its header is too long")
-            header = json.loads(file.read(length))
-            if header["kind"] != kind:
-                raise ValueError("it is another kind of file")
-            places = _places(header["arrays"], len(start) + length, size)
-            # Read, not mapped: a bad sector is then an error, where through a map it would be a crash.
-            file.seek(0)
-            digest = hashlib.sha256()
-            for offset in range(0, size, _CHUNK_BYTES):
-                digest.update(file.read(min(_CHUNK_BYTES, size - offset)))
-            if file.read() != digest.digest():
-                raise ValueError("its checksum is wrong")
-            view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            arrays = {
-                name: np.frombuffer(view, dtype, math.prod(shape), offset).reshape(shape)
-                for name, dtype, shape, offset in places
-            }
-            return Sealed(dict(header["meta"]), arrays, digest.hexdigest())
-        except (ValueError, KeyError, TypeError, RecursionError, OSError) as error:
-            raise StoreDamagedError(f"{path} is not a whole pelm {kind} ({error})") from error
+        if size < len(start) or not start.startswith(MAGIC):
+            raise ValueError("it does not start like one")
+        (length,) = struct.unpack("<I", start[len(MAGIC) :])
+        if length > _MAX_HEADER_BYTES:
+            raise ValueError("its header is too long")
+        header = json.loads(file.read(length))
+        if header["kind"] != kind:
+            raise ValueError("it is another kind of file")
+        places = _places(header["arrays"], len(start) + length, size)
+        # Read, not mapped: a bad sector is then an error, where through a map it would be a crash.
+        file.seek(0)
+        digest = hashlib.sha256()
+        for offset in range(0, size, _CHUNK_BYTES):
+            digest.update(file.read(min(_CHUNK_BYTES, size - offset)))
+        if file.read() != digest.digest():
+            raise ValueError("its checksum is wrong")
+        return Contents(dict(header["meta"]), places, digest.hexdigest())
+    except (ValueError, KeyError, TypeError, RecursionError, OSError) as error:
+        raise StoreDamagedError(f"{path} is not a whole pelm {kind} ({error})") from error
 
 
-def _places(arrays: list[Any], offset: int, end: int) -> list[tuple[str, str, list[int], int]]:
-    places = []
+def _places(arrays: list[Any], offset: int, end: int) -> dict[str, Place]:
+    places = {}
     for name, dtype, shape in arrays:
         if dtype not in _DTYPES or len(shape) > 2 or not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError("its header is wrong")
-        offset += -offset % _ALIGN
-        places.append((name, dtype, shape, offset))
-        offset += math.prod(shape) * np.dtype(dtype).itemsize
+        places[name] = Place(dtype, shape, offset + -offset % _ALIGN)
+        offset = places[name].offset + places[name].size
     if offset != end:
         raise ValueError("it is not as long as its header says")
     return places

@@ -14,7 +14,7 @@ from pelm.backbone.embedder import check_file
 from pelm.backbone.flatbuffer import is_tflite, read_metadata
 from pelm.errors import MissingExtraError, StoreDamagedError
 from pelm.extras import require
-from pelm.store.settings import Settings
+from pelm.settings import Settings
 from pelm_export import DEFAULT_BACKBONE, backbone_file
 
 MAX_PARAMETERS = 10**12

@@ -1,20 +1,14 @@
 """What a store takes on the card, and how much it writes there."""
 
 import math
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from random import Random
 
-from pelm.enrolling import BATCH_ROWS
+from pelm.footprint import DATABASE, SOLUTION, page_use
 from pelm.head import packed
-from pelm.head.solution import MOST_ALIGNED_CLASSES, span
-from pelm.inputs.samples import ID_BYTES
-from pelm.store import database
-from pelm.store.folder import SOLUTION
-from pelm.store.tables import Head, Tables
+from pelm.head.scoring import NEWEST, RULES
+from pelm.limits import BATCH_ROWS
 from pelm_host.budget.plan import Plan
 
 _SEALED_HEADER_BYTES = 700
@@ -43,37 +37,6 @@ class Flash:
         return self.backbone + self.m + self.p + self.beta + self.log
 
 
-@dataclass(frozen=True)
-class _Pages:
-    page_bytes: int
-    empty_bytes: int
-    log_row_bytes: float
-    id_bytes: float
-
-
-@cache
-def _pages(row_bytes: int) -> _Pages:
-    """How SQLite packs rows of this size, found by filling the store's own tables in memory."""
-    random, rows, ids = Random(0), min(max(2**20 // row_bytes, 24), 1200), 1200
-    with closing(sqlite3.connect(":memory:")) as connection:
-        database.create_tables(connection)
-        tables = Tables(connection, Head())
-        (page,) = connection.execute("PRAGMA page_size").fetchone()
-        sizes = []
-
-        def note() -> None:
-            sizes.append(page * connection.execute("PRAGMA page_count").fetchone()[0])
-
-        note()
-        for seq in range(rows):
-            tables.insert("log", 1000 + seq, 2, 1, random.randbytes(ID_BYTES), bytes(row_bytes))
-        note()
-        for _ in range(ids):
-            tables.insert("ids", 2, random.randbytes(ID_BYTES), random.getrandbits(62), random.getrandbits(62))
-        note()
-    return _Pages(page, sizes[0], (sizes[1] - sizes[0]) / rows, (sizes[2] - sizes[1]) / ids)
-
-
 def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
     """Of M and of P."""
     recipe = plan.recipe
@@ -83,11 +46,7 @@ def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
 
 
 def solution_bytes(plan: Plan) -> int:
-    recipe = plan.recipe
-    beta = recipe.width * (1 if recipe.exact and recipe.readout == "cosine" else 4)
-    means = span(recipe) * (1 if recipe.exact else 4)
-    whitening = 4 * (plan.classes if recipe.readout == "cosine" and plan.classes <= MOST_ALIGNED_CLASSES else 1)
-    return plan.classes * (beta + means + whitening + 7 * 8) + span(recipe) * 8 + _SEALED_HEADER_BYTES
+    return RULES[NEWEST].stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
 
 
 def rows_between_checkpoints(plan: Plan) -> int:
@@ -97,13 +56,13 @@ def rows_between_checkpoints(plan: Plan) -> int:
 
 def _database_bytes(plan: Plan) -> int:
     """SQLite reuses freed pages but never gives them back, so the file is as large as it ever had to be."""
-    pages, every = _pages(plan.recipe.row_bytes), rows_between_checkpoints(plan)
+    pages, every = page_use(plan.recipe.row_bytes), rows_between_checkpoints(plan)
     keep = plan.samples if plan.keep is None else plan.keep
 
     def size_after(samples: int) -> float:
         """Before the checkpoint that those samples may bring about."""
         covered = max(samples - 1, 0) // every * every
-        return (min(covered, keep) + samples - covered) * pages.log_row_bytes + samples * pages.id_bytes
+        return (min(covered, keep) + samples - covered) * pages.embedding_bytes + samples * pages.sample_bytes
 
     rows = max(size_after(plan.samples), size_after(plan.samples // every * every))
     return pages.empty_bytes + round(rows) + plan.classes * _CLASS_ROW_BYTES
@@ -126,24 +85,24 @@ def measure_flash(folder: Path, plan: Plan) -> Flash:
     checkpoint = size("checkpoint-*.bin")
     m, p = checkpoint_bytes(plan)
     p = checkpoint * p // (m + p)
-    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), size(database.NAME))
+    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), size(DATABASE))
 
 
 def room_bytes(plan: Plan) -> int:
     """Free space for a checkpoint, which is written beside the old one, and for the journal of its commit."""
     dropped = 0 if plan.keep is None else min(max(plan.samples - plan.keep, 0), rows_between_checkpoints(plan))
-    pages = _pages(plan.recipe.row_bytes)
-    journal = dropped * pages.log_row_bytes + min(plan.samples * pages.id_bytes, BATCH_ROWS * pages.page_bytes)
+    pages = page_use(plan.recipe.row_bytes)
+    journal = dropped * pages.embedding_bytes + min(plan.samples * pages.sample_bytes, BATCH_ROWS * pages.page_bytes)
     return sum(checkpoint_bytes(plan)) + solution_bytes(plan) + round(journal) + _PAGES_AN_ENROLMENT * pages.page_bytes
 
 
 def written_bytes_a_sample(plan: Plan, batch: int) -> float:
     """In the long run, when samples are enrolled `batch` at a time and each enrolment is followed by an answer."""
-    pages = _pages(plan.recipe.row_bytes)
+    pages = page_use(plan.recipe.row_bytes)
     # Ids are hashes, so each lands on any of its class's pages.
-    id_pages = min(batch - 1, plan.samples / plan.classes * pages.id_bytes / pages.page_bytes)
+    id_pages = min(batch - 1, plan.samples / plan.classes * pages.sample_bytes / pages.page_bytes)
     # A page that changes goes first to the journal, then to the database.
     enrolment = 2 * (_PAGES_AN_ENROLMENT + id_pages) * pages.page_bytes + solution_bytes(plan)
     # An embedding that is let go is journalled, and overwritten with zeros.
-    log = pages.log_row_bytes * (1 if plan.keep is None else 3) + pages.id_bytes
+    log = pages.embedding_bytes * (1 if plan.keep is None else 3) + pages.sample_bytes
     return enrolment / batch + log + sum(checkpoint_bytes(plan)) / (math.ceil(plan.interval / batch) * batch)

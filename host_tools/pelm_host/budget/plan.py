@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pelm import InputError, limits
+from pelm import InputError, Learner, limits
 from pelm.backbone.embedder import available_threads
 from pelm.head.recipe import Recipe, make_recipe
-from pelm.store.folder import Store
-from pelm.store.settings import checkpoint_interval, parse_keep
+from pelm.settings import checkpoint_interval, parse_keep
 from pelm_host.boards import Board
 from pelm_host.budget.backbones import Backbone, stored_backbone
 
@@ -62,8 +61,8 @@ def counts(classes: int | None, samples: int | None) -> tuple[int, int]:
 def keep_flag(text: str) -> int | None:
     try:
         return parse_keep(text)
-    except InputError as error:
-        raise InputError(f"--{error}") from error
+    except InputError:
+        raise
 
 
 def thread_count(given: int | None, board: Board | None) -> int:
@@ -91,14 +90,14 @@ def planner_like(plan: Plan) -> Planner:
 
 def plan_of_store(folder: Path, threads: int) -> Plan:
     """An empty store counts as one class of one sample."""
-    with Store(folder) as store:
-        state = store.state()
-    settings = state.settings
+    with Learner.open(folder) as learner:
+        settings, summary = learner.settings(), learner.summary()
+    counts = summary.classes | summary.background | summary.not_this
     return Plan(
         recipe=settings.recipe,
         backbone=stored_backbone(folder, settings),
-        classes=max(len(state.classes), 1),
-        samples=max(sum(state.counts.values()), 1),
+        classes=max(len(counts), 1),
+        samples=max(sum(counts.values()), 1),
         keep=settings.keep,
         threads=threads,
         stored_interval=settings.checkpoint_rows,

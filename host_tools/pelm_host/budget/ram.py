@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pelm.enrolling import _HELD_BYTES as _STAGED_BYTES
-from pelm.enrolling import BATCH_ROWS
 from pelm.head import packed
-from pelm.head.hidden import _BULK_ROWS, BLOCK_ROWS
-from pelm.head.solution import span
+from pelm.head.hidden import BULK_ROWS, BLOCK_ROWS
+from pelm.head.scoring import span
 from pelm.head.solver import MAX_UPDATE_ROWS
 from pelm.head.sums import _FEW_ROWS
+from pelm.limits import BATCH_ROWS
+from pelm.limits import STAGED_IN_MEMORY_BYTES as _STAGED_BYTES
 from pelm_host.budget.flash import checkpoint_bytes, rows_between_checkpoints, solution_bytes
 from pelm_host.budget.plan import Plan
 
@@ -70,7 +70,7 @@ def predict_ram(plan: Plan) -> Ram:
         learning += scipy + _adding_up(plan, every) + 2 * BLOCK_ROWS * recipe.row_bytes
 
     if plan.samples <= MAX_UPDATE_ROWS and recipe.c is None:
-        library = scipy if recipe.layers and plan.samples >= _BULK_ROWS else 0
+        library = scipy if recipe.layers and plan.samples >= BULK_ROWS else 0
         solver, solving = _spare_rows(plan, plan.samples), _updating(plan, plan.samples)
     else:
         library, solver, solving = scipy, 8 * packed.size(recipe.width), _solving(plan, min(plan.samples, every))

@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from pelm.encoding import Encoded, Encoder
-from pelm.head.hidden import to_rows
+from pelm.head.hidden import hidden_layers, to_rows
 from pelm.head.sums import Sums
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples
-from pelm.store.folder import Store
-from pelm.store.settings import Settings
-from pelm.store.transaction import hidden_layers
+from pelm.settings import Settings
 from pelm.threads import blas_threads
 from pelm_host.cluster.connection import check_version
 
@@ -46,18 +44,16 @@ class Summed:
 
 
 class _Bench:
-    """An empty store with the kit's backbone, so that pictures take the very path that they take in `learn`."""
+    """The kit's backbone in a folder, so that pictures take the very path that they take in `learn`."""
 
     def __init__(self, kit: Kit) -> None:
         from distributed import get_worker
 
         self._folder = tempfile.TemporaryDirectory(prefix="pelm-", dir=get_worker().local_directory)
-        folder, backbone = Path(self._folder.name), None
-        if kit.backbone is not None:
-            backbone = folder / "backbone"
-            backbone.write_bytes(kit.backbone)
-        with Store.create(folder / "store", kit.settings, backbone) as store:
-            self.settings, self.encoder = store.state().settings, Encoder(store, kit.threads)
+        folder = Path(self._folder.name)
+        if kit.backbone is not None and kit.settings.backbone_file is not None:
+            (folder / kit.settings.backbone_file).write_bytes(kit.backbone)
+        self.encoder = Encoder(folder, kit.threads)
 
 
 _lock = threading.Lock()
@@ -78,7 +74,8 @@ def sum_shard(kit: Kit, shard: Shard) -> Summed:
             _benches.clear()
             _benches[key] = _Bench(kit)
         bench = _benches[key]
-    encoded = list(bench.encoder.encode(bench.settings, Samples(shard.samples.__iter__, len(shard.samples))))
+    samples = Samples(shard.samples.__iter__, len(shard.samples))
+    encoded = list(bench.encoder.encode(kit.settings, samples, keep_pictures=kit.settings.keep_pictures))
     sums, sound = Sums(recipe.width), [i for i, sample in enumerate(encoded) if sample.error is None]
     if sound:
         rows = to_rows(recipe, np.array([encoded[i].vector for i in sound]))

@@ -1,6 +1,5 @@
 """`learn`, in this process, on a device or on a cluster."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -61,18 +60,18 @@ def learn(
             samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
             result = learner.learn(samples, strict=strict, mirror=mirror, progress=progress)
     else:
+        from pelm import Learner
         from pelm.inputs.sources import with_mirrored
-        from pelm.store.folder import Store
         from pelm_host.cluster.connection import open_cluster
         from pelm_host.cluster.learning import learn_on
 
         if is_port(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
-        with Store(Path(target)) as store:
+        with Learner.open(target) as local:
             samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
             samples = with_mirrored(samples) if mirror else samples
             with open_cluster(workers, scheduler, threads) as cluster, progress_bar("Learning") as progress:
-                result = learn_on(cluster, store, samples, strict=strict, progress=progress)
+                result = learn_on(cluster, local, samples, strict=strict, progress=progress)
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
     if not as_json:
         _show_classes(result)

@@ -1,0 +1,83 @@
+"""How the kept samples lie among the classes: feedback, suspects, standings, and the rows for tuning."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.batches import batched
+from pelm.head.feedback import Review, judge
+from pelm.head.hidden import hidden_layers
+from pelm.head.scoring import RULES, span
+from pelm.results import Feedback, Standing, Suspect
+from pelm.store import Reading, Store
+from pelm.threads import blas_threads
+
+if TYPE_CHECKING:
+    from pelm.tuning import Kept
+
+_ROWS_AT_ONCE = 512
+
+
+def _means(store: Reading) -> tuple[Array, Array]:
+    """(classes, span) and the counts (classes,), in the order of the labels."""
+    p, n = store.class_sums(span(store.recipe)).stack([entry.number for entry in store.state.live])
+    p /= n[:, None]
+    return p, n
+
+
+def feedback(store: Store, label: str, names: Sequence[str], rows: Array) -> Feedback | None:
+    """For logged rows (n, dim) that have just been taught under one label."""
+    with store.read() as reading:
+        labels, recipe = [entry.label for entry in reading.state.live], reading.recipe
+        if label not in labels:
+            return None
+        means, counts = _means(reading)
+    own = labels.index(label)
+    return judge(rows if recipe.linked else hidden_layers(recipe)(rows), names, own, means, int(counts[own]), labels)
+
+
+def _review(store: Reading, enrolment: int | None = None) -> Review[tuple[str, str]]:
+    live = store.state.live
+    places = {entry.number: place for place, entry in enumerate(live)}
+    review: Review[tuple[str, str]] = Review(store.recipe, [entry.label for entry in live], *_means(store))
+    with blas_threads(1, load_scipy=False):
+        for samples in batched(store.kept_samples(enrolment), _ROWS_AT_ONCE):
+            slots, classes = store.logged(samples), np.array([places[sample.counted_in] for sample in samples])
+            review.add(store.to_rows(slots), classes, [(slot.id.hex(), slot.name) for slot in slots])
+    return review
+
+
+def suspects(store: Store, group: bytes | None = None) -> list[Suspect]:
+    """Worst first. With a `group`, only among the samples of that enrolment."""
+    with store.read() as reading:
+        enrolment = reading.batch_enrolment(group) if group else None
+        if not reading.classes or (group and enrolment is None):
+            return []
+        review = _review(reading, enrolment.number if enrolment else None)
+    return [Suspect(id, name, label, looks_like) for (id, name), label, looks_like in review.suspects()]
+
+
+def standings(store: Store) -> list[Standing]:
+    with store.read() as reading:
+        return _review(reading).standings() if reading.classes else []
+
+
+def kept_for_tuning(store: Store) -> "Kept":
+    from pelm import tuning
+
+    with store.read() as reading:
+        live, samples = reading.state.live, list(reading.kept_samples())
+        places = {entry.number: place for place, entry in enumerate(live)}
+        classes = np.array([places[sample.counted_in] for sample in samples], np.intp)
+        chosen = tuning.choose(classes)
+        samples = [samples[index] for index in chosen]
+        return tuning.Kept(
+            recipe=reading.recipe,
+            rule=RULES[reading.settings.scoring],
+            kinds=[entry.kind for entry in live],
+            rows=reading.to_rows(reading.logged(samples)),
+            classes=classes[chosen],
+            bursts=np.array([sample.enrolment for sample in samples], np.intp),
+        )

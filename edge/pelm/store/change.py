@@ -1,0 +1,358 @@
+"""A store as the one transaction that may write sees it.
+
+The sums are the checkpoint plus the samples after it. A new sample is therefore only a row. A change to a
+sample that the checkpoint holds is noted as a debt, and all debts are paid by one new checkpoint before the
+commit.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pelm import limits
+from pelm.disk import token
+from pelm.errors import InputError, StoreError
+from pelm.head import packed
+from pelm.head.sums import Sums
+from pelm.results import Kind
+from pelm.settings import Settings
+from pelm.store import checkpoint, slots
+from pelm.store.reading import Reading
+from pelm.store.rows import (
+    HASH_PREFIX_BYTES,
+    NO_SLOT,
+    NOWHERE,
+    SPARE,
+    Class,
+    EnrolmentRow,
+    Identity,
+    Residue,
+    SampleRow,
+    Teaching,
+    new_stamp,
+    stamp_number,
+)
+from pelm.store.schema import Header, index_hashes
+from pelm.store.slots import PICTURE_SLOT_BYTES, Logged
+from pelm.store.state import State, class_row
+from pelm.store.tables import Tables
+
+_KIND_NAMES = {"thing": "an ordinary class", "background": "a background", "not_this": 'a "not this" class'}
+# float32 keeps 24 bits. An M that shrinks by more than this has rounding errors that rival λ.
+_MOST_SHRINKAGE = 64
+
+
+def kind_name(kind: Kind) -> str:
+    return _KIND_NAMES[kind]
+
+
+class Change(Reading):
+    def __init__(self, folder: Path, tables: Tables, header: Header, state: State) -> None:
+        super().__init__(folder, tables, header, state)
+        self.classes = dict(state.classes)
+        self.residues = dict(state.residues)
+        self.erased = False
+        """Whether samples were deleted on purpose, so that no trace of them may stay."""
+        self.pictures_left_out = 0
+        """New pictures for which there was no room."""
+        self.forgotten: list[str] = []
+        """The labels of the classes that this change forgets."""
+        self.holds_ids = False
+        """Set while more of an enrolment is to come, so that even `keep` 0 can tell its repeats."""
+        self._changed_classes: set[int] = set()
+        self._enrolment_counts: Counter[int] = Counter()
+        self._folds: list[tuple[int, int]] = []
+        self._debts: dict[int, list[SampleRow]] = {1: [], -1: []}
+        self._spent_slots: list[int] = []
+
+    def put_settings(self, settings: Settings) -> None:
+        for table in ("settings", "spare_settings"):
+            for row in settings.to_rows().items():
+                self.tables.put(table, row)
+        self.settings = settings
+
+    # Corrections' numbers
+
+    def next_stamp(self) -> bytes:
+        self.header.clock += 1
+        self.tables.changed = True
+        return new_stamp(self.header.clock)
+
+    def saw_correction(self, number: int) -> None:
+        if number > self.header.clock:
+            self.header.clock = number
+            self.tables.changed = True
+
+    def end_undo(self) -> None:
+        self.header.undo_floor = self.header.last_enrolment
+
+    # Classes
+
+    def put_identity(self, identity: Identity) -> None:
+        self.tables.put("identities", identity)
+        self.identities[identity.id] = identity
+        self.saw_correction(stamp_number(identity.stamp))
+
+    def put_class(self, entry: Class | Residue) -> None:
+        """One with no samples is deleted at the commit."""
+        self.drop_class(entry.number)
+        if isinstance(entry, Class):
+            self.classes[entry.number] = entry
+            self.numbers[entry.label] = entry.number
+        else:
+            self.residues[entry.number] = entry
+
+    def drop_class(self, number: int) -> None:
+        if (old := self.classes.get(number)) and self.numbers.get(old.label) == number:
+            del self.numbers[old.label]
+        self.classes.pop(number, None)
+        self.residues.pop(number, None)
+        self._changed_classes.add(number)
+
+    def new_class_number(self) -> int:
+        self.header.last_class += 1
+        return self.header.last_class
+
+    def class_for(self, label: str, kind: Kind) -> Class:
+        """The class of that label, which is made if there is none."""
+        if (entry := self.class_labelled(label)) is None:
+            if len(self.classes) >= limits.MAX_CLASSES:
+                raise InputError(
+                    f"A store holds at most {limits.MAX_CLASSES:,} classes; forget some, or use a second store."
+                )
+            entry = Class(self.new_class_number(), label, 0, kind)
+            self.put_class(entry)
+        if entry.kind != kind:
+            raise InputError(
+                f"{label!r} is {kind_name(entry.kind)}, so it cannot be {kind_name(kind)} too; rename one."
+            )
+        return entry
+
+    def add_to_count(self, number: int, count: int) -> None:
+        if number != SPARE and count:
+            entry = self.classes.get(number) or self.residues[number]
+            self.put_class(replace(entry, count=entry.count + count))
+
+    def fold(self, source: int, target: int) -> None:
+        """Make two columns of P one. The caller moves the samples' rows."""
+        gone, kept = self.classes[source], self.classes[target]
+        self.drop_class(source)
+        self.put_class(replace(kept, count=kept.count + gone.count, origins=kept.origins | gone.origins))
+        self._folds.append((source, target))
+        self.sums_changed()
+
+    # Samples
+
+    def new_enrolment(self, enrolment: EnrolmentRow) -> int:
+        """Returns its number. It is deleted at the commit if it has no samples by then."""
+        self.header.last_enrolment = number = self.header.last_enrolment + 1
+        self.tables.insert("enrolments", [enrolment._replace(number=number, samples=0)])
+        self._enrolment_counts[number] += 0
+        return number
+
+    def enrolments_like(self, theirs: Sequence[EnrolmentRow]) -> dict[int, int]:
+        """Our number for each of another store's. Those that are new were not made here, so `undo` leaves them."""
+        known = {id: number for number, id, *_ in self.tables.among("enrolments", "id IN ({})", (r.id for r in theirs))}
+        for row in theirs:
+            known[row.id] = known.get(row.id) or self.new_enrolment(row._replace(made_here=0, batch_name=b""))
+        return {row.number: known[row.id] for row in theirs}
+
+    def drop_mark(self, id: bytes) -> None:
+        self.tables.delete("marks", "id = ?", id)
+
+    def append(self, teachings: Sequence[Teaching], counted_in: Sequence[int]) -> None:
+        """Write new samples' rows. The caller sees to the classes' counts."""
+        first = self.header.last_seq + 1
+        self.header.last_seq += len(teachings)
+        contents = [
+            Logged(seq, new.placement.id, new.placement.identity, new.hash, new.enrolment, new.name, new.x).to_bytes()
+            for seq, new in enumerate(teachings, first)
+            if new.x
+        ]
+        filled, rows = iter(self.log.fill(contents)), []
+        for seq, (new, number) in enumerate(zip(teachings, counted_in, strict=True), first):
+            slot, picture = next(filled) if new.x else NO_SLOT, self._keep_picture(new.picture)
+            rows.append(SampleRow(seq, *new.placement, new.hash, new.x_hash, new.enrolment, number, slot, picture))
+        self.tables.insert("samples", rows)
+        self._enrolment_counts.update(new.enrolment for new in teachings if new.placement.identity != NOWHERE)
+        self.saw_correction(max((stamp_number(new.placement.stamp) for new in teachings), default=0))
+        if any(counted_in):
+            self.header.sums = token()
+
+    def _keep_picture(self, jpeg: bytes) -> bytes:
+        if not (jpeg and self.settings.keep_pictures):
+            return b""
+        pieces = slots.picture_pieces(jpeg)
+        if (self.pictures.used + len(pieces)) * PICTURE_SLOT_BYTES > self.settings.picture_room:
+            self.pictures_left_out += 1
+            return b""
+        self.header.pictures += 1
+        return slots.picture_place(len(jpeg), self.pictures.fill(pieces))
+
+    def put_sample(self, old: SampleRow, new: SampleRow) -> None:
+        self.tables.put("samples", new)
+        self.saw_correction(stamp_number(new.stamp))
+        if new.slot and new.identity != old.identity:
+            self.log.overwrite(new.slot, self.logged([new])[0]._replace(identity=new.identity).to_bytes())
+
+    def erase(self, sample: SampleRow) -> None:
+        """Wipe its embedding, name and picture, and take it out of its enrolment. Its row is left to the caller."""
+        if sample.slot:
+            # Wiped only at the commit, since paying its debt needs it.
+            self._spent_slots.append(sample.slot)
+        if sample.picture:
+            self.pictures.vacate(slots.picture_slots(sample.picture))
+            self.header.pictures -= 1
+        self._enrolment_counts[sample.enrolment] -= 1
+        self.erased = True
+
+    def delete_row(self, sample: SampleRow) -> None:
+        self.tables.delete("samples", "seq = ?", sample.seq)
+        self.tables.ask("DELETE FROM hashes WHERE prefix = ? AND seq = ?", sample.hash[:HASH_PREFIX_BYTES], sample.seq)
+
+    # The sums
+
+    def is_summed(self, sample: SampleRow) -> bool:
+        """Whether the checkpoint covers it."""
+        return sample.seq <= self.header.checkpoint_seq
+
+    def owe(self, holder: SampleRow, number: int, sign: int) -> None:
+        """The embedding that `holder` has kept is to enter (1) or leave (−1) the checkpoint's class `number`."""
+        self._debts[sign].append(holder._replace(counted_in=number))
+
+    def sums_changed(self) -> None:
+        """Other than by the log growing."""
+        self.header.sums = token()
+        self.header.epoch = token()
+        self.tables.changed = True
+
+    @property
+    def has_debts(self) -> bool:
+        return bool(self._folds or self._debts[1] or self._debts[-1])
+
+    @property
+    def needs_checkpoint(self) -> bool:
+        return self.has_debts or self.header.last_seq - self.header.checkpoint_seq >= self.settings.checkpoint_rows
+
+    def sums(self) -> Sums:
+        """As they stand now, with every debt paid. It puts M in memory."""
+        recipe = self.recipe
+        # Float sums are rounded, so subtracting would leave a trace. Adding up afresh leaves none.
+        if self._debts[-1] and not recipe.exact and self.log_is_whole:
+            sums, self.header.peak_trace = Sums(recipe.width), 0.0
+            checkpoint.add_blocks(sums, recipe, self.blocks_after(0))
+            return checkpoint.check_counts(sums, self.counts)
+        sums = checkpoint.to_sums(self.open_checkpoint(), recipe.width)
+        for source, target in self._folds:
+            if source in sums.classes.n:
+                sums.classes.add_column(target, sums.classes.p.pop(source), sums.classes.n.pop(source))
+        checkpoint.add_blocks(sums, recipe, self.blocks_after(self.header.checkpoint_seq))
+        checkpoint.add_blocks(sums, recipe, self.blocks(self._debts[1]))
+        self.note_peak(sums)
+        checkpoint.add_blocks(sums, recipe, self.blocks(self._debts[-1]), -1)
+        return checkpoint.check_counts(sums, self.counts)
+
+    def note_peak(self, sums: Sums) -> None:
+        """Call it before subtracting from sums that are to be the checkpoint."""
+        self.header.peak_trace = 0.0 if self.recipe.exact else max(self.header.peak_trace, _trace(sums))
+
+    def write_checkpoint(self, sums: Sums) -> None:
+        """Make `sums`, which must be those of every sample, the checkpoint, and let the oldest embeddings go."""
+        header = self.header
+        checkpoint.check_counts(sums, self.counts)
+        if sums.classes.n and header.peak_trace > _MOST_SHRINKAGE * _trace(sums):
+            raise StoreError(
+                "Those samples are so much larger than the rest that float32 sums cannot give them back, and the "
+                "log has too few embeddings to add them up afresh; restore a backup from before them, or make a new "
+                "store with `pelm rebuild` and remove them there."
+            )
+        header.peak_trace = header.peak_trace if sums.classes.n else 0.0
+        self.note_peak(sums)
+        header.retired += filter(None, [header.checkpoint])
+        header.checkpoint, header.checkpoint_sha256 = (
+            checkpoint.write(self.folder, sums, self.recipe, header.last_seq) if sums.classes.n else ("", "")
+        )
+        index_hashes(self.tables, header.checkpoint_seq, header.last_seq)
+        header.checkpoint_seq = header.last_seq
+        self.tables.changed = True
+        self._folds, self._debts = [], {1: [], -1: []}
+        self._wipe_spent_slots()
+        self._trim_log()
+
+    # The end
+
+    def finish(self) -> State:
+        """Write all that is still only noted. Returns the state that the commit will make."""
+        if self.needs_checkpoint:
+            self.write_checkpoint(self.sums())
+        self._wipe_spent_slots()
+        self._write_enrolment_counts()
+        if self.settings.keep == 0 and not self.holds_ids:
+            self._drop_spent_ids()
+        self._write_classes()
+        if self.tables.changed:
+            self.header.revision = token()
+            self.tables.write_header(vars(self.header))
+        header, version = self.header, self.tables.layout.version
+        return State(header.revision, header.sums, version, self.settings, self.classes, self.residues)
+
+    def _write_enrolment_counts(self) -> None:
+        counts, self._enrolment_counts = self._enrolment_counts, Counter()
+        for number, row in self.enrolments_numbered(counts).items():
+            if samples := row.samples + counts[number]:
+                self.tables.put("enrolments", row._replace(samples=samples))
+            else:
+                self.tables.delete("enrolments", "number = ?", number)
+
+    def _wipe_spent_slots(self) -> None:
+        self.log.vacate(self._spent_slots)
+        self._spent_slots = []
+
+    def _trim_log(self) -> None:
+        """Just after a checkpoint, when the sums need none of the log."""
+        excess = 0 if self.settings.keep is None else max(self.log.used - self.settings.keep, 0)
+        oldest = list(self.samples_where("seq IN (SELECT seq FROM samples WHERE slot LIMIT ?)", excess))
+        self.log.vacate(sample.slot for sample in oldest)
+        for sample in oldest:
+            self.put_sample(sample, sample._replace(slot=NO_SLOT))
+
+    def _drop_spent_ids(self) -> None:
+        """With `keep` 0, a sample's row goes when it holds nothing more. Its class remembers where it was taught."""
+        spent = list(self.samples_where("NOT slot AND picture = x'' AND identity != x''"))
+        enrolments = self.enrolments_numbered(sample.enrolment for sample in spent)
+        for number, origin in {(sample.counted_in, enrolments[sample.enrolment].origin) for sample in spent}:
+            if entry := self.classes.get(number):
+                self.put_class(replace(entry, origins=entry.origins | {origin}))
+        for sample in spent:
+            self.delete_row(sample)
+        # The newest that was made here stays, so that `undo` can say why it stops there.
+        unused = "number NOT IN (SELECT enrolment FROM samples)"
+        (newest,) = self.tables.ask(f"SELECT max(number) FROM enrolments WHERE {unused} AND made_here")[0]
+        self.tables.delete("enrolments", f"{unused} AND number IS NOT ?", newest)
+
+    def _write_classes(self) -> None:
+        for number in sorted(self._changed_classes):
+            if (entry := self.classes.get(number) or self.residues.get(number)) and entry.count:
+                self.tables.put("classes", class_row(entry))
+            else:
+                self.drop_class(number)
+                self.tables.delete("classes", "number = ?", number)
+        if any(self.state.classes[number].label not in self.numbers for number in self._were_classes()):
+            self._drop_unused_identities()
+            self.tables.rewrite("classes")
+            self.tables.rewrite("identities")
+
+    def _were_classes(self) -> Iterable[int]:
+        return self._changed_classes & self.state.classes.keys()
+
+    def _drop_unused_identities(self) -> None:
+        """One that was never corrected is known only through its samples, so its label need not outlast them."""
+        for identity in list(self.identities.values()):
+            if identity.label is not None and identity.label not in self.numbers and not identity.stamp:
+                self.tables.delete("identities", "id = ?", identity.id)
+                del self.identities[identity.id]
+
+
+def _trace(sums: Sums) -> float:
+    return float(sums.m[packed.diagonal_index(sums.width)].sum())

@@ -1,7 +1,0 @@
-"""Moved to `pelm.disk`."""
-
-import sys
-
-from pelm import disk
-
-sys.modules[__name__] = disk

@@ -1,0 +1,68 @@
+"""The files beside the database, and which of them may be deleted.
+
+A file is written before the commit that names it. One that the database does not name may belong to another
+database, which someone will put back. So a file is deleted only if this database has retired it, or if its
+marker shows that no commit ever named it.
+"""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
+from pathlib import Path
+
+from pelm import disk
+from pelm.store.failures import explained_temporary
+
+SOLUTION = "solution.bin"
+NAMED = re.compile(r"(checkpoint|backbone)-([0-9a-f]{16})\.[a-z]+")
+TEMPORARY = re.compile(r"[a-z.]+\.[0-9a-f]{16}\.tmp")
+"""Markers, and the drafts of files that are being replaced."""
+
+
+def _marker(name: str) -> str:
+    return NAMED.sub(r"\1.\2.tmp", name)
+
+
+def write_pending(folder: Path, name: str, chunks: Iterable[bytes]) -> None:
+    """Write a file for the coming commit to name. It is durable on return."""
+    disk.DISK.create(folder / _marker(name)).close()
+    disk.write_new(folder / name, chunks)
+
+
+def left_overs(folder: Path, named: Set[str], retired: Iterable[str]) -> list[str]:
+    """In the order in which to delete them, which puts a file before its marker."""
+    found = set(os.listdir(folder))
+    # If a named file is missing, a left-over may be all that there is of it.
+    if not named <= found:
+        return []
+    unnamed = set(filter(NAMED.fullmatch, found)) - named
+    spent = [name for name in unnamed if name in retired or _marker(name) in found]
+    return [*spent, *filter(TEMPORARY.fullmatch, found)]
+
+
+def sweep(folder: Path, named: Set[str], retired: Iterable[str]) -> None:
+    """Only under the write lock, so that a reader that has seen a name can always open the file."""
+    if names := left_overs(folder, named, retired):
+        for name in names:
+            disk.discard(folder / name)
+        disk.DISK.sync_folder(folder)
+
+
+def bytes_in(folder: Path) -> int:
+    total = 0
+    for entry in os.scandir(folder):
+        try:
+            total += entry.stat().st_size if entry.is_file() else 0
+        except FileNotFoundError:
+            continue
+    return total
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with explained_temporary():
+        scratch = tempfile.TemporaryDirectory(prefix="pelm-", ignore_cleanup_errors=True)
+    with scratch as name:
+        yield Path(name)

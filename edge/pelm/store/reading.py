@@ -1,0 +1,206 @@
+"""A store as one transaction sees it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.batches import batched
+from pelm.errors import StoreDamagedError
+from pelm.head.hidden import BLOCK_ROWS, hidden_layers
+from pelm.head.sums import ClassSums
+from pelm.store import checkpoint
+from pelm.store.checkpoint import Block, Parts
+from pelm.store.rows import HASH_PREFIX_BYTES, NOWHERE, Class, EnrolmentRow, Identity, Placement, SampleRow, Teaching
+from pelm.store.schema import Header
+from pelm.store.sealed import Sealed
+from pelm.store.slots import PICTURE_SLOT_BYTES, Logged, Slots, log_slot_bytes, read_picture
+from pelm.store.state import State
+from pelm.store.tables import Tables
+
+
+class Reading:
+    def __init__(self, folder: Path, tables: Tables, header: Header, state: State) -> None:
+        self.folder = folder
+        self.tables = tables
+        self.header = header
+        self.state = state
+        self.settings = state.settings
+        self.recipe = state.settings.recipe
+        self.classes = state.classes
+        self.residues = state.residues
+        self.log = Slots(tables, "log", log_slot_bytes(self.recipe.row_bytes))
+        self.pictures = Slots(tables, "pictures", PICTURE_SLOT_BYTES)
+
+    @property
+    def named_files(self) -> set[str]:
+        return named_files(self.header, self.state)
+
+    # Classes
+
+    @property
+    def counts(self) -> dict[int, int]:
+        """n, residues included."""
+        return {number: entry.count for number, entry in (self.classes | self.residues).items() if entry.count}
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        """Of the classes, by label."""
+        return {entry.label: number for number, entry in self.classes.items()}
+
+    def class_labelled(self, label: str) -> Class | None:
+        return self.classes.get(self.numbers.get(label, 0))
+
+    @cached_property
+    def identities(self) -> dict[bytes, Identity]:
+        return {row[0]: Identity(*row) for row in self.tables.everything("identities")}
+
+    def identity_counts(self) -> Counter[bytes]:
+        """The samples that count under each. Those without ids are given to the first of their class."""
+        counts = Counter(dict(self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")))
+        for entry in (entry for entry in self.classes.values() if entry.origins):
+            ids = [identity.id for identity in self.identities.values() if identity.label == entry.label]
+            counts[ids[0]] += entry.count - sum(counts[id] for id in ids)
+        return counts
+
+    def label_of(self, sample: SampleRow) -> str | None:
+        """None for what is left of a forgotten class."""
+        if sample.identity == NOWHERE:
+            return None
+        if sample.identity not in self.identities:
+            raise StoreDamagedError("a sample names a class that the store lacks")
+        return self.identities[sample.identity].label
+
+    # Samples
+
+    def all_samples(self) -> Iterator[SampleRow]:
+        """Oldest first, with those that are left in residues."""
+        return map(SampleRow._make, self.tables.everything("samples"))
+
+    def teachings(self) -> Iterator[SampleRow]:
+        """The samples that have labels, oldest first."""
+        return (sample for sample in self.all_samples() if sample.identity != NOWHERE)
+
+    def samples_where(self, where: str, *values: object) -> Iterator[SampleRow]:
+        return map(SampleRow._make, self.tables.select("samples", f"{where} ORDER BY seq", *values))
+
+    def samples_numbered(self, seqs: Iterable[int]) -> list[SampleRow]:
+        return list(map(SampleRow._make, self.tables.among("samples", "seq IN ({})", seqs)))
+
+    def samples_in_column(self, number: int) -> list[SampleRow]:
+        return list(self.samples_where("counted_in = ?", number))
+
+    def samples_in_residues(self) -> list[SampleRow]:
+        return list(self.samples_where("identity = x''"))
+
+    def samples_with_ids(self, ids: Iterable[bytes]) -> list[SampleRow]:
+        return list(map(SampleRow._make, self.tables.among("samples", "id IN ({}) AND identity != x''", ids)))
+
+    def samples_of_identities(self, ids: Iterable[bytes]) -> list[SampleRow]:
+        return list(map(SampleRow._make, self.tables.among("samples", "identity IN ({})", ids)))
+
+    def samples_like(self, hashes: Iterable[bytes]) -> list[SampleRow]:
+        """Those whose hashes begin as one of these does, which are nearly always teachings of the same file."""
+        prefixes = {hash[:HASH_PREFIX_BYTES] for hash in hashes}
+        indexed = "seq IN (SELECT seq FROM hashes WHERE prefix IN ({}))"
+        recent = f"seq > {self.header.checkpoint_seq} AND substr(hash, 1, {HASH_PREFIX_BYTES}) IN ({{}})"
+        return [SampleRow(*row) for where in (indexed, recent) for row in self.tables.among("samples", where, prefixes)]
+
+    def twins(self, hashes: Iterable[bytes]) -> dict[bytes, list[SampleRow]]:
+        """For each hash, every teaching of that file."""
+        found: dict[bytes, list[SampleRow]] = {hash: [] for hash in hashes}
+        for sample in self.samples_like(found):
+            found.get(sample.hash, []).append(sample)
+        return found
+
+    def knows(self, label: str, hash: bytes) -> bool:
+        """Whether the class holds that file."""
+        numbers = (sample.counted_in for sample in self.twins([hash])[hash])
+        return any(number in self.classes and self.classes[number].label == label for number in numbers)
+
+    def marks(self, ids: Iterable[bytes]) -> dict[bytes, Placement]:
+        return {row[0]: Placement(*row) for row in self.tables.among("marks", "id IN ({})", ids)}
+
+    def all_marks(self) -> Iterator[Placement]:
+        return map(Placement._make, self.tables.everything("marks"))
+
+    def enrolments(self) -> dict[int, EnrolmentRow]:
+        """In the order in which this store came to know them."""
+        return {row[0]: EnrolmentRow(*row) for row in self.tables.everything("enrolments")}
+
+    def enrolments_numbered(self, numbers: Iterable[int]) -> dict[int, EnrolmentRow]:
+        wanted = set(numbers)
+        found = {row[0]: EnrolmentRow(*row) for row in self.tables.among("enrolments", "number IN ({})", wanted)}
+        if found.keys() != wanted:
+            raise StoreDamagedError("a sample names an enrolment that the store lacks")
+        return found
+
+    def batch_enrolment(self, batch_name: bytes) -> EnrolmentRow | None:
+        """The enrolment that earlier batches of this name began, while `undo` can reach it."""
+        where = "number > ? AND batch_name = ? ORDER BY number DESC"
+        row = self.tables.first("enrolments", where, self.header.undo_floor, batch_name)
+        return None if row is None else EnrolmentRow(*row)
+
+    def kept_samples(self, enrolment: int | None = None) -> Iterator[SampleRow]:
+        """Those that count and whose embeddings are kept, oldest first."""
+        return self.samples_where("counted_in AND slot AND (?1 IS NULL OR enrolment = ?1)", enrolment)
+
+    # What samples hold
+
+    def logged(self, samples: Sequence[SampleRow]) -> list[Logged]:
+        """For samples whose embeddings are kept."""
+        slots = [Logged.from_bytes(content) for content in self.log.read([sample.slot for sample in samples])]
+        if any(slot.hash != sample.hash for slot, sample in zip(slots, samples, strict=True)):
+            raise StoreDamagedError("a slot of the log is not its sample's")
+        return slots
+
+    def to_rows(self, slots: Sequence[Logged]) -> Array:
+        """(n, dim) logged rows."""
+        return np.frombuffer(b"".join(slot.x for slot in slots), self.recipe.row_dtype).reshape(-1, self.recipe.dim)
+
+    def blocks(self, samples: Iterable[SampleRow]) -> Iterator[Block]:
+        for batch in batched(samples, BLOCK_ROWS):
+            yield self.to_rows(self.logged(batch)), np.array([sample.counted_in for sample in batch])
+
+    def picture(self, sample: SampleRow) -> bytes:
+        """Empty if none is kept."""
+        return read_picture(self.pictures, sample.picture)
+
+    def teaching(self, sample: SampleRow) -> Teaching:
+        """The sample with all that is kept of it, as another store would take it in."""
+        name, x = self.logged([sample])[0][-2:] if sample.slot else ("", b"")
+        return Teaching(sample.placement, sample.hash, sample.x_hash, sample.enrolment, x, name, self.picture(sample))
+
+    # The sums
+
+    @property
+    def log_is_whole(self) -> bool:
+        kept = self.tables.ask("SELECT count(*) FROM samples WHERE counted_in AND slot")[0][0]
+        return bool(kept == sum(self.counts.values()))
+
+    def blocks_after(self, seq: int) -> Iterator[Block]:
+        """The kept embeddings that count, from the sample after this one."""
+        return self.blocks(self.samples_where("seq > ? AND counted_in AND slot", seq))
+
+    def open_checkpoint(self) -> Sealed | None:
+        if not self.header.checkpoint:
+            return None
+        return checkpoint.read(self.folder / self.header.checkpoint, self.header.checkpoint_sha256, self.recipe.width)
+
+    def class_sums(self, columns: int) -> ClassSums:
+        """P's leading columns and n. Within the embedding's width, that takes no hidden layer."""
+        sums = checkpoint.to_class_sums(self.open_checkpoint(), columns)
+        for rows, classes in self.blocks_after(self.header.checkpoint_seq):
+            sums.add(rows if columns == self.recipe.linked else hidden_layers(self.recipe)(rows), classes)
+        return sums
+
+    def parts(self) -> Parts:
+        tail = list(self.blocks_after(self.header.checkpoint_seq))
+        return Parts(self.recipe, self.counts, self.open_checkpoint(), tail)
+
+
+def named_files(header: Header, state: State) -> set[str]:
+    return {name for name in (header.checkpoint, state.settings.backbone_file) if name}

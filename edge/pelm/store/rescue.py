@@ -1,0 +1,238 @@
+"""A sound store, in a temporary folder, from whatever is whole in a damaged one. Repair and salvage both use it.
+
+What matters most is stored twice, on different pages: the settings in `spare_settings`, each label in both
+`classes` and `identities`, and each sample in both `samples` and its slot of the log.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pelm.errors import StoreDamagedError
+from pelm.head.sums import Sums
+from pelm.settings import Settings
+from pelm.store import checkpoint, database, files, format1, migration
+from pelm.store.admission import Admission
+from pelm.store.carving import Carved, carve
+from pelm.store.change import Change
+from pelm.store.examination import check_solvable, check_types
+from pelm.store.failures import explained_temporary
+from pelm.store.rows import (
+    NO_SLOT,
+    NOWHERE,
+    SPARE,
+    UNSTAMPED,
+    Class,
+    EnrolmentRow,
+    Identity,
+    Residue,
+    SampleRow,
+    Teaching,
+    new_id,
+    short_hash,
+)
+from pelm.store.schema import FORMAT_2, Header
+from pelm.store.slots import PICTURE_SLOT_BYTES, Logged, Slots, log_slot_bytes, read_picture
+from pelm.store.state import parse_classes
+from pelm.store.store import Store
+from pelm.store.tables import Tables, read_header
+
+_VITAL = {1: ("classes", "ids"), 2: ("classes", "identities", "samples", "marks")}
+"""By format, the tables from which a lost row may change what is learned, now or at a sync."""
+_UNKNOWN = -1
+"""In place of a class's number, in a sample's row that was made again from its slot."""
+
+
+@dataclass(frozen=True)
+class Rescue:
+    store: Store
+    """It names the damaged store's backbone, and has no copy of it."""
+    lost: dict[str, int]
+    """Samples that did not come along, by label."""
+    is_whole: bool
+    """Whether it has all that was learned, with every label and correction."""
+    costs: tuple[str, ...]
+    """Clauses on what else was found."""
+    old_header: Header
+
+
+@contextmanager
+def rescued(folder: Path) -> Iterator[Rescue]:
+    """The damaged store is only read."""
+    with ExitStack() as stack:
+        carved = _carve(folder)
+        stack.callback(carved.tables.connection.close)
+        is_whole = all(map(carved.is_complete, _VITAL[carved.tables.layout.version]))
+        costs = [f"a bit is flipped in {carved.flipped} of its rows"] if carved.flipped else []
+        if carved.tables.layout is not FORMAT_2:
+            carved = _migrated(carved)
+            stack.callback(carved.tables.connection.close)
+        check_types(carved.tables)
+        remains = _Remains(folder, carved)
+        scratch = stack.enter_context(files.scratch_folder())
+        with explained_temporary():
+            store = stack.enter_context(Store.create(scratch, remains.settings))
+            with store.write() as change:
+                costs += remains.refill(change)
+        lost = remains.taught - Counter({entry.label: entry.count for entry in store.state().live})
+        yield Rescue(store, dict(sorted(lost.items())), is_whole and not lost, tuple(costs), remains.header)
+
+
+def _carve(folder: Path) -> Carved:
+    if not (folder / database.NAME).is_file():
+        raise StoreDamagedError(f"its {database.NAME} is missing")
+    with ExitStack() as stack:
+        # Where SQLite can, it rolls back a change that was cut short, and keeps writers out meanwhile.
+        with suppress(sqlite3.DatabaseError):
+            connection = stack.enter_context(closing(database.connect(folder)))
+            connection.execute("BEGIN")
+            database.is_blank(connection)
+        with explained_temporary():
+            return carve(folder / database.NAME)
+
+
+def _migrated(old: Carved) -> Carved:
+    """Format 1 holds each label only once, so a class whose row is lost gets its number for a name."""
+    nameless = "SELECT class, count(*) FROM ids WHERE class NOT IN (SELECT number FROM classes) GROUP BY 1"
+    old.tables.insert("classes", [(n, f"class {n}", count, 0, "[]") for n, count in old.tables.ask(nameless)])
+    connection = database.temporary()
+    migration.migrate(old.tables, format1.to_header(old.header) if old.header else Header(), connection)
+    header = read_header(connection, FORMAT_2)
+    return Carved(Tables(connection, FORMAT_2, header["tallies"]), header)
+
+
+class _Remains:
+    def __init__(self, folder: Path, carved: Carved) -> None:
+        self._carved = carved
+        self._tables = tables = carved.tables
+        self.header = Header.from_json(carved.header) if carved.header else Header()
+        self.settings = Settings.from_rows(dict([*tables.select("spare_settings"), *tables.select("settings")]))
+        self._log = Slots(tables, "log", log_slot_bytes(self.settings.recipe.row_bytes))
+        self._classes, self._residues = parse_classes(tables.select("classes"))
+        self._identities = {row[0]: Identity(*row) for row in tables.select("identities")}
+        self._unlogged = 0
+        self._samples = self._find_samples()
+        self.taught = self._find_labels()
+        """The samples that the store had, by label."""
+        self._sums, self._summed_seq = self._find_checkpoint(folder)
+        self._pictures_lost = 0
+
+    def _find_samples(self) -> list[SampleRow]:
+        samples = {row[0]: SampleRow(*row) for row in self._tables.select("samples")}
+        slots = {}
+        for slot, content in self._tables.select("log"):
+            if len(content) == log_slot_bytes(self.settings.recipe.row_bytes) and any(content):
+                seq, id, identity, hash, enrolment, _, x = Logged.from_bytes(content)
+                again = SampleRow(seq, id, identity, UNSTAMPED, hash, short_hash(x), enrolment, _UNKNOWN, slot, b"")
+                if samples.setdefault(seq, again).x_hash == again.x_hash:
+                    slots[seq] = slot
+        self._unlogged = sum(1 for seq, sample in samples.items() if sample.slot and seq not in slots)
+        return [samples[seq]._replace(slot=slots.get(seq, NO_SLOT)) for seq in sorted(samples)]
+
+    def _find_labels(self) -> Counter[str]:
+        """Fill the gaps in `classes` from `identities`, and the reverse."""
+        counts = Counter(sample.counted_in for sample in self._samples)
+        for sample in self._samples:
+            entry, identity = self._classes.get(sample.counted_in), self._identities.get(sample.identity)
+            if entry and not identity:
+                self._identities[sample.identity] = Identity(sample.identity, entry.label, entry.kind)
+            elif identity and identity.label and not entry and sample.counted_in > 0:
+                number = sample.counted_in
+                self._classes[number] = Class(number, identity.label, counts[number], identity.kind)
+        return Counter({entry.label: entry.count for entry in self._classes.values()})
+
+    def _find_checkpoint(self, folder: Path) -> tuple[Sums | None, int]:
+        """Its sums, and the last sample that they cover. Without the header, it must be the only one there."""
+        recipe, found = self.settings.recipe, list(folder.glob("checkpoint-*.bin"))
+        with suppress(StoreDamagedError):
+            if self.header.checkpoint:
+                file = checkpoint.read(folder / self.header.checkpoint, self.header.checkpoint_sha256, recipe.width)
+                seq = self.header.checkpoint_seq
+            elif self._carved.header is None and len(found) == 1:
+                file = checkpoint.read(found[0], None, recipe.width)
+                seq = int(file.meta.get("seq", 0))
+            else:
+                return None, 0
+            check_solvable(recipe, file)
+            return checkpoint.to_sums(file, recipe.width), seq
+        return None, 0
+
+    def refill(self, change: Change) -> list[str]:
+        """Put it all in an empty store. Returns clauses on what that cost."""
+        header = change.header
+        header.origin, header.clock = self.header.origin, self.header.clock
+        header.last_class = max([self.header.last_class, *self._classes, *(self._sums.classes.n if self._sums else ())])
+        for identity in self._identities.values():
+            change.put_identity(identity)
+        marks = self._tables.select("marks")
+        change.tables.insert("marks", [mark for mark in marks if mark[1] == NOWHERE or mark[1] in self._identities])
+        change.tables.insert("requests", self._tables.select("requests"))
+        numbers = self._refill_enrolments(change)
+        summed = [sample for sample in self._samples if sample.seq <= self._summed_seq]
+        if self._sums is not None:
+            for sample in self._vouched_for(change, self._sums, summed):
+                change.append([self._teaching(sample, numbers)], [sample.counted_in])
+            header.peak_trace = self.header.peak_trace
+            change.write_checkpoint(self._sums)
+        later = [sample for sample in self._samples[len(summed) :] if self._label(sample) is not None]
+        # Those that counted come first, so that each of them counts again.
+        later.sort(key=lambda sample: (not sample.slot, sample.counted_in == SPARE))
+        Admission(change).take(self._teaching(sample, numbers) for sample in later)
+        costs = [f"{self._unlogged:,} samples stay learned but cannot be taken out again"] if self._unlogged else []
+        return costs + [f"{self._pictures_lost:,} kept pictures are lost"] * bool(self._pictures_lost)
+
+    def _label(self, sample: SampleRow) -> str | None:
+        identity = self._identities.get(sample.identity)
+        return identity.label if identity else None
+
+    def _refill_enrolments(self, change: Change) -> dict[int, int]:
+        """Returns each one's new number."""
+        old = {row[0]: EnrolmentRow(*row) for row in self._tables.select("enrolments")}
+        rows = Counter(sample.enrolment for sample in self._samples if sample.identity != NOWHERE)
+        numbers = {0: 0}
+        for number in sorted(old.keys() | rows.keys()):
+            enrolment = old.get(number) or EnrolmentRow(number, new_id(), self.header.origin)
+            numbers[number] = change.new_enrolment(enrolment)
+            # `undo` must not pass over an enrolment that it cannot reverse whole.
+            if number <= self.header.undo_floor or enrolment.samples != rows[number]:
+                change.end_undo()
+        return numbers
+
+    def _vouched_for(self, change: Change, sums: Sums, summed: list[SampleRow]) -> list[SampleRow]:
+        """Make the checkpoint's classes. Returns the rows of its samples that are certain to be in it."""
+        numbers = {entry.label: number for number, entry in self._classes.items()}
+        seated = {(sample.counted_in, sample.hash) for sample in summed}
+        rows = []
+        for sample in summed:
+            if sample.counted_in == _UNKNOWN:
+                number = numbers.get(self._label(sample) or "", SPARE)
+                sample = sample._replace(counted_in=SPARE if (number, sample.hash) in seated else number)
+                seated.add((number, sample.hash))
+            if sample.identity == NOWHERE or self._label(sample) is not None:
+                rows.append(sample)
+        claimed = Counter(sample.counted_in for sample in rows)
+        # Format 1 cannot tell a sample whose embedding was let go from one that is lost from the log's tail.
+        doubtful = {number for number, count in claimed.items() if count > sums.classes.n.get(number, 0)} - {SPARE}
+        rows = [sample for sample in rows if sample.slot or sample.counted_in not in doubtful]
+        claimed = Counter(sample.counted_in for sample in rows)
+        origins = frozenset({self.header.origin, *(row[2] for row in self._tables.select("enrolments"))})
+        for number, count in sums.classes.n.items():
+            entry = self._classes.get(number) or self._residues.get(number) or Residue(number, count)
+            is_short = count > claimed[number] and not entry.origins
+            change.put_class(replace(entry, count=count, origins=origins if is_short else entry.origins))
+        return rows
+
+    def _teaching(self, sample: SampleRow, enrolments: dict[int, int]) -> Teaching:
+        teaching = Teaching(sample.placement, sample.hash, sample.x_hash, enrolments[sample.enrolment])
+        try:
+            picture = read_picture(Slots(self._tables, "pictures", PICTURE_SLOT_BYTES), sample.picture)
+        except StoreDamagedError:
+            picture = b""
+            self._pictures_lost += 1
+        if not sample.slot:
+            return teaching._replace(picture=picture)
+        logged = Logged.from_bytes(self._log.read([sample.slot])[0])
+        return teaching._replace(x=logged.x, name=logged.name, picture=picture)

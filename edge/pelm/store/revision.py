@@ -1,0 +1,196 @@
+"""Bringing corrections to bear on the samples, whether they were made here or on another device.
+
+The rule that it keeps: of all the teachings of one file under one label, exactly one counts. A revision is
+worked out whole before anything is written, so one that needs a lost embedding changes nothing.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from pelm.errors import InputError, StoreError
+from pelm.store import requests
+from pelm.store.change import Change, kind_name
+from pelm.store.reading import Reading
+from pelm.store.rows import NO_SLOT, NOWHERE, SPARE, UNSTAMPED, Identity, Placement, Residue, SampleRow, later
+
+Column = str | int | None
+"""Where a sample counts: in the class of a label, in the residue of a number, or nowhere."""
+
+
+class NotKept(StoreError):
+    """A revision needs embeddings that the log has let go."""
+
+    def __init__(self, samples: list[SampleRow]) -> None:
+        super().__init__(f"The log no longer keeps the embeddings of {len(samples):,} samples.")
+        self.samples = samples
+
+
+@dataclass
+class _Outcome:
+    """For the teachings of one file."""
+
+    after: dict[SampleRow, Column] = field(default_factory=dict)
+    debts: list[tuple[SampleRow, Column, int]] = field(default_factory=list)
+    """A sample that holds the embedding, the checkpoint's column, and the sign."""
+
+
+class Revision:
+    def __init__(self, store: Reading, identities: Iterable[Identity], placements: Iterable[Placement]) -> None:
+        """Facts that the store has already, or has later ones of, are passed over."""
+        self._store = store
+        known = store.identities
+        self._risen = {new.id: new for new in identities if later(known.get(new.id), new) != known.get(new.id)}
+        self._identities = known | self._risen
+        self._left = {old.label for id, new in self._risen.items() if (old := known.get(id)) and old.label != new.label}
+        """The labels that some identity leaves."""
+        self._placements, held = self._later_placements({placement.id: placement for placement in placements})
+        self._columns = self._follow_identities()
+        stirred = store.samples_of_identities(id for id, old in known.items() if old.label in self._left)
+        self._outcomes: list[_Outcome] = []
+        self._not_kept: list[SampleRow] = []
+        for teachings in store.twins(sample.hash for sample in (*held, *stirred)).values():
+            self._outcomes.append(self._settle([sample for sample in teachings if sample.identity != NOWHERE]))
+        if self._not_kept:
+            raise NotKept(self._not_kept)
+
+    def _later_placements(self, given: dict[bytes, Placement]) -> tuple[dict[bytes, Placement], list[SampleRow]]:
+        held = self._store.samples_with_ids(given)
+        now = self._store.marks(given) | {sample.id: sample.placement for sample in held}
+        risen = {id: new for id, new in given.items() if later(now.get(id), new) != now.get(id)}
+        if any(new.identity != NOWHERE and new.identity not in self._identities for new in risen.values()):
+            raise StoreError("A correction names a class that this store does not know; sync again.")
+        return risen, [sample for sample in held if sample.id in risen]
+
+    def _follow_identities(self) -> dict[int, Column]:
+        """Where each column goes whose identities are renamed or forgotten.
+
+        If they part ways, it goes with those of its samples that cannot be moved, or else with the most.
+        """
+        store = self._store
+        weights: dict[int, dict[str | None, tuple[int, int]]] = defaultdict(dict)
+        for old in store.identities.values():
+            if old.label in self._left and (entry := store.class_labelled(old.label or "")):
+                weights[entry.number][self._identities[old.id].label] = 0, 0
+        tally = "SELECT counted_in, identity, sum(NOT slot), count(*) FROM samples GROUP BY 1, 2"
+        for number, identity, fixed, count in store.tables.ask(tally) if weights else ():
+            if number in weights:
+                label = self._identities[identity].label
+                fixed_so_far, so_far = weights[number].get(label, (0, 0))
+                weights[number][label] = fixed_so_far + fixed, so_far + count
+        columns: dict[int, Column] = {}
+        for number, ways in weights.items():
+            stays = store.classes[number].label
+            ranks = {way: (weight, way == stays) for way, weight in ways.items()}
+            label = max(ranks, key=ranks.__getitem__)
+            columns[number] = number if label is None else label
+        return columns
+
+    def _placement(self, sample: SampleRow) -> Placement:
+        return self._placements.get(sample.id, sample.placement)
+
+    def _label(self, sample: SampleRow) -> str | None:
+        """None if the revision removes it."""
+        identity = self._placement(sample).identity
+        return None if identity == NOWHERE else self._identities[identity].label
+
+    def _column(self, sample: SampleRow) -> Column:
+        """Where it counts once the columns have moved, if it is left alone."""
+        if sample.counted_in == SPARE:
+            return None
+        return self._columns.get(sample.counted_in) or self._store.classes[sample.counted_in].label
+
+    def _settle(self, teachings: list[SampleRow]) -> _Outcome:
+        holders = {sample.x_hash: sample for sample in teachings if sample.slot != NO_SLOT}
+        outcome = _Outcome(dict.fromkeys(teachings))
+        rivals: dict[str, list[SampleRow]] = defaultdict(list)
+        for sample in teachings:
+            if (label := self._label(sample)) is not None:
+                rivals[label].append(sample)
+            elif isinstance(self._column(sample), int) and sample.x_hash not in holders:
+                outcome.after[sample] = self._column(sample)
+        for label, samples in rivals.items():
+            sitting = [sample for sample in samples if self._column(sample) == label]
+            # A sample that counts already gives way to a lower embedding only if both are at hand.
+            movable = [sample for sample in samples if sample.x_hash in holders]
+            candidates = sitting if any(sample not in movable for sample in sitting) else movable or samples
+            outcome.after[min(candidates, key=lambda sample: (sample.x_hash, sample.counted_in == SPARE))] = label
+
+        owed: Counter[tuple[int, Column]] = Counter()
+        for sample, column in outcome.after.items():
+            if sample.seq <= self._store.header.checkpoint_seq:
+                owed[sample.x_hash, self._column(sample)] -= 1
+                owed[sample.x_hash, column] += 1
+        for (x_hash, column), count in owed.items():
+            if count and column is not None:
+                if x_hash not in holders:
+                    self._not_kept += [sample for sample in teachings if sample.x_hash == x_hash]
+                    break
+                outcome.debts += [(holders[x_hash], column, 1 if count > 0 else -1)] * abs(count)
+        return outcome
+
+    def apply(self, change: Change) -> None:
+        for identity in self._risen.values():
+            change.put_identity(identity)
+        folded = self._move_columns(change)
+        gone = {id: new for id, new in self._placements.items() if self._is_gone(new)}
+        for outcome in self._outcomes:
+            for sample, column in outcome.after.items():
+                self._move_sample(change, sample, folded.get(sample.counted_in, sample.counted_in), column)
+                if self._label(sample) is None:
+                    gone[sample.id] = self._placement(sample)
+            for holder, column, sign in outcome.debts:
+                change.owe(holder, change.numbers[column] if isinstance(column, str) else column or SPARE, sign)
+        for mark in gone.values():
+            change.tables.put("marks", mark)
+
+    def _is_gone(self, placement: Placement) -> bool:
+        return placement.identity == NOWHERE or self._identities[placement.identity].label is None
+
+    def _move_columns(self, change: Change) -> dict[int, int]:
+        """Returns the number that each column which joins another has then."""
+        moving = {number: change.classes[number] for number in self._columns}
+        for number in moving:
+            change.drop_class(number)
+        folded = {}
+        for number, column in self._columns.items():
+            entry = moving[number]
+            if not isinstance(column, str):
+                change.put_class(Residue(number, entry.count, entry.origins))
+                change.erased = True
+                requests.forget_label(change, entry.label)
+                change.sums_changed()
+                continue
+            there = change.class_labelled(column)
+            change.put_class(replace(entry, label=column))
+            if there is not None:
+                if there.kind != entry.kind:
+                    raise InputError(
+                        f"{entry.label!r} is {kind_name(entry.kind)} and {column!r} is {kind_name(there.kind)}, "
+                        "so they cannot be one; relabel the samples instead."
+                    )
+                change.fold(number, there.number)
+                folded[number] = there.number
+        return folded
+
+    def _move_sample(self, change: Change, sample: SampleRow, before: int, column: Column) -> None:
+        placement = self._placement(sample)
+        after = column or SPARE
+        if isinstance(after, str):
+            after = change.class_for(after, self._identities[placement.identity].kind).number
+        if after != before:
+            change.add_to_count(before, -1)
+            change.add_to_count(after, 1)
+            change.sums_changed()
+        if self._label(sample) is not None:
+            moved = sample._replace(identity=placement.identity, stamp=placement.stamp, counted_in=after)
+            if moved != sample:
+                change.put_sample(sample, moved)
+            return
+        change.erase(sample)
+        if after == SPARE:
+            change.delete_row(sample)
+        else:
+            # Its hashes stay, so that the file is not summed a second time if it comes back.
+            left = sample._replace(identity=NOWHERE, stamp=UNSTAMPED, enrolment=0, picture=b"")
+            change.put_sample(sample, left)

@@ -1,0 +1,257 @@
+"""An open store, and its transactions. SQLite's write lock is the only lock between processes."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pelm import disk
+from pelm.errors import StoreError
+from pelm.settings import Settings
+from pelm.store import database, files, format1, migration, schema
+from pelm.store.change import Change
+from pelm.store.failures import explained, explained_temporary
+from pelm.store.link import Link
+from pelm.store.reading import Reading, named_files
+from pelm.store.schema import FORMAT_2, Header
+from pelm.store.state import State, read_state
+from pelm.store.tables import Tables, read_header
+
+
+class Opened(NamedTuple):
+    """A transaction on the tables as they are stored, in whichever format."""
+
+    tables: Tables
+    header: Header
+    state: State
+
+
+def open_tables(link: Link, known: State | None = None) -> Opened:
+    """`known` is taken for the state if it is of this revision."""
+    layout = link.layout()
+    values = read_header(link.connection, layout)
+    header = Header.from_json(values) if layout is FORMAT_2 else format1.to_header(values)
+    tables = Tables(link.connection, layout, values["tallies"])
+    if known is None or known.revision != header.revision:
+        known = read_state(tables, header) if layout is FORMAT_2 else format1.read_state(tables, header)
+    return Opened(tables, header, known)
+
+
+def _format_2_tables(connection: sqlite3.Connection) -> tuple[Tables, Header]:
+    header = Header.from_json(read_header(connection, FORMAT_2))
+    return Tables(connection, FORMAT_2, header.tallies), header
+
+
+class Store:
+    """Threads may share one; their transactions take turns. Each sees the store that is in the folder then.
+
+    Reading never changes it. A store of an older format is read through a migrated temporary copy, which its
+    first change puts in its place.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._link: Link | None = None
+        self._state: State | None = None
+        self._migrated: tuple[str, sqlite3.Connection] | None = None
+        """With the revision that it was made from."""
+        self._is_closed = False
+        self._refusal = ""
+        try:
+            with self._lock, explained(self.folder):
+                self._connected().layout()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def create(cls, folder: Path, settings: Settings, backbone: Path | None = None) -> "Store":
+        """Until the one commit, the folder holds a blank database, which counts as no store."""
+        check_vacant(folder)
+        with explained(folder):
+            disk.make_folder(folder)
+            with closing(database.connect(folder, create=True)) as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if not database.is_blank(connection):
+                    raise _taken(folder)
+                if backbone is not None and settings.backbone is not None:
+                    name = f"backbone-{disk.token()}.{settings.backbone.format}"
+                    files.write_pending(folder, name, disk.read_chunks(backbone))
+                    settings = replace(settings, backbone_file=name, backbone_sha256=disk.sha256(backbone))
+                database.mark(connection)
+                schema.create_tables(connection)
+                header = Header()
+                empty = State("", header.sums, FORMAT_2.version, settings, {}, {})
+                change = Change(folder, Tables(connection, FORMAT_2, header.tallies), header, empty)
+                change.put_settings(settings)
+                change.finish()
+                connection.execute("COMMIT")
+        store = cls(folder)
+        store.sweep()
+        return store
+
+    def refuse_changes(self, reason: str) -> None:
+        self._refusal = reason
+
+    def close(self) -> None:
+        with self.let_go():
+            self._is_closed = True
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def let_go(self) -> Iterator[None]:
+        """Within the block no thread has the database open, so its file may be read or replaced."""
+        self._leave_parent()
+        with self._lock:
+            self._disconnect()
+            self._drop_migrated()
+            yield
+
+    def state(self) -> State:
+        with self.stored() as opened:
+            return opened.state
+
+    @contextmanager
+    def stored(self, begin: str = "BEGIN", wait: bool = True) -> Iterator[Opened]:
+        self._leave_parent()
+        with self._lock, explained(self.folder):
+            link = self._connected()
+            link.connection.execute(f"PRAGMA busy_timeout = {int(database.BUSY_TIMEOUT_S * 1000 * wait)}")
+            link.connection.execute(begin)
+            try:
+                opened = open_tables(link, self._state)
+                self._state = opened.state
+                yield opened
+            finally:
+                if link.connection.in_transaction:
+                    link.connection.rollback()
+
+    @contextmanager
+    def read(self) -> Iterator[Reading]:
+        """One whole state. Keep it short, since no writer can commit meanwhile."""
+        with self.stored() as opened:
+            tables, header, state = opened
+            if tables.layout is not FORMAT_2:
+                tables, header = _format_2_tables(self._migrated_copy(opened))
+            yield Reading(self.folder, tables, header, state)
+
+    @contextmanager
+    def write(self) -> Iterator[Change]:
+        """On a clean exit the change is durable. Otherwise none of it happened."""
+        if self._refusal:
+            raise StoreError(self._refusal)
+        try:
+            with self.stored("BEGIN IMMEDIATE") as opened:
+                tables, header, state = opened
+                files.sweep(self.folder, named_files(header, state), header.retired)
+                if tables.layout is not FORMAT_2:
+                    database.replace_tables(tables.connection, self._migrated_copy(opened))
+                    tables, header = _format_2_tables(tables.connection)
+                header.retired = [name for name in header.retired if (self.folder / name).exists()]
+                change = Change(self.folder, tables, header, state)
+                yield change
+                self._commit(change)
+        finally:
+            self.sweep()
+
+    def _commit(self, change: Change) -> None:
+        state = change.finish()
+        if not change.tables.changed:
+            return
+        if change.erased:
+            # It holds class means, and the mean of one sample is that sample.
+            disk.DISK.remove(self.folder / files.SOLUTION)
+        change.tables.connection.execute("COMMIT")
+        self._state = state
+        self._drop_migrated()
+        with suppress(OSError):
+            assert self._link is not None
+            self._link.committed()
+
+    def sweep(self) -> None:
+        """Remove files that the database no longer names, or never came to. It can wait if it cannot run."""
+        with suppress(StoreError, OSError):
+            with self.stored(wait=False) as (_, header, state):
+                if not files.left_overs(self.folder, named_files(header, state), header.retired):
+                    return
+            with self.stored("BEGIN IMMEDIATE", wait=False) as (_, header, state):
+                files.sweep(self.folder, named_files(header, state), header.retired)
+
+    def _connected(self) -> Link:
+        if self._is_closed:
+            raise StoreError(f"The store {self.folder} was closed; open it again.")
+        if self._link is None or not self._link.is_current():
+            self._disconnect()
+            self._link = Link(self.folder)
+        return self._link
+
+    def _disconnect(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            link.close()
+
+    def _leave_parent(self) -> None:
+        """SQLite's connections must not be used, or even closed, in a forked child. Nor may a copied lock be."""
+        if self._process != os.getpid():
+            _PARENTS.append((self._link, self._migrated))
+            self._link = self._migrated = None
+            self._lock = threading.RLock()
+            self._process = os.getpid()
+
+    def _migrated_copy(self, opened: Opened) -> sqlite3.Connection:
+        if self._migrated is None or self._migrated[0] != opened.header.revision:
+            self._drop_migrated()
+            with explained_temporary():
+                connection = database.temporary()
+                try:
+                    migration.migrate(opened.tables, opened.header, connection)
+                except BaseException:
+                    connection.close()
+                    raise
+            self._migrated = opened.header.revision, connection
+        return self._migrated[1]
+
+    def _drop_migrated(self) -> None:
+        migrated, self._migrated = self._migrated, None
+        if migrated is not None:
+            migrated[1].close()
+
+
+_PARENTS: list[object] = []
+"""What a forked child inherited, held so that it is never freed."""
+
+
+def _taken(folder: Path) -> StoreError:
+    return StoreError(f"{folder} is a store already; choose another folder, or delete this one to start again.")
+
+
+def check_vacant(folder: Path) -> None:
+    """A new store needs a folder that is absent, empty, or left by an `init` or `restore` that was cut short."""
+    with explained(folder):
+        if not folder.exists():
+            return
+        if not folder.is_dir():
+            raise StoreError(f"{folder} is a file; a store is a folder, so choose another name.")
+        names = [name for name in os.listdir(folder) if name != "lost+found" and not name.startswith(".")]
+        is_unfinished = False
+        if database.NAME in names:
+            with closing(database.connect(folder)) as connection:
+                if not database.is_blank(connection):
+                    raise _taken(folder)
+                is_unfinished = database.is_marked(connection)
+        for name in names:
+            named = files.NAMED.fullmatch(name)
+            is_ours = name.startswith(database.NAME) or files.TEMPORARY.fullmatch(name)
+            if not (is_ours or (named and (is_unfinished or named[1] == "backbone"))):
+                raise StoreError(f"{folder} holds other files; choose a new or empty folder for the store.")
