@@ -30,8 +30,9 @@ export function asFailure(error) {
  * @returns {Promise<Results[Route]>}
  */
 export async function call(route, fields = {}) {
-  // With `keepalive`, a cancellation is still sent from a tab that is closing.
-  return (await send(route, { method: "POST", body: JSON.stringify(fields), keepalive: route === "cancel" })).result;
+  // With `keepalive`, a take is still ended by a tab that is closing.
+  const keepalive = route === "cancel" || route === "finish";
+  return (await send(route, { method: "POST", body: JSON.stringify(fields), keepalive })).result;
 }
 
 /**
