@@ -3,7 +3,6 @@
 import atexit
 import gc
 import importlib
-import importlib.util
 import io
 import os
 import sys
@@ -58,8 +57,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
         """
 
     for module in dict.fromkeys(COMMANDS[name].module for name in names):
-        if importlib.util.find_spec(f"pelm_host.commands.{module}"):
-            importlib.import_module(f"pelm_host.commands.{module}").register(app)
+        importlib.import_module(f"pelm_host.commands.{module}").register(app)
     return app
 
 

@@ -13,7 +13,11 @@ TargetOrBackup = Annotated[
 ]
 Data = Annotated[
     str,
-    Argument(metavar="DATA", help="A folder of class folders, a CSV of path and label, or an .npz with x and y."),
+    Argument(
+        metavar="DATA",
+        help="A folder of class folders, another tool's export or zip, a CSV of paths or of measurements with labels, "
+        "or an .npz or .npy.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]

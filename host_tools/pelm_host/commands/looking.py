@@ -1,0 +1,101 @@
+"""`history`, `review` and `save-pictures`, which show what a store was taught."""
+
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from pelm import EnrolmentRecord
+from pelm_host.commands import options
+from pelm_host.commands.flag_sets import expanded
+from pelm_host.output import counts, plural, progress_bar, say, show, show_json, show_table
+from pelm_host.targets import open_target
+
+
+@expanded
+def history(
+    target: options.TargetOrBackup,
+    line: options.Line,
+    label: Annotated[str | None, Option("--label", metavar="LABEL", help="Only those that taught this class.")] = None,
+    samples: Annotated[bool, Option("--samples", help="List each one's samples too.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """List the enrolments, newest first.
+
+    Their ids, and those of their samples, are for `remove` and `relabel`. An id is the same on every device.
+    """
+    with open_target(target, line) as learner:
+        enrolments = learner.history(label=label, samples=samples)
+    if as_json:
+        show_json({"enrolments": list(map(_as_json, enrolments))})
+    elif not enrolments:
+        say(f"{target} holds no enrolment.")
+    elif samples:
+        for enrolment in enrolments:
+            show("  ".join(_row(enrolment)))
+            for sample in enrolment.samples or ():
+                show(f"  {sample.id}  {sample.label}  {sample.name}")
+    else:
+        show_table([("id", "time", "device", "taught"), *map(_row, enrolments)])
+
+
+def _as_json(enrolment: EnrolmentRecord) -> dict[str, Any]:
+    fields = asdict(enrolment)
+    if enrolment.samples is None:
+        del fields["samples"]
+    return fields
+
+
+def _row(enrolment: EnrolmentRecord) -> tuple[str, str, str, str]:
+    time = "-"
+    if enrolment.time is not None:
+        # Python 3.10 does not read the Z.
+        time = f"{datetime.fromisoformat(enrolment.time.replace('Z', '+00:00')).astimezone():%Y-%m-%d %H:%M}"
+    return enrolment.id, time, enrolment.device or "-", counts(enrolment.classes)
+
+
+@expanded
+def review(
+    target: options.TargetOrBackup, line: options.Line, threads: options.Threads = None, as_json: options.Json = False
+) -> None:
+    """List the samples that look wrong, worst first.
+
+    It judges by the kept embeddings, and changes nothing.
+    """
+    with open_target(target, line, threads=threads) as learner:
+        suspects = learner.review()
+    if as_json:
+        show_json({"suspects": list(map(asdict, suspects))})
+    elif suspects:
+        rows = [(each.id, each.label, each.looks_like or "(nothing taught)", each.name) for each in suspects]
+        show_table([("id", "label", "looks like", "name"), *rows])
+        say("Mend one with `pelm relabel TARGET LABEL ID` or `pelm remove TARGET ID`.")
+    else:
+        say("No sample looks wrong.")
+
+
+@expanded
+def save_pictures(
+    target: options.TargetOrBackup,
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="It gets a folder for each class.")],
+    line: options.Line,
+    as_json: options.Json = False,
+) -> None:
+    """Save the kept pictures as class folders, which `learn` reads.
+
+    A store keeps them only after `init --keep-pictures` or `config keep_pictures=true`.
+    """
+    with open_target(target, line) as learner, progress_bar("Saving") as progress:
+        saved = learner.save_pictures(folder, progress=progress)
+    if as_json:
+        show_json({"folder": str(folder), "saved": saved})
+    else:
+        show(f"Saved {plural(sum(saved.values()), 'picture')} of {plural(len(saved), 'class')} in {folder}.")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (history, review, save_pictures):
+        app.command()(command)

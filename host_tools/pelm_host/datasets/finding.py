@@ -1,1 +1,0 @@
-from pelm_host.research.datasets.finding import *  # noqa: F403

@@ -1,1 +1,0 @@
-"""Moved to `pelm_host.research`."""

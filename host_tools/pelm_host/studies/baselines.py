@@ -1,1 +1,0 @@
-from pelm_host.research.studies.baselines import *  # noqa: F403
