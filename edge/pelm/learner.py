@@ -354,6 +354,10 @@ class Learner:
         """Do now what the next prediction would have to do, and write the solution."""
         return self._answering.solve()
 
+    def rest(self) -> None:
+        """Write the solution and free the factor now, as it does by itself after a minute idle."""
+        self._answering.rest()
+
     def classifier(self) -> Classifier:
         """The solved head, as it stands now."""
         return self._answering.classifier()

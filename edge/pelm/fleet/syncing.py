@@ -75,6 +75,7 @@ class _Sync:
     def __init__(self, peers: list[Peer], progress: Progress | None) -> None:
         self._peers = peers
         self._progress = progress or (lambda done, total: None)
+        self._clock = max(peer.hello.clock for peer in peers)
         self._done = 0
         self._total = 0
         self._corrected: set[Peer] = set()
@@ -162,9 +163,12 @@ class _Sync:
             for identities, placements in _pages(plan, task):
                 named = {identity.id: identity for identity in (*identities, *_named(plan, placements))}
                 self._deliver(task, Delivery(0, list(named.values()), placements), len(identities) + len(placements))
+            # Even with nothing else to take in, its next correction must be numbered above those that it has seen.
+            if not task.size and task.peer.hello.clock < self._clock:
+                self._deliver(task, Delivery(), 0)
 
     def _deliver(self, task: Task, delivery: Delivery, count: int) -> None:
-        task.peer.deliver(replace(delivery, clock=max(peer.hello.clock for peer in self._peers)))
+        task.peer.deliver(replace(delivery, clock=self._clock))
         self._done += count
         self._progress(self._done, self._total)
 
