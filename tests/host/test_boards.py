@@ -67,11 +67,20 @@ def test_a_users_own_board(tmp_path):
     assert (bare.ram_reserve_bytes, bare.flash_bytes, bare.systems) == (2**26, None, ())
 
 
+def test_a_profile_as_a_program_writes_it(tmp_path):
+    written = {"like": "pi4", "title": None, "cores": 2.0, "ram": 2.0**31, "flash": None, "family": None}
+    (tmp_path / "mine.json").write_text(json.dumps(written))
+    board = find_board(str(tmp_path / "mine.json"))
+    assert (board.title, board.cores, board.ram_bytes) == ("mine", 2, 2**31) and type(board.cores) is int
+    assert (board.family, board.flash_bytes) == ("raspberry-pi", 16 * 10**9)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("{", "JSON"), ("[]", "object"), ("{}", "`ram`"), ('{"ram": "1G", "rom": 1}', "'rom'"),
-        ('{"like": "c64"}', "`like`"), ('{"ram": "1G", "cores": 0}', "`cores`"),
+        ('{"like": "c64"}', "`like`"), ('{"ram": "1G", "cores": 2.5}', "`cores`"),
+        ('{"ram": "1G", "cores": 0}', "`cores`"),
         ('{"ram": "1G", "systems": [{"name": "x", "python": 3.1}]}', "`systems`"),
     ],
 )  # fmt: skip

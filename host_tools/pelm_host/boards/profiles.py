@@ -79,11 +79,19 @@ def find_board(name: str) -> Board:
         raise InputError(f"--board must be {', '.join(_profiles())} or a JSON file of your own, not {name!r}.")
     try:
         with open(name, "rb") as file:
-            return _board(Path(name).stem, json.loads(file.read(_MAX_FILE_BYTES)))
+            return _board(Path(name).stem, json.loads(file.read(_MAX_FILE_BYTES), object_hook=_plain))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"The --board file {name} cannot be read as JSON ({error}); mend it.") from error
     except InputError as error:
         raise InputError(f"In the --board file {name}, {error}") from error
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    """Programs that write JSON give null for what they lack, and 4.0 for 4."""
+    present = {key: value for key, value in fields.items() if value is not None}
+    return {
+        key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in present.items()
+    }
 
 
 @cache
