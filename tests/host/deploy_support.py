@@ -1,16 +1,10 @@
 """Stand-ins for a package index and for a device's commands."""
 
-import shlex
 import zipfile
 from pathlib import Path
 
 from pelm import Learner
-from pelm_bridge import Client
-from tests.helpers import ROOT, pairs
-
-CACHE = ROOT / ".ci-cache"
-SET_UP = "run .ci/setup.d/deploy.sh"
-STAND_IN = Path(__file__).with_name("stand_in_systemctl.py")
+from tests.helpers import pairs
 
 
 def script(path, text):
@@ -18,10 +12,6 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
-
-
-def alias(path, *command):
-    return script(path, f'exec {shlex.join(map(str, command))} "$@"')
 
 
 def make_wheel(folder, name, version, tag="py3-none-any", needs=(), files=None):
@@ -40,8 +30,3 @@ def vector_store(folder, count=12):
     with Learner.create(folder, dim=24, hidden=32) as learner:
         learner.learn(pairs(count))
     return folder
-
-
-def connect(port):
-    """Patient, since the server may be starting."""
-    return Client(port, connect_timeout_s=120, timeout_s=120)

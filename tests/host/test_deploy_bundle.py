@@ -1,4 +1,4 @@
-"""Bundles, made by the real pip from an index of empty wheels."""
+"""Bundles, made with the real pip from an index of empty wheels."""
 
 import hashlib
 import json
@@ -15,11 +15,11 @@ from packaging.requirements import Requirement
 from pelm import Learner, PelmError
 from pelm_host.boards import find_board
 from pelm_host.deploy import bundle, requirements, wheels
-from pelm_host.deploy.device.layout import Layout, unit_text
-from pelm_host.deploy.device.manifest import Platform, Serving
-from pelm_host.deploy.steps import Order, deploy
-from tests.helpers import need, pelm, pelm_json
+from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
+from pelm_host.deploy.order import Order
+from pelm_host.deploy.steps import deploy
 from tests.host.deploy_support import make_wheel, vector_store
+from tests.host.running import run, run_json
 
 BOOKWORM, TRIXIE = Platform("aarch64", (3, 11), (2, 36)), Platform("aarch64", (3, 13), (2, 41))
 JETPACK_6 = Platform("aarch64", (3, 10), (2, 35))
@@ -32,7 +32,7 @@ def index(tmp_path_factory):
     for each in map(Requirement, metadata.requires("pelm")):
         if not each.marker and each.name not in ("numpy", "typer"):
             make_wheel(folder, each.name, "99")
-    for python in ("cp310", "cp311", "cp313"):
+    for python in ("cp310", "cp311", "cp312", "cp313"):
         make_wheel(folder, "numpy", "1.26.4", f"{python}-{python}-manylinux2014_aarch64")
         make_wheel(folder, "numpy", "2.2", f"{python}-{python}-manylinux_2_28_aarch64")
         make_wheel(folder, "numpy", "2.3", f"{python}-{python}-manylinux_2_39_aarch64")
@@ -42,8 +42,10 @@ def index(tmp_path_factory):
         'new-only; python_version >= "3.13"', 'on-no-index; platform_machine != "aarch64" or os_name == "nt"',
     ]  # fmt: skip
     make_wheel(folder, "typer", "99", needs=conditions)
-    for name in ("arm-only", "old-only", "new-only", "gpu-helper"):
+    for name in ("arm-only", "old-only", "new-only", "gpu-helper", "onnxruntime-gpu"):
         make_wheel(folder, name, "1")
+    for name in ("opencv-python-headless", "paho-mqtt", "gpiod"):
+        make_wheel(folder, name, "4.11")
     return folder
 
 
@@ -64,11 +66,12 @@ def versions(folder):
 
 def test_a_bundle_holds_the_store_and_the_wheels_of_the_device_not_the_host(store, tmp_path):
     out = tmp_path / "my bundle"
-    made = pelm_json("deploy", store, "--board", "pi5", "--baud", 921600, "--read-only", "-o", out)
+    made = run_json("deploy", store, "--board", "pi5", "--baud", 921600, "--read-only", "-o", out)
     assert (made["python"], made["port"], made["runtime"]) == ("3.13", "/dev/ttyAMA0", "onnxruntime")
     held = versions(out)
     assert held["numpy"] == "2.3" and {"pelm", "scipy", "onnxruntime", "arm_only", "new_only"} <= held.keys()
-    assert not held.keys() & {"onnx", "safetensors", "huggingface_hub", "old_only"}
+    assert not held.keys() & {"onnx", "safetensors", "huggingface_hub", "old_only", "paho_mqtt", "gpiod"}
+    assert not held.keys() & {"starlette", "uvicorn", "wheel", "pip", "resolvelib"}
 
     sums = {
         name: digest for digest, name in (line.split("  ") for line in (out / "SHA256SUMS").read_text().splitlines())
@@ -81,14 +84,16 @@ def test_a_bundle_holds_the_store_and_the_wheels_of_the_device_not_the_host(stor
 
     # pip accepts pelm's wheel, and the installer runs from it with the standard library alone.
     (own,) = out.glob("wheels/pelm-*")
+    with zipfile.ZipFile(own) as wheel:
+        names = wheel.namelist()
+        assert "pelm_export/shipped_ranges.json" in names and not [name for name in names if name.endswith(".pyc")]
     install = ["install", "-q", "--no-deps", "--no-compile", f"--target={tmp_path / 'lib'}", own]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
-    assert (tmp_path / "lib/pelm_export/shipped_ranges.json").is_file()
-    assert not [name for name in zipfile.ZipFile(own).namelist() if name.endswith(".pyc")]
     code = "import sys; sys.path.insert(0, sys.argv[1]); import pelm_host.deploy.device.installer"
     subprocess.run([sys.executable, "-I", "-S", "-c", code, own], check=True)
 
     # Made again, it takes the earlier one's place; but never that of a user's files.
+    (out / ".DS_Store").write_text("from a Mac's Finder")
     deploy(Order(store, find_board("pi4"), Serving("", 115200), out, os_name="bookworm"), print)
     assert versions(out)["numpy"] == "2.2" and "new_only" not in versions(out)
     (out / "notes.txt").write_text("mine")
@@ -123,12 +128,85 @@ def test_runtimes_and_cameras_decide_the_packages(platform, runtime, cameras, nu
     assert wanted["numpy"].specifier.contains("2.2") == numpy_2
 
 
-def test_a_gap_in_the_wheels_is_found_on_the_host(tmp_path):
-    make_wheel(tmp_path, "a", "1", needs=["b[more]"])
-    make_wheel(tmp_path, "b", "1", needs=['c>=2; extra == "more" and sys_platform == "linux"'])
-    make_wheel(tmp_path, "c", "1")
-    with pytest.raises(PelmError, match="left out c>=2"):
-        wheels.check_complete(tmp_path, BOOKWORM, [Requirement("a")])
+def test_a_newer_wheel_gives_way_if_its_needs_cannot_be_met(tmp_path, monkeypatch):
+    index, chosen = tmp_path / "index", tmp_path / "chosen"
+    make_wheel(index, "a", "2", needs=["c>=2"])
+    make_wheel(index, "a", "1", needs=["b[more]"])
+    make_wheel(index, "b", "1", needs=['d; extra == "more" and sys_platform == "linux"'])
+    for name, version in [("c", "1"), ("c", "2"), ("d", "1")]:
+        make_wheel(index, name, version)
+    chosen.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PIP_FIND_LINKS", "index")
+    wheels.fetch_wheels(chosen, BOOKWORM, [Requirement("a"), Requirement("c<2")], [])
+    assert sorted(wheel.name[:3] for wheel in chosen.iterdir()) == ["a-1", "b-1", "c-1", "d-1"]
+
+
+@pytest.fixture
+def no_wheels(monkeypatch):
+    """What would have been fetched."""
+    asked = []
+    monkeypatch.setattr(bundle, "fetch_wheels", lambda _, __, wanted, ___: asked.extend(each.name for each in wanted))
+    return asked
+
+
+@pytest.fixture(scope="module")
+def picture_store(tmp_path_factory, tiny_backbone):
+    Learner.create(folder := tmp_path_factory.mktemp("pictures"), tiny_backbone, hidden=8).close()
+    return folder
+
+
+def test_jetpack_7_gets_its_gpu_runtime_from_the_index_and_a_word_on_tensorrt(
+    tiny_weights, photos, tmp_path, no_wheels
+):
+    run("export", "backbone", tiny_weights, "--dtype=int8", "--calibrate", photos, "-o", tmp_path / "int8.onnx")
+    Learner.create(tmp_path / "store", tmp_path / "int8.onnx", hidden=8).close()
+    flags = ["--board=orin-nano", "--os=jetpack7", "--runtime=onnxruntime-gpu", "-o", tmp_path / "b"]
+    done = run("deploy", tmp_path / "store", *flags)
+    assert "Python 3.12 and glibc 2.39" in done.stdout and "--dtype float32" in done.stderr
+    assert "onnxruntime-gpu" in no_wheels and "onnxruntime" not in no_wheels
+
+
+WATCH = ["--camera=0=/dev/video0", "--watch=camera:0", "--pin=GPIO17=bolt", "--button=GPIO27=nut"]
+
+
+def test_a_watch_needs_no_port_and_brings_its_libraries(picture_store, tmp_path, no_wheels, monkeypatch):
+    monkeypatch.setenv("PELM_MQTT_PASSWORD", "open sesame")
+    made = run_json("deploy", picture_store, "--board=pi4", *WATCH, "--mqtt=mqtt://me@hub", "-o", tmp_path / "b")
+    assert made["port"] is None and {"gpiod", "paho-mqtt", "opencv-python-headless"} <= set(no_wheels)
+    assert Manifest.read(tmp_path / "b").serving.flags("here") == [
+        *("--camera=0=/dev/video0", "--watch=camera:0", "--mqtt=mqtt://me@hub", "--pin=GPIO17=bolt"),
+        *("--button=GPIO27=nut", "--mqtt-password-file=here/mqtt-password-file"),
+    ]
+    assert (tmp_path / "b/private/mqtt-password-file").read_text() == "open sesame"
+    assert run_json("deploy", picture_store, "--board=pi4", *WATCH, "--share", "-o", tmp_path / "b")["port"]
+
+
+@pytest.mark.parametrize("name", ["bundle", "bundle.tar"])
+def test_a_bundle_with_a_key_is_closed_to_other_users(store, tmp_path, no_wheels, name):
+    (tmp_path / "key").write_text("a key of some length\r\n")
+    done = run("deploy", store, "--board=pi4", "--share", "--key-file", tmp_path / "key", "-o", tmp_path / name)
+    assert "holds a copy of --key-file" in done.stderr
+    holders = [path for path in tmp_path.rglob("*") if path.is_file() and b"a key of some" in path.read_bytes()]
+    (copy,) = set(holders) - {tmp_path / "key"}
+    assert copy.is_relative_to(tmp_path / name) and (os.name == "nt" or copy.stat().st_mode & 0o077 == 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--watch=camera:1"], "Say what camera:1 is"),
+        ([*WATCH, "--read-only"], "--read-only forbids"),
+        ([*WATCH, "--log=events.jsonl"], "whole path"),
+        ([*WATCH, "--log=/tmp/pelm/events.jsonl"], "would not last"),
+        ([*WATCH, "--mqtt=mqtt://me@hub", "--mqtt-password-file=absent"], "Cannot read --mqtt-password-file"),
+        (["--key-file=absent"], "no key file"),
+        (["--runtime=onnxruntime-gpu", "--os=bookworm"], "PyPI has no onnxruntime-gpu"),
+    ],
+)
+def test_what_the_device_would_refuse_is_refused_on_the_host(picture_store, tmp_path, flags, message):
+    assert message in run("deploy", picture_store, "--board=pi4", *flags, "-o", tmp_path / "b", status=1).stderr
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -171,30 +249,4 @@ def test_wrong_wheels_runtimes_and_places_are_refused(store, tmp_path):
     assert requirements.choose_runtime(None, "tflite", BOOKWORM) == "litert"
     with pytest.raises(PelmError, match="inside the store"):
         bundle.check_bundle_output(store / "bundle", store)
-    assert "either -o" in pelm("deploy", store, "--board", "pi4", status=2).stderr
-
-
-def test_systemd_accepts_the_unit_and_reads_users_text_as_text(tmp_path):
-    need(shutil.which("systemd-analyze"), "needs systemd-analyze")
-    camera = """0=videotestsrc ! a="b c" 'd' %h $HOME \\n ; é"""
-    unit = tmp_path / "pelm.service"
-    unit.write_text(unit_text(Serving("/dev/serial0", 115200, (camera,)), store="/data/my 100% store"))
-    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert (done.returncode, done.stdout + done.stderr) == (0, "")
-
-    debug = {**os.environ, "SYSTEMD_LOG_LEVEL": "debug"}
-    dump = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True, env=debug).stdout
-    lines = [line.strip() for line in dump.splitlines()]
-    for line in ("User: pelm", "ProtectSystem: strict", "Restart: always", "ReadWritePaths: /data/my 100% store"):
-        assert line in lines
-    # systemd shows the command quoted for sh, and turns $$ into $ only as it runs it.
-    command = next(line for line in lines if line.startswith("Command Line: ")).removeprefix("Command Line: ")
-    words = subprocess.run(["sh", "-c", f"printf '%s\\0' {command}"], capture_output=True, text=True).stdout
-    assert words.split("\0")[3:-1] == [
-        "/data/my 100% store", "--port=/dev/serial0", "--baud=115200", "--camera=" + camera.replace("$", "$$"),
-    ]  # fmt: skip
-
-    layout = Layout.under("/")
-    order = subprocess.run(["systemd-analyze", "unit-paths"], capture_output=True, text=True).stdout.split()
-    places = [order.index(str(unit.parent)) for unit in (layout.own_unit, layout.trial_unit, layout.unit)]
-    assert places == sorted(places)
+    assert "either -o" in run("deploy", store, "--board", "pi4", status=2).stderr

@@ -1,37 +1,41 @@
-"""install.sh under a prefix, with a stand-in systemctl. This Python's packages take the place of the wheels."""
+"""install.sh under a prefix and with no service. This Python's packages take the place of the wheels."""
 
 import getpass
 import os
-import signal
+import shlex
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
-from pelm import Learner, StoreDamagedError
-from pelm_bridge.cable import virtual_cable
+from pelm import Learner, PelmError
+from pelm_host.boards import find_board
 from pelm_host.deploy import bundle
 from pelm_host.deploy.device import rehearsal
 from pelm_host.deploy.device.layout import Layout
 from pelm_host.deploy.device.manifest import Platform, Serving
-from tests.helpers import clusters, need
-from tests.host.deploy_support import STAND_IN, alias, connect, make_wheel, script, vector_store
+from pelm_host.deploy.order import Order
+from tests.helpers import ROOT, need
+from tests.host.deploy_support import make_wheel, script, vector_store
 
 TAUGHT = {"c0": 4, "c1": 4, "c2": 4}
+FORMAT_1 = ROOT / "tests/formats/v1/int8/store"
 
 
 class Device:
-    def __init__(self, folder, port, far_end):
-        self.folder, self.port, self.far_end = folder, port, far_end
-        self.layout = Layout(folder / "a 100% root")
+    def __init__(self, folder):
+        self.folder, self.layout = folder, Layout(folder / "a 100% root")
         self.store = vector_store(folder / "store")
-        alias(folder / "bin/systemctl", sys.executable, "-IS", STAND_IN, self.layout.prefix)
-        self.environment = {**os.environ, "PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+        self.environment = {**os.environ, "PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "TMPDIR": str(folder)}
 
-    def bundle(self, name, platform=None, **serving):
-        serving = Serving(**{"port": self.port, "baud": 115200, **serving})
-        bundle.fill_bundle(self.folder / name, self.store, "test", platform or Platform.here(), serving)
+    def bundle(self, name, platform=None, **private):
+        serving = Serving("/dev/serial0", 115200, private_files=tuple(private))
+        order = Order(self.store, find_board("pi4"), serving)
+        bundle.fill_bundle(self.folder / name, order, platform or Platform.here(), serving, print)
+        if private:
+            bundle.add_private_files(self.folder / name, private)
         return self.folder / name
 
     def run(self, *command, status=0):
@@ -39,97 +43,60 @@ class Device:
         assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stdout + done.stderr
 
-    def systemctl(self, verb):
-        # By its full path, so that `reboot` can never reach the machine's own.
-        return self.run(self.folder / "bin/systemctl", verb)
-
     def install(self, folder, *flags, status=0):
         usual = [f"--prefix={self.layout.prefix}", f"--user={getpass.getuser()}", "--python", sys.executable]
-        return self.run("sh", folder / "install.sh", *usual, *flags, status=status)
-
-    def classes(self):
-        with connect(self.far_end) as client:
-            return client.classes()
-
-    def releases(self):
-        return sorted(os.listdir(self.layout.releases))
+        return self.run("sh", folder / "install.sh", "--no-service", *usual, *flags, status=status)
 
 
 @pytest.fixture
 def device(tmp_path, monkeypatch):
     need(sys.platform == "linux", "needs Linux")
     monkeypatch.setattr(bundle, "fetch_wheels", lambda *_: None)
-    with virtual_cable() as ends:
-        made = Device(tmp_path, *ends)
-        yield made
-        made.systemctl("stop")
+    return Device(tmp_path)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 @pytest.mark.slow
-def test_the_old_release_and_its_data_outlive_every_failed_upgrade(device):
-    good = device.bundle("good")
-    assert "is serving" in device.install(good)
-    with connect(device.far_end) as client:
-        client.enroll("on the device", clusters(2, seed=5)[0])
-    learned, first, unit = {**TAUGHT, "on the device": 2}, device.releases(), device.layout.unit.read_text()
-
-    def assert_as_before():
-        assert device.classes() == learned
-        assert device.layout.unit.read_text() == unit and device.layout.current.resolve().name == first[0]
-        pid = device.systemctl("show").strip().removeprefix("MainPID=")
-        with open(f"/proc/{pid}/cmdline") as command:
-            assert first[0] in command.read()
+def test_install_a_crashing_upgrade_a_replaced_store_and_uninstall(device):
+    layout, good = device.layout, device.bundle("good", **{"key-file": b"a key of some length"})
+    # A Mac leaves the first on a stick. The second would end the rehearsal, if it were unpacked.
+    (good / "wheels/._pelm-0.1.0-py3-none-any.whl").write_bytes(b"\0\5\26\7")
+    hidden = make_wheel(good / "wheels", "numpy", "9", files={"numpy.py": "import os; os.kill(os.getpid(), 9)"})
+    hidden = hidden.rename(hidden.with_name(f"._{hidden.name}"))
+    shutil.copytree(FORMAT_1, layout.store)
+    serve = shlex.split(device.install(good).rpartition("To serve: ")[2])
+    key = layout.current / "private/key-file"
+    assert f"--key-file={key}" in serve and key.stat().st_mode & 0o777 == 0o400
+    assert contents(layout.store) == contents(FORMAT_1)
+    first = os.listdir(layout.releases)
 
     crashing = device.bundle("crashing")
-    make_wheel(
-        crashing / "wheels", "numpy", "9", files={"numpy-9.data/platlib/numpy.py": "import os; os.kill(os.getpid(), 9)"}
-    )
+    shutil.copy(hidden, crashing / "wheels" / hidden.name[2:])
     bundle.write_checksums(crashing)
-    said = device.install(crashing, status=1)
-    assert "crashed on this device" in said and "the old release is back" in said
-    assert_as_before()
+    assert "crashed on this device" in device.install(crashing, "--replace-store", status=1)
+    assert os.listdir(layout.releases) == first and contents(layout.store) == contents(FORMAT_1)
 
-    # It passes its rehearsal and replaces the store, and only then fails, on trial.
-    said = device.install(device.bundle("not serving", port="/dev/null"), "--replace-store", status=1)
-    assert "will with --port=/dev/null" in said and "Installed the bundle's store" in said and "stopped as it" in said
-    assert_as_before()
-    assert device.releases() == first
+    device.install(device.bundle("keyless"), "--replace-store")
+    assert not list(layout.prefix.rglob("key-file"))
+    (backup,) = layout.backups.iterdir()
+    with Learner.restore(device.folder / "restored", backup) as restored, Learner.open(FORMAT_1) as original:
+        assert restored.info().digest == original.info().digest
 
-    (device.layout.prefix / "run/cut-power").touch()
-    device.install(good, status=-signal.SIGKILL)
-    device.systemctl("reboot")
-    assert_as_before()
-
-    device.install(good, "--replace-store")
-    assert device.classes() == TAUGHT
-    assert len(device.releases()) == 1 and device.releases() != first and not device.layout.trial_unit.exists()
-    newest = max(device.layout.backups.iterdir(), key=os.path.getmtime)
-    with Learner.restore(device.folder / "from backup", newest) as old:
-        assert old.classes() == learned
-
-    device.run(device.layout.commands / "pelm-uninstall")
-    assert device.systemctl("show") == "MainPID=0\n"
-    assert not any(path.exists() for path in (device.layout.home, device.layout.unit))
-    assert not os.listdir(device.layout.commands)
-    with Learner.open(device.layout.store) as kept:
+    said = device.run(layout.commands / "pelm-uninstall")
+    assert not layout.home.exists() and not os.listdir(layout.commands)
+    with Learner.open(layout.store) as kept:
         assert kept.classes() == TAUGHT
-
-
-def test_a_first_install_stays_when_the_port_is_not_there_yet(device):
-    said = device.install(device.bundle("b", port="/dev/ttyUSB99"), status=1)
-    assert "/dev/ttyUSB99 does not exist" in said and "installed all the same" in said
-    assert (device.layout.prefix / "etc/systemd/system/multi-user.target.wants/pelm.service").exists()
-    device.run(device.layout.commands / "pelm-uninstall", "--purge")
-    assert not device.layout.store.parent.exists()
+    device.run(*shlex.split(said.split("`")[1].removeprefix("sudo ")))
+    assert not layout.store.parent.exists()
 
 
 def test_refusals_come_before_any_change(device):
     good, here = device.bundle("good"), Platform.here()
-    for name, other in {
-        "machine": replace(here, machine="riscv64"), "python": replace(here, python=(3, 99)),
-        "glibc": replace(here, glibc=(2, 99)),
-    }.items():  # fmt: skip
-        assert f"This bundle is for {other}" in device.install(device.bundle(name, other), status=1)
+    for other in (replace(here, machine="riscv64"), replace(here, python=(3, 99)), replace(here, glibc=(2, 99))):
+        assert f"This bundle is for {other}" in device.install(device.bundle(str(other), other), status=1)
 
     old = script(device.folder / "old", "case $* in -V) echo Python 3.8.10 ;; *version_info*) exit 1 ;; esac")
     assert "Python 3.8.10 is too old" in device.install(good, f"--python={old}", status=1)
@@ -150,36 +117,35 @@ def test_refusals_come_before_any_change(device):
     assert not device.layout.prefix.exists()
 
 
-def test_a_python_that_is_closed_to_the_service_is_refused(device):
-    need(os.geteuid() == 0, "needs root")
-    private = alias(device.folder / "home/python", sys.executable)
-    private.parent.chmod(0o700)
-    said = device.install(device.bundle("b"), "--no-service", "--user=nobody", f"--python={private}", status=1)
-    assert f"nobody may not run {private}" in said
-
-
-def test_without_systemd_it_installs_for_the_present_user(device):
-    good = device.bundle("good")
-    script(device.folder / "bin/systemctl", '[ "$1" = stop ] || { echo Not booted with systemd >&2; exit 1; }')
-    assert "--no-service" in device.install(good, status=1)
-    device.install(good, "--no-service")
-    assert "c2" in device.run(device.layout.commands / "pelm", "info", device.layout.store)
-    assert not device.layout.unit.exists()
-
-
-@pytest.mark.parametrize("state", ["cut short", "damaged"])
-def test_a_store_that_is_not_whole_is_copied_aside_before_it_is_replaced(tmp_path, state):
+@pytest.fixture
+def bundled(tmp_path):
     with Learner.open(vector_store(tmp_path / "source")) as source:
         source.backup(tmp_path / "bundled")
-    store, checkpoint = tmp_path / "store", f"checkpoint-{'0' * 16}.bin"
-    store.mkdir()
-    (store / "store.db").write_bytes(b"" if state == "cut short" else b"no database" * 500)
-    (store / checkpoint).write_bytes(b"all that is left")
-    arguments = store, tmp_path / "bundled", tmp_path / "backups/old.pelm"
-    if state == "damaged":
-        with pytest.raises(StoreDamagedError, match="damaged"):
-            rehearsal._prepare_store(*arguments, replace=False)
-    rehearsal._prepare_store(*arguments, replace=state == "damaged")
-    assert (tmp_path / "backups/old" / checkpoint).read_bytes() == b"all that is left"
-    with Learner.open(store) as learner:
+    return tmp_path / "bundled"
+
+
+def test_the_rehearsal_migrates_a_copy_and_only_reads_the_store(tmp_path, bundled):
+    layout = Layout(tmp_path / "root")
+    shutil.copytree(FORMAT_1, layout.store)
+    rehearsal.try_store(layout, bundled, tmp_path / "copy", own=True)
+    assert contents(layout.store) == contents(FORMAT_1)
+    with Learner.open(tmp_path / "copy") as copy, Learner.open(FORMAT_1) as original:
+        assert copy.info().format_version > 1
+        assert (copy.info().digest, copy.config()) == (original.info().digest, original.config())
+
+
+@pytest.mark.parametrize("database", [b"", b"no database" * 500], ids=["cut short", "damaged"])
+def test_a_store_that_is_not_whole_is_copied_aside_before_it_is_replaced(tmp_path, bundled, database):
+    layout = Layout(tmp_path / "root")
+    layout.store.mkdir(parents=True)
+    (layout.store / "store.db").write_bytes(database)
+    (layout.store / f"checkpoint-{'0' * 16}.bin").write_bytes(b"all that is left")
+    before = contents(layout.store)
+    if database:
+        with pytest.raises(PelmError, match=r"damaged.*--replace-store"):
+            rehearsal.try_store(layout, bundled, tmp_path / "copy", own=True)
+    rehearsal.replace_store(layout, bundled)
+    (aside,) = layout.backups.iterdir()
+    assert contents(aside) == before
+    with Learner.open(layout.store) as learner:
         assert learner.classes() == TAUGHT

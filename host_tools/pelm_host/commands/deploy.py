@@ -2,17 +2,24 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from pelm_host.commands import options
+from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
 from pelm_host.output import say, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from pelm_host.deploy.order import Order
+    from pelm_host.deploy.steps import Outcome
 
 
 class Runtime(str, Enum):
     onnxruntime = "onnxruntime"
+    onnxruntime_gpu = "onnxruntime-gpu"
     litert = "litert"
     tflite_runtime = "tflite-runtime"
 
@@ -22,8 +29,10 @@ Cameras = Annotated[
 ]
 
 
+@expanded
 def deploy(
     store: options.Store,
+    watching: WatchFlags,
     board: Annotated[
         str, Option("--board", metavar="BOARD", help="Such as pi-4, pi-5, jetson-orin-nano, or a JSON profile.")
     ],
@@ -38,15 +47,22 @@ def deploy(
         bool, Option("--replace-store", help="With --ssh, back up the device's store, then replace it with STORE.")
     ] = False,
     port: Annotated[
-        str | None, Option("--port", metavar="PORT", help="The device's serial port. Default: its header's.")
+        str | None,
+        Option("--port", metavar="PORT", help="The device's serial port. Default: its header's, or with --watch none."),
     ] = None,
     baud: options.Baud = options.DEFAULT_BAUD,
     camera: Cameras = None,
     read_only: Annotated[bool, Option("--read-only", help="The device refuses every change.")] = False,
     snapshots: Annotated[bool, Option("--snapshots", help="The line's peer may fetch camera pictures.")] = False,
+    share: Annotated[bool, Option("--share", help="The line's peer may fetch embeddings, as `sync` does.")] = False,
+    key_file: options.KeyFile = None,
+    watch: WatchCamera = None,
     threads: options.Threads = None,
     os_name: Annotated[
-        str | None, Option("--os", metavar="NAME", help="Such as bookworm. Default: the board's newest.")
+        str | None,
+        Option(
+            "--os", metavar="NAME", help="Such as bookworm or jetpack7. Default: trixie on a Pi, jetpack6 on an Orin."
+        ),
     ] = None,
     python: Annotated[
         str | None, Option(metavar="X.Y|PATH", help="The device's Python, if not its system's. A path needs --ssh.")
@@ -62,35 +78,71 @@ def deploy(
 
     The device needs no network and no pip. Deploying again upgrades it, and keeps what it has learned.
     """
-    from dataclasses import asdict
-
+    from pelm.extras import require
     from pelm_host.boards import find_board
-    from pelm_host.deploy import steps
-    from pelm_host.deploy.bundle import size_of
-    from pelm_host.deploy.device.manifest import Serving, dotted
 
     if (output is None) == (ssh is None):
         raise typer.BadParameter("Give either -o BUNDLE or --ssh USER@HOST.")
     if ssh is None and (replace_store or ssh_option):
         raise typer.BadParameter("--ssh-option and --replace-store need --ssh; install.sh has a --replace-store too.")
-    serving = Serving(port or "", baud, tuple(camera or ()), read_only, threads, snapshots)
-    order = steps.Order(
-        store, find_board(board), serving, output, ssh, ssh_option or (), os_name, python, ram,
-        runtime.value if runtime else None, wheel or (), replace_store,
-    )  # fmt: skip
-    made = steps.deploy(order, say)
+    for module in ("resolvelib", "wheel", "pip"):
+        require(module, None, "Making a bundle")
+
+    from pelm_host.deploy import steps
+    from pelm_host.deploy.device.manifest import Serving
+    from pelm_host.deploy.order import Order
+
+    order = Order(
+        store,
+        find_board(board),
+        Serving(port or "", baud, tuple(camera or ()), read_only, threads, snapshots, share),
+        output=output,
+        destination=ssh,
+        ssh_options=ssh_option or (),
+        os_name=os_name,
+        python=python,
+        ram=ram,
+        runtime=runtime.value if runtime else None,
+        own_wheels=wheel or (),
+        replace_store=replace_store,
+        key_file=key_file,
+        watch=watching.options(watch),
+    )
+    _report(order, steps.deploy(order, say), as_json)
+
+
+def _report(order: "Order", outcome: "Outcome", as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from pelm_host.deploy.bundle import size_of
+    from pelm_host.deploy.device.manifest import dotted, with_problems
+
+    made, output = outcome.manifest, order.output
     if as_json:
-        where = {"bundle": str(output), "bytes": size_of(output)} if output else {"ssh": ssh}
         facts = {"version": made.version, "board": made.board, "machine": made.platform.machine}
-        show_json(facts | where, python=dotted(made.platform.python), runtime=made.runtime, **asdict(made.serving))
+        where = {"bundle": str(output), "bytes": size_of(output)} if output else {"ssh": order.destination}
+        serving = asdict(made.serving) | {
+            "port": made.serving.port or None,
+            "watch": made.serving.watch and made.serving.watch.options,
+        }
+        show_json(
+            facts | where,
+            python=dotted(made.platform.python),
+            runtime=made.runtime,
+            **serving,
+            problems=outcome.problems,
+        )
     elif output:
         show(f"Made {output} ({size_of(output) / 2**20:,.0f} MiB) for {order.board.title}, {made.platform}.")
+        show(f"It will serve {made.serving}.")
         show(f"Copy it to the device{'' if output.is_dir() else ', unpack it'}, and run in it: sudo sh install.sh")
     else:
-        show(f"{ssh} runs pelm {made.version}, on {made.serving.port} at {made.serving.baud} baud.")
+        show(f"{order.destination} runs pelm {made.version}, {made.serving}{with_problems(outcome.problems)}.")
 
 
+@expanded
 def doctor(
+    watching: WatchFlags,
     store: Annotated[
         Path | None, Argument(metavar="[STORE]", help="The store to check. Default: the deployed one.")
     ] = None,
@@ -98,6 +150,7 @@ def doctor(
         str | None, Option("--port", metavar="PORT", help="The port to check. Default: the deployed one.")
     ] = None,
     camera: Cameras = None,
+    speed: Annotated[bool, Option("--speed", help="Also time a picture, an enrolment and a solve.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Check this device, and say how to mend what is wrong.
@@ -108,10 +161,18 @@ def doctor(
 
     from pelm_host.doctor import examine
 
-    findings = examine(store, port, camera or ())
+    outputs = watching.for_camera("camera:0") if watching != WatchFlags() else None
+    findings = examine(store, port, camera or (), watch=outputs)
+    figures = {}
+    if speed:
+        from pelm_host.doctor.speed import check_speed
+
+        timed, measured = check_speed(store)
+        findings += timed
+        figures = {"speed": measured and asdict(measured)}
     ok = all(finding.status != "problem" for finding in findings)
     if as_json:
-        show_json({"ok": ok, "checks": [asdict(finding) for finding in findings]})
+        show_json({"ok": ok, "checks": [asdict(finding) for finding in findings], **figures})
     else:
         rows: list[tuple[str, str, str]] = []
         for finding in findings:

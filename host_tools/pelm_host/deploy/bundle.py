@@ -3,25 +3,36 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 
 import pelm
-from pelm import InputError, Learner
+from pelm import InputError, Learner, disk
+from pelm.backbone.devices import suits_tensorrt
 from pelm.cameras import parse_cameras
-from pelm.store import disk
-from pelm.store.folder import Store
-from pelm_host.deploy.device.layout import UNIT, unit_text
-from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, Manifest, Platform, Serving
+from pelm_host.deploy.device.jetson import FOR_TENSORRT
+from pelm_host.deploy.device.layout import UNIT
+from pelm_host.deploy.device.manifest import (
+    CHECKSUMS,
+    MANIFEST,
+    PRIVATE,
+    STORE_BACKUP,
+    WHEELS,
+    Manifest,
+    Platform,
+    Serving,
+    listed_files,
+)
+from pelm_host.deploy.device.unit import unit_text
+from pelm_host.deploy.order import Order
 from pelm_host.deploy.own_wheel import write_own_wheel
-from pelm_host.deploy.requirements import choose_runtime, device_requirements
+from pelm_host.deploy.requirements import choose_runtime, device_requirements, name_of
 from pelm_host.deploy.wheels import fetch_wheels
 from pelm_host.files import check_output
 
 INSTALLER = "install.sh"
-CHECKSUMS = "SHA256SUMS"
 _ARCHIVES = {".tar": "tar", ".tar.gz": "gztar", ".tgz": "gztar", ".zip": "zip"}
 
 
@@ -31,30 +42,25 @@ def installer_script() -> bytes:
 
 
 def fill_bundle(
-    folder: Path,
-    store: Path,
-    board: str,
-    platform: Platform,
-    serving: Serving,
-    runtime: str | None = None,
-    own_wheels: Sequence[Path] = (),
-    tell: Callable[[str], None] = lambda message: None,
+    folder: Path, order: Order, platform: Platform, serving: Serving, tell: Callable[[str], None]
 ) -> Manifest:
-    with Store(store) as opened:
-        backbone = opened.state().settings.backbone
-    if serving.cameras and backbone is None:
-        raise InputError(f"{store} takes vectors, so it has no use for a camera; leave out --camera.")
-    runtime = choose_runtime(runtime, backbone.format if backbone else None, platform)
-    camera_kinds = {camera.kind for camera in parse_cameras(serving.cameras).values()}
-    requirements = device_requirements(platform, runtime, own_wheels, camera_kinds)
-    manifest = Manifest(pelm.__version__, board, platform, runtime, serving)
-
-    (folder / WHEELS).mkdir(parents=True)
-    (folder / UNIT).write_bytes(unit_text(serving).encode())
-    with Learner.open(store) as learner:
+    """All but the private files."""
+    with Learner.open(order.store) as learner:
+        backbone = learner.settings().backbone
+        if serving.cameras and backbone is None:
+            raise InputError(f"{order.store} takes vectors, so it has no use for a camera; leave out --camera.")
+        runtime = choose_runtime(order.runtime, backbone.format if backbone else None, platform)
+        camera_kinds = {camera.kind for camera in parse_cameras(serving.cameras).values()}
+        extras = order.watch.extras if order.watch else ()
+        requirements = device_requirements(platform, runtime, order.own_wheels, camera_kinds, extras)
+        manifest = Manifest(pelm.__version__, order.board.name, platform, runtime, serving, tuple(sorted(camera_kinds)))
+        (folder / WHEELS).mkdir(parents=True)
+        (folder / UNIT).write_bytes(unit_text(manifest).encode())
         learner.backup(folder / STORE_BACKUP)
+    if backbone and not suits_tensorrt(backbone) and "onnxruntime-gpu" in map(name_of, requirements):
+        tell(f"warning: TensorRT cannot run the store's {backbone.precision} backbone; {FOR_TENSORRT}.")
     tell(f"Fetching wheels for {platform}.")
-    fetch_wheels(folder / WHEELS, platform, requirements, own_wheels)
+    fetch_wheels(folder / WHEELS, platform, requirements, order.own_wheels)
     write_own_wheel(folder / WHEELS, requirements)
     (folder / MANIFEST).write_bytes(manifest.to_json().encode())
     (folder / INSTALLER).write_bytes(installer_script())
@@ -63,9 +69,20 @@ def fill_bundle(
     return manifest
 
 
+def add_private_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """The checksums cover them, so those too are closed to other users: a password could be guessed from its hash."""
+    (folder / PRIVATE).mkdir(mode=0o700)
+    for name, content in files.items():
+        (folder / PRIVATE / name).write_bytes(content)
+        (folder / PRIVATE / name).chmod(0o600)
+    write_checksums(folder)
+    (folder / CHECKSUMS).chmod(0o600)
+
+
 def _files_in(folder: Path) -> list[str]:
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
-    return sorted(name for name in names if name != CHECKSUMS)
+    """Less what a Mac's Finder adds to any folder."""
+    paths = (path for path in folder.rglob("*") if not path.is_dir() and not path.name.startswith(("._", ".DS_Store")))
+    return sorted({path.relative_to(folder).as_posix() for path in paths} - {CHECKSUMS})
 
 
 def write_checksums(folder: Path) -> None:
@@ -92,8 +109,7 @@ def check_bundle_output(output: Path, store: Path) -> None:
     elif output.resolve() == Path.cwd().resolve() or os.path.ismount(output):
         raise InputError(f"A bundle cannot take the place of {output}; name a new folder inside it.")
     elif any(output.iterdir()):
-        sums = output / CHECKSUMS
-        listed = {line[66:] for line in sums.read_text(errors="replace").splitlines()} if sums.is_file() else set()
+        listed = set(listed_files(output)) if (output / CHECKSUMS).is_file() else set()
         if MANIFEST not in listed or set(_files_in(output)) - listed:
             raise InputError(f"{output} holds files that are no part of a bundle; name a new folder.")
 
@@ -107,7 +123,10 @@ def drafting(output: Path) -> Iterator[Path]:
         draft = scratch / "new" / ((output.name[: -len(suffix)] if suffix else "").strip(".") or "bundle")
         yield draft
         if suffix:
+            private = (draft / PRIVATE).exists()
             draft = Path(shutil.make_archive(str(scratch / "archive"), _ARCHIVES[suffix], draft.parent, draft.name))
+            if private:
+                draft.chmod(0o600)
         elif output.exists():
             output.rename(scratch / "old")
         draft.replace(output)

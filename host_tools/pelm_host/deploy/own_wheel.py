@@ -1,14 +1,12 @@
 """A wheel of the pelm that is running, packed from its files: it is on no index, and its source may be gone."""
 
-import base64
-import hashlib
 import importlib.util
-import zipfile
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from wheel.wheelfile import WheelFile
 
 import pelm
 from pelm_host.deploy.device.manifest import OLDEST_PYTHON, DeployError, dotted
@@ -38,9 +36,12 @@ def write_own_wheel(folder: Path, requirements: Sequence[Requirement]) -> Path:
     """It depends on `requirements` alone, so pip too could install it from the bundle."""
     info = f"pelm-{pelm.__version__}.dist-info"
     fields = [
-        "Metadata-Version: 2.1", "Name: pelm", f"Version: {pelm.__version__}",
-        f"Requires-Python: >={dotted(OLDEST_PYTHON)}", *(f"Requires-Dist: {each}" for each in requirements),
-    ]  # fmt: skip
+        "Metadata-Version: 2.1",
+        "Name: pelm",
+        f"Version: {pelm.__version__}",
+        f"Requires-Python: >={dotted(OLDEST_PYTHON)}",
+        *(f"Requires-Dist: {each}" for each in requirements),
+    ]
     texts = {
         "METADATA": "\n".join(fields) + "\n",
         "WHEEL": "Wheel-Version: 1.0\nGenerator: pelm deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -48,15 +49,8 @@ def write_own_wheel(folder: Path, requirements: Sequence[Requirement]) -> Path:
         "licenses/LICENSE": distribution().read_text("licenses/LICENSE") or "",
     }
     files = dict(_package_files()) | {f"{info}/{name}": text.encode() for name, text in texts.items()}
-    record = [
-        f"{name},sha256={base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip('=')},{len(data)}\n"
-        for name, data in files.items()
-    ]
-    files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
     wheel = folder / f"pelm-{pelm.__version__}-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "x") as archive:
+    with WheelFile(wheel, "w") as archive:
         for name, data in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o644 << 16
-            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+            archive.writestr(name, data)
     return wheel

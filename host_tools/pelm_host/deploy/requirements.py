@@ -1,7 +1,7 @@
 """Which packages a device needs."""
 
 import zipfile
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from email.parser import BytesParser
 from pathlib import Path
 
@@ -14,14 +14,21 @@ from pelm import InputError
 from pelm_host.deploy.device.manifest import Platform, dotted
 from pelm_host.deploy.own_wheel import distribution
 
-HOST_ONLY = frozenset({"onnx", "safetensors", "huggingface-hub"})
+HOST_ONLY = (
+    *("onnx", "safetensors", "huggingface-hub"),  # To make backbones.
+    *("starlette", "uvicorn"),  # To serve the teaching page.
+    *("packaging", "pip", "resolvelib", "wheel"),  # To make bundles.
+)
 RUNTIMES = {
     "onnxruntime": ("onnx", "onnxruntime"),
+    "onnxruntime-gpu": ("onnx", "onnxruntime-gpu"),
     "litert": ("tflite", "ai-edge-litert"),
     "tflite-runtime": ("tflite", "tflite-runtime"),
 }
 """For each --runtime, the format that it runs and its package."""
 _OPENCV = "opencv-python-headless"
+_FIRST_GPU_PYTHON = (3, 12)
+"""From which on PyPI has onnxruntime-gpu for aarch64."""
 _LAST_TFLITE_RUNTIME_PYTHON = (3, 11)
 _FIRST_NUMPY_2_PYTHON = (3, 13)
 
@@ -35,19 +42,24 @@ def choose_runtime(asked: str | None, backbone_format: str | None, platform: Pla
         )
     if runtime == "tflite-runtime" and platform.python > _LAST_TFLITE_RUNTIME_PYTHON:
         raise InputError(f"tflite-runtime has no wheel for Python {dotted(platform.python)}; use --runtime litert.")
+    if runtime == "onnxruntime-gpu" and platform.python < _FIRST_GPU_PYTHON:
+        raise InputError(
+            f"PyPI has no onnxruntime-gpu for {platform}; leave out --runtime, and give --wheel the one that was "
+            "built for your JetPack."
+        )
     return runtime
 
 
 def device_requirements(
-    platform: Platform, runtime: str, own_wheels: Sequence[Path], camera_kinds: Set[str]
+    platform: Platform, runtime: str, own_wheels: Sequence[Path], camera_kinds: Set[str], extras: Collection[str] = ()
 ) -> list[Requirement]:
+    """`extras` are pelm's own, such as `mqtt`."""
     # Picamera2, and an OpenCV with GStreamer, come only with the system. pip's OpenCV would hide the latter.
     system_packages = bool(camera_kinds & {"picamera", "gstreamer"})
     opencv = bool(camera_kinds - {"picamera"}) and "gstreamer" not in camera_kinds
     declared = [Requirement(line) for line in distribution().requires or []]
     specified = {name_of(each): Requirement(f"{each.name}{each.specifier}") for each in reversed(declared)}
-    plain = [each for each in declared if not each.marker or each.marker.evaluate(marker_values(platform))]
-    wanted = {name_of(each): specified[name_of(each)] for each in plain}
+    wanted = {name_of(each): specified[name_of(each)] for each in _applying(declared, platform, extras)}
     for name in (*HOST_ONLY, "onnxruntime"):
         wanted.pop(name, None)
     given = dict(check_wheel(wheel, platform) for wheel in own_wheels)
@@ -55,7 +67,7 @@ def device_requirements(
         # A maker's build has a name of its own, such as onnxruntime-gpu.
         if not any(other.startswith(name.removesuffix("-headless")) for other in given):
             wanted[name] = specified.get(name) or Requirement(name)
-    if runtime != "onnxruntime" and any(name.startswith("onnxruntime") for name in given):
+    if RUNTIMES[runtime][0] != "onnx" and any(name.startswith("onnxruntime") for name in given):
         raise InputError(f"--wheel gives onnxruntime, but the runtime is {runtime}; a GPU needs an ONNX backbone.")
     # These were built against numpy 1 without saying so, and fail to import beside numpy 2.
     if (runtime == "tflite-runtime" or system_packages or given) and platform.python < _FIRST_NUMPY_2_PYTHON:
@@ -63,7 +75,7 @@ def device_requirements(
         if all(need.specifier.contains("1.26.4") for need in needs):
             wanted["numpy"] = Requirement(f"{wanted['numpy']},<2")
             if _OPENCV in wanted:
-                # Later ones need numpy 2, which pip would learn by downloading each.
+                # Later ones need numpy 2, which the resolver would learn only by downloading each.
                 wanted[_OPENCV] = Requirement(f"{wanted[_OPENCV]},<4.12")
     return list((wanted | {name: Requirement(f"{name}=={version}") for name, version in given.items()}).values())
 
@@ -72,15 +84,24 @@ def name_of(requirement: Requirement) -> str:
     return canonicalize_name(requirement.name)
 
 
-def marker_values(platform: Platform) -> dict[str, str]:
-    """What a dependency's conditions see on the device."""
-    full = f"{dotted(platform.python)}.0"
-    return {
-        "implementation_name": "cpython", "implementation_version": full, "os_name": "posix",
-        "platform_machine": platform.machine, "platform_python_implementation": "CPython", "platform_release": "0",
-        "platform_system": "Linux", "platform_version": "", "python_full_version": full,
-        "python_version": dotted(platform.python), "sys_platform": "linux",
-    }  # fmt: skip
+def _applying(needs: Iterable[Requirement], platform: Platform, extras: Collection[str]) -> list[Requirement]:
+    """Those whose conditions hold on the device."""
+    full_version = f"{dotted(platform.python)}.0"
+    device = {
+        "implementation_name": "cpython",
+        "implementation_version": full_version,
+        "os_name": "posix",
+        "platform_machine": platform.machine,
+        "platform_python_implementation": "CPython",
+        "platform_release": "0",
+        "platform_system": "Linux",
+        "platform_version": "",
+        "python_full_version": full_version,
+        "python_version": dotted(platform.python),
+        "sys_platform": "linux",
+    }
+    environments = [{**device, "extra": extra} for extra in ("", *extras)]
+    return [need for need in needs if not need.marker or any(map(need.marker.evaluate, environments))]
 
 
 def platform_tags(platform: Platform) -> list[str]:
@@ -116,5 +137,4 @@ def needs_of(wheel: Path, platform: Platform, extras: Collection[str] = ()) -> l
     if len(texts) != 1:
         raise InputError(f"{wheel} does not describe itself as a wheel does; download it again.")
     needs = map(Requirement, BytesParser().parsebytes(texts[0], headersonly=True).get_all("Requires-Dist", []))
-    environments = [{**marker_values(platform), "extra": extra} for extra in ("", *extras)]
-    return [need for need in needs if not need.marker or any(map(need.marker.evaluate, environments))]
+    return _applying(needs, platform, extras)

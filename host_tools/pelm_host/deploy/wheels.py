@@ -1,85 +1,151 @@
-"""The device's wheels, fetched by the host's pip, with whatever index and settings it has."""
+"""The device's wheels: resolvelib chooses them, and the host's pip downloads them, with its own index and settings.
 
-import json
+pip cannot be left to choose. It picks wheels for the platform that it is told, but judges a dependency's conditions,
+such as `python_version >= "3.13"`, by the host. uv judges them rightly, but has no platform for JetPack 4's glibc
+2.27: told 2.17 it finds no onnxruntime, and told 2.28 it picks a cbor2 that has no wheel there.
+"""
+
 import os
-import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from resolvelib import AbstractProvider, BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from pelm_host.deploy.device.manifest import DeployError, Platform, dotted
-from pelm_host.deploy.requirements import check_wheel, marker_values, name_of, needs_of, platform_tags
+from pelm_host.deploy.requirements import check_wheel, name_of, needs_of, platform_tags
 
-# pip picks wheels for the platform that it is told, but judges conditions such as `python_version >= "3.13"`
-# by the host, and has no flag for that. So it is run with the device's values in place of the host's.
-# An environment made by uv has no pip, but its Python carries one for `ensurepip`.
-_PIP = """\
-import importlib.util, json, pathlib, runpy, sys
-if not importlib.util.find_spec("pip"):
-    import ensurepip
-    sys.path += map(str, pathlib.Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl"))
-from pip._vendor.packaging import markers
-values = json.loads(sys.argv.pop(1))
-markers.default_environment = lambda: dict(values)
-runpy.run_module("pip", run_name="__main__")
-"""
+_MOST_ROUNDS = 1000
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    name: str
+    version: Version
+    path: Path
+    extras: frozenset[str] = frozenset()
+
+
+class _Shelf:
+    """A folder of wheels, which pip fills as they are asked for."""
+
+    def __init__(self, folder: Path, platform: Platform, own_wheels: Sequence[Path]) -> None:
+        self._folder, self._platform = folder, platform
+        self._given = {check_wheel(wheel, platform)[0] for wheel in own_wheels}
+        self.last_refusal = ""
+        for wheel in own_wheels:
+            shutil.copyfile(wheel, folder / wheel.name)
+
+    def held(self) -> list[_Candidate]:
+        return [_Candidate(*check_wheel(path, self._platform), path) for path in self._folder.glob("*.whl")]
+
+    def stock(self, needs: Iterable[Requirement]) -> None:
+        """Download in one call what is likely to be asked for, since each start of pip takes a second."""
+        held = {wheel.name for wheel in self.held()}
+        if missing := [f"{need.name}{need.specifier}" for need in needs if name_of(need) not in held]:
+            self._download(missing)
+
+    def versions(self, name: str, allowed: SpecifierSet) -> Iterator[_Candidate]:
+        """The newest first. An older one is downloaded only once the newer ones have been turned down."""
+
+        def suitable() -> list[_Candidate]:
+            return [each for each in self.held() if each.name == name and allowed.contains(each.version, True)]
+
+        while True:
+            if not suitable() and name not in self._given:
+                self._download([f"{name}{allowed}"])
+            if not (found := suitable()):
+                return
+            newest = max(found, key=lambda wheel: wheel.version)
+            yield newest
+            allowed &= f"<{newest.version.public}"
+
+    def _download(self, needs: Sequence[str]) -> None:
+        major, minor = self._platform.python
+        command = [
+            *(sys.executable, "-m", "pip", "download", "--no-deps", "--no-input", "--disable-pip-version-check"),
+            f"--dest={self._folder}",
+            "--only-binary=:all:",
+            "--implementation=cp",
+            f"--python-version={dotted(self._platform.python)}",
+            f"--abi=cp{major}{minor}",
+            *(f"--platform={tag}" for tag in platform_tags(self._platform)),
+            *needs,
+        ]
+        # Told no encoding, pip on Windows cannot write every path to a pipe.
+        done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "utf-8"})
+        said = done.stderr.decode(errors="replace").strip()
+        # pip exits in the same way for an index that it cannot reach as for a version that does not exist.
+        if done.returncode and "Retrying" in said:
+            raise DeployError(
+                "pip cannot reach its package index; connect this computer, or set PIP_NO_INDEX=1 and PIP_FIND_LINKS "
+                "to the wheels of an earlier bundle."
+            )
+        if done.returncode:
+            self.last_refusal = said.rpartition("\n")[2].removeprefix("ERROR: ")[:300]
+
+
+_Key = tuple[str, frozenset[str]]
+"""A package's name and the extras that are asked of it."""
+
+
+class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
+    def __init__(self, shelf: _Shelf, platform: Platform) -> None:
+        self._shelf, self._platform = shelf, platform
+
+    def identify(self, requirement_or_candidate: Requirement | _Candidate) -> _Key:
+        each = requirement_or_candidate
+        return name_of(each) if isinstance(each, Requirement) else each.name, frozenset(each.extras)
+
+    def get_preference(self, identifier: _Key, *_: object, **__: object) -> str:
+        return identifier[0]
+
+    def find_matches(
+        self,
+        identifier: _Key,
+        requirements: Mapping[_Key, Iterator[Requirement]],
+        incompatibilities: Mapping[_Key, Iterator[_Candidate]],
+    ) -> Callable[[], Iterator[_Candidate]]:
+        name, extras = identifier
+        allowed = SpecifierSet()
+        for need in requirements[identifier]:
+            allowed &= need.specifier
+        for wheel in incompatibilities[identifier]:
+            allowed &= f"!={wheel.version}"
+        return lambda: (
+            _Candidate(name, each.version, each.path, extras) for each in self._shelf.versions(name, allowed)
+        )
+
+    def is_satisfied_by(self, requirement: Requirement, candidate: _Candidate) -> bool:
+        return requirement.specifier.contains(candidate.version, prereleases=True)
+
+    def get_dependencies(self, candidate: _Candidate) -> list[Requirement]:
+        needs = needs_of(candidate.path, self._platform, candidate.extras)
+        self._shelf.stock(needs)
+        itself = [Requirement(f"{candidate.name}=={candidate.version}")] if candidate.extras else []
+        return itself + needs
 
 
 def fetch_wheels(
     folder: Path, platform: Platform, requirements: Sequence[Requirement], own_wheels: Sequence[Path]
 ) -> None:
-    given = {check_wheel(wheel, platform)[0] for wheel in own_wheels}
-    command = [
-        sys.executable, "-c", _PIP, json.dumps(marker_values(platform)), "download", "--dest=.", "--no-input",
-        "--disable-pip-version-check", "--progress-bar=off", "--only-binary=:all:", "--implementation=cp",
-        f"--python-version={dotted(platform.python)}", f"--abi=cp{platform.python[0]}{platform.python[1]}",
-        *(f"--platform={tag}" for tag in platform_tags(platform)),
-        *(str(each) for each in requirements if name_of(each) not in given),
-    ]  # fmt: skip
-    # By a plain name, since pip reads brackets and semicolons in a path as its own syntax.
-    command += [f"./{Path(shutil.copy(wheel, folder)).name}" for wheel in own_wheels]
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, errors="replace", env=_environment_for_pip()
-    )
-    if done.returncode:
-        raise DeployError(_explain(done.stderr, platform))
-    check_complete(folder, platform, requirements)
-
-
-def _environment_for_pip() -> dict[str, str]:
-    """pip runs in another folder, so a relative PIP_FIND_LINKS must be made whole."""
-    links = os.environ.get("PIP_FIND_LINKS", "").split()
-    whole = " ".join(Path(link).resolve().as_uri() if os.path.exists(link) else link for link in links)
-    return {**os.environ, "PIP_FIND_LINKS": whole} if links else dict(os.environ)
-
-
-def _explain(messages: str, platform: Platform) -> str:
-    if re.search(r"No module named '(pip|ensurepip)", messages):
-        return "Fetching the device's wheels needs pip, which this Python lacks; install pip beside pelm."
-    if "Retrying" in messages:
-        return (
-            "pip cannot reach its package index; connect this computer, or set PIP_NO_INDEX=1 and PIP_FIND_LINKS "
-            "to the wheels of an earlier bundle."
-        )
-    errors = re.findall(r"^(?:ERROR|error): (.+)", messages, re.MULTILINE) or messages.splitlines()[-1:]
-    cause = next((line for line in errors if not line.startswith(("Ignored", "Could not find"))), "no reason given")
-    return f"pip found no set of wheels for {platform} ({cause[:300]}); try another --os, --python or --runtime."
-
-
-def check_complete(folder: Path, platform: Platform, requirements: Sequence[Requirement]) -> None:
-    """The device is offline, so a gap must be found here. This takes nothing on pip's word."""
-    held = {}
-    for wheel in folder.glob("*.whl"):
-        name, version = check_wheel(wheel, platform)
-        held[name] = version, wheel
-    waiting, seen = list(requirements), set()
-    while waiting:
-        if (need := waiting.pop()) not in seen:
-            seen.add(need)
-            if name_of(need) not in held or not need.specifier.contains(held[name_of(need)][0], prereleases=True):
-                raise DeployError(f"pip left out {need}, which the device needs; add its wheel with --wheel.")
-            waiting += needs_of(held[name_of(need)][1], platform, need.extras)
+    """Leave in `folder` all that `requirements` need on the device, and nothing else."""
+    shelf = _Shelf(folder, platform, own_wheels)
+    shelf.stock(requirements)
+    resolver = Resolver(_Provider(shelf, platform), BaseReporter())
+    try:
+        # The last are the runtime's and the cameras', which are the likeliest to be missing.
+        chosen = resolver.resolve(reversed(requirements), _MOST_ROUNDS).mapping
+    except (ResolutionImpossible, ResolutionTooDeep) as error:
+        cause = shelf.last_refusal or "their versions conflict"
+        raise DeployError(
+            f"There is no set of wheels for {platform} ({cause}); try another --os, --python or --runtime."
+        ) from error
+    for path in {wheel.path for wheel in shelf.held()} - {wheel.path for wheel in chosen.values()}:
+        path.unlink()

@@ -1,22 +1,25 @@
 """All the checks in turn, on what was deployed here unless the user names something else."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pelm
-from pelm import PelmError
+from pelm import Learner, PelmError, StoreDamagedError
+from pelm.backbone.description import Description
 from pelm.cameras import parse_cameras
-from pelm.store.folder import Store
+from pelm.watching import WatchOptions
 from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_host.budget.fit import ram_needed
 from pelm_host.budget.flash import room_bytes
 from pelm_host.budget.plan import plan_of_store
-from pelm_host.deploy.device.layout import Layout
-from pelm_host.deploy.device.manifest import MANIFEST, DeployError, Manifest, Serving
-from pelm_host.doctor import devices, storage, system
+from pelm_host.deploy.device.manifest import Serving
+from pelm_host.doctor import ports, storage, system
+from pelm_host.doctor.cameras import check_cameras
+from pelm_host.doctor.deployed import Deployed, check_service
 from pelm_host.doctor.findings import Finding, problem
+from pelm_host.doctor.outputs import check_outputs
 
 
 @dataclass(frozen=True)
@@ -24,57 +27,66 @@ class _Stored:
     """The findings on a store, and what it asks of the machine."""
 
     findings: list[Finding]
-    backbone_format: str | None = None
+    backbone: Description | None = None
     ram_bytes: int | None = None
 
 
-def examine(store: Path | None, port: str | None, cameras: Sequence[str], root: Path = Path("/")) -> list[Finding]:
+def examine(
+    store: Path | None,
+    port: str | None,
+    cameras: Sequence[str],
+    root: Path = Path("/"),
+    watch: WatchOptions | None = None,
+) -> list[Finding]:
     parse_cameras(cameras)
-    release = Path(pelm.__file__).resolve().parent.parent.parent
-    serving, user, store_user, pid = Serving("", DEFAULT_BAUD), None, None, 0
-    service: list[Finding] = []
-    if release.parent.name == "releases" and (release / MANIFEST).is_file():
-        layout, serving = Layout.around(release), Manifest.read(release).serving
-        if user := layout.service_user():
-            pid, service = _examine_service()
-        if store is None or store.resolve() == layout.store.resolve():
-            store, store_user = layout.store, user
+    deployed = Deployed.find()
+    serving = deployed.serving if deployed else Serving("", DEFAULT_BAUD)
+    user = deployed.layout.service_user() if deployed else None
+    pid, service = check_service() if user else (0, None)
+    if deployed and (store is None or store.resolve() == deployed.layout.store.resolve()):
+        stored = _examine_store(root, deployed.layout.store, user, serving.read_only)
+    else:
+        stored = _examine_store(root, store, None, serving.read_only)
 
-    stored = _examine_store(root, store, store_user, serving.read_only)
-    findings = [*system.check_system(root), *system.check_runtimes(root, stored.backbone_format)]
+    findings = [*system.check_system(root), *system.check_runtimes(root, stored.backbone)]
     findings += [system.check_ram(root, stored.ram_bytes, pid), *stored.findings]
-    ports = [port or serving.port] if port or serving.port else devices.likely_ports(root)
-    for name in ports:
-        findings += devices.check_port(root, name, serving.baud, user, pid)
-    if not ports:
-        findings.append(Finding("port", "skipped", "None is plugged in; name one with --port"))
-    return findings + devices.check_cameras(root, cameras or serving.cameras, user, pid) + service
+    if port or serving.port:
+        findings += ports.check_port(root, port or serving.port, serving.baud, user, pid)
+    elif deployed:
+        findings.append(Finding("port", "skipped", "It was deployed with none; name one with --port"))
+    else:
+        findings += ports.check_likely_ports(root)
+    findings += check_cameras(root, cameras or serving.cameras, user, pid, deployed)
+    findings += _examine_outputs(watch, deployed, user, pid)
+    return [*findings, service] if service else findings
 
 
 def _examine_store(root: Path, store: Path | None, user: str | None, read_only: bool) -> _Stored:
     if store is None:
         return _Stored([Finding("store", "skipped", "None is deployed here; name one, as in `pelm doctor STORE`")])
     try:
-        with Store(store) as opened:
-            state = opened.state()
+        with Learner.open(store) as learner:
+            classes, backbone = learner.classes(), learner.settings().backbone
         plan = plan_of_store(store, os.cpu_count() or 1)
     except PelmError as error:
         disk = storage.check_storage(root, store, user, 0, read_only) if os.path.isdir(store) else []
-        return _Stored([problem("store", error), *disk])
-    opens = Finding("store", "ok", f"{store} opens (classes: {len(state.live):,}); `pelm check` verifies all of it")
-    backbone = state.settings.backbone
+        return _Stored([_store_problem(store, error, user), *disk])
+    opens = Finding("store", "ok", f"{store} opens (classes: {len(classes):,}); `pelm check` verifies all of it")
     findings = [opens, *storage.check_storage(root, store, user, room_bytes(plan), read_only)]
-    return _Stored(findings, backbone.format if backbone else None, ram_needed(plan))
+    return _Stored(findings, backbone, ram_needed(plan))
 
 
-def _examine_service() -> tuple[int, list[Finding]]:
-    from pelm_host.deploy.device.systemd import main_pid
+def _store_problem(store: Path, error: PelmError, user: str | None) -> Finding:
+    found = problem("store", error)
+    if user and isinstance(error, StoreDamagedError):
+        fix = f"run `sudo pelm check {shlex.quote(str(store))} --repair`, which says what to do if it cannot mend it"
+        return Finding("store", "problem", found.detail, fix)
+    return found
 
-    try:
-        pid = main_pid()
-    except DeployError as error:
-        return 0, [problem("service", error)]
-    if pid:
-        return pid, [Finding("service", "ok", f"It is running, as process {pid}")]
-    fix = "mend what is above, see `journalctl -u pelm`, and run `sudo systemctl restart pelm`"
-    return 0, [Finding("service", "problem", "It is not running", fix)]
+
+def _examine_outputs(
+    watch: WatchOptions | None, deployed: Deployed | None, user: str | None, pid: int
+) -> list[Finding]:
+    if watch is None and deployed and (watch := deployed.watch_options()) and not deployed.open_to_caller:
+        return [Finding("outputs", "skipped", "Only `sudo pelm doctor` can try the watch's pins and broker")]
+    return check_outputs(watch, user, pid != 0) if watch else []

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from pelm_host.deploy.device.unit import GPIO_GROUP, GROUPS
+
 T = TypeVar("T")
 Status = Literal["ok", "skipped", "warning", "problem"]
 
@@ -30,13 +32,6 @@ def problem(check: str, sentence: object) -> Finding:
     return Finding(check, "problem", text[:split], text[split + 2 :] or None)
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip("\0\n ")
-    except OSError:
-        return ""
-
-
 def apart(function: Callable[[str], T], argument: str) -> T:
     """In a process of its own, so that a library that crashes raises BrokenProcessPool."""
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
@@ -45,7 +40,7 @@ def apart(function: Callable[[str], T], argument: str) -> T:
 
 
 def may_write(path: Path | str, user: str | None) -> bool:
-    """For `user` as the service runs, which is in the groups dialout and video. None is whoever asks."""
+    """For `user` as the service runs, with the groups that its unit adds. None is whoever asks."""
     if user is None:
         return os.access(path, os.R_OK | os.W_OK)
     import grp
@@ -55,7 +50,7 @@ def may_write(path: Path | str, user: str | None) -> bool:
         account, facts = pwd.getpwnam(user), os.stat(path)
     except (KeyError, OSError):
         return False
-    groups = {g.gr_gid for g in grp.getgrall() if g.gr_name in ("dialout", "video")}
+    groups = {g.gr_gid for g in grp.getgrall() if g.gr_name in (*GROUPS, GPIO_GROUP)}
     groups |= set(os.getgrouplist(user, account.pw_gid))
     shift = 6 if facts.st_uid == account.pw_uid else 3 if facts.st_gid in groups else 0
     return facts.st_mode >> shift & 0o6 == 0o6

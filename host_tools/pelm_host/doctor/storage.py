@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pelm_host.boards import format_size
-from pelm_host.doctor.findings import Finding, may_write, read_text
+from pelm_host.deploy.device.jetson import read_text
+from pelm_host.doctor.findings import Finding, may_write
 
 _MOVE = "move the store to an ext4 partition with `pelm backup` and `pelm restore`"
 _FAT = "has no journal, so a power cut can destroy it", _MOVE
@@ -57,7 +58,8 @@ def check_storage(root: Path, store: Path, user: str | None, room_bytes: int, re
             fix = f"run `sudo mount -o remount,rw {shlex.quote(mount.point)}`, and look in `dmesg` for a failing card"
             findings.append(Finding("disk", "problem", f"The store is {where}, which is read-only", fix))
         elif not all(may_write(path, user) for path in (store, *store.glob("store.db"))):
-            fix = f"run `sudo chown -R {user or '$USER'}: {shlex.quote(str(store))}`"
+            # Given a link, chown -R would change only the link.
+            fix = f"run `sudo chown -R {user or '$USER'}: {shlex.quote(os.path.realpath(store))}`"
             findings.append(Finding("disk", "problem", f"{user or 'You'} may not write to {store}", fix))
         if mount and {"nobarrier", "barrier=0"} & set(mount.options):
             fix = "take nobarrier or barrier=0 out of /etc/fstab"

@@ -7,18 +7,18 @@ from concurrent.futures.process import BrokenProcessPool
 from importlib.util import find_spec
 from pathlib import Path
 
+from pelm.backbone.description import Description
+from pelm.backbone.devices import suits_tensorrt
 from pelm_host.boards import format_size
-from pelm_host.doctor.findings import Finding, Status, apart, read_text
+from pelm_host.deploy.device import jetson
+from pelm_host.deploy.device.jetson import board_model, read_text
+from pelm_host.doctor.findings import Finding, Status, apart
 
 _AGAIN = "deploy again, or run `pip install {}` in pelm's folder"
 _RUNTIMES = {
     "onnx": ("onnxruntime", ("onnxruntime",), _AGAIN.format(".")),
     "tflite": ("LiteRT", ("ai_edge_litert", "tflite_runtime"), _AGAIN.format('".[tflite]"')),
 }
-
-
-def board_model(root: Path) -> str:
-    return read_text(root / "proc/device-tree/model")
 
 
 def check_system(root: Path, bits: int = sys.maxsize.bit_length() + 1) -> list[Finding]:
@@ -37,7 +37,7 @@ def _load_runtime(backbone_format: str) -> tuple[bool, str]:
             from pelm.backbone.tflite_runtime import import_interpreter
 
             return True, f"{import_interpreter()[1]} (CPU)"
-        from pelm.backbone.onnx_runtime import import_onnxruntime
+        from pelm.backbone.onnx_session import import_onnxruntime
 
         runtime = import_onnxruntime()
         providers = " ".join(runtime.get_available_providers()).lower()
@@ -47,8 +47,9 @@ def _load_runtime(backbone_format: str) -> tuple[bool, str]:
         return False, f"does not load ({error.__cause__ or error})"
 
 
-def check_runtimes(root: Path, needed: str | None) -> list[Finding]:
-    """`needed` is the format of the store's backbone, if it has one."""
+def check_runtimes(root: Path, backbone: Description | None) -> list[Finding]:
+    """`backbone` is the store's, if it has one."""
+    needed = backbone.format if backbone else None
     findings = []
     for backbone_format, (name, modules, fix) in _RUNTIMES.items():
         if not any(map(find_spec, modules)):
@@ -59,13 +60,20 @@ def check_runtimes(root: Path, needed: str | None) -> list[Finding]:
             loads, detail = apart(_load_runtime, backbone_format)
         except BrokenProcessPool:
             loads, detail = False, "crashes as it loads"
-            fix = "install another version of it, or deploy one with --wheel"
+            on_jetson = jetson.advice_after_crash(root) if backbone_format == "onnx" else None
+            fix = on_jetson or "install another version of it, or deploy one with --wheel"
         if not loads:
             status: Status = "problem" if needed in (None, backbone_format) else "warning"
             findings.append(Finding("runtime", status, f"{name} {detail}", fix))
-        elif backbone_format == "onnx" and "CUDA" not in detail and re.search("Jetson|Orin", board_model(root)):
-            fix = "for the GPU, deploy with --wheel and the onnxruntime-gpu that was built for this JetPack"
+        elif backbone_format == "onnx" and "CUDA" not in detail and jetson.is_jetson(root):
+            fix = (
+                "for the GPU, deploy with --runtime onnxruntime-gpu on JetPack 7, or with --wheel and the "
+                "onnxruntime-gpu that was built for this JetPack"
+            )
             findings.append(Finding("runtime", "warning", f"{detail} leaves the GPU idle", fix))
+        elif "TensorRT" in detail and backbone and needed == backbone_format and not suits_tensorrt(backbone):
+            detail = f"{detail}: TensorRT cannot run the store's {backbone.precision} backbone"
+            findings.append(Finding("runtime", "warning", detail, jetson.FOR_TENSORRT))
         else:
             findings.append(Finding("runtime", "ok", detail))
     return findings or [Finding("runtime", "warning", "None is installed, so only vectors work", _AGAIN.format("."))]

@@ -37,6 +37,7 @@ else
     if ! wrong=$(cd "$bundle" && sha256sum --quiet --strict -c SHA256SUMS 2>&1); then
         fail "The bundle is damaged ($(printf '%s\n' "$wrong" | head -n 1)); copy it again."
     fi
+    # The pattern passes over hidden files, such as a Mac leaves on a stick. Only what is listed is unpacked.
     for wheel in "$bundle"/wheels/*; do
         cut -c 67- "$bundle/SHA256SUMS" | grep -qxF "wheels/${wheel##*/}" ||
             fail "${wheel##*/} is no part of this bundle; unpack the bundle into an empty folder."

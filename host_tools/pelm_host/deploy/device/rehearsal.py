@@ -1,8 +1,8 @@
-"""Run by a new release before it may serve: prove that it works here, then make the store ready.
+"""The steps of an install that a new release runs itself:  rehearsal STEP RELEASE USER
 
-    rehearsal RELEASE STORE USER BACKUP keep|replace
-
-The first half runs as the installer, and so leaves bytecode for all that the service will import.
+`try-own` proves that it works here, on a copy of the device's store, and `try-new` on the bundle's. `replace` puts the
+bundle's store in place of the device's. A try starts as the installer, and so leaves bytecode for all that the service
+will import.
 """
 
 import importlib
@@ -12,19 +12,31 @@ import pwd
 import shutil
 import sys
 import tempfile
-from contextlib import closing
+import time
 from pathlib import Path
 
-from pelm.errors import MissingExtraError, PelmError, StoreDamagedError
+import pelm
+from pelm import disk
+from pelm.errors import MissingExtraError, NoStoreError, PelmError, StoreDamagedError
+from pelm_host.deploy.device.layout import CACHE, TRIAL_STORE, Layout
 from pelm_host.deploy.device.manifest import STORE_BACKUP, DeployError
+from pelm_host.deploy.device.plan import say
 
-_OPTIONAL = ("onnxruntime", "ai_edge_litert.interpreter", "tflite_runtime.interpreter", "cv2")
+_OPTIONAL = (
+    "onnxruntime",
+    "ai_edge_litert.interpreter",
+    "tflite_runtime.interpreter",
+    "cv2",
+    "paho.mqtt.client",
+    "gpiod",
+)
+_IMPORTED_LATE = ("rich.table", "pelm_host.doctor.examination")
+_NOT_THE_STORES = ("lost+found", CACHE)
 
 
 def _import_everything(lib: Path) -> None:
     from PIL import Image
 
-    import pelm
     import pelm_bridge
     from pelm_host.cli import build_app
 
@@ -33,19 +45,19 @@ def _import_everything(lib: Path) -> None:
     for package in (pelm, pelm_bridge):
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             importlib.import_module(module.name)
-    for name in _OPTIONAL:
-        if (lib / name.partition(".")[0]).is_dir():
-            importlib.import_module(name)
+    for name in (*_IMPORTED_LATE, *(name for name in _OPTIONAL if (lib / name.partition(".")[0]).is_dir())):
+        importlib.import_module(name)
 
 
 def _learn_and_answer() -> None:
     import numpy as np
 
-    from pelm import Learner
-
     labels = ["a", "b", "c", "d"]
     vectors = np.eye(4, dtype=np.float32) + 0.5
-    with tempfile.TemporaryDirectory(prefix="pelm-") as folder, Learner.create(folder, dim=4, hidden=16) as learner:
+    with (
+        tempfile.TemporaryDirectory(prefix="pelm-") as folder,
+        pelm.Learner.create(folder, dim=4, hidden=16) as learner,
+    ):
         learner.learn(list(zip(vectors, labels, strict=True)))
         if [answer.best for answer in learner.predict(vectors)] != labels:
             raise DeployError("The arithmetic gives wrong answers on this processor; please report it.")
@@ -59,69 +71,88 @@ def _become(name: str) -> None:
         os.setuid(user.pw_uid)
 
 
-def _holds_a_store(store: Path) -> bool:
-    """A first install that was cut short leaves a blank database, or none."""
-    from pelm.store import database
-
-    if not (store / database.NAME).is_file():
-        return False
-    try:
-        with database.explained(store), closing(database.connect(store)) as connection:
-            return not database.is_blank(connection)
-    except StoreDamagedError:
-        return True
+def _copy_files(store: Path, folder: Path) -> None:
+    shutil.copytree(store, folder, ignore=shutil.ignore_patterns(*_NOT_THE_STORES), dirs_exist_ok=True)
 
 
-def _copy_aside(store: Path, folder: Path) -> None:
-    shutil.copytree(store, folder, symlinks=True, ignore=shutil.ignore_patterns("lost+found"))
-    os.sync()
-    print(f"The device's store was not whole; its files are copied to {folder}.", file=sys.stderr)
-
-
-def _prepare_store(store: Path, bundled: Path, backup: Path, replace: bool) -> None:
+def _exercise(copy: Path, whose: str) -> None:
+    """A change brings an older store to this release's format, so that too is tried."""
     import numpy as np
 
-    from pelm import Learner
+    with pelm.Learner.open(copy) as learner:
+        before = learner.info()
+        if before.input_size:
+            learner.embed([np.full((*before.input_size[::-1], 3), 128, np.uint8)])
+        for strictness in (0.0, 1.0, before.strictness):
+            learner.config(strictness=strictness)
+        if learner.info().digest != before.digest:
+            raise DeployError("This release would change what the store has learned; please report it.")
+    runtime = f", on {before.runtime}" if before.runtime else ""
+    say(f"{whose} (classes: {len(before.classes):,}; samples: {before.samples:,}){runtime}.")
 
-    held = _holds_a_store(store)
-    if held and replace:
+
+def try_store(layout: Layout, bundled: Path, copy: Path, *, own: bool) -> None:
+    """Leaves in `copy` the store that the new release is to serve. A device that has none gets the bundle's."""
+    if own:
         try:
-            with Learner.open(store) as learner:
-                learner.backup(backup)
-            print(f"Backed up the device's store to {backup}.", file=sys.stderr)
-        except StoreDamagedError:
-            _copy_aside(store, backup.with_suffix(""))
-    elif not held and any(store.glob("checkpoint-*")):
-        _copy_aside(store, backup.with_suffix(""))
-    with Learner.open(store) if held and not replace else Learner.restore(store, bundled) as learner:
-        info = learner.info()
-        if info.input_size:
-            learner.embed([np.full((*info.input_size[::-1], 3), 128, np.uint8)])
-    whose = "Kept the device's own store" if held and not replace else "Installed the bundle's store"
-    runtime = f", on {info.runtime}" if info.runtime else ""
-    print(f"{whose} (classes: {len(info.classes):,}; samples: {info.samples:,}){runtime}.", file=sys.stderr)
+            # What is wrong with a store is told under its own name, and not its copy's.
+            with pelm.Learner.open(layout.store) as learner:
+                learner.info()
+        except NoStoreError:
+            replace_store(layout, bundled)
+            own = False
+        except StoreDamagedError as error:
+            raise DeployError(*error.args, " Or give it up, and install with --replace-store.") from error
+    if own:
+        _copy_files(layout.store, copy)
+    else:
+        pelm.Learner.restore(copy, bundled).close()
+    _exercise(copy, "It works with " + ("the device's own store, which it keeps" if own else "the bundle's store"))
 
 
-def main(release: str, store: str, user: str, backup: str, mode: str) -> None:
-    """The cause of a failure goes to stdout, for the installer to tell."""
+def replace_store(layout: Layout, bundled: Path) -> None:
+    backup = layout.backups / f"store-{time.strftime('%Y%m%d-%H%M%S')}-{disk.token()[:4]}.pelm"
     try:
-        _import_everything(Path(release, "lib"))
+        with pelm.Learner.open(layout.store) as learner:
+            learner.backup(backup)
+        say(f"Backed up the device's store to {backup}.")
+    except (NoStoreError, StoreDamagedError):
+        if any(path.name not in _NOT_THE_STORES for path in layout.store.iterdir()):
+            _copy_files(layout.store, backup.with_suffix(""))
+            os.sync()
+            say(f"The device's store was not whole; its files are copied to {backup.with_suffix('')}.")
+    pelm.Learner.restore(layout.store, bundled).close()
+    say("Installed the bundle's store.")
+
+
+def _take_step(step: str, release: Path, user: str) -> None:
+    layout = Layout.around(release)
+    if step == "replace":
+        _become(user)
+        replace_store(layout, release / STORE_BACKUP)
+    else:
+        _import_everything(release / "lib")
         _learn_and_answer()
         _become(user)
-        _prepare_store(Path(store), Path(release, STORE_BACKUP), Path(backup), mode == "replace")
+        try_store(layout, release / STORE_BACKUP, release / TRIAL_STORE, own=step == "try-own")
+
+
+def main(step: str, release: str, user: str) -> None:
+    """The cause of a failure goes to stdout, for the installer to tell."""
+    try:
+        _take_step(step, Path(release), user)
     except MissingExtraError as error:
-        cause = error.__cause__ or error
         print(
-            f"The bundle lacks the runtime of the device's own store ({cause}); "
+            f"The bundle lacks the runtime of the device's own store ({error.__cause__ or error}); "
             "deploy a store of the same backbone format, or add --replace-store."
         )
-        sys.exit(1)
     except PelmError as error:
         print(error)
-        sys.exit(1)
     except Exception as error:
         print(f"The new software fails on this device ({type(error).__name__}: {error}); check --os and --wheel.")
-        sys.exit(1)
+    else:
+        return
+    sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ import zipfile
 from importlib import resources
 from pathlib import Path
 
-from pelm.store import disk
-from pelm_host.deploy.device.layout import Layout
-from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, DeployError, Manifest
+from pelm import disk
+from pelm_host.deploy.device.layout import TRIAL_STORE, Layout
+from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, DeployError, Manifest, listed_files
 
 COMMANDS = ("pelm", "pelm-uninstall")
 _BYTECODE_BYTES = 40 * 2**20
@@ -30,7 +30,7 @@ _MAIN = 'from pelm_host.cli import main\n\nif __name__ == "__main__":\n    main(
 
 def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> Path:
     """Make a release under a name never used before. `new_user` is one that the uninstaller may remove."""
-    wheels = sorted((bundle / WHEELS).glob("*.whl"))
+    wheels = [bundle / name for name in listed_files(bundle) if name.startswith(f"{WHEELS}/")]
     disk.make_folder(layout.releases)
     _check_space(layout, wheels, (bundle / STORE_BACKUP).stat().st_size)
     release = layout.releases / f"{Manifest.read(bundle).version}-{disk.token()[:8]}"
@@ -55,8 +55,9 @@ def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> P
 
 
 def _check_space(layout: Layout, wheels: list[Path], store_bytes: int) -> None:
-    # The store passes through a copy and a checked copy on its way in.
-    needed = _BYTECODE_BYTES + 3 * store_bytes
+    own_bytes = sum(path.stat().st_size for path in layout.store.glob("*") if path.is_file())
+    # A store is copied for the trial, and a migration or a restore holds two more copies for a while.
+    needed = _BYTECODE_BYTES + store_bytes + 3 * max(store_bytes, own_bytes)
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             needed += sum(entry.file_size + 2048 for entry in archive.infolist())
@@ -96,9 +97,12 @@ def _link(link: Path, target: Path) -> None:
 
 
 def sweep(layout: Layout) -> None:
-    """Remove the releases that no unit and no command runs."""
+    """Remove the releases that no unit and no command runs, and what only an install needs of the others."""
     users = [unit.read_text(encoding="utf-8") for unit in (layout.unit, layout.trial_unit) if unit.is_file()]
     users.append(os.path.realpath(layout.current))
     for release in layout.releases.glob("*"):
         if not any(f"/{release.name}" in text for text in users):
             shutil.rmtree(release, ignore_errors=True)
+        elif not layout.trial_unit.exists():
+            shutil.rmtree(release / TRIAL_STORE, ignore_errors=True)
+            (release / STORE_BACKUP).unlink(missing_ok=True)

@@ -1,22 +1,19 @@
-"""The service, and the user that it runs as."""
+"""The running service."""
 
-import grp
 import os
-import pwd
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from pelm_host.deploy.device.layout import UNIT, Layout
+from pelm_host.deploy.device.layout import UNIT
 from pelm_host.deploy.device.manifest import DeployError
 
-_GROUPS = ("dialout", "video", "render")
-_START_TIMEOUT_S = 180.0
+_PORT_TIMEOUT_S = 10.0
 _STEADY_S = 3.0
 
 
-def _run(command: list[str], fix: str) -> str:
+def run(command: list[str], fix: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     except OSError as error:
@@ -27,12 +24,17 @@ def _run(command: list[str], fix: str) -> str:
 
 
 def systemctl(*arguments: str) -> str:
-    return _run(["systemctl", *arguments], "see `journalctl -u pelm`, or without systemd install with --no-service")
+    return run(["systemctl", *arguments], "see `journalctl -u pelm`, or without systemd install with --no-service")
+
+
+def service_properties(*names: str) -> dict[str, str]:
+    lines = systemctl("show", f"--property={','.join(names)}", UNIT).splitlines()
+    return {name: value for name, _, value in (line.partition("=") for line in lines)}
 
 
 def main_pid() -> int:
     """0 if the service is not running."""
-    return int(systemctl("show", "--property=MainPID", UNIT).strip().partition("=")[2] or 0)
+    return int(service_properties("MainPID").get("MainPID") or 0)
 
 
 def holds(pid: int, port: str) -> bool:
@@ -44,54 +46,37 @@ def holds(pid: int, port: str) -> bool:
     return False
 
 
-def await_serving(port: str) -> None:
-    """Return once the service has held its port for a while. It opens the port only after the store."""
+def start_serving(port: str) -> None:
+    """Start the unit that is on disk now. Returns once it has opened its store and its port, and stayed up."""
+    systemctl("daemon-reload")
+    try:
+        systemctl("restart", UNIT)
+    except DeployError as error:
+        raise _stopped() from error
+    pid = main_pid()
+    if port:
+        _await_port(pid, port)
+    time.sleep(_STEADY_S)
+    if not pid or main_pid() != pid:
+        raise _stopped()
+
+
+def _await_port(pid: int, port: str) -> None:
     if not os.path.exists(port):
         raise DeployError(f"The port {port} does not exist; turn it on or plug it in, or deploy with another --port.")
-    pid, deadline, since = main_pid(), time.monotonic() + _START_TIMEOUT_S, None
-    while time.monotonic() < deadline:
-        if not pid or main_pid() != pid:
-            raise DeployError(f"The service stopped as it started{_last_words()}; see `journalctl -u pelm`.")
-        since = (since or time.monotonic()) if holds(pid, port) else None
-        if since and time.monotonic() - since >= _STEADY_S:
-            return
+    deadline = time.monotonic() + _PORT_TIMEOUT_S
+    while not holds(pid, port):
+        if not os.path.exists(f"/proc/{pid}"):
+            raise _stopped()
+        if time.monotonic() > deadline:
+            status = service_properties("StatusText").get("StatusText")
+            raise DeployError(f"The service cannot open its port. {status}")
         time.sleep(0.5)
-    raise DeployError(f"The service has not opened {port} in {_START_TIMEOUT_S:.0f} s{_last_words()}; see above.")
 
 
-def _last_words() -> str:
+def _stopped() -> DeployError:
+    line = ""
     with suppress(DeployError):
-        if line := _run(["journalctl", "--identifier=pelm", "--lines=1", "--output=cat", "--quiet"], "").strip():
-            return f", saying {line!r}"
-    return ""
-
-
-def find_user(name: str) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwnam(name)
-    except KeyError:
-        return None
-
-
-def check_may_run(name: str, python: str) -> None:
-    """A Python that was built in a home folder is closed to a system user."""
-    user = pwd.getpwnam(name)
-    if user.pw_uid != os.geteuid() and os.geteuid() == 0:
-        with suppress(OSError):
-            command = [python, "-I", "-c", "import sqlite3"]
-            if not subprocess.run(
-                command, capture_output=True, user=user.pw_uid, group=user.pw_gid, extra_groups=[]
-            ).returncode:
-                return
-        raise DeployError(f"The user {name} may not run {python}; install Python outside any home folder.")
-
-
-def provide_user(name: str, layout: Layout) -> None:
-    """A system user with no login, in whichever groups for ports, cameras and GPUs the system has."""
-    fix = "name a user who exists with --user"
-    if find_user(name) is None:
-        home = str(layout.store.parent)
-        _run(["useradd", "--system", "--user-group", "-M", "-d", home, "-s", "/usr/sbin/nologin", name], fix)
-    wanted = [group.gr_name for group in grp.getgrall() if group.gr_name in _GROUPS and name not in group.gr_mem]
-    if wanted and pwd.getpwnam(name).pw_uid != 0 and os.geteuid() == 0:
-        _run(["usermod", "--append", "--groups", ",".join(wanted), name], fix)
+        line = run(["journalctl", "--identifier=pelm", "--lines=1", "--output=cat", "--quiet"], "").strip()
+    saying = f", saying {line!r}" if line else ""
+    return DeployError(f"The service stopped as it started{saying}; see `journalctl -u pelm`.")

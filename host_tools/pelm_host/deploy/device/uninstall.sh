@@ -12,7 +12,8 @@ case $#,${1-} in
     exit 2
     ;;
 esac
-if [ ! -w "$prefix/opt/pelm" ]; then
+data=$prefix/var/lib/pelm
+if [ ! -w "$prefix/opt" ]; then
     echo 'error: Uninstalling needs root; run it with sudo.' >&2
     exit 1
 fi
@@ -25,8 +26,8 @@ if [ -e "$unit" ]; then
     systemctl daemon-reload
 fi
 
-data=$prefix/var/lib/pelm
 if [ -n "$purge" ]; then
+    rm -f "$data/uninstall.sh"
     # By their contents, since any of the three may be a mount point or a link to another partition.
     for folder in "$data/store" "$data/backups" "$data"; do
         if [ -d "$folder" ]; then
@@ -38,12 +39,16 @@ if [ -n "$purge" ]; then
     if [ -n "$user" ] && [ "$(getent passwd "$user" | cut -d : -f 6)" = "$data" ]; then
         userdel "$user"
     fi
+elif [ -e "$prefix/opt/pelm" ]; then
+    # The command is about to go, and a wish to purge may come later.
+    cp "$0" "$data/uninstall.sh"
 fi
 
-rm -f "$prefix/usr/local/bin/pelm" "$prefix/usr/local/bin/pelm-uninstall"
+rm -f "$prefix/usr/local/bin/pelm" "$prefix/usr/local/bin/pelm-uninstall" "$prefix/etc/udev/rules.d/60-pelm-gpio.rules"
 rm -rf "$prefix/opt/pelm"
 if [ -n "$purge" ]; then
     echo 'Removed pelm and all that it had learned.'
 else
     printf 'Removed pelm. What it has learned stays in %s.\n' "$data"
+    printf 'To delete that too, run `sudo sh "%s/uninstall.sh" --purge`.\n' "$data"
 fi

@@ -1,0 +1,82 @@
+"""The unit, as this machine's systemd reads it. tests/system runs it."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import asdict
+
+import pytest
+
+from pelm.watching import WatchOptions
+from pelm_host.deploy.device.layout import Layout
+from pelm_host.deploy.device.manifest import Manifest, Platform, Serving, Watch
+from pelm_host.deploy.device.unit import unit_text
+from tests.helpers import need
+
+
+def unit_for(camera_kinds=(), cameras=(), options=None, **where):
+    watch = options and Watch(asdict(options), tuple(options.flags()), options.needs_network, options.needs_gpio)
+    serving = Serving("/dev/serial0", 115200, cameras, watch=watch)
+    return unit_text(
+        Manifest("1", "pi-4", Platform("aarch64", (3, 13), (2, 41)), "onnxruntime", serving, camera_kinds), **where
+    )
+
+
+def analyze(*arguments, **environment):
+    need(shutil.which("systemd-analyze"), "needs systemd-analyze")
+    command = ["systemd-analyze", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **environment})
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_systemd_accepts_the_unit_and_reads_users_text_as_text(tmp_path):
+    camera = """0=videotestsrc ! a="b c" 'd' %h $HOME \\n ; é"""
+    unit, options = tmp_path / "pelm.service", WatchOptions(pins=("GPIO17=a/#; rm x",), log="/var/log/my %logs/events")
+    unit.write_text(unit_for(("gstreamer",), (camera,), options, store="/data/my 100% store"))
+    done = analyze("verify", unit)
+    assert done.stdout + done.stderr == ""
+
+    lines = [line.strip() for line in analyze("verify", unit, SYSTEMD_LOG_LEVEL="debug").stdout.splitlines()]
+    for line in ("User: pelm", "ProtectSystem: strict", "Restart: always", "Type: notify", "WatchdogSec: 1min"):
+        assert line in lines
+    assert "ReadWritePaths: /data/my 100% store -/var/log/my %logs /tmp /var/tmp" in lines
+    # systemd shows the command quoted for sh, and turns $$ into $ only as it runs it.
+    command = next(line for line in lines if line.startswith("Command Line: ")).removeprefix("Command Line: ")
+    words = subprocess.run(["sh", "-c", f"printf '%s\\0' {command}"], capture_output=True, text=True).stdout
+    assert words.split("\0")[3:-1] == [
+        *("/data/my 100% store", "--port=/dev/serial0", "--baud=115200", "--camera=" + camera.replace("$", "$$")),
+        *("--watch=camera:0", "--log=/var/log/my %logs/events", "--pin=GPIO17=a/#; rm x"),
+    ]
+
+
+def test_a_trial_outranks_the_lasting_unit_and_an_owners_outranks_both():
+    layout, order = Layout.under("/"), analyze("unit-paths").stdout.split()
+    places = [order.index(str(unit.parent)) for unit in (layout.own_unit, layout.trial_unit, layout.unit)]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "options", "network"),
+    [
+        ((), None, False),
+        (("picamera",), WatchOptions(pins=("GPIO17=known",)), False),
+        (("device",), WatchOptions(mqtt="mqtt://hub"), True),
+        (("stream",), None, True),
+        (("gstreamer",), WatchOptions(buttons=("GPIO27=nut",), run=("beep",)), True),
+    ],
+)
+def test_the_sandbox_opens_only_what_is_needed_and_scores_under_3(tmp_path, kinds, options, network):
+    text = unit_for(kinds, options=options)
+    assert ("AF_INET" in text) == network and ("IPAddressDeny=any" in text) != network
+    assert ("dialout video gpio" in text) == bool(options and options.needs_gpio)
+    (tmp_path / "pelm.service").write_text(text)
+    said = analyze("security", "--offline=true", tmp_path / "pelm.service").stdout
+    assert float(re.search(r"exposure level for \S+ ([0-9.]+)", said)[1]) < 3
+
+
+def test_nothing_can_teach_a_release_on_trial():
+    text = unit_for(("device",), options=WatchOptions(buttons=("GPIO27=nut",)), trial_store="/opt/copy")
+    (command,) = re.findall("^ExecStart=(.*)", text, re.MULTILINE)
+    assert "serve /opt/copy " in command and "--read-only" in command and "--button" not in command
