@@ -48,7 +48,7 @@ put() {
 
 unpack arm64 "$root" base-files base-passwd dash coreutils findutils grep sed tar util-linux mount kmod libc-bin \
     login passwd libpam-modules libpam-runtime systemd systemd-sysv udev dbus-broker openssh-server sudo \
-    python3 libstdc++6 busybox-static
+    python3 libstdc++6 busybox-static mosquitto mosquitto-clients
 
 # The kernel, with the modules for the card, the network, a camera and a USB serial adapter.
 kernel=$(apt_for arm64 apt-cache depends linux-image-arm64 | sed -n 's/^ *Depends: //p')
@@ -139,6 +139,8 @@ put etc/systemd/system/systemd-udev-trigger.service.d/few.conf <<'END'
 ExecStart=
 ExecStart=udevadm trigger --action=add --sysname-match=ttyAMA* --sysname-match=gpiochip* --sysname-match=video*
 END
+# As on Raspberry Pi OS.
+echo 'KERNEL=="ttyAMA0", SYMLINK+="serial0"' | put etc/udev/rules.d/99-serial0.rules
 printf '%s\n' vivid xhci-pci ftdi_sio | put etc/modules-load.d/board.conf
 echo 'options vivid n_devs=1 node_types=0x1 num_inputs=1 input_types=0' | put etc/modprobe.d/vivid.conf
 

@@ -16,7 +16,6 @@ from tests.helpers import ROOT
 
 PATIENCE_S = 900
 """For any one step. The longest, an install, takes a fifth of it on an idle core."""
-UART = "/dev/ttyAMA0"
 BUTTON_LINE = 3
 """The line of the GPIO chip that QEMU wires to its power button."""
 _GPIO_DATA_REGISTER = 0x0903_03FC
@@ -145,14 +144,13 @@ class Guest:
             "IdentityAgent=none",
             "ProxyCommand=none",
             "BatchMode=yes",
-            # The cheapest to emulate.
+            # The default exchange is post-quantum, and takes the guest seconds.
             "KexAlgorithms=curve25519-sha256",
-            "Ciphers=chacha20-poly1305@openssh.com",
         ]
 
     def _ssh(self, *arguments):
         options = [*self.ssh_options(), f"ControlPath={self.folder / 'ssh'}"]
-        return ["ssh", "-F", "none", *(f"-o{option}" for option in options), "maker@board", *arguments]
+        return ["ssh", "-F", "none", *(f"-o{option}" for option in options), "root@board", *arguments]
 
     def _log_in(self):
         """One connection carries all later commands, since each login takes the guest seconds."""
@@ -163,10 +161,20 @@ class Guest:
     def _log_out(self):
         subprocess.run(self._ssh("-Oexit"), capture_output=True)
 
-    def run(self, script, status=0, data=b""):
-        """All that a shell script prints, run as `maker`. A `status` of None allows any."""
-        command = self._ssh(shlex.join(["sh", "-ec", script]))
+    def run_as_root(self, script, status=0, data=b""):
+        """All that a shell script prints, run in maker's home. A `status` of None allows any."""
+        command = self._ssh(f"cd /home/maker && exec {shlex.join(['sh', '-ec', script])}")
         done = subprocess.run(command, input=data, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=PATIENCE_S)
         said = done.stdout.decode(errors="replace")
         assert status in (None, done.returncode) and "Traceback" not in said, said
         return said
+
+    def run(self, script, status=0, data=b""):
+        """The same as `maker`, the board's owner, who has sudo."""
+        as_maker = ["setpriv", "--reuid=maker", "--regid=maker", "--init-groups", "--reset-env"]
+        return self.run_as_root(shlex.join([*as_maker, "sh", "-ec", script]), status, data)
+
+    def journal(self):
+        """The end of what the service and systemd have said about it. Empty if the power is off."""
+        command = self._ssh("journalctl --unit=pelm --lines=80")
+        return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S).stdout if self._qemu else ""
