@@ -207,6 +207,7 @@ def test_teachable_machine_s_downloads_of_each_class(tmp_path):
         ({"images/a.jpg": "", "labels/a.txt": "4", "data.yaml": "names: [a]"}, "a.txt cannot be read"),
         ({"train/a_jpg.rf.1.jpg": "", "train/b_jpg.rf.2.jpg": ""}, "no labelled samples"),
         ({"train/a.jpg": "", "test/b.jpg": "", "train.csv": ""}, "give the file that has the labels.*train.csv"),
+        ({"train/images/a.jpg": "", "test/images/b.jpg": ""}, "train holds no labelled samples"),
         ({"keras_model.h5": "", "labels.txt": "0 mug"}, "no labelled samples"),
     ],
 )
@@ -225,6 +226,13 @@ def test_a_list_whose_paths_do_not_lead_to_the_pictures(tmp_path, cell):
     with pytest.raises(InputError, match="train has some by those names; give `pictures="):
         find_data(listing)
     assert read(DataSource(listing, pictures=tmp_path / "train")) == (things("train"), "")
+
+
+@pytest.mark.parametrize("folder", ["images", "train_images"])
+def test_a_folder_with_one_list_and_one_folder_of_pictures_is_read_by_the_list(tmp_path, folder):
+    write(tmp_path, {f"{folder}/7.jpg": picture("a"), "labels.csv": "id,label\n7,mug\n"})
+    found, said = read(tmp_path)
+    assert found == [("a", "mug")] and "labels.csv" in said
 
 
 def test_a_name_that_two_pictures_have_is_refused(tmp_path):

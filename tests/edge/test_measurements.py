@@ -51,6 +51,8 @@ TABLES = {
     "English thousands": table('{0},"{1}",{2},{label}', number=grouped(",", ".")),
     "exponents": table(number=lambda text: f"{float(text):.9E}"),
     "titles": table(head="Bench 3, May 2024\nRate,100\n,,,\nSerial no.,4711,,\n\na,b,c,label\n"),
+    "a logger's settings": table(head="Model,GL240,,\nChannel,1,2,3\nRange,10,20,\nv1,v2,v3,state\n"),
+    "a header with a spare comma": table("{ms},{0},{1},{2},{label}", "id,a,b,c,diagnosis,\n"),
     "units under the header": table(head="a,b,c,label\ng,hPa,g,\n"),
     "numpy's header": table(head="# a,b,c,label\n"),
     "numbered headings": table(head="400,410,420,label\n"),
@@ -88,7 +90,7 @@ def test_every_way_of_saving_a_table_gives_the_same_rows(tmp_path, name):
     assert asked(tmp_path / "t.csv") == X.tolist()
 
 
-@pytest.mark.parametrize("name", [name for name in TABLES if name != "row numbers"])
+@pytest.mark.parametrize("name", [name for name in TABLES if name not in ("row numbers", "a logger's settings")])
 def test_every_such_table_can_come_through_a_pipe(pipe, name):
     pipe.write(TABLES[name])
     pipe.close()
@@ -158,6 +160,13 @@ def test_a_wrong_or_ambiguous_table_is_refused_by_cause(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text, "utf-8")
     with pytest.raises(InputError, match=cause):
         find_data(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("head", ["", "a,b,label\n"])
+def test_a_class_may_be_called_what_a_heading_or_a_total_is(tmp_path, head):
+    labels = ["target", "average", "target", "total", "average", "total"]
+    (tmp_path / "t.csv").write_text(head + "".join(f"{i}.5,{9 - i},{label}\n" for i, label in enumerate(labels)))
+    assert read(tmp_path / "t.csv")[1] == labels
 
 
 def test_the_user_settles_what_is_in_doubt(tmp_path):

@@ -57,6 +57,9 @@ def _decode_without_end(unended: bytes, image: Image.Image) -> None:
         if unended.rpartition(b"\xff\xc2")[2].count(_START_OF_SCAN) == 1:
             raise OSError("it ends in its first scan")
         return
+    if unended.rpartition(b"\xff\xc0")[2].count(_START_OF_SCAN) > 1:
+        # The same goes for the rare kind that has a scan for each colour.
+        return
     with JpegImagePlugin.JpegImageFile(io.BytesIO(unended + _READ_AHEAD)) as again:
         again.draft(None, (1, 1))
         try:

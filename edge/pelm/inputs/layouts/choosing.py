@@ -63,7 +63,8 @@ def _find_parts(folders: list[Place], source: DataSource) -> dict[str, Place]:
 
 def _is_wrapper(folder: Place, only: Place, source: DataSource) -> bool:
     """Whether the only folder in `folder` holds the whole data set, and is not its one class."""
-    if any(ending(file) in (".csv", ".tsv") for file in children(folder)):
+    has_list = any(ending(file) in (".csv", ".tsv") for file in children(folder))
+    if has_list and only.name.lower() in lists.FOLDERS_OF_PICTURES:
         return False
     inner = [each for each in subfolders(only) if any(footage_under(each, (only,)))]
     if _read(_EXPORTS, only, source) or _find_parts(inner, source):

@@ -28,6 +28,8 @@ _AFTER_ENDING = "after the ending"
 """No separator, but Caffe's way: a path that may hold spaces, then a space, then the label."""
 _PATH_THEN_LABEL = re.compile(rf"(.+(?:{'|'.join(map(re.escape, sorted(_ENDINGS)))}))\s+(\S+)", re.IGNORECASE)
 _PROBED_COLUMNS = 256
+_PROBED_CELLS = 10_000
+"""Each costs a look at the disk, and a table of measurements may have thousands to a row."""
 
 
 class NoPicturesError(InputError):
@@ -91,12 +93,13 @@ class Listing:
         for separator in [*reversed(self._sheet.separators), " ", _AFTER_ENDING]:
             if separator == " " and found:
                 break
-            for row in islice(self._rows(separator), PROBED_ROWS):
-                for column, cell in enumerate(row.cells[:_PROBED_COLUMNS] if len(row.cells) > 1 else ()):
-                    if self._exists(cell):
-                        found[separator, column] += 1
-                    elif self._names_picture(cell) and len(cell) < len(example or cell + " ") and separator != " ":
-                        example = cell
+            rows = (row for row in islice(self._rows(separator), PROBED_ROWS) if len(row.cells) > 1)
+            cells = (each for row in rows for each in enumerate(row.cells[:_PROBED_COLUMNS]))
+            for column, cell in islice(cells, _PROBED_CELLS):
+                if self._exists(cell):
+                    found[separator, column] += 1
+                elif self._names_picture(cell) and len(cell) < len(example or cell + " ") and separator != " ":
+                    example = cell
         if not found:
             cause = f"{example!r} is not there" if example else "no row has both"
             error = NoPicturesError(

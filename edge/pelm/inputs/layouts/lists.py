@@ -16,7 +16,8 @@ from pelm.inputs.places import Place, children, ending, first_bytes, is_file, lo
 from pelm.inputs.tables.sheet import Sheet
 
 DOCUMENT_READERS = {".labels": edge_impulse.read_file, ".json": boxes.read_json_file}
-_FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages", "files"}
+FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages", "files"}
+"""Names that say only that the pictures are there."""
 _FOLDERS_TRIED = 16
 
 
@@ -53,12 +54,18 @@ def read_only_list(folder: Place, source: DataSource) -> Contents | None:
     """A CSV among pictures that are in no class folders, such as Hugging Face's `metadata.csv`."""
     lists = [file for file in children(folder) if _may_be_list(file)]
     inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))] if lists else []
-    if not lists or len(inner) > 1 or any(each.name.lower() not in _FOLDERS_OF_PICTURES for each in inner):
+    if not lists or len(inner) > 1:
         return None
-    if len(lists) > 1 or not (inner or footage_in(folder)):
-        raise InputError(f"{folder} has no class folders; give one of its lists: {some(lists)}.")
-    sheet = Sheet.read(lists[0], source.encoding)
-    contents = Listing(lists[0], sheet, Finder(folder, folder)).read(source.label_column)
+    may_be_class = any(each.name.lower() not in FOLDERS_OF_PICTURES for each in inner)
+    try:
+        if len(lists) > 1 or not (inner or footage_in(folder)):
+            raise InputError(f"{folder} has no class folders; give one of its lists: {some(lists)}.")
+        sheet = Sheet.read(lists[0], source.encoding)
+        contents = Listing(lists[0], sheet, Finder(folder, folder)).read(source.label_column)
+    except InputError:
+        if may_be_class:
+            return None
+        raise
     return Contents(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
 
 

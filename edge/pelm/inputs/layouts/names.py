@@ -8,6 +8,7 @@ from pelm.inputs.folders import footage_in, footage_under
 from pelm.inputs.labels import clean_label
 from pelm.inputs.layouts.entries import UNLABELLED, Contents, Entry, entries_for
 from pelm.inputs.layouts.label_columns import NO_CLASS
+from pelm.inputs.layouts.lists import FOLDERS_OF_PICTURES
 from pelm.inputs.parts import part_called, some
 from pelm.inputs.places import Place, children, is_file, locate, subfolders
 
@@ -30,6 +31,9 @@ def read_class_folders(root: Place, source: DataSource) -> Contents | None:
                 like_parts.append(folder)
         elif any(map(is_file, children(folder))):
             barren.append(repr(folder.name))
+    labels = {entry.label for entry in entries}
+    if len(labels) == 1 and labels.pop().lower() in FOLDERS_OF_PICTURES:
+        return None
     if loose := len(footage_in(root)):
         warnings.append(f"{loose} pictures lie directly in {root}, in no class folder, and were left out.")
     if barren:

@@ -40,6 +40,7 @@ class ColumnFinder:
         self._chosen = self._named(source.columns)
         self._ignored = self._named(source.ignore)
         self._filled = [c for c in range(grid.width) if any(row[c] for row in grid.body) and c not in self._ignored]
+        self._numeric = sorted({*grid.numeric} & {*self._filled})
         self._words = {column: word(grid.heading(column)) for column in range(grid.width)}
         self._part = next(filter(self._names_parts, self._filled), None)
 
@@ -63,7 +64,7 @@ class ColumnFinder:
     def for_asking(self, dim: int) -> Columns:
         """A label is not needed, and the store's `dim` settles what is in doubt."""
         label = self._stated_label()
-        numeric = [c for c in self._grid.numeric if c in self._filled and c != label]
+        numeric = [column for column in self._numeric if column != label]
         measured = [column for column in self._measured() if column != label]
         if not self._chosen and len(measured) < dim:
             measured = [column for column in numeric if not _NEVER_MEASURED.fullmatch(self._words[column])]
@@ -82,7 +83,7 @@ class ColumnFinder:
 
     def _columns(self, measured: list[int], label: int | None, warnings: list[str]) -> Columns:
         features = [column for column in measured if column != label]
-        left = [c for c in self._filled if c not in (*features, label, self._part) and not self._chosen]
+        left = [] if self._chosen else sorted({*self._filled} - {*features, label, self._part})
         for column in left:
             if all(has_unit(row[column]) for row in self._grid.body[:5]):
                 raise InputError(
@@ -103,13 +104,13 @@ class ColumnFinder:
         return [row[column] for row in self._rows()]
 
     def _names_parts(self, column: int) -> bool:
-        is_headed = self._words[column] in PART_WORDS and column != self._stated_label()
-        return is_headed and all(part_called(row[column]) for row in self._grid.body)
+        holds_parts = self._words[column] in PART_WORDS and all(part_called(row[column]) for row in self._grid.body)
+        return holds_parts and column != self._stated_label()
 
     def _measured(self) -> list[int]:
         if self._chosen:
             return [column for column in self._chosen if column not in self._ignored]
-        return [c for c in self._grid.numeric if c in self._filled and not self._keeps_books(c)]
+        return [column for column in self._numeric if not self._keeps_books(column)]
 
     def _keeps_books(self, column: int) -> bool:
         """Whether it numbers the rows or tells their time. Learned as a reading, it would swamp the rest."""
@@ -142,7 +143,7 @@ class ColumnFinder:
         free = [column for column in self._filled if column != self._part and column not in self._chosen]
         if named := [c for c in free if self._words[c] in LIKELY_LABEL_WORDS and self._holds_classes(c)]:
             return self._only(named)
-        text = [c for c in free if c not in self._grid.numeric and not _DATE_OR_TIME.search(self._grid.body[0][c])]
+        text = [c for c in sorted({*free} - {*self._numeric}) if not _DATE_OR_TIME.search(self._grid.body[0][c])]
         text = [column for column in text if not has_unit(self._grid.body[0][column])]
         if text:
             return self._only(list(filter(self._holds_classes, text)) or text)

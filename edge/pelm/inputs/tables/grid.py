@@ -32,14 +32,14 @@ class Grid:
 
     def is_aside(self, row: Row) -> bool:
         """Whether a row among the data is a comment, the header again, a total or a note."""
-        filled = [cell for cell in row.cells if cell]
+        filled = list(filter(None, row.cells))
         if not any(is_number(row[column]) for column in self.numeric):
-            return len(filled) == 1 or _is_comment(row) or filled == [cell for cell in self.header if cell]
+            return len(filled) == 1 or _is_comment(row) or filled == list(filter(None, self.header))
+        if _SUMMARY.fullmatch(row[self.numeric[0]]):
+            return True
         # A class may be called "average" too, but then its row is as full as any other.
-        is_whole = len(filled) == sum(map(bool, self.body[0].cells)) and not any(
-            _SUMMARY.fullmatch(row[column]) for column in self.numeric
-        )
-        return not is_whole and (_is_comment(row) or bool(_SUMMARY.fullmatch(filled[0])))
+        is_marked = _is_comment(row) or bool(_SUMMARY.fullmatch(filled[0]))
+        return is_marked and len(filled) != sum(map(bool, self.body[0].cells))
 
 
 def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | None:
@@ -56,17 +56,15 @@ def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | No
     for row, columns in zip(rows, numbers, strict=True):
         votes[tuple(columns)] += 0 if _is_comment(row) else len(columns)
     usual = list(max(reversed(votes), key=lambda columns: votes[tuple(columns)], default=()))
-    start = next((i for i, row in enumerate(rows) if usual and _is_data(row, usual)), None)
-    if start is None:
+    start = _find_start(rows, numbers, usual) if usual else len(rows)
+    if not any(_is_data(row, usual) for row in rows[start:]):
         return None
-    if _is_made_up_header(rows[start]) and any(_is_data(row, usual) for row in rows[start + 1 :]):
-        start += 1
     body = [row for row in rows[start:] if not _is_comment(row)]
     filled = Counter(column for row in body for column, cell in enumerate(row.cells) if cell and cell not in MISSING)
     counts = Counter(column for columns in numbers[start:] for column in columns)
     numeric = sorted({*usual, *(column for column, count in counts.items() if filled[column] < 2 * count)})
     width = Counter(len(row.cells) for row in body if _is_data(row, usual)).most_common(1)[0][0]
-    header = _find_header(rows[:start], usual, width)
+    header = _find_header(rows[:start], width)
     return Grid(separator, header, body, [column for column in numeric if column < width], width)
 
 
@@ -75,35 +73,47 @@ def _is_comment(row: Row) -> bool:
     return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and row[0] not in MISSING
 
 
-def _is_made_up_header(row: Row) -> bool:
-    """pandas heads the columns of an array 0, 1, 2 and so on."""
-    filled = [cell for cell in row.cells if cell]
-    return len(filled) > 2 and filled == [str(column) for column in range(len(filled))]
+def _find_start(rows: list[Row], numbers: list[list[int]], usual: list[int]) -> int:
+    """The first row of data. `numbers` are each row's columns that hold one, and `usual` those of most rows."""
+    start = first_whole = next(i for i, row in enumerate(rows) if numbers[i] == usual and not _is_comment(row))
+    # A damaged row just above it is data too, and must be reported. Above a header, nothing is.
+    for i in reversed(range(first_whole)):
+        if _is_data(rows[i], usual):
+            start = i
+        elif not _is_comment(rows[i]):
+            break
+    is_headed = any(len(row.cells) == len(rows[start].cells) and all(row.cells) for row in rows[:start])
+    return start + (not is_headed and _is_header_of_numbers(rows[start], rows[start + 1 :]))
+
+
+def _is_header_of_numbers(row: Row, below: list[Row]) -> bool:
+    """Headings may be wavelengths, or the 0, 1, 2 that pandas makes up."""
+    for column, cell in enumerate(row.cells):
+        if cell.lower() in _LABEL_HEADINGS and len(cell) > 1:
+            return not any(other[column] == cell and other.cells != row.cells for other in below)
+    filled = list(filter(None, row.cells))
+    return bool(below) and len(filled) > 2 and filled == [str(column) for column in range(len(filled))]
 
 
 def _is_data(row: Row, numeric: list[int]) -> bool:
     cells = [row[column] for column in numeric]
     numbers = sum(map(is_number, cells))
     gaps = sum(not cell or cell in MISSING for cell in cells) if len(row.cells) > numeric[-1] else 0
-    # Headings may be numbers, such as wavelengths.
-    is_header = any(cell.lower() in _LABEL_HEADINGS and len(cell) > 1 for cell in row.cells)
-    if _is_comment(row) or is_header:
-        return False
-    return 2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells))
+    return not _is_comment(row) and (2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells)))
 
 
-def _find_header(above: list[Row], numeric: list[int], width: int) -> list[str]:
+def _find_header(above: list[Row], width: int) -> list[str]:
     """Titles have too few cells, and a row of units has fewer different ones."""
     # numpy writes its header as a comment.
     rows = [row.cells[1:] if row[0] == "#" and len(row.cells) > width else row.cells for row in above]
-    rows = [[cells[0].lstrip("# "), *cells[1:]] for cells in rows]
-    rows = [cells for cells in rows if 2 * sum(map(bool, cells)) >= min(len(numeric), 2 * len(cells) - 2, width)]
+    rows = [[cells[0].lstrip("# "), *cells[1 : None if any(cells[width:]) else width]] for cells in rows]
     rows = [cells for cells in rows if sum(map(bool, cells)) >= min(2, width)]
 
+    def names_label(cells: list[str]) -> bool:
+        return any(word(cell) in _LABEL_HEADINGS for cell in cells)
+
     def merit(cells: list[str]) -> tuple[bool, bool, int]:
-        return len(cells) == width, any(word(cell) in _LABEL_HEADINGS for cell in cells), len({*cells} - {""})
+        return len(cells) == width, names_label(cells), len({cell for cell in cells if cell and not is_number(cell)})
 
     header = max(reversed(rows), key=merit, default=[])
-    if len(header) == width or any(word(cell) in _LABEL_HEADINGS for cell in header):
-        return header
-    return []
+    return header if len(header) == width or names_label(header) else []
