@@ -2,39 +2,48 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from benchmarks.accuracy import stock_backbone
 from benchmarks.harness import arguments, race
-from pelm import Learner
-from pelm.backbone.onnx_runtime import import_onnxruntime
-from pelm_export import DEFAULT_BACKBONE, backbone_file
-from pelm_export.backbones import build_named
-from pelm_export.choices import Choices
+from pelm import Learner, Setup
+from pelm.backbone.onnx_session import import_onnxruntime
+from pelm_export import DEFAULT_BACKBONE, backbone_file, preset
 from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
-def stock(model: bytes, folder: Path, threads: int) -> None:
+def stock(model: Path, threads: int) -> Callable[[Sequence[Path]], None]:
     """A full Pillow decode and resize, then float32 ResNet-18 at 224 px, a picture at a time. It has no head."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
     session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    for path in sorted(folder.glob("*/*")):
-        picture = ImageOps.fit(Image.open(path).convert("RGB"), (224, 224), Image.Resampling.BICUBIC)
-        tensor = (np.asarray(picture, np.float32) / 255 - MEAN) / STD
-        session.run(None, {session.get_inputs()[0].name: tensor.transpose(2, 0, 1)[None]})
+
+    def run(photos: Sequence[Path]) -> None:
+        for path in photos:
+            picture = ImageOps.fit(Image.open(path).convert("RGB"), (224, 224), Image.Resampling.BICUBIC)
+            tensor = (np.asarray(picture, np.float32) / 255 - MEAN) / STD
+            session.run(None, {session.get_inputs()[0].name: tensor.transpose(2, 0, 1)[None]})
+
+    return run
 
 
-def learn(store: Path, backbone: Path, folder: Path, threads: int) -> None:
+def run_stock(model: Path, folder: Path, threads: int) -> None:
+    stock(model, threads)(sorted(folder.glob("*/*")))
+
+
+def learn(store: Path, setup: Setup, folder: Path, threads: int) -> None:
     shutil.rmtree(store, ignore_errors=True)
-    with Learner.create(store, backbone, threads=threads) as learner:
+    with Learner.create(store, setup=setup, threads=threads) as learner:
         learner.learn(folder)
 
 
@@ -58,17 +67,19 @@ def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
 
 def main() -> None:
     options = arguments(__doc__).parse_args()
-    photos, backbone = sorted((options.data / "grocery" / "train").glob("*/*")), backbone_file()
-    model = build_named(DEFAULT_BACKBONE, Choices(taps=("layer4.1",), pooling="average"))[0].SerializeToString()
+    photos = sorted((options.data / "grocery" / "train").glob("*/*"))
+    default = Setup(backbone_file(DEFAULT_BACKBONE))
+    fast = replace(preset("fast"), backbone=backbone_file("preset:fast"))
     rows = []
     for name, chosen, enlarge in (("grocery", photos[::4], False), ("12 megapixels", photos[::41], True)):
         with tempfile.TemporaryDirectory() as scratch:
             folder, store = Path(scratch, "photos"), Path(scratch, "store")
             copy_photos(chosen, folder, enlarge)
             runners = {
-                "stock": partial(stock, model, folder, options.threads),
-                "pelm learn": partial(learn, store, backbone, folder, options.threads),
+                "stock": partial(run_stock, stock_backbone(Path(scratch)), folder, options.threads),
+                "pelm learn": partial(learn, store, default, folder, options.threads),
                 "pelm evaluate": partial(score, store, folder, options.threads),
+                "pelm learn, fast": partial(learn, Path(scratch, "fast"), fast, folder, options.threads),
             }
             times = race(runners, 2)
             size = sum(path.stat().st_size for path in folder.glob("*/*")) / len(chosen)

@@ -1,23 +1,24 @@
-"""Floors on real photos. docs/benchmarks.md has the figures themselves."""
+"""Floors on real photos. docs/accuracy.md has the figures themselves."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
-from benchmarks.accuracy import embedded, with_pelm
-from benchmarks.splits import few_classes, training_sets
+from benchmarks.accuracy import balanced_accuracies, halves, with_pelm
+from benchmarks.splits import few_classes
+from pelm import Learner
+from pelm_export import backbone_file, preset
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
-def test_grocery(shared_data, default_backbone, tmp_path):
-    (x, y), test = (
-        embedded(default_backbone, shared_data / "grocery" / half, tmp_path / f"{half}.npz")
-        for half in ("train", "test")
+def test_the_default_on_grocery(shared_data, default_backbone, tmp_path):
+    (x, y), test = halves(default_backbone, shared_data, tmp_path, "grocery")
+    int8, float32 = (
+        balanced_accuracies(partial(with_pelm, dtype=dtype), (x, y), test) for dtype in ("int8", "float32")
     )
-    for (name, chosen), floor in zip(training_sets(y).items(), (0.75, 0.64, 0.71), strict=True):
-        int8, float32 = (
-            with_pelm((x[chosen], y[chosen]), test, dtype=d)["balanced_accuracy"] for d in ("int8", "float32")
-        )
-        assert int8 >= floor and abs(int8 - float32) <= 0.01, name
+    assert np.all(np.greater(int8, [80, 70, 75.5])) and np.allclose(int8, float32, atol=1)
     known = np.isin(y, np.unique(y)[::2])
     assert with_pelm((x[known], y[known]), test)["auroc"] >= 0.78
     for classes in (1, 3):
@@ -27,3 +28,19 @@ def test_grocery(shared_data, default_backbone, tmp_path):
             results.append(with_pelm((x[chosen], y[chosen]), (test[0][shown], test[1][shown])))
         assert np.mean([result["known_accepted"] for result in results]) >= 0.8
         assert np.mean([result["unknown_rejected"] for result in results]) >= 0.65
+
+
+def test_best_carries_over_from_shop_pictures_to_a_webcam(shared_data, default_backbone, tmp_path):
+    asked = sorted(shared_data.glob("office/test/*/*"))[::5]
+    accuracies = []
+    for name, file, hidden in (
+        ("default", default_backbone, 1024),
+        ("best", backbone_file("preset:best"), preset("best").hidden),
+    ):
+        with Learner.create(tmp_path / name, file, hidden=hidden) as learner:
+            learner.learn(shared_data / "office" / "catalogue")
+            answers = learner.predict(asked)
+        accuracies.append(
+            np.mean([answer.best == photo.parent.name for answer, photo in zip(answers, asked, strict=True)])
+        )
+    assert accuracies[1] > accuracies[0] + 0.1

@@ -1,0 +1,132 @@
+"""The default and the presets on four data sets, and accuracy against CPU time beside users' own models."""
+
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.accuracy import balanced_accuracies, halves, stock_backbone, with_pelm
+from benchmarks.export_models import MODEL_FLAGS
+from benchmarks.harness import arguments
+from benchmarks.picture_speed import stock
+from pelm import Learner, Setup
+from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone, preset
+from pelm_host.output import show_table
+from pelm_host.plots import COLOURS, GREY, figure, log_axis
+
+SETUPS = {"fast": preset("fast"), "default": Setup(DEFAULT_BACKBONE), "best": preset("best")}
+OWN_MODELS = {
+    "MobileNet V2": "mobilenet_v2_int8.tflite",
+    "MobileNet V1 0.25": "mobilenet_v1_with_metadata.tflite",
+    "Edge Impulse, 96 px": "edge_impulse_export.tflite",
+}
+STOCK = "stock pipeline"
+STAGES = ", stages"
+TIMED_PHOTOS = 40
+ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Point:
+    cpu_ms: float
+    accuracy: float
+
+
+def accuracy_row(name: str, data: Path, cache: Path) -> list[str]:
+    setup = SETUPS[name]
+    sets = partial(halves, backbone_file(str(setup.backbone)), data, cache / name)
+    head = partial(with_pelm, hidden=setup.hidden)
+    figures = [figure for kind in ("grocery", "clothing") for figure in balanced_accuracies(head, *sets(kind))]
+    figures += [100 * head(*pair)["balanced_accuracy"] for pair in (sets("things"), sets("office", "catalogue"))]
+    return [name, *(f"{figure:.1f}" for figure in figures)]
+
+
+def compared_backbones(data: Path, scratch: Path) -> dict[str, Path]:
+    files = {name: backbone_file(str(setup.backbone)) for name, setup in SETUPS.items()}
+    for name, model in OWN_MODELS.items():
+        for title, taps in ((name, None), (name + STAGES, "stages")):
+            files[title] = scratch / f"{title}.tflite"
+            export_backbone(data / "models" / model, files[title], taps=taps, **MODEL_FLAGS[model])
+    return {**files, STOCK: stock_backbone(scratch)}
+
+
+def cpu_ms(files: Mapping[str, Path], photos: Sequence[Path], scratch: Path) -> dict[str, float]:
+    """From a file to its embedding on one thread. They take turns, and each is given its best time."""
+    with ExitStack() as stack:
+        runners: dict[str, Callable[[], object]] = {}
+        for name, file in files.items():
+            if name == STOCK:
+                runners[name] = partial(stock(file, threads=1), photos)
+            else:
+                learner = stack.enter_context(Learner.create(scratch / name, file, threads=1))
+                runners[name] = partial(learner.embed, photos)
+        best = dict.fromkeys(runners, np.inf)
+        for _ in range(ROUNDS):
+            for name, run in runners.items():
+                start = time.process_time()
+                run()
+                best[name] = min(best[name], 1000 * (time.process_time() - start) / len(photos))
+    return best
+
+
+def draw(points: Mapping[str, Point], path: Path) -> None:
+    with figure(path) as drawing:
+        axes = drawing.subplots()
+
+        def mark(names: Sequence[str], **style: object) -> None:
+            axes.plot([points[n].cpu_ms for n in names], [points[n].accuracy for n in names], **style)
+
+        for name in OWN_MODELS:
+            mark([name, name + STAGES], color=COLOURS[1], linewidth=0.8)
+        mark(list(SETUPS), color=COLOURS[0], marker="o", markersize=8, label="pelm's default and presets")
+        own = {"color": COLOURS[1], "marker": "s", "linestyle": ""}
+        mark([name + STAGES for name in OWN_MODELS], **own, label="a user's model, with --taps stages")
+        mark(list(OWN_MODELS), **own, markerfacecolor="white", label="the same, by its pooled features")
+        mark([STOCK], color=GREY, marker="D", linestyle="", label="float32 ResNet-18's last layer")
+        for name in (*SETUPS, *OWN_MODELS, STOCK):
+            above = name in SETUPS
+            place = points[name].cpu_ms, points[name].accuracy
+            axes.annotate(name, place, (0, 9 if above else -16), textcoords="offset points", ha="center")
+        log_axis(axes, "x", base=2)
+        axes.margins(0.13, 0.1)
+        axes.set_xlabel("CPU time for a picture, in ms on one x86-64 core")
+        axes.set_ylabel("Balanced accuracy on grocery, in %")
+        axes.legend(loc="lower right")
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the embeddings between runs")
+    parser.add_argument("--plot", type=Path, help="a PNG file for accuracy against CPU time")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        cache = options.cache or scratch / "cache"
+        titles = [f"{kind} {split}" for kind in ("grocery", "clothing") for split in ("all", "5-shot", "uneven")]
+        rows = [accuracy_row(name, options.data, cache) for name in SETUPS]
+        show_table([["", *titles, "things", "office"], *rows], "<>>>>>>>>")
+        files = compared_backbones(options.data, scratch)
+        photos = sorted(options.data.glob("grocery/test/*/*"))
+        times = cpu_ms(files, photos[:: len(photos) // TIMED_PHOTOS], scratch)
+        points = {}
+        for name, file in files.items():
+            hidden = SETUPS.get(name, Setup()).hidden
+            result = with_pelm(*halves(file, options.data, cache / name, "grocery"), hidden=hidden)
+            points[name] = Point(times[name], 100 * result["balanced_accuracy"])
+    print()
+    rows = [
+        [name, f"{point.cpu_ms:.1f}", f"{point.cpu_ms / times['default']:.2f}", f"{point.accuracy:.1f}"]
+        for name, point in points.items()
+    ]
+    show_table([["", "CPU ms", "× default", "grocery"], *rows], "<>>>")
+    if options.plot:
+        draw(points, options.plot)
+
+
+if __name__ == "__main__":
+    main()
