@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import arguments
-from pelm import Learner
+from pelm import Learner, Setup
 from pelm_export import DEFAULT_BACKBONE, export_backbone
 from pelm_host.embeddings import save_embeddings
 from pelm_host.evaluation.scoring import evaluate
@@ -41,7 +41,11 @@ def measure(name: str, options: argparse.Namespace) -> list[list[str]]:
     photos, rows = sorted((options.data / "grocery/test").glob("*/*")), []
     for dtype, format in (("float32", "onnx"), ("float32", "tflite"), ("int8", "onnx"), ("int8", "tflite")):
         file, scores = backbone(name, dtype, format, options), ["-", "-"]
-        with tempfile.TemporaryDirectory() as store, Learner.create(store, file, threads=options.threads) as learner:
+        setup = Setup(file, scoring=1)
+        with (
+            tempfile.TemporaryDirectory() as store,
+            Learner.create(store, setup=setup, threads=options.threads) as learner,
+        ):
             if (dtype, format) == ("float32", "tflite"):
                 # It differs only by rounding, which every 25th photo shows.
                 cosines = (learner.embed(photos[::25]) * reference[::25]).sum(axis=1, dtype=float)

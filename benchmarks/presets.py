@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -78,7 +79,7 @@ def draw(points: Mapping[str, Point], path: Path) -> None:
     with figure(path) as drawing:
         axes = drawing.subplots()
 
-        def mark(names: Sequence[str], **style: object) -> None:
+        def mark(names: Sequence[str], **style: Any) -> None:
             axes.plot([points[n].cpu_ms for n in names], [points[n].accuracy for n in names], **style)
 
         for name in OWN_MODELS:

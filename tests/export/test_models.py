@@ -1,16 +1,20 @@
 """Exported models, run by the stock runtimes alone, against the store's own answers."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import onnx
 import pytest
+from PIL import Image, ImageOps
 
+from benchmarks.export_models import prepared
 from pelm import EmptyStoreError, InputError, Learner
 from pelm.backbone.flatbuffer import read_metadata
 from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
 from tests.export.networks import SCALING, SIZE, framed, mobile_net, pictures, run_stock, save
+from tests.helpers import ROOT
 from tests.host.running import run, run_json
 
 FORMATS = ["onnx", "tflite"]
@@ -160,3 +164,15 @@ def test_a_real_store_answers_the_same_on_real_photos(default_backbone, shared_d
         scores = run_stock(tmp_path / name, framed(files, 224)[:, None])
         assert np.mean([made.labels[i] == a.best for i, a in zip(scores.argmax(axis=1), answers, strict=True)]) >= least
         assert np.abs(scores.max(axis=1) - [a.score for a in answers]).mean() < 0.03
+
+
+@pytest.mark.parametrize("size", [(299, 224), (225, 401), (1001, 750), (60, 50)], ids=str)
+def test_the_manuals_recipe_prepares_a_photo_as_pelm_does(tiny_weights, tmp_path, size):
+    page = (ROOT / "docs" / "export.md").read_text("utf-8")
+    recipe = {"np": np, "Image": Image, "ImageOps": ImageOps}
+    exec(re.search(r"^def prepared.*?\n\n\n", page, re.M | re.S)[0], recipe)
+    Image.fromarray(pictures(1, *size[::-1])[0]).save(photo := tmp_path / "photo.jpg")
+    with Learner.create(tmp_path / "s", export_backbone(tiny_weights, tmp_path / "b.onnx", size=96).file) as learner:
+        seen = learner.snapshot(photo)
+    assert np.array_equal(recipe["prepared"](photo, 96, 96)[0], seen)
+    assert np.array_equal(prepared(photo, 96, 96)[0], seen)

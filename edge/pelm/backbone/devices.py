@@ -39,7 +39,7 @@ class Placement:
 
 
 def suits_tensorrt(description: Description) -> bool:
-    return description.format == "onnx" and description.precision == "float32"
+    return description.format == "onnx" and description.precision != "int8"
 
 
 def wanted_devices() -> list[str]:
