@@ -216,10 +216,21 @@ def test_a_missing_or_unusable_tflite_runtime_says_what_to_install(tflite_backbo
 
 def test_the_first_form_of_description_still_loads():
     fields = {
-        "name": "n", "source": "0", "format": "onnx", "precision": "int8", "height": 8, "width": 9, "layout": "nchw",
-        "channels": "rgb", "mean": [1, 2, 3], "std": [4, 5, 6], "parts": [{"output": "a", "width": 7}],
-        "pooling": "centre", "calibration": "c", "revision": None,
-    }  # fmt: skip
+        "name": "n",
+        "source": "0",
+        "format": "onnx",
+        "precision": "int8",
+        "height": 8,
+        "width": 9,
+        "layout": "nchw",
+        "channels": "rgb",
+        "mean": [1, 2, 3],
+        "std": [4, 5, 6],
+        "parts": [{"output": "a", "width": 7}],
+        "pooling": "centre",
+        "calibration": "c",
+        "revision": None,
+    }
     assert json.loads(Description.from_metadata(json.dumps(fields), "f").to_metadata()) == fields
     for change, cause in (
         ({"format": "rknn"}, "upgrade pelm"),

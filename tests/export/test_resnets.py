@@ -200,6 +200,10 @@ def test_the_default_keeps_its_identity(default_backbone):
     description = describe(default_backbone)
     assert description.source == "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
     assert list(description.identity().values()) == [
-        "int8", "61f0f1d64bba9565", [224, 224], ["rgb", [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]],
-        ["layer2.1", "layer3.1", "layer4.0", "layer4.1"], "centre",
-    ]  # fmt: skip
+        "int8",
+        "61f0f1d64bba9565",
+        [224, 224],
+        ["rgb", [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]],
+        ["layer2.1", "layer3.1", "layer4.0", "layer4.1"],
+        "centre",
+    ]
