@@ -2,6 +2,14 @@
 
 from pelm_export.backbones import DEFAULT_BACKBONE, backbone_file, random_cnn_file
 from pelm_export.exporting import export_backbone, export_model
-from pelm_export.presets import preset
+from pelm_export.presets import PRESETS, preset
 
-__all__ = ["DEFAULT_BACKBONE", "backbone_file", "export_backbone", "export_model", "preset", "random_cnn_file"]
+__all__ = [
+    "DEFAULT_BACKBONE",
+    "PRESETS",
+    "backbone_file",
+    "export_backbone",
+    "export_model",
+    "preset",
+    "random_cnn_file",
+]

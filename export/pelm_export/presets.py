@@ -30,7 +30,7 @@ class Preset:
 
 
 # Neither runs ResNet-18's last block, which takes an eighth of its time and two fifths of its memory, and adds little.
-PRESETS = {
+_DESIGNS = {
     "fast": Preset(
         side=160,
         members=(Member(RESNET_18, ("layer2.1", "layer3.0", "layer3.1", "layer4.0"), "centre"),),
@@ -45,6 +45,8 @@ PRESETS = {
         hidden=0,
     ),
 }
+PRESETS = tuple(_DESIGNS)
+"""Their names."""
 
 
 def preset(name: str) -> Setup:
@@ -53,6 +55,6 @@ def preset(name: str) -> Setup:
 
 
 def find_preset(name: str) -> Preset:
-    if name not in PRESETS:
-        raise InputError(Argument("preset"), f" must be {' or '.join(PRESETS)}, not {name!r}.")
-    return PRESETS[name]
+    if name not in _DESIGNS:
+        raise InputError(Argument("preset"), f" must be {' or '.join(_DESIGNS)}, not {name!r}.")
+    return _DESIGNS[name]

@@ -5,8 +5,8 @@ import pytest
 
 from pelm import InputError, Learner
 from pelm.backbone.embedder import describe
-from pelm_export import backbone_file, export_backbone, export_model, preset
-from pelm_export.presets import PRESETS, Member, Preset
+from pelm_export import PRESETS, backbone_file, export_backbone, export_model, preset, presets
+from pelm_export.presets import Member, Preset
 from tests.export.networks import cosine, embeddings, pictures, run_stock
 from tests.export.test_dinov2 import random_weights, saved
 from tests.host.running import run, run_json
@@ -17,7 +17,7 @@ def members(tiny_weights, tmp_path, monkeypatch):
     """Those of a preset `tiny`, which is shaped as `best` is."""
     dinov2 = Member(str(saved(tmp_path / "dinov2", random_weights())), ("block1", "block4"), "attention")
     resnet = Member(str(tiny_weights), ("layer2.1", "layer4.0"), "centre", merged_as="resnet")
-    monkeypatch.setitem(PRESETS, "tiny", Preset(56, (dinov2, resnet), hidden=0))
+    monkeypatch.setitem(presets._DESIGNS, "tiny", Preset(56, (dinov2, resnet), hidden=0))
     return dinov2, resnet
 
 
