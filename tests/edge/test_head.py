@@ -80,7 +80,7 @@ def test_sums_are_exact_past_int32_and_through_a_checkpoint(tmp_path):
     rng = np.random.default_rng(0)
     h, y = rng.choice([-127, 127, 126], (140_000, 9)), rng.integers(3, size=140_000)
     assert (h.T @ h).max() > 2**31
-    name, sha256 = checkpoint.write(tmp_path, summed(h.astype(np.float32), y), make_recipe(9, hidden=0))
+    name, sha256 = checkpoint.write(tmp_path, summed(h.astype(np.float32), y), make_recipe(9, hidden=0), len(h))
     sums = checkpoint.to_sums(checkpoint.read(tmp_path / name, sha256, 9), 9)
     np.testing.assert_array_equal(packed.to_dense(sums.m, 9).astype(np.int64), h.T @ h)
     np.testing.assert_array_equal(sums.classes.stack([0, 1, 2])[0], np.eye(3, dtype=np.int64)[y].T @ h)

@@ -134,8 +134,8 @@ def test_the_correction_helps_small_classes_beside_large_ones():
 @pytest.mark.parametrize("count", [1, 10])
 def test_a_score_means_the_same_however_much_all_embeddings_have_in_common(count):
     """A constant part, such as an early layer gives, shrinks every distance of a unit embedding alike."""
-    x, y = samples(6 * count, 6, noise=0.9)
-    known = samples(300, 6, noise=0.9, seed=1)[0]
+    x, y = samples(40 * count, 40, noise=0.9)
+    known = samples(300, 40, noise=0.9, seed=1)[0]
 
     def usual_score(rule, common):
         taught, asked = (np.column_stack([rows, np.full(len(rows), common)]) for rows in (x, known))

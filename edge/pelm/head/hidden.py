@@ -21,7 +21,6 @@ from pelm.head.recipe import Layer, Recipe, index_scale, output_scale
 BLOCK_ROWS = 1040
 BULK_ROWS = 128
 """From this many rows on, a product is made by scipy's BLAS, as the sums that follow it are."""
-_BULK_ROWS = BULK_ROWS
 _CACHED_ROWS = 32
 
 

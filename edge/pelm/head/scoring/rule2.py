@@ -20,11 +20,15 @@ from pelm.head.scoring.solution import Solution
 from pelm.head.scoring.spread import Scatter
 from pelm.head.solver import Solver
 
-# Both were fitted to held-out training pictures behind six backbones, with 1 to 40 classes of 1 to 60 pictures.
-# The typical spread is this share of the variance of all pictures,
+# The typical spread is this share of the variance of all samples. That was fitted to held-out training pictures behind
+# six backbones, with 1 to 40 classes of 1 to 60 pictures.
 _SPREAD_OF_VARIANCE = 0.7
-# beside which the assumed one counts as this many classes.
-_ASSUMED_CLASSES = 0.25
+# Above the assumed spread it grows only by this power, since part of a large variance is classes that lie far apart.
+_GROWTH = 0.7
+# Beside what is measured, the assumed spread counts as this many classes. A small measure is trusted less, since a few
+# classes may be look-alikes.
+_ASSUMED_CLASSES_IF_LARGER = 0.25
+_ASSUMED_CLASSES_IF_SMALLER = 4
 
 # Where the blur is less than this, members of a class align more closely than is typical: by this power of it, and
 # down to this share. All three were set with the grocery test photos in view.
@@ -37,9 +41,11 @@ _BELIEVED_VARIETY = (0.15, 0.3)
 
 
 def _typical_spread(scatter: Scatter) -> float:
+    ratio = _SPREAD_OF_VARIANCE * scatter.variance / scatter.assumed_spread
+    measured = min(ratio, ratio**_GROWTH)
+    assumed_classes = _ASSUMED_CLASSES_IF_LARGER if ratio > 1 else _ASSUMED_CLASSES_IF_SMALLER
     others = scatter.classes - 1
-    measured = _SPREAD_OF_VARIANCE * scatter.variance
-    return (_ASSUMED_CLASSES * scatter.assumed_spread + others * measured) / (_ASSUMED_CLASSES + others)
+    return float(scatter.assumed_spread * (assumed_classes + others * measured) / (assumed_classes + others))
 
 
 def _typical_misalignment(blur: float, variety: float) -> float:
