@@ -216,6 +216,29 @@ def test_kept_pictures_are_saved_and_rebuilt_from(shops, tiny_backbone, photos):
     assert digest(shop) == before
 
 
+def test_a_backup_without_its_backbone_is_restored_with_that_backbone_and_no_other(shops, tiny_backbone, photos):
+    store, slim = shops.folder / "shop", shops.folder / "slim.pelm"
+    run("init", store, "--backbone", tiny_backbone, "--hidden", 8)
+    run("learn", store, photos)
+    whole = run_json("backup", store, shops.folder / "whole.pelm")["bytes"]
+    assert (
+        pelm_json("backup", shops.target(store), slim, "--no-backbone")["bytes"] <= whole - tiny_backbone.stat().st_size
+    )
+    new = shops.new("new")
+    for wrong in ([], ["--backbone", "random-cnn"]):
+        assert "backbone" in pelm("restore", new, slim, *wrong, status=1).stderr
+    assert pelm_json("restore", new, slim, "--backbone", tiny_backbone)["digest"] == digest(store)
+    assert pelm_json("predict", new, photos / "red" / "0.jpg")["label"] == "red"
+
+
+def test_a_backup_asks_before_it_replaces_a_file_that_is_no_backup(tmp_path):
+    store, notes = Shops(tmp_path, False, None).store("shop", mug=MUGS), tmp_path / "notes.txt"
+    notes.write_text("mine")
+    assert "not a backup" in run("backup", store, notes, typed="n\n", status=1).stderr and notes.read_text() == "mine"
+    run("backup", store, notes, typed="y\n")
+    assert not run("backup", store, notes, typed="").stderr
+
+
 def test_a_device_with_a_key_is_changed_only_with_it(tmp_path):
     key = tmp_path / "pelm.key"
     key.write_text("0123456789abcdef" * 4)

@@ -142,7 +142,7 @@ def rename(
     if as_json:
         show_json({"old": old, "new": new, "warnings": warnings})
     else:
-        show(f"{old!r} is now part of {new!r}." if join else f"Renamed {old!r} to {new!r}.")
+        show(f"The samples of {old!r} now stand under {new!r}." if join else f"Renamed {old!r} to {new!r}.")
 
 
 def register(app: typer.Typer) -> None:

@@ -21,6 +21,7 @@ from pelm_host.output import (
     show_json,
     show_table,
     warn,
+    will_ask,
 )
 from pelm_host.targets import open_targets
 
@@ -96,6 +97,8 @@ def _say_removals(plan: SyncReport) -> None:
 def _agree_to(plan: SyncReport, yes: bool) -> None:
     """It returns only if the sync may go on."""
     _say_removals(plan)
+    if will_ask(yes):
+        warn(plan.problems)
     if plan.unseen and not yes and not on_terminal():
         raise InputError(
             "Nothing was changed, since samples would go that their forgetter never saw; add --yes to remove them, "

@@ -1,13 +1,16 @@
 """`backup`, `restore` and `check`."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from pelm import CheckReport
+from pelm import CheckReport, PelmError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.output import confirm, plural, progress_bar, say, show, show_json, will_ask
@@ -22,11 +25,14 @@ def backup(
     file: BackupFile,
     line: options.Line,
     backbone: Annotated[
-        bool, Option(help="Whether it holds the backbone's file. Without, it restores only where that file is.")
+        bool, Option(help="Whether it holds the backbone's file. Without, `restore` may need --backbone.")
     ] = True,
+    yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Copy a store to one checksummed file. It may be in use."""
+    if will_ask(yes) and _is_another_kind_of_file(file.expanduser()):
+        confirm(f"{file} is not a backup. Replace it?", yes)
     with open_target(target, line) as learner, progress_bar("Saving", in_bytes=True) as progress:
         learner.backup(file, backbone=backbone, progress=progress)
     size = file.expanduser().stat().st_size
@@ -36,18 +42,37 @@ def backup(
         show(f"Saved {target} to {file} ({size / 2**20:.1f} MiB).")
 
 
+def _is_another_kind_of_file(file: Path) -> bool:
+    from pelm import Learner
+
+    if not file.is_file() or not file.stat().st_size:
+        return False
+    try:
+        Learner.open(file).close()
+    except PelmError:
+        return True
+    return False
+
+
 @expanded
 def restore(
     target: options.Target,
     file: BackupFile,
     line: options.Line,
+    backbone: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="The backbone of a backup that was made without it.")
+    ] = None,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Make a store from a backup, or replace one with it."""
     if will_ask(yes) and (held := holdings(target, line)) is not None:
         confirm(f"Replace {held} on {target} with {file}?", yes)
-    with progress_bar("Restoring", in_bytes=True) as progress, restored(target, file, line, progress) as learner:
+    with (
+        _made_whole(file, backbone) as whole,
+        progress_bar("Restoring", in_bytes=True) as progress,
+        restored(target, whole, line, progress) as learner,
+    ):
         facts = learner.info()
     if as_json:
         show_json(facts)
@@ -57,6 +82,19 @@ def restore(
         "A sync applies again the corrections that others have seen since this backup. "
         "To keep what those removed, `pelm merge` the backup after that sync."
     )
+
+
+@contextmanager
+def _made_whole(file: Path, backbone: str | None) -> Iterator[Path]:
+    if backbone is None:
+        yield file
+        return
+    from pelm import fleet
+    from pelm_export import backbone_file
+
+    with tempfile.TemporaryDirectory(prefix="pelm-") as folder:
+        fleet.with_backbone(file.expanduser(), backbone_file(backbone), Path(folder) / file.name)
+        yield Path(folder) / file.name
 
 
 @expanded
