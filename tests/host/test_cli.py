@@ -146,7 +146,7 @@ def test_help_and_the_manual_list_every_command_under_its_job():
     expected = {job: [entry.name for entry in entries] for job, entries in JOBS.items()}
     sections = re.findall(r"^(\w.*):\n((?:  .*\n?)+)", run("--help").stdout, re.M)
     assert {job: re.findall(r"^  (\S+)", lines, re.M) for job, lines in sections if job != "Options"} == expected
-    sections = re.findall(r"^## (.*)\n((?:[^#].*\n|\n)+)", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)
+    sections = re.findall(r"^## (.*)\n((?:(?!#).*\n)+)", (ROOT / "docs/commands.md").read_text("utf-8"), re.M)
     listed = {job: list(dict.fromkeys(re.findall(r"^\| `([\w-]+)", lines, re.M))) for job, lines in sections}
     assert {job: listed[job] for job in expected} == expected
 
@@ -196,10 +196,11 @@ def test_tables_line_up_wide_text_and_neither_wrap_nor_read_markup(capsys):
 def test_init_takes_a_preset_and_other_flags_override_it(tmp_path, tiny_backbone, monkeypatch):
     monkeypatch.setattr("pelm_export.preset", lambda name: Setup(tiny_backbone, hidden=len(name), fit="pad"))
     made = run_json("init", tmp_path / "a", "--preset", "fast")
-    assert (made["hidden"], made["fit"], made["picture_room"]) == (4, "pad", 0)
+    assert (made["hidden"], made["fit"], made["keep_pictures"]) == (4, "pad", False)
     # A flag counts even where it repeats the default.
     made = run_json("init", tmp_path / "b", "--preset", "fast", "--fit", "crop", "--picture-room", "2M", "--scoring", 1)
     assert (made["hidden"], made["fit"], made["picture_room"], made["scoring"]) == (4, "crop", 2 * 2**20, 1)
+    assert "0 kept, in at most 2.00 MiB" in run("info", tmp_path / "b").stdout
 
 
 def test_scale_from_makes_a_store_in_which_a_large_feature_does_not_swamp_the_rest(tmp_path):

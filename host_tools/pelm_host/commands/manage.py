@@ -42,8 +42,10 @@ def _described(facts: Info) -> Iterator[tuple[str, str]]:
     residue = f"; {facts.residue:,} forgotten samples keep a share in M" if facts.residue else ""
     yield "learned", f"{plural(facts.samples, 'sample')} in {plural(len(facts.classes), 'class')}{residue}"
     yield "embeddings", f"{facts.embeddings_kept:,} kept (keep={facts.keep})"
-    if facts.picture_room or facts.pictures_kept:
+    if facts.keep_pictures:
         yield "pictures", f"{facts.pictures_kept:,} kept, in at most {format_size(facts.picture_room)}"
+    elif facts.pictures_kept:
+        yield "pictures", f"{facts.pictures_kept:,} kept, and no more will be"
     yield "solution", "up to date" if facts.solved else "not solved yet"
     yield "strictness", f"{facts.strictness:g} (scoring={facts.scoring})"
     yield "flash", f"{facts.flash_bytes / 2**20:.1f} MiB"
