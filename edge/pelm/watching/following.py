@@ -68,7 +68,7 @@ def follow(
             is_routine = reason is Reason.DRIFTED and not verdicts.in_doubt
             answer = _ask(target, [frame.pixels] if is_routine else list(latest), region)
             if verdict := verdicts.hear(answer, glance, summary.strictness, reason):
-                yield Event(seen_at, verdict.state, verdict.label, answer.score, next(numbers), is_video)
+                yield Event(seen_at, verdict.state, verdict.label, round(answer.score, 4), next(numbers), is_video)
 
 
 def _ask(target: Target, frames: list[Array], region: Crop | None) -> Prediction:
