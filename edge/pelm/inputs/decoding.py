@@ -124,7 +124,7 @@ def decode_file(
     """`image` is `data`, opened and not yet loaded."""
     pixels.check_size(*image.size)
     area, is_deep = image.width * image.height, has_16_bits(image)
-    if image.format in ("JPEG", "MPO"):
+    if image.format == "JPEG":
         yield from _decode_jpeg(image, data, framing, crop)
         return
     if is_deep and levels is not None and image.mode in ("RGB", "RGBA", "LA"):

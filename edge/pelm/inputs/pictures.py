@@ -8,7 +8,7 @@ from functools import cache
 from typing import TypeAlias
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from pelm.arrays import Array
 from pelm.errors import InputError, MissingExtraError
@@ -117,18 +117,20 @@ def _quieten_pillow() -> None:
 
 
 def _formats_to_try(data: bytes) -> tuple[str, ...]:
-    # Loading all of Pillow's plugins takes longer than answering for a photo.
-    if data.startswith((b"\xff\xd8\xff", b"\x89PNG")):
-        return ("PNG",) if data.startswith(b"\x89PNG") else ("JPEG",)
     if data[4:8] == b"ftyp" and data[8:12] in _HEIF_BRANDS and b"avif" not in data[:48]:
         require("pillow_heif", "heic", "reading HEIC").register_heif_opener()
         return ("HEIF",)
+    if data.startswith(b"\x89PNG"):
+        return ("PNG",)
     Image.init()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
 def _open(data: bytes) -> Image.Image:
     _quieten_pillow()
+    if data.startswith(b"\xff\xd8\xff"):
+        # `Image.open` would load the plugins of other formats, which takes longer than decoding a photo.
+        return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
     formats = _formats_to_try(data)
     with own_pixel_limit():
         return Image.open(io.BytesIO(data), formats=formats)
