@@ -1,7 +1,11 @@
-"""The hashes by which both ends name a file, and the blocks of it that they have."""
+"""A file on the line: the hashes by which both ends name it and its blocks, and how a block is packed."""
 
 import hashlib
+import zlib
+from contextlib import suppress
 from pathlib import Path
+
+from pelm_bridge.wire.numbers import BLOCK_BYTES, Rc, Refusal
 
 _READ_BYTES = 2**20
 BLOCK_HASH_BYTES = 16
@@ -17,3 +21,17 @@ def sha256_of(path: Path) -> bytes:
 
 def block_hash(block: bytes) -> bytes:
     return hashlib.sha256(block).digest()[:BLOCK_HASH_BYTES]
+
+
+def pack(block: bytes) -> bytes:
+    """A store's vacant slots are zeros, and its int8 values small, so this saves minutes."""
+    return zlib.compress(block)
+
+
+def unpack(packed: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        block = inflater.decompress(packed, BLOCK_BYTES + 1)
+        if inflater.eof and len(block) <= BLOCK_BYTES:
+            return block
+    raise Refusal(Rc.MALFORMED, f"A block must be a zlib stream of at most {BLOCK_BYTES:,} bytes; check its encoder.")

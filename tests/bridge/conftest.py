@@ -1,7 +1,17 @@
+import tempfile
+
 import pytest
 
 from pelm import Learner
 from tests.bridge.rig import write_video
+
+
+@pytest.fixture(autouse=True)
+def own_temporary_folder(tmp_path, monkeypatch):
+    """A server leaves a half-sent restore there for its next start."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from pelm_bridge.device import intake
 from pelm_bridge.host import teaching
 from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
+from tests.host.running import run
 
 
 def twin_of(store):
@@ -33,12 +34,14 @@ def outcome(call, target):
     if isinstance(result, pelm.Info):
         return replace(result, solved=False, flash_bytes=0)
     if isinstance(result, list):
-        return [(p.image, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
+        return [(p.image, p.state, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
+    if isinstance(result, pelm.Enrolment):
+        return result, result.classes, [replace(suspect, id="") for suspect in result.suspects]
     return result
 
 
 def assert_same(store, calls):
-    with twin_of(store) as local, connected(store) as client:
+    with twin_of(store) as local, connected(store, share=True) as client:
         outcomes = []
         for call in calls:
             outcomes.append(outcome(call, local))
@@ -76,6 +79,13 @@ def test_vectors_give_the_same_results_errors_and_digest(vector_store):
             lambda t: t.predict(iter(-x[:3]), top=10**9),
             lambda t: t.predict(bad),
             lambda t: list(t.predict_each([x[0], *bad, x[1]], on_error=lambda *_: None)),
+            lambda t: t.predict(x[:12], views=3),
+            lambda t: t.predict(x[:5], views=3),
+            lambda t: t.predict(x[:5], views=0),
+            lambda t: t.predict(x[:5], top=0),
+            lambda t: list(t.predict_each([x[0], *bad, *x[1:4]], views=2, on_error=lambda *_: None)),
+            lambda t: t.enroll("both", x[0], background=True, not_this=True),
+            lambda t: t.enroll("flipped", x[0], mirror=True),
             lambda t: t.rename("café", "C1"),
             lambda t: t.rename("c0", "c1"),
             lambda t: t.config(strictness=0.25, keep="all"),
@@ -106,14 +116,54 @@ def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos,
             lambda t: t.undo(),
             lambda t: t.enroll("green", [photos / "green", photos / "blue/0.jpg"], feedback=True),
             lambda t: t.learn(photos, strict=True),
+            lambda t: t.learn(photos, mirror=True),
+            lambda t: t.learn(photos, mirror=True),
             lambda t: t.predict(photos, top=2),
+            lambda t: t.predict(photos, views=6),
             lambda t: list(t.predict_each(data, on_error=lambda *_: None)),
             lambda t: t.predict(tmp_path / "absent.jpg"),
             lambda t: t.enroll("red", Sample("labelled", photos / "blue/1.jpg", "blue")),
             lambda t: t.info(),
         ],
     )
-    assert outcomes[2] == {} and "3.jpg" in outcomes[3].failed[0] and sum(outcomes[4].removed.values()) == 17
+    assert outcomes[2] == {} and "3.jpg" in outcomes[3][0].failed[0] and sum(outcomes[4].removed.values()) == 17
+
+
+def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
+    def ids(target, label):
+        return [sample.id for record in target.history(label=label, samples=True) for sample in record.samples]
+
+    def history(target):
+        records = target.history(samples=True)
+        return tuple((record.classes, [replace(sample, id="") for sample in record.samples]) for record in records)
+
+    x, labels = clusters(60)
+    np.savez(tmp_path / "data.npz", x=x, y=["c1", *labels[1:]])
+    outcomes = assert_same(
+        vector_store,
+        [
+            lambda t: t.learn(tmp_path / "data.npz"),
+            lambda t: tuple(replace(suspect, id="") for suspect in t.review()),
+            lambda t: t.relabel("c0", t.review()[0].id[:10]),
+            lambda t: t.enroll("lookalike", -x[0], not_this=True),
+            lambda t: t.predict(-x[0]),
+            lambda t: t.remove(*ids(t, "lookalike"), dry_run=True),
+            lambda t: t.undo(dry_run=True),
+            lambda t: t.remove(*ids(t, "lookalike")),
+            lambda t: t.remove("no such id"),
+            lambda t: t.picture(t.history(samples=True)[0].samples[0].id),
+            lambda t: tuple(t.standings()),
+            lambda t: t.tune(strangers=0.1),
+            lambda t: t.tune(pairs(40, classes=4, seed=5)),
+            lambda t: t.tune(strangers=7),
+            lambda t: t.rename("c1", "c2", join=True),
+            history,
+            lambda t: replace(t.summary(), revision=""),
+            lambda t: t.info(),
+        ],
+    )
+    assert [suspect.looks_like for suspect in outcomes[1]] == ["c0"] and outcomes[0][2] == list(outcomes[1])
+    assert outcomes[-1].classes == {"c0": 20, "c2": 40}
 
 
 def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
@@ -129,10 +179,20 @@ def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, 
     assert failed == [str(bad)] and [answer.image[-5] for answer in answers] == list("02345")
 
 
+def test_a_tables_columns_are_found_by_their_names(tmp_path):
+    (tmp_path / "taught.csv").write_text("warm,wet,label\n30,1,desert\n31,2,desert\n5,90,bog\n6,95,bog\n")
+    (tmp_path / "asked.csv").write_text("wet,warm\n92,4\n")
+    run("init", tmp_path / "s", "--scale-from", tmp_path / "taught.csv", "--backbone", "none", "--hidden", 8)
+    _, (answer,) = assert_same(
+        tmp_path / "s", [lambda t: t.learn(tmp_path / "taught.csv"), lambda t: t.predict(tmp_path / "asked.csv")]
+    )
+    assert answer[3] == "bog"
+
+
 def test_a_learn_with_keep_0_drops_its_ids_at_the_end(tmp_path):
     Learner.create(tmp_path / "s", dim=24, hidden=0, keep=0).close()
     outcomes = assert_same(tmp_path / "s", [lambda t: t.learn(pairs(1100) + pairs(5)), lambda t: t.learn(pairs(5))])
-    assert [(result.added, result.skipped) for result in outcomes] == [(1100, 5), (5, 0)]
+    assert [(result.added, result.skipped) for result, *_ in outcomes] == [(1100, 5), (5, 0)]
 
 
 def test_a_scaled_picture_keeps_its_id_its_crop_and_its_colours(picture_store, photos, tmp_path):
@@ -157,6 +217,8 @@ def test_the_devices_cameras(picture_store, photos, videos):
         assert client.enroll("green", [DeviceCamera(1, 3), photos / "green/0.jpg", "camera:1"]).added == 5
         answers = client.predict(["camera:0", DeviceCamera(1, 2)])
         assert [(p.image, p.best) for p in answers] == [("camera:0", "red"), *[("camera:1", "green")] * 2]
+        both, mixed = client.predict([DeviceCamera(1, 2), "camera:0", *[photos / "red/1.jpg"] * 2, "camera:0"], views=3)
+        assert (both.image, both.best, mixed.best) == ("camera:1", "green", "red")
         watch = client.predict_each(DeviceCamera(0, None))
         assert [next(watch).best for _ in range(8)] == ["red"] * 8
         with pytest.raises(pelm.InputError, match=r"no camera:2 \(it has camera:0, camera:1"):

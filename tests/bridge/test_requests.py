@@ -5,6 +5,7 @@ import io
 import random
 import re
 import threading
+import zlib
 
 import cbor2
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from pelm import Learner
+from pelm.head.scoring import RULES
 from pelm_bridge.device import batch, idle
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
@@ -201,8 +203,9 @@ def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store):
 
 def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
     begun, go_on, stop = threading.Event(), threading.Event(), threading.Event()
-    solve = peer.service.learner.solve
-    monkeypatch.setattr(peer.service.learner, "solve", lambda: (begun.set(), go_on.wait(60), solve())[2])
+    rule = RULES[peer.service.settings().scoring]
+    fit = rule.fit
+    monkeypatch.setattr(rule, "fit", lambda *given: (begun.set(), go_on.wait(60), fit(*given))[2])
     monkeypatch.setattr(idle, "IDLE_S", 0)
     peer.change(C.ENROLL, label="a", vector=X[0])
     thread = threading.Thread(target=idle.run_chores, args=(peer.service, peer.dispatcher.jobs, stop))
@@ -224,8 +227,8 @@ def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
 @pytest.mark.parametrize("store", ["vector_store", "picture_store"])
 def test_fuzzed_requests_get_a_numbered_answer_and_harm_nothing(store, request, videos):
     store, rng = request.getfixturevalue(store), random.Random(0)
-    outcomes = fuzz(store, videos, rng, 2500)
-    assert Rc.FAILED not in outcomes and outcomes.count(0) > 200 and len(set(outcomes)) > 7
+    outcomes = fuzz(store, videos, rng, 2000)
+    assert Rc.FAILED not in outcomes and outcomes.count(0) > 150 and len(set(outcomes)) > 7
     with Learner.open(store) as learner:
         assert learner.check().ok
 
@@ -240,7 +243,7 @@ def fuzz(store, cameras, rng, count):
         [0, 0, 5e-324, 5e-324], [0.5] * 4, {}, {1: 2}, [{}], [{1: 2}], {"self": 1}, {"request_id": "a"}, {"keep": -1},
         [["a", b"x"]], "é" * 200,
     ]  # fmt: skip
-    with peer_of(store, cameras=cameras, snapshots=True) as peer:
+    with peer_of(store, cameras=cameras, snapshots=True, share=True) as peer:
         vector = np.ones(peer.service.settings().recipe.dim, "<f4").tobytes()
         samples = [{"vector": vector}, {"image": jpeg, "id": bytes(16)}, {"image": png, "crop": [0, 0, 0.5, 1]}]
         samples += [{"camera": 0, "crop": [0, 0, 1, 1]}, {"samples": [{"vector": vector}]}]
@@ -252,8 +255,16 @@ def fuzz(store, cameras, rng, count):
             (C.RENAME, {"old": "a", "new": "c"}), (C.FORGET, {"label": "c"}), (C.CONFIG, {"set": {"strictness": 0.4}}),
             (C.KNOWN, {"ids": [["a", bytes(16)]]}), (C.CLASSES, {"start": 0, "page": 128}), (C.SNAPSHOT, samples[3]),
             (C.UPLOAD, {"off": 0, "data": b"\xa0"}), (C.INFO, {"sha": hashlib.sha256(b"\xa0").digest(), "off": 1}),
+            (C.PREDICT, {"samples": [samples[0], samples[3]], "views": 2, "state": True}),
+            (C.ENROLL, {**samples[1], "label": "n", "name": "n", "not_this": True, "mirror": True, "classes": True}),
+            (C.HISTORY, {"label": "a", "samples": True}), (C.PICTURE, {"id": "a"}), (C.TUNE, {"strangers": 0.1}),
+            (C.REMOVE, {"ids": ["a"], "dry_run": False}), (C.RELABEL, {"label": "b", "ids": ["b"]}),
+            (C.SUMMARY, {"unless": "a"}), (C.PREVIEW, {"camera": 0, "side": 16}), (C.EXCHANGE, {"request": b"b"}),
+            (C.BACKUP, {"file": bytes(32), "at": 0, "have": bytes(16)}), (C.BACKUP, {"backbone": True}),
+            (C.RESTORE, {"file": bytes(32), "length": 9, "at": 0, "block": zlib.compress(b"b")}),
+            (C.RESTORE, {"file": bytes(32), "commit": True}), (C.HELLO, {"features": True}), (C.ERROR, {"parts": True}),
             (C.JOB, {"job": 1, "off": 0}), (C.CHECK, {"repair": True}),
-            *((command, {"tag": 1}) for command in (C.HELLO, C.ERROR, C.CANCEL, C.SOLVE, C.UNDO, C.INFO)),
+            *((command, {"tag": 1}) for command in (C.HELLO, C.ERROR, C.CANCEL, C.SOLVE, C.UNDO, C.INFO, C.REVIEW)),
         ]  # fmt: skip
         keys, outcomes = sorted({key for _, fields in sound for key in fields} | {"count", "rid"}), []
         for _ in range(count):

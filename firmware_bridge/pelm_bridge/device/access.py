@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from pelm_bridge.device.fields import Fields, malformed
-from pelm_bridge.wire.numbers import Rc, Refusal
+from pelm_bridge.wire.errors import denial
+from pelm_bridge.wire.numbers import Rc
 from pelm_bridge.wire.signing import Signature
 
 
@@ -17,11 +18,8 @@ class Policy:
     key: bytes | None = field(default=None, repr=False)
 
     def check_key(self, signature: Signature) -> None:
-        if self.key is None or signature is Signature.GOOD:
-            return
-        if signature is Signature.ABSENT:
-            raise Refusal(Rc.NEEDS_KEY, "The device changes and shares nothing without its key; give --key-file.")
-        raise Refusal(Rc.BAD_KEY, "The device has another key; give --key-file a copy of its `pelm serve`'s file.")
+        if self.key is not None and signature is not Signature.GOOD:
+            raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
 
 
 @dataclass
@@ -43,7 +41,7 @@ class Request:
 
     def need_writing(self) -> None:
         if self.policy.read_only:
-            raise Refusal(Rc.READ_ONLY, "The device is served with --read-only; restart `pelm serve` without that.")
+            raise denial(Rc.READ_ONLY)
         self.need_key()
 
     def need_change(self) -> bytes:
@@ -55,14 +53,10 @@ class Request:
 
     def need_sharing(self) -> None:
         if not self.policy.share:
-            raise not_shared()
+            raise denial(Rc.NOT_SHARED)
         self.need_key()
 
     def need_snapshots(self) -> None:
         if not self.policy.snapshots:
-            raise Refusal(Rc.NOT_PERMITTED, "The device does not send its pictures; give `pelm serve` --snapshots.")
+            raise denial(Rc.NOT_PERMITTED)
         self.need_key()
-
-
-def not_shared() -> Refusal:
-    return Refusal(Rc.NOT_SHARED, "The device gives out no embeddings or kept pictures; give `pelm serve` --share.")

@@ -76,8 +76,7 @@ class Dispatcher:
         fields.token("rid")
         match command:
             case Command.HELLO:
-                fields.finish()
-                return self._hello(page)
+                return self._hello(fields, page)
             case Command.ERROR:
                 return self._error(fields, page)
             case Command.JOB:
@@ -93,10 +92,14 @@ class Dispatcher:
                 return {"nonce": self._verifier.challenge(time.monotonic())}
         raise Refusal(Rc.UNKNOWN_COMMAND, f"The device has no command {command}; upgrade pelm on it.")
 
-    def _hello(self, page: int) -> Map:
+    def _hello(self, fields: Fields, page: int) -> Map:
+        wants_features = fields.flag("features")
+        fields.finish()
         if not self.aside.unfinished:
             self.aside.start(Job(None), self._refresh).finished.wait(_FRESH_SETTINGS_S)
         reply = self.service.hello()
+        if wants_features:
+            reply["features"] = self.service.last_settings.features
         return reply if _fits(encode_map(reply), page) else _report(self.aside.hold(reply), 0, page)
 
     def _refresh(self, job: Job) -> Map:

@@ -9,6 +9,8 @@ from pelm_bridge.device.jobs import Jobs, explain
 from pelm_bridge.device.service import Service
 
 IDLE_S = 2.0
+_WRITE_AFTER = 15
+"""Times IDLE_S. A person pauses between enrolments, and a solution written after each would wear the card."""
 _TICK_S = 0.5
 _CAMERA_S = 60.0
 _BATCH_S = 600.0
@@ -18,22 +20,26 @@ log = logging.getLogger("pelm.serve")
 
 def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
     """On a thread of its own, since neither the line nor an enrolment should wait for a solve."""
-    tried_revision, complaint = "", ""
+    solved_revision = written_revision = complaint = ""
     while not stop.wait(_TICK_S):
         service.batches.drop_stale(_BATCH_S)
         service.transfers.drop_stale(_TRANSFER_S)
         for camera in service.cameras.values():
             camera.rest(_CAMERA_S)
-        if jobs.unfinished or time.monotonic() - service.taught_at < IDLE_S:
+        quiet_s = time.monotonic() - service.taught_at
+        if jobs.unfinished or quiet_s < IDLE_S:
             continue
         try:
             # Another process may have changed the store, or even replaced it.
-            if (revision := service.learner.summary().revision) != tried_revision:
-                tried_revision = revision
+            revision = service.learner.summary().revision
+            if revision != solved_revision:
+                solved_revision = revision
                 service.settings()
                 service.learner.embed([])  # Loads the backbone.
-                if service.learner.solve().solved:
-                    log.info("Solved.")
+                service.learner.classifier()
+            if revision != written_revision and quiet_s >= _WRITE_AFTER * IDLE_S:
+                written_revision = revision
+                service.learner.solve()
         except EmptyStoreError:
             pass
         except Exception as error:

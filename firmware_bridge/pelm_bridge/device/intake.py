@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -27,28 +28,31 @@ class Filming:
     label: str | None
 
 
-Intake = list[Sample] | Filming
+Intake = list[Sample | Filming]
+
+
+def count_of(intake: Intake) -> int:
+    return sum(item.count if isinstance(item, Filming) else 1 for item in intake)
 
 
 def read_lesson(fields: Fields, cameras: Mapping[int, Camera], part: int) -> Intake:
     """Empty if the request names no sample."""
     label = _label(fields, None)
     if "camera" in fields:
-        return read_filming(fields, cameras, label, MAX_FRAMES)
+        return [read_filming(fields, cameras, label, MAX_FRAMES)]
     prefix = f"part {part}, " if part else ""
-    return [
-        _sample(entry, f"{prefix}sample {index}", _label(entry, label), whole=entry is not fields)
-        for index, entry in enumerate(_entries(fields))
-    ]
+    return [_sample(entry, f"{prefix}sample {index}", _label(entry, label)) for index, entry in _entries(fields)]
 
 
 def read_question(fields: Fields, cameras: Mapping[int, Camera], views: int) -> Intake:
-    if "camera" in fields:
-        return read_filming(fields, cameras, None, views)
-    return [
-        _sample(entry, f"sample {index}", None, whole=entry is not fields)
-        for index, entry in enumerate(_entries(fields))
+    """The views of one thing may come from several cameras."""
+    intake: Intake = [
+        read_filming(entry, cameras, None, views) if "camera" in entry else _sample(entry, f"sample {index}", None)
+        for index, entry in _entries(fields)
     ]
+    if any(isinstance(item, Filming) for item in intake) and count_of(intake) > views:
+        raise Refusal(Rc.TOO_LARGE, "A request with a camera gets one answer; give only that one's `views`.")
+    return intake
 
 
 def read_camera(fields: Fields, cameras: Mapping[int, Camera]) -> int:
@@ -69,13 +73,13 @@ def read_filming(fields: Fields, cameras: Mapping[int, Camera], label: str | Non
             Rc.TOO_LARGE,
             f"This request may take {most:,} frames at most, within {MAX_FILMING_MS // 1000} s; ask for fewer.",
         )
-    return Filming(camera, count, interval_ms / 1000, fields.flag("spread"), _crop(fields), label)
+    return Filming(camera, count, interval_ms / 1000, fields.flag("spread"), read_crop(fields), label)
 
 
 def walk(intake: Intake, settings: Settings, job: Job) -> Iterator[Sample]:
     """Only what is safe to decode, with the job's progress kept up to date."""
-    job.total = intake.count if isinstance(intake, Filming) else len(intake)
-    for sample in _film(intake, job) if isinstance(intake, Filming) else intake:
+    job.total = count_of(intake)
+    for sample in chain.from_iterable(_film(item, job) if isinstance(item, Filming) else [item] for item in intake):
         job.sleep()
         source, framing = sample.source, settings.framing
         if framing is None and not (isinstance(source, np.ndarray) and source.ndim == 1):
@@ -99,14 +103,17 @@ def _film(filming: Filming, job: Job) -> Iterator[Sample]:
             return
 
 
-def _entries(fields: Fields) -> list[Fields]:
-    """A single sample's keys stand in the request's own map."""
-    if "image" in fields or "vector" in fields:
-        return [fields]
+def _entries(fields: Fields) -> Iterator[tuple[int, Fields]]:
+    """Each sample's keys, which must all have been read before the next is asked for."""
+    if "image" in fields or "vector" in fields or "camera" in fields:
+        yield 0, fields
+        return
     entries = fields.optional("samples", list) or []
     if len(entries) > MAX_SAMPLES:
         raise Refusal(Rc.TOO_LARGE, f"A request holds at most {MAX_SAMPLES} samples; stage them in parts.")
-    return [Fields(entry) for entry in entries]
+    for index, entry in enumerate(map(Fields, entries)):
+        yield index, entry
+        entry.finish()
 
 
 def _label(fields: Fields, default: str | None) -> str | None:
@@ -114,24 +121,19 @@ def _label(fields: Fields, default: str | None) -> str | None:
     return default if label is None else clean_label(label)
 
 
-def _crop(fields: Fields) -> Crop | None:
+def read_crop(fields: Fields) -> Crop | None:
     crop = fields.optional("crop", list)
     if crop is not None and not (len(crop) == 4 and all(type(value) in (int, float) for value in crop)):
         raise malformed("crop", "must be four numbers")
     return parse_crop(crop)
 
 
-def _sample(fields: Fields, unnamed: str, label: str | None, whole: bool) -> Sample:
-    """`whole` means that `fields` holds nothing else."""
+def _sample(fields: Fields, unnamed: str, label: str | None) -> Sample:
     name, sample_id = fields.optional("name", str) or unnamed, fields.token("id", ID_BYTES, ID_BYTES)
     if len(name.encode()) > MAX_NAME_BYTES:
         raise malformed("name", f"must be at most {MAX_NAME_BYTES:,} bytes")
     if (vector := fields.optional("vector", bytes)) is None:
-        sample = Sample(name, fields.required("image", bytes), label, _crop(fields), id=sample_id)
-    elif len(vector) % 4:
+        return Sample(name, fields.required("image", bytes), label, read_crop(fields), id=sample_id)
+    if len(vector) % 4:
         raise malformed("vector", "must hold little-endian float32 values, of 4 bytes each")
-    else:
-        sample = Sample(name, np.frombuffer(vector, "<f4"), label, id=sample_id)
-    if whole:
-        fields.finish()
-    return sample
+    return Sample(name, np.frombuffer(vector, "<f4"), label, id=sample_id)

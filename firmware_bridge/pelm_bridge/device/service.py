@@ -1,6 +1,7 @@
 """What the commands share: the learner, its cameras, and whatever a peer has left half sent."""
 
 import time
+import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -60,7 +61,12 @@ class Service:
             "software": f"pelm {pelm.__version__}",
             "abilities": [name for name, has in abilities.items() if has],
             "cameras": sorted(self.cameras),
-            "input": {"dim": settings.recipe.dim, "raw": settings.recipe.raw, **(asdict(framing) if framing else {})},
+            "input": {
+                "dim": settings.recipe.dim,
+                "raw": settings.recipe.raw,
+                **(asdict(framing) if framing else {}),
+                **({"features": zlib.crc32(repr(settings.features).encode())} if settings.features else {}),
+            },
             "limits": {
                 "message": numbers.MAX_MESSAGE_BYTES,
                 "upload": numbers.MAX_UPLOAD_BYTES,

@@ -26,19 +26,28 @@ Question = list[Payload]
 def predict_each(
     remote: Remote, images: Pictures, top: int, views: int, crop: CropArgument, bgr: bool, on_error: OnError | None
 ) -> Iterator[Prediction]:
-    if top < 1:
-        raise InputError(Argument("top"), f" must be 1 or more, not {top}.")
-    if not 1 <= views <= MAX_SAMPLES:
-        raise InputError(Argument("views"), f" must be from 1 to {MAX_SAMPLES}, not {views}.")
+    for name, value in (("top", top), ("views", views)):
+        if value < 1:
+            raise InputError(Argument(name), f" must be 1 or more, not {value}.")
+    if views > MAX_SAMPLES:
+        raise InputError("Over the line, ", Argument("views"), f" may be at most {MAX_SAMPLES}.")
     if views > 1:
         remote.need_newer("answers from several views")
     asking = _Asking(remote, min(int(top), limits.MAX_CLASSES), int(views), on_error)
     intake = remote.intake().for_asking()
-    for source in intake.find(images, crop, bgr):
-        if isinstance(source, DeviceCamera):
-            yield from asking.about_camera(source, parse_crop(crop))
-        else:
-            yield from asking.about_samples(intake.prepare_each(source, remote.threads), live=source.total is None)
+    sources = intake.find(images, crop, bgr)
+    totals = [source.count if isinstance(source, DeviceCamera) else source.total for source in sources]
+    if None not in totals and sum(filter(None, totals)) % views:
+        raise _left_over(views)
+
+    def payloads() -> Iterator[Payload]:
+        for source in sources:
+            if isinstance(source, DeviceCamera):
+                yield from _frames(source, parse_crop(crop), views)
+            else:
+                yield from intake.prepare_each(source, remote.threads)
+
+    yield from asking.answers(payloads(), live=None in totals)
 
 
 def snapshot(remote: Remote, image: Pictures, crop: CropArgument) -> Array:
@@ -62,6 +71,23 @@ def camera_number(camera: str | DeviceCamera) -> int:
     return found.number
 
 
+def _frames(camera: DeviceCamera, crop: Crop | None, views: int) -> Iterator[Payload]:
+    """The host paces the answers, and the device the views of each."""
+    fields = {**camera_fields(camera, crop), "interval_ms": round(camera.interval_s * 1000)}
+    due = 0.0
+    for index in itertools.count() if camera.count is None else range(camera.count):
+        if index % views == 0:
+            if index and camera.until is not None and camera.until.is_set():
+                return
+            time.sleep(max(due - time.monotonic(), 0))
+            due = time.monotonic() + views * camera.interval_s
+        yield Payload(camera.name, fields)
+
+
+def _left_over(views: int) -> InputError:
+    return InputError("With ", Argument("views", views), f", the number of images must be a multiple of {views}.")
+
+
 @dataclass(frozen=True)
 class _Asking:
     remote: Remote
@@ -69,43 +95,31 @@ class _Asking:
     views: int
     on_error: OnError | None
 
-    def about_camera(self, camera: DeviceCamera, crop: Crop | None) -> Iterator[Prediction]:
-        if camera.count is not None and camera.count % self.views:
-            raise self._left_over(camera.count % self.views)
-        fields = {**camera_fields(camera, crop), "count": self.views, "interval_ms": round(camera.interval_s * 1000)}
-        due = 0.0
-        for _ in itertools.count() if camera.count is None else range(camera.count // self.views):
-            time.sleep(max(due - time.monotonic(), 0))
-            due = time.monotonic() + self.views * camera.interval_s
-            yield from self._ask([[Payload(camera.name, fields)]])
-            if camera.until is not None and camera.until.is_set():
-                return
-
-    def about_samples(self, payloads: Iterable[Payload], live: bool) -> Iterator[Prediction]:
-        """Small samples share a request, unless they come from a live source, whose answers must not wait."""
+    def answers(self, payloads: Iterable[Payload], live: bool) -> Iterator[Prediction]:
+        """Small questions share a request, unless they come from a live source, whose answers must not wait."""
         most = 1 if live else min(MAX_SAMPLES // self.views, limits.MAX_CLASSES // self.top)
         waiting: list[Question] = []
         size = 0
         for question in batched(payloads, self.views):
-            bad = next((view for view in question if view.error is not None), None)
-            if bad is None and len(question) == self.views:
+            if len(question) < self.views:
+                raise _left_over(self.views)
+            # A frame or an error has no size.
+            is_plain = all(view.size for view in question)
+            if is_plain:
                 waiting.append(question)
                 size += sum(view.size for view in question)
-                if len(waiting) < most and size < PART_BYTES:
-                    continue
-            yield from self._ask_or_report(waiting)
-            waiting, size = [], 0
-            if bad is not None and bad.error is not None:
-                self._report(bad.name, bad.error)
-            elif len(question) < self.views:
-                raise self._left_over(len(question))
+            if not is_plain or len(waiting) >= most or size >= PART_BYTES:
+                yield from self._ask_or_report(waiting)
+                waiting, size = [], 0
+            if not is_plain and (usable := self._sound(question)):
+                yield from self._ask_or_report([usable])
         yield from self._ask_or_report(waiting)
 
-    def _left_over(self, count: int) -> InputError:
-        return InputError(
-            Argument("views", self.views),
-            f" takes the images {self.views} at a time, and {count} are left over; give a whole number of sets.",
-        )
+    def _sound(self, question: Question) -> Question:
+        for view in question:
+            if view.error is not None:
+                self._report(view.name, view.error)
+        return [view for view in question if view.error is None]
 
     def _report(self, name: str, error: InputError) -> None:
         if self.on_error is None:
@@ -116,21 +130,32 @@ class _Asking:
         try:
             return self._ask(questions) if questions else []
         except InputError as error:
+            if "camera" in questions[0][0].fields:
+                raise
             if self.on_error is not None and len(questions) > 1:
                 return [answer for question in questions for answer in self._ask_or_report([question])]
             self._report(questions[0][0].name, error)
             return []
 
     def _ask(self, questions: list[Question]) -> list[Prediction]:
+        """Each has the same number of views."""
+        views = len(questions[0])
         options = {
-            "top": self.top > 1 and self.top,
-            "views": self.views > 1 and self.views,
+            "top": self.top if self.top > 1 else None,
+            "views": views if views > 1 else None,
             "state": not self.remote.calls.is_first_release,
         }
-        samples = request_fields([view for question in questions for view in question])
+        samples = request_fields([view for question in questions for view in _filmed_together(question)])
         reply = self.remote.call(Command.PREDICT, {**samples, **options})
         answers = zip(questions, reply.get("answers", [reply]), strict=True)
         return [_prediction(question[0].name, answer) for question, answer in answers]
+
+
+def _filmed_together(question: Question) -> Iterator[Payload]:
+    """Consecutive frames of one camera become one filming."""
+    for fields, run in itertools.groupby(question, lambda view: view.fields):
+        views = list(run)
+        yield from [Payload(views[0].name, {**fields, "count": len(views)})] if "camera" in fields else views
 
 
 def _prediction(name: str, answer: Map) -> Prediction:

@@ -14,7 +14,7 @@ from pelm.backbone.cache import cache_folder
 from pelm.errors import InputError
 from pelm.target import Progress
 from pelm_bridge.errors import LineError
-from pelm_bridge.files import block_hash, sha256_of
+from pelm_bridge.files import block_hash, pack, sha256_of, unpack
 from pelm_bridge.host.calls import Calls, until_whole
 from pelm_bridge.host.remote import Remote, as_pelm_errors
 from pelm_bridge.wire.messages import Map
@@ -71,7 +71,7 @@ def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
             request = {"file": offer["file"], "at": offset, **({"have": block_hash(held)} if held else {})}
             if (block := calls.call(Command.BACKUP, request)["block"]) is not None:
                 file.seek(offset)
-                file.write(block)
+                file.write(unpack(block))
                 file.flush()
         file.truncate(length)
     if sha256_of(path) != offer["file"]:
@@ -85,7 +85,8 @@ def _upload(calls: Calls, path: Path, progress: Progress) -> None:
     with path.open("rb") as file:
         offset, block = 0, b""
         while True:
-            offset = calls.call(Command.RESTORE, {"file": digest, "length": length, "at": offset, "block": block})["at"]
+            request = {"file": digest, "length": length, "at": offset, "block": pack(block)}
+            offset = calls.call(Command.RESTORE, request)["at"]
             progress(offset, length)
             file.seek(offset)
             if not (block := file.read(BLOCK_BYTES)):

@@ -12,7 +12,7 @@ from typing import TypeVar
 from pelm_bridge.errors import LineError
 from pelm_bridge.host.link import Link
 from pelm_bridge.host.turns import Turns
-from pelm_bridge.wire.errors import decode_parts
+from pelm_bridge.wire.errors import DENIALS, decode_parts, denial
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import ASIDE, Command, Rc, Refusal
 from pelm_bridge.wire.signing import NONCE_LIFE_S, Signer
@@ -106,8 +106,6 @@ class Calls:
             raise
 
     def _send(self, command: Command, request: Map) -> Map:
-        if command == Command.HELLO:
-            return self._ask(command, {})
         body = encode_map(request)
         if len(body) <= _UNCHECKED_BYTES or command in _OUT_OF_ORDER:
             return self._ask(command, {"wait_ms": _SHORT_WAIT_MS, **request})
@@ -180,6 +178,8 @@ class Calls:
         return self.link.exchange(lambda: (command, fields), self.timeout_s)[1]
 
     def _refusal(self, rc: int) -> Refusal:
+        if rc in DENIALS:
+            return denial(rc, self.link.name)
         last = self._bare(Command.ERROR, {} if self.is_first_release else {"parts": True})
         if last.get("code") == rc:
             return decode_parts(rc, last.get("parts") or [last["text"]])

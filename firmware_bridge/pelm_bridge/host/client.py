@@ -12,7 +12,7 @@ from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.errors import Argument, InputError
 from pelm.inputs.labels import clean_label
-from pelm.inputs.sources import Data, PathName, find_data
+from pelm.inputs.sources import Data, PathName
 from pelm.results import (
     CheckReport,
     Enrolment,
@@ -116,7 +116,7 @@ class Client:
     ) -> Enrolment:
         """Files and lists are all checked before any is sent. An iterator's pictures are sent as they come."""
         if background and not_this:
-            raise InputError("Give ", Argument("background"), " or ", Argument("not_this"), ", not both.")
+            raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
         kinds = {"background": background, "not_this": not_this, "feedback": feedback}
         options = {name: True for name, wanted in kinds.items() if wanted}
         lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label))
@@ -134,7 +134,7 @@ class Client:
         cancel: threading.Event | None = None,
     ) -> Enrolment:
         lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror)
-        return teaching.learn(lesson, find_data(data, crop=crop, bgr=bgr), strict)
+        return teaching.learn(lesson, data, crop, bgr, strict)
 
     # Asking
 

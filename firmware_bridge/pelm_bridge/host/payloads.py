@@ -52,12 +52,16 @@ class Intake:
     framing: Framing | None
     keeps_pictures: bool
     takes_names: bool
+    features: tuple[str, ...]
+    """The headings under which a table's columns are found, if the store knows any."""
 
     def find(self, images: Any, crop: CropArgument, bgr: bool) -> list[Samples | DeviceCamera]:
         """The host's samples and the device's cameras among `images`, in order."""
 
         def on_host(items: Any) -> Samples:
-            return find_images(items, dim=self.dim, pictures=self.framing is not None, crop=crop, bgr=bgr)
+            return find_images(
+                items, dim=self.dim, pictures=self.framing is not None, crop=crop, bgr=bgr, features=self.features
+            )
 
         items = images if isinstance(images, list | tuple) else [images]
         if not any(map(as_camera, items)):

@@ -33,6 +33,7 @@ class Remote:
         self.sending = Turns()
         """Held for a whole enrolment or transfer, since the device holds one of each."""
         self._greeted_at = 0.0
+        self._features: tuple[str, ...] = ()
 
     def greet(self) -> None:
         hello = self.call(Command.HELLO)
@@ -40,6 +41,9 @@ class Remote:
             raise LineError(
                 f"The device speaks protocol {hello['protocol']} and this pelm {PROTOCOL}; upgrade the older."
             )
+        if hello != self.calls.hello:
+            told = self.call(Command.HELLO, {"features": True}) if "features" in hello["input"] else {}
+            self._features = tuple(told.get("features", ()))
         self.calls.hello, self._greeted_at = hello, time.monotonic()
 
     def call(self, command: Command, fields: Map | None = None, control: Control | None = None) -> Map:
@@ -73,4 +77,5 @@ class Remote:
             framing=Framing(takes["width"], takes["height"], takes["fit"]) if "width" in takes else None,
             keeps_pictures="keep" in self.calls.hello["abilities"],
             takes_names=not self.calls.is_first_release,
+            features=self._features,
         )

@@ -1,7 +1,6 @@
 """`enroll` and `learn` over the line."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -10,7 +9,7 @@ from pelm import DeviceCamera
 from pelm.errors import InputError
 from pelm.inputs.framing import parse_crop
 from pelm.inputs.samples import mirrored_id
-from pelm.inputs.sources import Samples
+from pelm.inputs.sources import Data, Samples, find_data
 from pelm.results import Enrolment, Suspect
 from pelm.target import CropArgument, Pictures
 from pelm_bridge.host.batch import Teaching, enrol
@@ -50,15 +49,17 @@ def enroll(teaching: Teaching, images: Pictures, crop: CropArgument, bgr: bool, 
         return enrol(replace(teaching, total=total), spool, options)
 
 
-def learn(teaching: Teaching, samples: Samples, strict: bool) -> Enrolment:
+def learn(teaching: Teaching, data: Data, crop: CropArgument, bgr: bool, strict: bool) -> Enrolment:
     remote, intake = teaching.remote, teaching.remote.intake()
+    samples = find_data(data, crop=crop, bgr=bgr, features=intake.features)
+    wants_suspects = intake.framing is not None or isinstance(data, str | os.PathLike | Samples)
     lenient = not strict and intake.framing is not None
     with _turn_to_teach(teaching), ExitStack() as stack:
         payloads: Iterable[Payload] = _heeding_cancel(teaching, intake.prepare_each(samples, remote.threads, True))
         if not lenient:
             payloads = spool = stack.enter_context(closing(Spool(payloads)))
             spool.check_all()
-        learned = _learn(replace(teaching, lenient=lenient, total=samples.total), payloads)
+        learned = _learn(replace(teaching, lenient=lenient, total=samples.total), payloads, wants_suspects)
     return replace(learned, warnings=samples.warnings + learned.warnings)
 
 
@@ -78,40 +79,26 @@ def _heeding_cancel(teaching: Teaching, payloads: Iterable[Payload]) -> Iterator
         yield payload
 
 
-def _learn(teaching: Teaching, payloads: Iterable[Payload]) -> Enrolment:
+def _learn(teaching: Teaching, payloads: Iterable[Payload], wants_suspects: bool) -> Enrolment:
     """In commits that `undo` takes as one. What the device holds already does not cross the line again."""
-    group = os.urandom(8)
-    skipped = done = 0
-    parts: list[Enrolment] = []
-    failed: list[str] = []
+    group, learned, done = os.urandom(8), Enrolment(0, 0), 0
     for commit in _commits(payloads):
-        failed += [str(payload.error) for payload in commit if payload.error is not None]
         sound = [payload for payload in commit if payload.error is None]
+        failed = tuple(str(payload.error) for payload in commit if payload.error is not None)
         new = _unknown(teaching, sound)
-        skipped += (len(sound) - len(new)) * teaching.copies
-        done += len(commit) - len(new)
+        learned += Enrolment(0, (len(sound) - len(new)) * teaching.copies, failed)
+        done += len(commit)
         if new:
-            parts.append(enrol(replace(teaching, earlier=done), new, {"group": group, "more": True}))
-            failed += parts[-1].failed
-            done += len(new)
+            learned += enrol(replace(teaching, earlier=done - len(new)), new, {"group": group, "more": True})
         teaching.report(done)
-    added, skipped = sum(part.added for part in parts), skipped + sum(part.skipped for part in parts)
-    if not added + skipped:
+    if not learned.added + learned.skipped:
+        failed = learned.failed
         raise InputError(
             f"No sample could be learned. {failed[0]}" if failed else "The data is empty; give some samples."
         )
-    ending = teaching.remote.calls.call(Command.ENROLL, {"group": group, **teaching.newer(suspects=True)})
-    classes: Counter[str] = Counter()
-    for part in parts:
-        classes.update(part.classes)
-    return Enrolment(
-        added,
-        skipped,
-        failed=tuple(failed),
-        warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
-        classes=dict(sorted(classes.items())),
-        suspects=tuple(result(Suspect, suspect) for suspect in ending.get("suspects", ())),
-    )
+    judging = teaching.newer(suspects=wants_suspects and learned.added > 0)
+    ending = teaching.remote.calls.call(Command.ENROLL, {"group": group, **judging})
+    return replace(learned, suspects=tuple(result(Suspect, suspect) for suspect in ending.get("suspects", ())))
 
 
 def _commits(payloads: Iterable[Payload]) -> Iterator[list[Payload]]:

@@ -29,6 +29,18 @@ _CLASSES: dict[int, type[errors.PelmError]] = {
     Rc.TOO_LARGE: errors.InputError,
     Rc.UNKNOWN_COMMAND: OlderDeviceError,
 }
+DENIALS: dict[int, str] = {
+    Rc.READ_ONLY: "is served with --read-only; restart `pelm serve` without that",
+    Rc.NOT_PERMITTED: "does not send its cameras' pictures; give `pelm serve` --snapshots",
+    Rc.NOT_SHARED: "gives out no embeddings or kept pictures; give `pelm serve` --share",
+    Rc.NEEDS_KEY: "changes and shares nothing without its key; give --key-file",
+    Rc.BAD_KEY: "has another key; give --key-file a copy of its `pelm serve`'s file",
+}
+
+
+def denial(rc: int, port: str = "") -> Refusal:
+    """What `serve`'s flags forbid. A host says which device, since it may be talking to several."""
+    return Refusal(rc, f"The device{f' on {port}' if port else ''} {DENIALS[rc]}.")
 
 
 def to_refusal(error: Exception) -> Refusal:

@@ -9,7 +9,7 @@ from pelm.inputs.sources import Samples
 from pelm.results import Prediction
 from pelm_bridge.device.access import Request
 from pelm_bridge.device.fields import malformed
-from pelm_bridge.device.intake import read_question, walk
+from pelm_bridge.device.intake import count_of, read_question, walk
 from pelm_bridge.device.jobs import Job, Work
 from pelm_bridge.device.service import Service
 from pelm_bridge.wire.messages import Map
@@ -23,7 +23,7 @@ def predict(service: Service, request: Request) -> Work:
     several, wants_state = "samples" in fields, fields.flag("state")
     top, views = fields.integer("top", 0), fields.integer("views", 1, 1, MAX_SAMPLES)
     intake = read_question(fields, service.cameras, views)
-    count = len(intake) if isinstance(intake, list) else intake.count
+    count = count_of(intake)
     if not count and not several:
         raise malformed("image", "is missing, and there is no vector or camera either")
     if count % views:
@@ -41,8 +41,8 @@ def predict(service: Service, request: Request) -> Work:
         }
 
     def work(job: Job) -> Map:
-        # First, so that a frame does not go stale during a solve.
-        service.learner.solve()
+        # First, so that a frame does not go stale during a solve. `solve` itself would write to the card.
+        service.learner.classifier()
         settings = service.settings()
         # Pictures of no known number are taken one at a time, which keeps the learner to one runtime session.
         samples = Samples(lambda: walk(intake, settings, job), None if settings.backbone else count)

@@ -52,7 +52,7 @@ def rename(service: Service, request: Request) -> Work:
     old, new, join = fields.required("old", str), fields.required("new", str), fields.flag("join")
 
     def work(job: Job) -> Map:
-        warnings = service.learner.rename(old, new, request_id=request_id, **({"join": True} if join else {}))
+        warnings = service.learner.rename(old, new, join=join, request_id=request_id)
         log.info("%s %r to %r.", "Joined" if join else "Renamed", old, new)
         return {"warnings": warnings}
 

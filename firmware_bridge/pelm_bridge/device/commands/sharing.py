@@ -8,14 +8,15 @@ from pathlib import Path
 from pelm import Learner, limits
 from pelm.errors import InputError, NotSharedError, StoreError
 from pelm_bridge import pictures
-from pelm_bridge.device.access import Request, not_shared
+from pelm_bridge.device.access import Request
 from pelm_bridge.device.fields import Fields, malformed
 from pelm_bridge.device.intake import read_camera, read_filming
 from pelm_bridge.device.jobs import Job, Work
 from pelm_bridge.device.service import Service
-from pelm_bridge.files import BLOCK_HASH_BYTES, block_hash
+from pelm_bridge.files import BLOCK_HASH_BYTES, block_hash, pack, unpack
+from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.messages import Map
-from pelm_bridge.wire.numbers import BLOCK_BYTES
+from pelm_bridge.wire.numbers import BLOCK_BYTES, Rc
 
 log = logging.getLogger("pelm.serve")
 
@@ -58,7 +59,7 @@ def exchange(service: Service, request: Request) -> Work:
         try:
             reply = service.learner.exchange(step, share=service.policy.share)
         except NotSharedError:
-            raise not_shared() from None
+            raise denial(Rc.NOT_SHARED) from None
         if is_change:
             service.transfers.drop()
             _log_difference(before, _counts(service))
@@ -98,11 +99,13 @@ def restore(service: Service, request: Request) -> Work:
         return lambda job: {"backbone": _sound_backbone(service)}
     digest = _digest(fields)
     if not fields.flag("commit"):
-        length, offset, block = _large(fields, "length"), _large(fields, "at"), fields.optional("block", bytes) or b""
+        length, offset = _large(fields, "length"), _large(fields, "at")
+        block = unpack(fields.required("block", bytes)) if "block" in fields else b""
         return lambda job: {"at": service.transfers.write(digest, length, offset, block)}
 
     def work(job: Job) -> Map:
         with service.transfers.arrived(digest) as file:
+            service.learner.rest()
             Learner.restore(service.learner.name, file).close()
         log.info("Restored a backup, which holds %s.", ", ".join(map(repr, _counts(service))) or "no class")
         return {}
@@ -113,7 +116,7 @@ def restore(service: Service, request: Request) -> Work:
 def _reading(service: Service, digest: bytes, offset: int, have: bytes | None) -> Work:
     def work(job: Job) -> Map:
         block = service.transfers.read(digest, offset, BLOCK_BYTES)
-        return {"block": None if block_hash(block) == have else block}
+        return {"block": None if block_hash(block) == have else pack(block)}
 
     return work
 

@@ -5,7 +5,6 @@ import math
 import time
 from dataclasses import asdict
 
-from pelm.errors import InputError
 from pelm.inputs.samples import ID_BYTES
 from pelm.results import Enrolment, Kind
 from pelm_bridge.device.access import Request
@@ -49,8 +48,6 @@ def enroll(service: Service, request: Request) -> Work:
         if (earlier := service.learner.enrolled(request_id)) is not None:
             return _reply(earlier, wanted, None)
         with service.batches.ending(name, part, walk(intake, service.settings(), job), mirror) as batch:
-            if not batch.lesson.count and group is None:
-                raise InputError("No pictures were given; give at least one.")
             job.sleep()
             judged = bool(wanted & {"feedback", "suspects"})
             result = batch.lesson.commit(kind=kind, group=group, last=last, feedback=judged, request_id=request_id)
