@@ -98,7 +98,7 @@ def holdings(name: str, line: Line) -> str | None:
         with open_target(name, line) as learner:
             summary = learner.summary()
     except StoreError:
-        return "whatever is left"
+        return "files that do not open as a store"
     return counts({**summary.classes, **summary.background, **summary.not_this})
 
 

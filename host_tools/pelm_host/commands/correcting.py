@@ -65,7 +65,8 @@ def remove(
     """Remove whole enrolments or single samples, for good."""
     with open_target(target, line) as learner:
         if will_ask(yes) and not dry_run:
-            confirm(f"Remove from {target} {counts(learner.remove(*ids, dry_run=True).removed)}?", yes)
+            planned = learner.remove(*ids, dry_run=True)
+            confirm(f"Remove these from {target} for good? They are {counts(planned.removed)}.", yes)
         _report_removal(learner.remove(*ids, dry_run=dry_run), dry_run, as_json)
 
 
@@ -121,7 +122,7 @@ def relabel(
     if as_json:
         show_json(result)
     elif result.moved:
-        show(f"Moved to {label!r} {counts(result.moved)}.")
+        show(f"{label!r} gained {counts(result.moved)}.")
     else:
         show(f"They are in {label!r} already.")
 

@@ -42,7 +42,7 @@ def merge(
 
     Samples that both hold count once. Nothing here is removed or relabelled, and what was removed here comes back.
     """
-    with open_targets([target, *others], line, threads) as (learner, *sources):
+    with open_targets([target, *others], line, threads) as (learner, *sources), progress_bar("Merging"):
         result = learner.merge(*sources)
     report_enrolment(result, f"Merged {plural(result.added, 'new sample')}", as_json)
 

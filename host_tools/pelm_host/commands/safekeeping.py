@@ -67,7 +67,7 @@ def restore(
 ) -> None:
     """Make a store from a backup, or replace one with it."""
     if will_ask(yes) and (held := holdings(target, line)) is not None:
-        confirm(f"Replace {held} on {target} with {file}?", yes)
+        confirm(f"Replace {target} with {file}? It holds {held}.", yes)
     with (
         _made_whole(file, backbone) as whole,
         progress_bar("Restoring", in_bytes=True) as progress,
