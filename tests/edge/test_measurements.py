@@ -3,16 +3,18 @@
 import io
 import os
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pelm import DataSource, InputError
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images
+from pelm.inputs.tables.measurements import streamed_rows
 from pelm.inputs.tables.numbers import parse
 from pelm.inputs.vectors import read_vectors
 
@@ -113,6 +115,20 @@ def test_a_row_is_given_as_soon_as_it_comes_and_a_bad_one_does_not_stop_the_rest
             assert load(next(rows), 3).vector().tolist() == [1, 2, 3]
 
 
+def test_a_clock_never_takes_the_place_of_a_reading_that_is_missing(pipe):
+    pipe.write("time,a,b,c\n10,1,,3\n20,4,5,6\n")
+    pipe.close()
+    glitch, sound = find_images("-", dim=3, pictures=False)
+    with pytest.raises(InputError, match="stdin:2"):
+        load(glitch, 3)
+    assert load(sound, 3).vector().tolist() == [4, 5, 6]
+
+
+def test_one_row_with_a_column_that_might_be_a_clock_is_answered(tmp_path):
+    (tmp_path / "t.csv").write_text("t,b,c\n21,5,6\n")
+    assert asked(tmp_path / "t.csv") == [[21, 5, 6]]
+
+
 @pytest.mark.parametrize("first", ["0,1,2", "0 0 0", "1.234 5.678 9.012", "[1.5, 2, 3]"])
 def test_the_first_row_of_a_pipe_is_not_taken_for_a_header(pipe, first):
     pipe.write(first + "\n")
@@ -144,6 +160,7 @@ def test_tables_of_numbers_alone_as_pandas_and_numpy_save_them(tmp_path, header,
     [
         ("a,b,label\n1,2,x\n1,,y\n", "Line 3.*column 'b' is empty"),
         ("a,b,label\nNaN,2,x\n1,2,y\n1,2,y\n", "Line 2.*'NaN'"),
+        ("a,b,label\n#DIV/0!,2,x\n3,4,y\n3,4,y\n", "Line 2.*DIV"),
         ("a,b,label\n1,2,x\n3,4,y\n3", "Line 4.*column 'b' is empty"),
         ("a,b,label\n1,5,2,5,x\n3,5,4,5,y\n", "Line 2.*more cells"),
         ("a;b;label\n1.234;2;x\n", "'1.234' in line 2.*`decimal="),
@@ -191,6 +208,22 @@ def test_columns_are_put_in_the_order_of_the_store_s_headings(tmp_path, pipe):
     for images in (tmp_path / "t.csv", "-", pd.read_csv(tmp_path / "t.csv").drop(columns="label")):
         samples = find_images(images, dim=3, pictures=False, features=features)
         assert [load(sample, 3).vector().tolist() for sample in samples] == X.tolist()
+
+
+CELLS = st.sampled_from(
+    ["", "0", "1", "2", "-1.5", "1,5", "1e999", "a", "label", "y", "time", "train", "NA", "#", "Total", '"', "a.jpg"]
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(st.lists(CELLS, max_size=4), max_size=5), st.sampled_from(",;\t "))
+def test_any_text_is_read_or_refused(tmp_path_factory, rows, separator):
+    text = "\n".join(map(separator.join, rows))
+    (path := tmp_path_factory.getbasetemp() / "any.csv").write_text(text)
+    streamed = streamed_rows("stdin", io.StringIO(text), DataSource("-"), 2, ())
+    for read_it in (lambda: read(path)[0], lambda: asked(path, 2), lambda: [load(row, 2).vector() for row in streamed]):
+        with suppress(InputError):
+            assert np.isfinite(read_it()).all()
 
 
 @given(st.integers(-(10**11), 10**11), st.sampled_from([",.", ".,", " ,", "'.", "\u00a0,"]))

@@ -45,7 +45,7 @@ def entries_for(
 ) -> list[Entry]:
     """One for each of a picture's labels, or one that says it has none."""
     try:
-        cleaned = [clean_label(str(label)) for label in labels]
+        cleaned = [clean_label(str(label)) for label in labels if label is not None]
     except InputError as error:
         raise InputError(f"The label of {file} cannot be used. {error}") from error
     return [Entry(file, label, line, part, boxed) for label in dict.fromkeys(cleaned) or [UNLABELLED]]

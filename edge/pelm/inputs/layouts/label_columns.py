@@ -107,7 +107,7 @@ def _check_unambiguous(file: Place, columns: list[int], data: list[Row], width: 
         if len({row[column] for column in columns}) > 1:
             raise InputError(
                 f"Columns {' and '.join(str(c + 1) for c in columns)} of {file} could each be the label "
-                f"(see line {row.line}); head just one of them `label`, or give ",
+                f"(see line {row.line}), and are not all 0 or 1; head just one of them `label`, or give ",
                 Argument("label_column"),
                 ".",
             )

@@ -47,12 +47,12 @@ class ColumnFinder:
     def for_teaching(self, label_needed: bool) -> Columns:
         measured = self._measured()
         label, warnings = self._stated_label(), []
-        if not set(measured) - {label}:
-            raise NoMeasurementsError(f"{self._name} has no column of measurements; check that it is the right file.")
-        if label is None:
+        if label is None and measured:
             label = self._likely_label(measured)
             if label is not None and self._words[label] not in (*LIKELY_LABEL_WORDS, "y"):
                 warnings = [f"Column {self._grid.title(label)} of {self._name} is taken as the label."]
+        if not set(measured) - {label}:
+            raise NoMeasurementsError(f"{self._name} has no column of measurements; check that it is the right file.")
         if label is None and label_needed:
             raise InputError(
                 f"{self._name} has no column that is clearly the label; head one `label`, or give ",
@@ -64,10 +64,13 @@ class ColumnFinder:
     def for_asking(self, dim: int) -> Columns:
         """A label is not needed, and the store's `dim` settles what is in doubt."""
         label = self._stated_label()
-        numeric = [column for column in self._numeric if column != label]
         measured = [column for column in self._measured() if column != label]
-        if not self._chosen and len(measured) < dim:
-            measured = [column for column in numeric if not _NEVER_MEASURED.fullmatch(self._words[column])]
+        headed = [c for c, name in self._words.items() if name and c != label and not _NEVER_MEASURED.fullmatch(name)]
+        if not self._chosen and len(measured) < dim == len(headed) and {*headed} <= {*self._numeric}:
+            # In a few rows, a reading may look like a clock.
+            measured = headed
+        elif not self._grid.header and not self._chosen and len(measured) < dim:
+            measured = [column for column in self._numeric if column != label]
         if label is None and len(measured) > dim and not self._chosen:
             label = self._likely_label(measured)
         columns = self._columns(measured, label, [])

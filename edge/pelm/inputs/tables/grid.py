@@ -9,6 +9,7 @@ from pelm.inputs.tables.numbers import is_number
 from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, MISSING, SEPARATORS, Row, split_rows, word
 
 _LABEL_HEADINGS = {*LABEL_WORDS[0], *LABEL_WORDS[1], *LIKELY_LABEL_WORDS, "y"}
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#NV")
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -54,7 +55,8 @@ def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | No
     # Weighed by their length, rows of data outvote a logger's settings above them.
     votes = Counter[tuple[int, ...]]()
     for row, columns in zip(rows, numbers, strict=True):
-        votes[tuple(columns)] += 0 if _is_comment(row) else len(columns)
+        if not _is_comment(row):
+            votes[tuple(columns)] += len(columns)
     usual = list(max(reversed(votes), key=lambda columns: votes[tuple(columns)], default=()))
     start = _find_start(rows, numbers, usual) if usual else len(rows)
     if not any(_is_data(row, usual) for row in rows[start:]):
@@ -69,8 +71,8 @@ def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | No
 
 
 def _is_comment(row: Row) -> bool:
-    """`#1` and `#N/A` are values."""
-    return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and row[0] not in MISSING
+    """`#1`, `#N/A` and `#DIV/0!` are values."""
+    return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and not _SPREADSHEET_ERROR.fullmatch(row[0])
 
 
 def _find_start(rows: list[Row], numbers: list[list[int]], usual: list[int]) -> int:
