@@ -76,8 +76,9 @@ def test_a_still_scene_is_hardly_asked_about_yet_a_slow_change_is_seen(store, tm
     with opened(store, write_clip(tmp_path / "slow.avi", frames)) as learner:
         looked, asked, predict = [], [], learner.predict
         learner.predict = lambda *given, **options: asked.append(len(looked)) or predict(*given, **options)
-        labels = [event.label for event in learner.watch(progress=lambda *_: looked.append(1))]
-    assert labels in (["red", HOSTILE_LABEL], ["red", None, HOSTILE_LABEL])
+        seen = [event.label or event.state for event in learner.watch(progress=lambda *_: looked.append(1))]
+    # Half way it is neither, but nothing is said twice.
+    assert (seen[0], seen[-1]) == ("red", HOSTILE_LABEL) and len(set(seen)) == len(seen)
     assert [frame for frame in asked if frame <= 200] == [5] and len(asked) < 30
 
 

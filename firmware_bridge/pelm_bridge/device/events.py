@@ -17,7 +17,8 @@ from pelm import InputError, Learner
 from pelm.cameras import Camera
 from pelm.watching import Event, Watcher, WatchOptions
 from pelm.watching.complaints import Complaints, log
-from pelm_bridge.device.fields import Fields, malformed
+from pelm_bridge.device.fields import Fields
+from pelm_bridge.device.intake import read_crop
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import Rc, Refusal
 
@@ -144,9 +145,7 @@ class Watches:
             raise Refusal(
                 Rc.NO_CAMERA, f"The device has no camera:{number}; give `pelm serve` --camera {number}=SOURCE."
             )
-        crop = fields.optional("crop", list)
-        if crop is not None and not (len(crop) == 4 and all(type(value) in (int, float) for value in crop)):
-            raise malformed("crop", "must be four numbers")
+        crop = read_crop(fields)
         return WatchOptions(
             number,
             crop=None if crop is None else ",".join(map(str, crop)),
