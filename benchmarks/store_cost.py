@@ -16,7 +16,7 @@ from benchmarks.harness import arguments
 from pelm import Learner
 from pelm.arrays import Array
 from pelm.head import packed
-from pelm.store.folder import Store
+from pelm.store import Store
 from pelm_host.output import show_table
 
 DIM, CLASSES = 1408, 50
@@ -66,8 +66,8 @@ def growth(scratch: Path, sizes: tuple[int, ...] = (20_000, 200_000), tail: int 
     with Learner.create(scratch / "growing", dim=DIM) as learner:
         for size in sizes:
             learner.learn(draw(np.arange(size - tail - sum(learner.classes().values())) % CLASSES, size))
-            with Store(scratch / "growing") as store, store.write() as transaction:
-                transaction.write_checkpoint(transaction.sums())
+            with Store(scratch / "growing") as store, store.write() as change:
+                change.write_checkpoint(change.sums())
             learner.learn(draw(np.arange(tail) % CLASSES, size + 1))
             shutil.copytree(scratch / "growing", scratch / str(size))
     visits: dict[int, list[tuple[float, ...]]] = {size: [] for size in sizes}

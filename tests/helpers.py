@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +42,10 @@ def clusters(count, classes=3, dim=24, seed=0, noise=0.35):
 
 def pairs(count, **options):
     return list(zip(*clusters(count, **options), strict=True))
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)

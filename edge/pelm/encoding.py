@@ -11,7 +11,7 @@ from pelm import disk
 from pelm.arrays import Array
 from pelm.backbone.embedder import Embedder, embed
 from pelm.batches import map_ahead
-from pelm.errors import InputError, StoreDamagedError
+from pelm.errors import InputError, StoreDamagedError, StoreError
 from pelm.inputs.samples import Loaded, Sample, is_embedding, load, refusal
 from pelm.settings import Settings
 
@@ -49,9 +49,10 @@ def load_for(settings: Settings, sample: Sample) -> Loaded:
 
 
 class Encoder:
-    def __init__(self, folder: Path, threads: int) -> None:
-        """`folder` holds the backbone's file."""
+    def __init__(self, folder: Path, threads: int, backup: Path | None = None) -> None:
+        """`folder` holds the backbone's file. `backup` is the file that it was unpacked from, if it was."""
         self._folder = folder
+        self._backup = backup
         self._threads = threads
         self._embedder: Embedder | None = None
         self._lock = threading.Lock()
@@ -66,6 +67,8 @@ class Encoder:
         path, sha256 = self._folder / settings.backbone_file, settings.backbone_sha256
         with self._lock:
             if self._embedder is None or self._embedder.path != path:
+                if self._backup is not None and not path.exists():
+                    raise StoreError(f"{self._backup} was made without its backbone; `pelm restore` it with that.")
                 if not disk.matches(path, sha256):
                     raise StoreDamagedError(
                         f"{self._folder} is damaged: its backbone is missing, or is not the one it was made with; "

@@ -77,11 +77,12 @@ class Learner:
         self, store: PathName, threads: int | None = None, cameras: "Mapping[int, Camera] | None" = None
     ) -> None:
         self._threads = _checked_threads(threads)
-        self._path = resolved(store)
+        path = resolved(store)
+        self._backup = path if path.is_file() else None
         self._name = os.fspath(store)
         self._resources = ExitStack()
-        self._store = open_store(self._path, self._resources)
-        self._encoder = Encoder(self._store.folder, self._threads or available_threads())
+        self._store = open_store(path, self._resources)
+        self._encoder = Encoder(self._store.folder, self._threads or available_threads(), self._backup)
         self._answering = Answering(self._store, self._threads)
         self._cameras = Cameras(cameras)
         self._responder: Responder | None = None
@@ -473,6 +474,9 @@ class Learner:
 
     def check(self, *, repair: bool = False) -> CheckReport:
         """Verify every checksum. `repair` mends what the rest of the store proves, and destroys nothing."""
+        if self._backup is not None:
+            # It was verified as it was opened.
+            return CheckReport()
         with self._store.let_go(), self._answering.room():
             return self.examine(self._store.folder, repair=repair)
 

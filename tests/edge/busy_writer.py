@@ -2,12 +2,15 @@
 
 import itertools
 import os
+import signal
+import subprocess
 import sys
+import time
 from functools import cache
 
 from pelm import Learner
 from tests.edge.stores import reference_digest
-from tests.helpers import clusters
+from tests.helpers import ROOT, clusters
 
 
 def _step(number):
@@ -30,6 +33,39 @@ def digest_after(count):
         else:
             classes.pop(arguments[0]) if method == "forget" else classes.popitem()
     return reference_digest([(x, label) for label, vectors in classes.items() for x in vectors])
+
+
+class Writer:
+    """A process that changes a store as fast as it can, and reports each step that was acknowledged."""
+
+    def __init__(self):
+        command = [sys.executable, "-m", "tests.edge.busy_writer"]
+        self.launcher = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def run_and_kill(self, folder, first, rng):
+        """Returns the number of steps that are known to be done."""
+        print(first, folder, file=self.launcher.stdin, flush=True)
+        pid = int(self.launcher.stdout.readline())
+        for _ in range(rng.randrange(3)):
+            first = int(self.launcher.stdout.readline()) + 1
+        time.sleep(rng.uniform(0, 0.02))
+        os.kill(pid, signal.SIGKILL)
+        while (line := self.launcher.stdout.readline().strip()) != "ended":
+            first = int(line) + 1
+        return first
+
+    def close(self):
+        self.launcher.communicate("")
+
+
+def steps_done(folder, at_least):
+    """The step in flight may or may not have landed. Anything else fails."""
+    with Learner.open(folder) as learner:
+        assert learner.check().problems == ()
+        found = learner.info().digest
+    matches = [count for count in (at_least, at_least + 1) if digest_after(count) == found]
+    assert matches, f"neither the state after {at_least} steps nor the next"
+    return matches[0]
 
 
 def _write(folder, first):

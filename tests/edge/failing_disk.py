@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from pelm.store.disk import Disk
+from pelm.disk import Disk
 
 # What becomes of unsynced data, and whether unsynced changes to a folder's names reached the card.
 FATES = [("dropped", False), ("dropped", True), ("torn", True), ("holed", True)]
@@ -22,7 +22,7 @@ class _File:
 
 
 def _is_sqlite(path):
-    return path.name.startswith("store.db")
+    return path.name in ("store.db", "store.db-journal")
 
 
 class FailingDisk(Disk):
@@ -87,7 +87,10 @@ class FailingDisk(Disk):
 
     def rename(self, source, target):
         if self._step("rename", source) and not _is_sqlite(source):
-            self.names[target] = self.names.pop(source)
+            file = self.names.pop(source)
+            # A database is renamed into place only once it is synced, and from then on it is SQLite's.
+            assert not _is_sqlite(target) or file.synced == len(file.data)
+            self.names |= {} if _is_sqlite(target) else {target: file}
         os.replace(source, target)
 
     def remove(self, path):

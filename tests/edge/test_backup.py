@@ -1,13 +1,15 @@
+import itertools
 import random
 import sqlite3
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from pelm import Learner, PelmError, StoreDamagedError, StoreError
-from pelm.store import sealed
-from pelm.store.tables import seal
-from tests.edge.stores import digest, reference_digest, small
+from pelm import Learner, PelmError, StoreDamagedError, StoreError, fleet
+from pelm.store import Store, sealed
+from pelm.store.schema import FORMAT_2
+from tests.edge.stores import checkpoint_every, digest, reference_digest, small
 from tests.helpers import pairs
 
 
@@ -87,8 +89,9 @@ def test_a_backup_cannot_claim_more_than_it_holds(tmp_path, saved):
         ('"checkpoint": "checkpoint-', '"checkpoint": "../store/checkpoint-'),
         ('"last_seq": 20', '"last_seq": "20"'),
         ('"tallies": {', '"tallies": {}, "more": {'),
-        (None, "CREATE TRIGGER t AFTER INSERT ON log BEGIN DELETE FROM ids; END"),
-        (None, "PRAGMA user_version = 2"),
+        (None, "CREATE TRIGGER t AFTER INSERT ON log BEGIN DELETE FROM marks; END"),
+        (None, "PRAGMA user_version = 3"),
+        (None, "DELETE FROM hashes"),
     ],
 )
 def test_a_backup_with_a_forged_database_is_refused(tmp_path, saved, old, new):
@@ -98,8 +101,8 @@ def test_a_backup_with_a_forged_database_is_refused(tmp_path, saved, old, new):
     if old is None:
         connection.execute(new)
     else:
-        body = connection.execute("SELECT body FROM head").fetchone()[0].replace(old, new)
-        connection.execute("UPDATE head SET body = ?, seal = ?", (body, seal("head", [body])))
+        body = connection.execute("SELECT body FROM header").fetchone()[0].replace(old, new)
+        connection.execute("UPDATE header SET body = ?, seal = ?", (body, FORMAT_2.seal("header", (body,))))
     connection.close()
     with pytest.raises(StoreError, match=r"saved\.pelm"):
         Learner.restore(tmp_path / "new", repack(saved, {**files, "store.db": path.read_bytes()}))
@@ -114,3 +117,40 @@ def test_a_damaged_store_does_not_replace_a_good_backup(tmp_path, saved):
             with pytest.raises(PelmError, match=cause):
                 learner.backup(target)
     assert saved.read_bytes() == good
+
+
+@pytest.mark.parametrize("table", ["samples", "identities", "classes", "enrolments", "log"])
+def test_a_backup_whose_sealed_rows_make_no_sense_is_refused_or_is_sound(tmp_path, saved, table):
+    refused = 0
+    for column, value in itertools.product(range(len(FORMAT_2.columns[table])), (7, b"\0" * 8, "\a")):
+        folder = tmp_path / f"{column}-{type(value).__name__}"
+        Learner.restore(folder, saved).close()
+        with Store(folder) as store, suppress(sqlite3.Error, PelmError), store.write() as change:
+            row = list(change.tables.first(table, "1"))
+            row[column] = value
+            change.tables.put(table, tuple(row))
+        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        try:
+            with Learner.restore(folder / "again", repack(folder / "forged", files)) as learner:
+                learner.history(samples=True)
+                assert learner.forget("c1").removed == {"c1": 7} and learner.check().ok
+        except StoreDamagedError:
+            refused += 1
+    assert refused >= 3
+
+
+def test_a_slim_backup_restores_only_beside_its_backbone_and_gets_it_back(tmp_path, tiny_backbone, photos):
+    with Learner.create(tmp_path / "a", tiny_backbone, hidden=200) as learner:
+        checkpoint_every(tmp_path / "a", 5)
+        learner.learn(photos)
+        right = learner.info().digest
+        for name in ("slim", "again"):
+            learner.backup(tmp_path / name, backbone=False)
+    assert list(unpack(tmp_path / "slim")) == ["store.db"]
+    assert (tmp_path / "slim").read_bytes() == (tmp_path / "again").read_bytes()
+    with pytest.raises(StoreError, match="without its backbone"):
+        Learner.restore(tmp_path / "b", tmp_path / "slim")
+    fleet.with_backbone(tmp_path / "slim", tiny_backbone, tmp_path / "whole")
+    for folder, file in (("a", "slim"), ("b", "whole")):
+        with Learner.restore(tmp_path / folder, tmp_path / file) as learner:
+            assert learner.info().digest == right and learner.check().ok and any((tmp_path / folder).glob("check*"))

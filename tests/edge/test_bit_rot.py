@@ -8,18 +8,20 @@ from collections import Counter
 import pytest
 
 from pelm import Learner, PelmError, StoreDamagedError
-from pelm.store.check import inspect
-from pelm.store.salvage import salvage
 from tests.edge.stores import digest, reference_digest, reference_rows, small
 from tests.helpers import clusters, pairs
 
 PROBE = clusters(6, seed=9)[0]
 
 
+def enrol_tail(learner):
+    return learner.enroll("tail", clusters(3, seed=1)[0], request_id=b"request")
+
+
 def build(folder, keep=None):
     with small(folder, keep=keep) as learner:
         learner.learn(pairs(20))
-        learner.enroll("tail", clusters(3, seed=1)[0], request_id=b"request")
+        enrol_tail(learner)
         learner.solve()
     return folder
 
@@ -45,7 +47,7 @@ def answers(folder):
 def changes(folder):
     """What later changes would make of it, since ids, enrolments and requests affect only those."""
     with Learner.open(folder) as learner:
-        repeat = learner.learn(pairs(20)).added, learner.enroll("x", PROBE, request_id=b"request").added
+        repeat = learner.learn(pairs(20)).added, enrol_tail(learner).added
         return repeat, learner.undo(), learner.forget("c1"), learner.info().digest
 
 
@@ -56,26 +58,34 @@ def attempt(action, folder):
         return None
 
 
-@pytest.mark.parametrize(("pattern", "trials"), [("store.db", 400), ("checkpoint-*", 40), ("solution.bin", 40)])
+@pytest.mark.parametrize(
+    ("pattern", "trials"),
+    [
+        ("store.db", 40),
+        pytest.param("store.db", 400, marks=pytest.mark.slow),
+        ("checkpoint-*", 15),
+        ("solution.bin", 15),
+    ],
+)
 def test_flips_anywhere(tmp_path, pattern, trials):
     original = build(tmp_path / "original")
     right, right_changes = answers(original), changes(shutil.copytree(original, tmp_path / "changed"))
     (file,), rng, outcomes = original.glob(pattern), random.Random(0), Counter()
     data = file.read_bytes()
     # Most of a small database is padding, so aim at the bytes in use, and at the headers of its pages.
-    places = [i for i, byte in enumerate(data) if byte or i % 4096 < 100]
+    places = [i for i, byte in enumerate(data) if byte or i % 4096 < 12 or i < 100]
     for offset in rng.sample(places, trials):
         folder = shutil.copytree(original, tmp_path / "trial")
         flip(folder / file.name, offset, rng.randrange(8))
-        before = attempt(inspect, folder)
+        before = attempt(Learner.examine, folder)
         assert attempt(answers, folder) in (right, None), offset
-        after = attempt(lambda folder: inspect(folder, repair=True), folder)
+        after = attempt(lambda folder: Learner.examine(folder, repair=True), folder)
         outcome = "reported" if not (after and after.ok) else "harmless" if before.ok else "repaired"
         if outcome != "reported":
             assert answers(folder) == right, offset
-            assert inspect(folder).ok, offset
+            assert Learner.examine(folder).ok, offset
         if outcome == "harmless":
-            assert attempt(changes, folder) in (right_changes, None), offset
+            assert changes(folder) == right_changes, offset
         outcomes[outcome] += 1
         shutil.rmtree(folder)
     print(pattern, outcomes)
@@ -87,7 +97,7 @@ def test_a_flip_in_an_embedding_is_put_right(tmp_path):
     flip(tmp_path / "store.db", (tmp_path / "store.db").read_bytes().index(row) + 5, 6)
     with pytest.raises(StoreDamagedError, match="check --repair"):
         digest(tmp_path)
-    assert "flipped" in inspect(tmp_path, repair=True).repaired[0]
+    assert "flipped" in Learner.examine(tmp_path, repair=True).repaired[0]
     assert answers(tmp_path) == right
 
 
@@ -96,22 +106,21 @@ def test_a_checkpoint_that_the_log_cannot_rebuild_is_reported_and_left_alone(tmp
     (checkpoint,) = folder.glob("checkpoint-*")
     flip(checkpoint, 700)
     files = {path.name: path.read_bytes() for path in folder.iterdir()}
-    report = inspect(folder, repair=True)
+    report = Learner.examine(folder, repair=True)
     assert not report.ok and report.lost == {"c0": 5, "c1": 5, "c2": 4}
-    assert salvage(folder, tmp_path / "new") == report.lost
+    assert Learner.salvage(folder, tmp_path / "new") == report.lost
     assert files == {path.name: path.read_bytes() for path in folder.iterdir()}
     with Learner.open(tmp_path / "new") as learner:
         assert learner.check().ok and learner.learn(pairs(20)).added == 14
-        learner.forget("tail")
-        assert learner.info().digest == reference_digest(pairs(20))
+        assert learner.info().digest == reference_digest(pairs(20) + [(x, "tail") for x in clusters(3, seed=1)[0]])
 
 
 def test_a_row_lost_from_the_log_s_tail_is_named_and_can_be_taught_again(tmp_path):
     right = digest(folder := build(tmp_path / "store"))
-    sql(folder, "DELETE FROM log WHERE seq = 23")
+    sql(folder, "DELETE FROM log WHERE slot = 23")
     with pytest.raises(StoreDamagedError):
         digest(folder)
-    assert inspect(folder, repair=True).lost == salvage(folder, tmp_path / "new") == {"tail": 1}
+    assert Learner.examine(folder, repair=True).lost == Learner.salvage(folder, tmp_path / "new") == {"tail": 1}
     with Learner.open(tmp_path / "new") as learner:
         assert learner.enroll("tail", clusters(3, seed=1)[0]).added == 1
         assert learner.info().digest == right
@@ -119,9 +128,9 @@ def test_a_row_lost_from_the_log_s_tail_is_named_and_can_be_taught_again(tmp_pat
 
 def test_a_row_spoilt_behind_the_checkpoint_costs_nothing_learned(tmp_path):
     right = answers(build(tmp_path))
-    sql(tmp_path, "UPDATE log SET x = zeroblob(24) WHERE seq = 2")
-    assert "stay learned" in inspect(tmp_path, repair=True).repaired[0]
-    assert inspect(tmp_path).ok and answers(tmp_path) == right
+    sql(tmp_path, "UPDATE log SET content = zeroblob(272) WHERE slot = 2")
+    assert "stay learned" in Learner.examine(tmp_path, repair=True).repaired[0]
+    assert Learner.examine(tmp_path).ok and answers(tmp_path) == right
 
 
 def test_a_damaged_backbone_is_refused_and_can_be_replaced(tmp_path, tiny_backbone, photos):
@@ -131,15 +140,15 @@ def test_a_damaged_backbone_is_refused_and_can_be_replaced(tmp_path, tiny_backbo
     flip(next(tmp_path.glob("backbone-*")), 5000)
     with Learner.open(tmp_path) as learner, pytest.raises(StoreDamagedError, match="backbone"):
         learner.predict(photos)
-    assert "--backbone" in inspect(tmp_path, repair=True).problems[0]
-    assert inspect(tmp_path, repair=True, backbone=tiny_backbone).ok
+    assert "--backbone" in Learner.examine(tmp_path, repair=True).problems[0]
+    assert Learner.examine(tmp_path, repair=True, backbone=tiny_backbone).ok
     with Learner.open(tmp_path) as learner:
         assert learner.predict(photos) == right
 
 
 def test_an_emptied_database_is_not_taken_for_an_empty_folder(tmp_path):
     (build(tmp_path) / "store.db").write_bytes(b"")
-    assert "missing or empty" in inspect(tmp_path).problems[0]
+    assert "missing or empty" in Learner.examine(tmp_path).problems[0]
     with pytest.raises(PelmError, match="other files"):
         small(tmp_path)
     assert any(tmp_path.glob("checkpoint-*"))

@@ -1,6 +1,7 @@
 import math
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,16 +10,17 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pelm import EmptyStoreError, InputError, Learner, StoreError
-from pelm.head import blas, solution
+from pelm.head import blas
+from pelm.head.scoring import NEWEST, RULES
 from tests.edge.stores import DIM, checkpoint_every, digest, reference_digest, small
-from tests.helpers import clusters, pairs
+from tests.helpers import clusters, pairs, wait_until
 
 
 @pytest.fixture
 def solves(monkeypatch):
     """Gains "solve" for each solve, and "factor" for each Cholesky factorisation."""
     calls = []
-    for module, name, word in ((solution, "solve", "solve"), (blas, "cholesky", "factor")):
+    for module, name, word in ((RULES[NEWEST], "fit", "solve"), (blas, "cholesky", "factor")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, real=real, word=word: calls.append(word) or real(*a))
     return calls
@@ -74,11 +76,54 @@ def test_a_running_learner_reuses_its_factor_and_sees_another_s_changes(tmp_path
         other.enroll("new", new)
         updated = running.predict(new)
         assert solves == ["factor", "solve", "solve"]
-        (tmp_path / "solution.bin").unlink()
         for a, b in zip(updated, other.predict(new), strict=True):
             assert (a.label, a.score) == ("new", pytest.approx(b.score))
         other.undo()
         assert running.predict(new)[0].best != "new"
+
+
+def test_the_solution_is_written_on_solve_when_idle_and_on_close_but_not_after_each_enrolment(tmp_path, monkeypatch):
+    def is_kept():
+        with Learner.open(tmp_path) as other:
+            return other.info().solved
+
+    def teach_and_ask(seed):
+        learner.learn(pairs(6, seed=seed))
+        learner.predict(clusters(1)[0])
+
+    with small(tmp_path) as learner:
+        teach_and_ask(0)
+        assert not is_kept() and learner.solve().kept and is_kept()
+        monkeypatch.setattr("pelm.answering.solving.IDLE_S", 0.01)
+        teach_and_ask(1)
+        wait_until(is_kept)
+        monkeypatch.undo()
+        teach_and_ask(2)
+        assert not is_kept()
+    assert is_kept()
+
+
+def test_threads_share_one_learner(tmp_path):
+    def work(number):
+        for step in range(8):
+            learner.enroll(f"w{number}", clusters(30, seed=10 * number + step)[0])
+            assert learner.predict(clusters(1)[0])[0].best and learner.info().samples % 30 == 0
+
+    with small(tmp_path, every=100) as learner, ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+        assert learner.classes() == {"w0": 240, "w1": 240, "w2": 240} and learner.check().ok
+
+
+def test_each_few_views_give_one_answer_and_a_bad_one_spoils_no_other(tmp_path):
+    x, _ = clusters(9, seed=1)
+    views, bad = [*x[0::3], *x[1::3], *x[2::3]], []
+    with small(tmp_path) as learner:
+        learner.learn(pairs(30))
+        views[1] = np.zeros(DIM)
+        answers = learner.predict_each(views, views=3, on_error=lambda name, error: bad.append(name))
+        assert ([answer.best for answer in answers], bad) == (["c0", "c1", "c2"], ["item 1"])
+        with pytest.raises(InputError, match="multiple of 2"):
+            learner.predict(x, views=2)
 
 
 def test_an_empty_store_says_so(tmp_path):
@@ -238,7 +283,7 @@ def test_a_reused_camera_buffer_is_learned_frame_by_frame(tmp_path, tiny_backbon
 def test_create_and_open_explain_a_wrong_folder(tmp_path):
     with pytest.raises(StoreError, match="no store at"):
         Learner.open(tmp_path)
-    with pytest.raises(InputError, match="--dim"):
+    with pytest.raises(InputError, match="needs `dim`"):
         Learner.create(tmp_path / "new")
     small(tmp_path / "a b#?%20é").close()
     for name, cause in (("a b#?%20é", "a store already"), ("", "other files"), ("a b#?%20é/store.db", "is a file")):

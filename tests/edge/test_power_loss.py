@@ -3,29 +3,30 @@
 import os
 import random
 import shutil
-import signal
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
+import tempfile
 
 import pytest
 
-from pelm import Learner, StoreError
-from pelm.store import disk
-from pelm.store.check import inspect
+from pelm import Learner, Setup, StoreError, disk
 from tests.edge import busy_writer
 from tests.edge.failing_disk import FATES, FailingDisk
 from tests.edge.stores import small
 from tests.helpers import ROOT, clusters, need, pairs
 
 
-def change(method, *arguments):
+def change(method, *arguments, **options):
     def operation(root, backbone):
         with Learner.open(root / "store") as learner:
-            getattr(learner, method)(*(argument(root) if callable(argument) else argument for argument in arguments))
+            getattr(learner, method)(
+                *(argument(root) if callable(argument) else argument for argument in arguments), **options
+            )
 
     return operation
+
+
+def oldest_sample(root):
+    with Learner.open(root / "store") as learner:
+        return learner.history(samples=True)[-1].samples[0].id
 
 
 OPERATIONS = {
@@ -36,15 +37,25 @@ OPERATIONS = {
     "undo": change("undo"),
     "forget": change("forget", "c1"),
     "rename": change("rename", "c1", "z"),
+    "join": change("rename", "c1", "c0", join=True),
+    "remove": change("remove", oldest_sample),
+    "relabel": change("relabel", "z", oldest_sample),
+    "sync": change("sync", lambda root: Learner.restore(tempfile.mkdtemp(dir=root.parent), root / "other.pelm").name),
+    "rebuild": change("rebuild", lambda root: root / "new" / "store", Setup(hidden=3)),
+    "migrate": change("forget", "café"),
     "merge": change("merge", lambda root: root / "other.pelm"),
     "backup": change("backup", lambda root: root / "other.pelm"),
     "restore": lambda root, backbone: Learner.restore(root / "store", root / "other.pelm").close(),
     "restore afresh": lambda root, backbone: Learner.restore(root / "new" / "store", root / "other.pelm").close(),
-    "repair": lambda root, backbone: inspect(root / "store", repair=True),
+    "repair": lambda root, backbone: Learner.examine(root / "store", repair=True),
+    "repair a page": lambda root, backbone: Learner.examine(root / "store", repair=True),
 }
 
 
 def prepare(root, name):
+    if name == "migrate":
+        shutil.copytree(ROOT / "tests" / "formats" / "v1" / "int8", root)
+        return
     with small(root.parent / f"{root.name}-other") as other, small(root / "store") as learner:
         other.learn(pairs(20, seed=1))
         other.backup(root / "other.pelm")
@@ -54,17 +65,19 @@ def prepare(root, name):
     if name == "repair":
         (checkpoint,) = (root / "store").glob("checkpoint-*")
         checkpoint.write_bytes(checkpoint.read_bytes()[:-1])
+    if name == "repair a page":
+        (root / "store" / "store.db").write_bytes(bytes(4096) + (root / "store" / "store.db").read_bytes()[4096:])
 
 
 def observe(root, name):
     """All that a user could notice of the operation's subject."""
-    folder = root / "new" / "store" if name in ("init", "restore afresh") else root / "store"
+    folder = root / "new" / "store" if name in ("init", "restore afresh", "rebuild") else root / "store"
     try:
         if name == "backup":
             Learner.restore(folder := root / "restored", root / "other.pelm").close()
         with Learner.open(folder) as learner:
             info = learner.info()
-            return info.digest, learner.check().ok, name == "solve" and info.solved
+            return info.digest, learner.check().ok, name == "solve" and info.solved, info.format_version
     except StoreError as error:
         return "no store" if "no store at" in str(error) else type(error).__name__
 
@@ -96,7 +109,7 @@ def violations(tmp_path, name, backbone, monkeypatch, skip=None):
 def test_a_cut_at_any_step_leaves_the_old_state_or_the_new(tmp_path, name, tiny_backbone, monkeypatch):
     broken, steps = violations(tmp_path, name, tiny_backbone, monkeypatch)
     assert broken == []
-    assert "sync" in steps or name in ("enrol", "rename"), "only those two leave all the writing to SQLite"
+    assert "sync" in steps or name in ("enrol", "rename", "rebuild"), "only those leave all the writing to SQLite"
 
 
 @pytest.mark.parametrize("name", ["init", "checkpoint", "solve", "forget", "merge", "backup", "restore"])
@@ -109,42 +122,12 @@ def test_that_test_fails_if_a_sync_is_removed(tmp_path, name, tiny_backbone, mon
     assert needed == syncs[name == "restore" :] and len(needed) >= 2
 
 
-class Writer:
-    """A process that changes a store as fast as it can, and reports each step that was acknowledged."""
-
-    def __init__(self):
-        command = [sys.executable, "-m", "tests.edge.busy_writer"]
-        self.launcher = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-
-    def run_and_kill(self, folder, first, rng):
-        """Returns the number of steps that are known to be done."""
-        print(first, folder, file=self.launcher.stdin, flush=True)
-        pid = int(self.launcher.stdout.readline())
-        for _ in range(rng.randrange(3)):
-            first = int(self.launcher.stdout.readline()) + 1
-        time.sleep(rng.uniform(0, 0.02))
-        os.kill(pid, signal.SIGKILL)
-        while (line := self.launcher.stdout.readline().strip()) != "ended":
-            first = int(line) + 1
-        return first
-
-
 @pytest.fixture
 def writer():
     need(hasattr(os, "fork"), "needs fork")
-    writer = Writer()
+    writer = busy_writer.Writer()
     yield writer
-    writer.launcher.communicate("")
-
-
-def steps_done(folder, at_least):
-    """The step in flight may or may not have landed. Anything else fails."""
-    with Learner.open(folder) as learner:
-        assert learner.check().problems == ()
-        found = learner.info().digest
-    matches = [count for count in (at_least, at_least + 1) if busy_writer.digest_after(count) == found]
-    assert matches, f"neither the state after {at_least} steps nor the next"
-    return matches[0]
+    writer.close()
 
 
 @pytest.mark.slow
@@ -154,37 +137,6 @@ def test_200_kills_lose_nothing(tmp_path, writer):
         small(folder := tmp_path / str(store), every=7).close()
         done = 0
         for _ in range(20):
-            done = steps_done(folder, writer.run_and_kill(folder, done, rng))
+            done = busy_writer.steps_done(folder, writer.run_and_kill(folder, done, rng))
         total += done
     assert total > 50
-
-
-@contextmanager
-def mounted(image, folder):
-    folder.mkdir(exist_ok=True)
-    subprocess.run(["mount", "-o", "loop", image, folder], check=True)
-    try:
-        yield folder / "store"
-    finally:
-        subprocess.run(["umount", folder], check=True)
-
-
-@pytest.mark.slow
-def test_50_real_cuts_on_ext4_lose_nothing(tmp_path, writer):
-    """A copy of a mounted image holds what was synced, and lacks what was only in the page cache."""
-    need(sys.platform == "linux" and os.geteuid() == 0 and shutil.which("mkfs.ext4"), "needs root and mkfs.ext4")
-    need(subprocess.run(["losetup", "-f"], capture_output=True).returncode == 0, "needs loop devices")
-    image, copy, rng, done = tmp_path / "card.img", tmp_path / "cut.img", random.Random(1), 0
-    subprocess.run(["mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0", image, "16M"], check=True)
-    with mounted(image, tmp_path / "card") as store:
-        small(store, every=7).close()
-        shutil.copyfile(image, copy)
-    for _ in range(50):
-        copy.replace(image)
-        with mounted(image, tmp_path / "card") as store:
-            assert not (store.parent / "unsynced").exists() or (store.parent / "unsynced").read_text() == ""
-            done = writer.run_and_kill(store, steps_done(store, done), rng)
-            (store.parent / "unsynced").write_text("this shows that the cut is real")
-            shutil.copyfile(image, copy)
-    with mounted(copy, tmp_path / "card") as store:
-        assert steps_done(store, done) > 20

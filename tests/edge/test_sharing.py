@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from pelm import Learner, StoreBusyError
-from pelm.store.folder import Store
+from pelm.store import Store
 from tests.edge.stores import digest, reference_digest, small
 from tests.helpers import clusters, pairs
 

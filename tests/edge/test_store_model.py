@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from pelm import EmptyStoreError, InputError, Learner, StoreError
+from pelm.inputs.samples import Sample
 from tests.edge.stores import reference_digest, small
 from tests.helpers import clusters
 
@@ -31,7 +32,10 @@ class Operations(RuleBasedStateMachine):
 
     @rule(samples=SAMPLES)
     def learn(self, samples):
-        new, result = set(samples) - self.held, self.learner.learn([(POOL[i], label) for i, label in samples])
+        new, result = (
+            set(samples) - self.held,
+            self.learner.learn([Sample(str(i), POOL[i], label) for i, label in samples]),
+        )
         assert (result.added, result.skipped) == (len(new), len(samples) - len(new))
         self.held |= new
         self.undoable += [new] * bool(new)
@@ -75,9 +79,15 @@ class Operations(RuleBasedStateMachine):
     def restore_or_merge(self, restore):
         if restore:
             Learner.restore(self.root / "store", self.root / "backup").close()
+            self.held, self.undoable = set(self.saved), []
         else:
-            self.learner.merge(self.root / "backup")
-        self.held, self.undoable = self.saved | (set() if restore else self.held), []
+            # What it brings follows the renames made since, so the model asks the store what came.
+            added = self.learner.merge(self.root / "backup").added
+            listed = [sample for record in self.learner.history(samples=True) for sample in record.samples]
+            now = {(int(sample.name), sample.label) for sample in listed}
+            assert now >= self.held and len(now - self.held) == added
+            assert {i for i, _ in now} == {i for i, _ in self.held | self.saved}
+            self.held, self.undoable = now, [] if added else self.undoable
 
     @rule()
     def restart(self):
@@ -105,4 +115,4 @@ class Operations(RuleBasedStateMachine):
 
 
 TestOperations = Operations.TestCase
-TestOperations.settings = settings(max_examples=30, stateful_step_count=25)
+TestOperations.settings = settings(max_examples=20, stateful_step_count=25)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pelm.answering.solving import Answering
 from pelm.encoding import Encoder
-from pelm.errors import MissingExtraError, StoreDamagedError
+from pelm.errors import MissingExtraError, StoreError
 from pelm.results import Info, Kind, Summary
 from pelm.settings import Settings
 from pelm.store import State, Store, files
@@ -52,7 +52,7 @@ def digest(store: Store, answering: Answering) -> tuple[State, str]:
 
 def _runtime(encoder: Encoder, settings: Settings) -> str | None:
     """None also where the backbone's file or its runtime is not at hand, since the rest can still be told."""
-    with suppress(StoreDamagedError, MissingExtraError):
+    with suppress(StoreError, MissingExtraError):
         if embedder := encoder.embedder(settings):
             return embedder.model().runtime
     return None

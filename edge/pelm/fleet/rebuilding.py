@@ -81,6 +81,8 @@ def rebuild(target: Target, new: PathName, setup: Setup, progress: Progress | No
 def _new_settings(old: Settings, setup: Setup, backbone: Path | None) -> Settings:
     if old.backbone is None and backbone is not None:
         raise InputError("A store of vectors has no pictures for a backbone; leave out ", Argument("backbone"), ".")
+    if old.backbone is not None and backbone is None:
+        raise InputError("The backup was made without its backbone; give ", Argument("backbone"), ".")
     if old.backbone is None and setup.dim is None:
         setup = replace(setup, dim=old.recipe.dim)
     settings = setup.settings(describe(backbone) if backbone else None)

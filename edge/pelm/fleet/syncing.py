@@ -22,6 +22,7 @@ _PLACEMENTS_A_PAGE = 6000
 _MOST_ROUNDS = 4
 """Sums that cross, or a checkpoint that lets embeddings go meanwhile, each call for another plan."""
 _LABELS_NAMED = 5
+_NOT_SHARED = "does not give out its samples; give its `pelm serve` --share."
 
 
 def sync(
@@ -63,12 +64,16 @@ def _report(plan: Plan) -> SyncReport:
     for task in plan.tasks:
         for labels, count in task.two_labels.items():
             pairs[min(labels), max(labels)] = max(pairs[min(labels), max(labels)], count)
-    return SyncReport(targets, dict(plan.unseen), warnings=tuple(two_labels_warnings(pairs)))
+    givers = {source.peer for task in plan.tasks for source in task.teachings}
+    problems = sorted(f"{peer.name} {_NOT_SHARED}" for peer in givers if not peer.hello.shares)
+    return SyncReport(targets, dict(plan.unseen), tuple(problems), tuple(two_labels_warnings(pairs)))
 
 
 def _counts(counts: Counter[str]) -> str:
     named = [f"{count:,} of {label!r}" for label, count in counts.most_common(_LABELS_NAMED)]
-    return f"{counts.total():,} samples ({', '.join(named)}{', …' * (len(counts) > _LABELS_NAMED)})"
+    more = ["others"] if len(counts) > _LABELS_NAMED else []
+    total = f"{counts.total():,} {'sample' if counts.total() == 1 else 'samples'}"
+    return f"{total} of {min(counts)!r}" if len(counts) == 1 else f"{total} ({', '.join(named + more)})"
 
 
 class _Sync:
@@ -133,8 +138,6 @@ class _Sync:
         for giver in sorted(wanted, key=lambda peer: (peer.hello.keep < 0, peer.hello.keep)):
             if giver.hello.shares:
                 self._pass_on(plan, giver, wanted[giver])
-            else:
-                self._refusals[f"{giver.name} does not give out its samples; give its `pelm serve` --share."] = None
         for task in plan.tasks:
             self._correct(plan, task)
 
@@ -184,7 +187,7 @@ class _Sync:
                 added = max(planned.peer.hello.samples - before + removed.total(), 0)
             targets.append(Synced(planned.peer.name, added, removed.total(), renamed.total(), digest, dict(removed)))
             problems += _problems(undone)
-        problems += self._refusals
+        problems += [*self._refusals, *_report(left).problems]
         if not (do_agree or problems):
             problems.append(
                 "The targets' sums still differ, through samples whose embeddings or ids some no longer keep, such as "

@@ -42,6 +42,10 @@ _FAULTS = {
     "a sample names an enrolment that the store lacks": (
         "SELECT ?1 FROM samples WHERE identity != x'' AND enrolment NOT IN (SELECT number FROM enrolments)"
     ),
+    "an enrolment has more samples than it counts": (
+        "SELECT ?1 FROM (SELECT enrolment, count(*) AS n FROM samples WHERE identity != x'' GROUP BY 1) "
+        "JOIN enrolments ON number = enrolment WHERE n > samples"
+    ),
     "a mark names a class that the store lacks": (
         "SELECT ?1 FROM marks WHERE identity != x'' AND identity NOT IN (SELECT id FROM identities)"
     ),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pelm import disk
-from pelm.errors import NoStoreError, StoreBusyError, StoreError
+from pelm.errors import Argument, NoStoreError, StoreBusyError, StoreError
 from pelm.store import database, files
 from pelm.store.change import Change
 from pelm.store.failures import Damage, explained
@@ -110,8 +110,9 @@ class _Installation:
                 return path.name
         if self.backbone is None:
             raise StoreError(
-                f"The backup was made without its backbone, and {self.folder} does not have that one; "
-                "use a whole backup."
+                f"The backup was made without its backbone, and {self.folder} does not have that one; give ",
+                Argument("backbone"),
+                ", or use a whole backup.",
             )
         name = f"backbone-{disk.token()}.{settings.backbone.format}"
         files.write_pending(self.folder, name, disk.read_chunks(self.backbone))
