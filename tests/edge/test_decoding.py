@@ -16,6 +16,7 @@ from pelm.inputs.pictures import load_picture
 from pelm.inputs.samples import Sample, load
 from tests.edge.test_pictures import FRAME, difference, png_claiming, saved, scene, sideways
 
+pytestmark = pytest.mark.filterwarnings("ignore:::PIL")
 PIXELS = np.asarray(scene())
 
 

@@ -78,9 +78,13 @@ def _is_comment(row: Row) -> bool:
 def _find_start(rows: list[Row], numbers: list[list[int]], usual: list[int]) -> int:
     """The first row of data. `numbers` are each row's columns that hold one, and `usual` those of most rows."""
     start = first_whole = next(i for i, row in enumerate(rows) if numbers[i] == usual and not _is_comment(row))
+    width = len(rows[first_whole].cells)
     # A damaged row just above it is data too, and must be reported. Above a header, nothing is.
     for i in reversed(range(first_whole)):
-        if _is_data(rows[i], usual):
+        is_under_header = i > 0 and len(rows[i - 1].cells) == width and all(rows[i - 1].cells) and not numbers[i - 1]
+        if _is_data(rows[i], usual) or (
+            is_under_header and len(rows[i].cells) == width and numbers[i] and not _is_comment(rows[i])
+        ):
             start = i
         elif not _is_comment(rows[i]):
             break
