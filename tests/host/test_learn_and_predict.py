@@ -133,6 +133,8 @@ def test_rows_on_stdin_are_answered_and_a_swamping_column_is_named(tmp_path):
     )
     assert [json.loads(line)["label"] for line in done.stdout.splitlines()] == ["run", "idle", None]
     assert "stdin:2" in done.stderr
+    turned = save_table(tmp_path / "turned.csv", ["pressure", "ay", "ax"], x[:, ::-1], y)
+    assert run_json("evaluate", tmp_path / "scaled", turned)["accuracy"] == 1
 
 
 @pytest.mark.parametrize(
