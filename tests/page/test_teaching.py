@@ -1,0 +1,175 @@
+"""Teaching and answering on a folder, in Chromium."""
+
+import re
+import shutil
+
+from playwright.sync_api import expect
+
+from pelm import Learner
+from pelm.cameras import parse_cameras
+from tests.bridge.rig import write_video
+from tests.page import scenes
+from tests.page.rig import page_server, summary, teach, upload
+
+
+def test_two_things_and_the_empty_scene_are_taught_by_pointer_and_key_and_told_apart(visit, store):
+    tab = visit(store)
+    expect(tab.answer).to_have_text("Nothing taught yet")
+    tab.add_class("red")
+    tab.look_at("red")
+    tab.hold("red")
+
+    tab.look_at("green")
+    tab.add_class("green")
+    tab.page.keyboard.down("Space")
+    tab.wait_for_frames("green")
+    tab.page.keyboard.up("Space")
+    expect(tab.answer).to_have_text("green")
+
+    tab.look_at("empty")
+    tab.page.keyboard.down("0")
+    tab.wait_for_frames("empty scene")
+    tab.page.keyboard.up("0")
+    expect(tab.answer).to_have_text("Nothing there")
+
+    tab.look_at("red")
+    expect(tab.answer).to_have_text("red")
+    red, green = (tab.card(label).get_by_role("meter") for label in ("red", "green"))
+    expect(red).to_have_attribute("aria-valuenow", re.compile(r"1\.00|0\.[5-9]"))
+    expect(green).to_have_attribute("aria-valuenow", re.compile(r"0\.[0-4]"))
+    expect(tab.card("red").locator(".advice")).to_contain_text("100% distinct")
+    expect(tab.card("red").locator(".thumbnail img").first).to_be_visible()
+
+    with Learner.open(store) as learner:
+        assert list(learner.summary().background) == ["empty scene"]
+        assert [learner.predict(scenes.jpeg(name, 5))[0].best for name in ("red", "green")] == ["red", "green"]
+        assert len(learner.history()) == 3
+
+
+def test_blurred_and_repeated_frames_are_passed_over_visibly(visit, store):
+    tab = visit(store)
+    tab.add_class("thing")
+    tab.look_at("blurred")
+    tab.press("thing")
+    expect(tab.card("thing").locator(".tally")).to_have_text(re.compile(r"0 frames kept; \d+ blurred passed over"))
+    tab.page.mouse.up()
+    expect(tab.notices).to_contain_text("No frame was sharp enough")
+    assert summary(store).classes == {}
+
+    tab.look_at("still")
+    tab.press("thing")
+    expect(tab.card("thing").locator(".tally")).to_have_text(re.compile(r"1 frame kept; \d+ repeats passed over"))
+    expect(tab.card("thing").locator(".frame.repeat").first).to_be_visible()
+    tab.page.mouse.up()
+    expect(tab.card("thing").locator(".advice")).to_contain_text("Show it from more sides")
+    assert summary(store).classes == {"thing": 1}
+
+
+def test_on_a_phone_a_finger_and_a_countdown_teach_and_nothing_is_wider_than_the_screen(visit, store):
+    long_label = "a very long name " * 10 + "ends"
+    teach(store, long_label, "blue")
+    tab = visit(store, viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True, color_scheme="dark")
+    tab.add_class("red")
+    tab.look_at("red")
+    hold = tab.button("Hold to teach red")
+    hold.scroll_into_view_if_needed()
+    box, devtools = hold.bounding_box(), tab.page.context.new_cdp_session(tab.page)
+    finger = {"x": box["x"] + 20, "y": box["y"] + 20}
+    devtools.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [finger]})
+    tab.wait_for_frames("red")
+    expect(tab.page.locator("#region")).to_be_in_viewport(ratio=0.9)
+    devtools.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    tab.expect_learned("red")
+
+    tab.add_class("green")
+    tab.look_at("green")
+    # As a screen reader activates a button: a click with no press.
+    tab.button("Hold to teach green").evaluate("button => button.click()")
+    tab.expect_learned("green")
+    assert set(summary(store).classes) == {long_label, "red", "green"}
+
+    for name in ("Review", "Strictness", "Export", "Teach"):
+        tab.open_tab(name)
+        assert tab.page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_region_is_moved_and_sized_by_keys_and_stays_inside_the_frame(visit, taught):
+    tab = visit(taught)
+    region = tab.page.locator("#region")
+    expect(region).to_be_visible()
+    for key in ["ArrowRight"] * 14 + ["ArrowUp"] * 10:
+        region.press(key)
+    expect(tab.answer).to_have_text("blue")
+    view, before = tab.page.locator("#view").bounding_box(), region.bounding_box()
+    assert abs(before["x"] + before["width"] - view["x"] - view["width"]) < 1 and abs(before["y"] - view["y"]) < 1
+    region.press("-")
+    tab.page.reload()
+    expect(region).to_be_visible()
+    after = region.bounding_box()
+    assert abs(after["width"] - after["height"]) < 1 and after["width"] < before["width"]
+
+
+def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, stack, store, photos, tmp_path):
+    video = write_video(tmp_path / "blue.avi", sorted((photos / "blue").iterdir()) * 40)
+    teach(store, "red")
+    tab = visit(stack.enter_context(page_server(store, cameras=parse_cameras([f"0={video}"]))), camera=False)
+    expect(tab.page.get_by_role("img", name="The camera’s view")).to_be_visible()
+    tab.page.get_by_label("Pass over blurred").uncheck()
+    tab.add_class("blue")
+    tab.hold("blue")
+    expect(tab.answer).to_have_text("blue")
+
+
+def test_with_the_camera_refused_files_still_teach_and_each_bad_one_is_named(visit, store, tmp_path):
+    tab = visit(store, camera=False)
+    expect(tab.page.locator("#stage")).to_contain_text("The camera was refused")
+    tab.add_class("red")
+    good = [upload(f"{step}.jpg", scenes.jpeg("red", step)) for step in range(3)]
+    tab.choose("Add files to red", [*good, upload("<b>notes.jpg", b"no picture")])
+    expect(tab.notices).to_contain_text("Learned 3 pictures of “red”. 1 file could not be used.")
+    expect(tab.notices).to_contain_text("Cannot use <b>notes.jpg")
+
+    (tmp_path / "one.jpg").write_bytes(scenes.jpeg("red", 9))
+    with open(tmp_path / "huge.jpg", "wb") as huge:
+        huge.truncate(65 * 2**20)
+    tab.drop(tab.card("red"), tmp_path / "one.jpg", tmp_path / "huge.jpg")
+    expect(tab.notices).to_contain_text("huge.jpg is over the page’s limit of 64 MiB")
+    assert summary(store).classes == {"red": 4}
+
+    tab.choose("Try a picture", upload("new.jpg", scenes.jpeg("red", 1)))
+    expect(tab.answer).to_have_text("red")
+
+
+def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_path):
+    shutil.copytree(photos, tmp_path / "set" / "train", ignore=shutil.ignore_patterns("blue"))
+    shutil.copytree(photos / "blue", tmp_path / "set" / "test" / "blue")
+    (tmp_path / "set" / "train" / "red" / "._0.jpg").write_bytes(b"a Mac's clutter")
+    tab = visit(store, camera=False)
+    tab.drop(tab.page.locator("#first-steps"), tmp_path / "set")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("Left out: 6 files")
+    tab.agree("Teach")
+    expect(tab.notices).to_have_text("Learned 12 pictures of 2 classes.")
+
+    tab.choose("Choose a folder", photos / "blue")
+    tab.agree("Teach")
+    tab.expect_learned("blue")
+    assert summary(store).classes == {"red": 6, "green": 6, "blue": 6}
+
+    (tmp_path / "more" / "yellow").mkdir(parents=True)
+    (tmp_path / "more" / "yellow" / "0.jpg").write_bytes(scenes.jpeg("still", 0))
+    shutil.copytree(photos / "red", tmp_path / "more" / "red")
+    tab.choose("Choose a .zip or .tm", shutil.make_archive(tmp_path / "more", "zip", tmp_path / "more"))
+    expect(tab.notices).to_contain_text("Learned 1 picture of “yellow”. It knew 6 pictures already.")
+
+    layouts = {
+        "outer/inner/cat/1.jpg outer/inner/dog/2.jpg": ["cat", "dog"],
+        "cat/1.jpg cat/2.jpg cat/3.jpg cat/monday/4.jpg": ["cat"] * 4,
+        "all/cat/monday/1.jpg all/cat/friday/2.jpg all/dog/3.jpg all/readme.txt": ["cat", "cat", "dog"],
+        "set/train/1.jpg set/valid/2.jpg": [],
+        "1.jpg 2.jpg": [],
+    }
+    labels_of = """async (names) => {
+        const { classFolders } = await import("./folders.js");
+        return classFolders(names.map((name) => ({ name }))).labelled.map(({ label }) => label);
+    }"""
+    assert {names: tab.page.evaluate(labels_of, names.split()) for names in layouts} == layouts
