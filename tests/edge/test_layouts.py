@@ -78,6 +78,16 @@ def yolo_by_kind(part):
     return {**files, "data.yaml": "names:\n  0: bolt\n  1: nut\n  2: washer\n"}
 
 
+def darknet(part):
+    notes = {f"{part}/{name}.txt": f"{CLASSES.index(label)} .5 .5 .2 .2" for name, label in things(part)}
+    return {**flat(part), **notes, f"{part}/_darknet.labels": "\n".join(CLASSES)}
+
+
+def keras(part):
+    lines = "".join(f"{name}.jpg 1,2,30,40,{CLASSES.index(label)}\n" for name, label in things(part))
+    return {**flat(part), f"{part}/_annotations.txt": lines, f"{part}/_classes.txt": "\n".join(CLASSES)}
+
+
 def dotted(part):
     return {f"{part}/{label}.{name}.jpg.3s4.ingestion-7.jpg": picture(name) for name, label in things(part)}
 
@@ -129,12 +139,12 @@ def read(data, **options):
     return found, " ".join(samples.warnings)
 
 
-ROBOFLOW = [class_folders, one_hot, tensorflow, retinanet, coco, create_ml, voc, yolo, yolo_by_kind, hugging_face]
+ROBOFLOW = [class_folders, one_hot, tensorflow, retinanet, coco, create_ml, voc, yolo, yolo_by_kind, darknet, keras]
 IMPULSE = [dotted, impulse, impulse_above, impulse_boxes]
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "folder in a zip", "folder in a folder"])
-@pytest.mark.parametrize("layout", ROBOFLOW + IMPULSE)
+@pytest.mark.parametrize("layout", [*ROBOFLOW, *IMPULSE, hugging_face])
 def test_an_export_gives_its_training_part_to_learn_and_its_test_part_to_evaluate(tmp_path, layout, form):
     parts = ["training", "testing"] if layout in IMPULSE else ["train", "test", "valid"]
     files = {name: content for part in parts for name, content in layout(part).items()}
@@ -175,6 +185,7 @@ def test_class_folders_that_lie_one_too_deep(tmp_path):
     files = class_folders("parts")
     assert read(write(tmp_path / "a.zip", files, packed=True))[0] == things("parts")
     assert read(tmp_path / "a.zip" / "parts")[0] == things("parts")
+    assert read(shutil.copy(tmp_path / "a.zip", tmp_path / "download"))[0] == things("parts")
     with pytest.raises(InputError, match=r"give \S+parts to learn bolt, nut, washer"):
         find_data(write(tmp_path / "a", files))
 

@@ -21,7 +21,7 @@ from pelm.inputs.layouts.choosing import read_folder
 from pelm.inputs.layouts.entries import Contents, sifted
 from pelm.inputs.layouts.listing import NoPicturesError
 from pelm.inputs.parts import Wanted
-from pelm.inputs.places import Place, ending, is_file, is_folder, locate
+from pelm.inputs.places import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, ending, is_file, is_folder, locate
 from pelm.inputs.samples import Sample, Samples
 from pelm.inputs.tables.columns import NoMeasurementsError
 from pelm.inputs.tables.measurements import labelled_rows
@@ -41,7 +41,9 @@ def read_data(
         raise InputError(f"There is no folder or file {place}; check the path.")
     elif ending(place) in PICTURE_ENDINGS | VIDEO_ENDINGS:
         raise InputError(f"{place} is one file with no label; use `enroll`, or give a folder of class folders.")
-    elif ending(place) in npz.ENDINGS:
+    elif not isinstance(place, Path) and ending(place) in ARRAY_ENDINGS + ARCHIVE_ENDINGS:
+        raise InputError(f"{place} cannot be read inside an archive; unpack that, and give the file.")
+    elif isinstance(place, Path) and ending(place) in ARRAY_ENDINGS:
         found = _read_arrays(place, source, wanted, labels_needed)
     elif reader := lists.DOCUMENT_READERS.get(ending(place)):
         found = sifted(reader(place, lists.finder_for(place, source)), wanted)
@@ -92,9 +94,7 @@ def _read_sheet(file: Place, source: DataSource, wanted: Wanted, labels_needed: 
     raise lists.with_likely_folder(no_pictures, file, sheet)
 
 
-def _read_arrays(file: Place, source: DataSource, wanted: Wanted, labels_needed: bool) -> Samples:
-    if not isinstance(file, Path):
-        raise InputError(f"{file} is an array inside an archive; unpack it, and give the file.")
+def _read_arrays(file: Path, source: DataSource, wanted: Wanted, labels_needed: bool) -> Samples:
     labels_file = file if ending(file) == ".npz" else _labels_beside(file)
     if labels_file is None and len(npz.npz_shape(file)) == 2:
         return labelled_rows(_as_sheet(file), replace(source, decimal="."), wanted, labels_needed=labels_needed)

@@ -14,7 +14,10 @@ PICTURE_ENDINGS = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".jxl", ".heic", ".heif", ".hif", ".avif", ".webp"),
     *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"),
 }
-VIDEO_ENDINGS = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp", ".h264"}
+VIDEO_ENDINGS = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".h264", ".mjpeg", ".mjpg"),
+}
 # Camera raw files look like TIFF, but only their thumbnail would be read.
 _RAW_ENDINGS = {".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm"}
 

@@ -15,10 +15,9 @@ from pelm.inputs.data_source import STDIN, DataSource, expand
 from pelm.inputs.footage import count_samples, samples_of
 from pelm.inputs.framing import Crop
 from pelm.inputs.ordering import in_order
-from pelm.inputs.places import ARCHIVE_ENDINGS, Place, ending, is_file, is_folder, locate
+from pelm.inputs.places import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, ending, is_file, is_folder, locate
 from pelm.inputs.samples import Sample, Samples
 
-_ARRAY_ENDINGS = (".npz", ".npy")
 _TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".log", ".dat")
 
 
@@ -37,7 +36,7 @@ def read_images(source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) 
         return _from_stdin(source, takes, crop)
     parts: list[Samples] = []
     for file in _files(source, takes.pictures):
-        if isinstance(file, Path) and ending(file) in _ARRAY_ENDINGS and is_file(file):
+        if isinstance(file, Path) and ending(file) in ARRAY_ENDINGS and is_file(file):
             parts.append(_from_array(file, source, takes, crop, bgr))
         elif takes.pictures or folders.is_picture(file) or folders.is_video(file) or not is_file(file):
             parts.append(_from_footage(file, source, crop))
@@ -114,7 +113,7 @@ def _files(source: DataSource, pictures: bool) -> Iterator[Place]:
     elif is_file(place) or os.path.lexists(str(place)):
         yield place
     else:
-        yield from _matches(source, _ARRAY_ENDINGS if pictures else _ARRAY_ENDINGS + _TABLE_ENDINGS)
+        yield from _matches(source, ARRAY_ENDINGS if pictures else ARRAY_ENDINGS + _TABLE_ENDINGS)
 
 
 def _matches(source: DataSource, other_endings: tuple[str, ...]) -> Iterator[Place]:

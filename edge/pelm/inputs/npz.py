@@ -17,7 +17,6 @@ from pelm.errors import InputError
 from pelm.inputs.labels import label_text
 from pelm.inputs.samples import ID_BYTES, Sample
 
-ENDINGS = (".npz", ".npy")
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Place: TypeAlias = "Path | Member"
 ARCHIVE_ENDINGS = (".zip", ".tm")
+ARRAY_ENDINGS = (".npz", ".npy")
 _OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
 
@@ -23,7 +24,9 @@ def locate(name: PathName, encoding: str | None = None) -> Place:
     if ending(path) in _OTHER_ARCHIVES and is_file(path):
         raise InputError(f"{path} is packed, and only a zip is read in place; unpack it, and give what it holds.")
     for outer in (path, *path.parents):
-        if ending(outer) in ARCHIVE_ENDINGS and is_file(outer):
+        # A download by `curl` has no ending.
+        is_bare_zip = not ending(outer) and first_bytes(outer, 4) == b"PK\x03\x04"
+        if is_bare_zip or (ending(outer) in ARCHIVE_ENDINGS and is_file(outer)):
             from pelm.inputs.archives import Archive, Member
 
             return Member(Archive(outer, encoding)) / path.relative_to(outer).as_posix()

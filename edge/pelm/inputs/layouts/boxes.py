@@ -65,12 +65,43 @@ def read_yolo(folder: Place, source: DataSource) -> Contents | None:
     names, entries = _yolo_names(folder, source), []
     for picture in footage_under(images):
         inner = "" if picture.parent == images else picture.parent.name
-        note = _beside(picture, labels / inner, ".txt")
-        with expecting(note, "YOLO's labels"):
-            lines = read_list(note).splitlines() if is_file(note) else []
-            found = [names[int(line.split()[0])] for line in lines if line.strip()]
+        found = _yolo_labels(_beside(picture, labels / inner, ".txt"), names)
         entries += entries_for(picture, found, part=part_of_folder(inner), boxed=True)
     return Contents(folder, entries)
+
+
+def read_darknet(folder: Place, source: DataSource) -> Contents | None:
+    """YOLO's text files, each beside its picture."""
+    if not is_file(folder / "_darknet.labels"):
+        return None
+    names, entries = _numbered_lines(folder / "_darknet.labels", source), []
+    for picture in footage_in(folder):
+        entries += entries_for(picture, _yolo_labels(_beside(picture, folder, ".txt"), names), boxed=True)
+    return Contents(folder, entries)
+
+
+def read_keras(folder: Place, source: DataSource) -> Contents | None:
+    """A line for each picture: its name, then for each box four sides and a class's number, joined by commas."""
+    file = folder / "_annotations.txt"
+    if not is_file(file):
+        return None
+    names, entries = _numbered_lines(folder / "_classes.txt", source), []
+    for index, line in _numbered_lines(file, source).items():
+        if words := line.split():
+            with expecting(file, "YOLO's labels for Keras"):
+                found = [names[int(box.split(",")[4])] for box in words[1:]]
+            entries += entries_for(folder / words[0], found, line=index + 1, boxed=True)
+    return Contents(file, entries)
+
+
+def _yolo_labels(note: Place, names: dict[int, str]) -> list[str]:
+    with expecting(note, "YOLO's labels"):
+        lines = read_list(note).splitlines() if is_file(note) else []
+        return [names[int(line.split()[0])] for line in lines if line.strip()]
+
+
+def _numbered_lines(file: Place, source: DataSource) -> dict[int, str]:
+    return dict(enumerate(decode(file, read_list(file), source.encoding)[0].splitlines()))
 
 
 def _yolo_names(folder: Place, source: DataSource) -> dict[int, str]:
@@ -86,7 +117,7 @@ def _yolo_names(folder: Place, source: DataSource) -> dict[int, str]:
                 numbered = enumerate(names) if isinstance(names, list) else names.items()
                 return {int(number): name.strip() for number, name in numbered}
     if is_file(file := folder / "classes.txt"):
-        return dict(enumerate(decode(file, read_list(file), source.encoding)[0].splitlines()))
+        return _numbered_lines(file, source)
     raise InputError(f"{folder} is laid out for YOLO, but nothing names its classes; put data.yaml beside `images`.")
 
 

@@ -10,13 +10,15 @@ from pelm.inputs.folders import footage_in, footage_under
 from pelm.inputs.layouts import boxes, edge_impulse, lists, names
 from pelm.inputs.layouts.entries import Contents, Reader, sifted
 from pelm.inputs.parts import Wanted, part_called, part_of_folder, parts_among, some
-from pelm.inputs.places import ARCHIVE_ENDINGS, Place, children, ending, is_file, subfolders
+from pelm.inputs.places import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, children, ending, is_file, subfolders
 
 _EXPORTS: tuple[Reader, ...] = (
     edge_impulse.read_folder,
     lists.read_roboflow_list,
     boxes.read_json_folder,
     boxes.read_yolo,
+    boxes.read_darknet,
+    boxes.read_keras,
     names.read_teachable_project,
 )
 """Layouts that a tool's own files give away."""
@@ -103,7 +105,7 @@ def _read_parts(
 
 
 def _no_labels(folder: Place, whole: "Place | None" = None) -> InputError:
-    endings = (".csv", ".tsv", ".npz", ".npy", *ARCHIVE_ENDINGS)
+    endings = (".csv", ".tsv", *ARRAY_ENDINGS, *ARCHIVE_ENDINGS)
     if files := [file for file in children(whole or folder) if ending(file) in endings and is_file(file)]:
         return InputError(f"{folder} has no class folders; give the file that has the labels: {some(files)}.")
     return InputError(

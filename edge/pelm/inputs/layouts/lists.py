@@ -16,7 +16,7 @@ from pelm.inputs.places import Place, children, ending, first_bytes, is_file, lo
 from pelm.inputs.tables.sheet import Sheet
 
 DOCUMENT_READERS = {".labels": edge_impulse.read_file, ".json": boxes.read_json_file}
-FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "jpegimages", "files"}
+FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "dataset", "jpegimages", "files"}
 """Names that say only that the pictures are there."""
 _FOLDERS_TRIED = 16
 

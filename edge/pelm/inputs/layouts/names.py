@@ -12,7 +12,7 @@ from pelm.inputs.layouts.lists import FOLDERS_OF_PICTURES
 from pelm.inputs.parts import part_called, some
 from pelm.inputs.places import Place, children, is_file, locate, subfolders
 
-_TEACHABLE_NAME = re.compile(r"(.+)-!-\d+\.\w+")
+_TEACHABLE_NAME = re.compile(r"(.+)-!-\d+(?:\.\w+)?")
 _TEACHABLE_DOWNLOAD = re.compile(r"(.+)-samples(?: ?\(\d+\))?\.zip")
 # Roboflow renames each picture to NAME.rf.HASH.jpg, whatever its label.
 _DOTTED_NAME = re.compile(r"([^.]+)\.(?!rf\.).+\.\w+")
