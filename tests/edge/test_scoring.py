@@ -162,13 +162,30 @@ def test_states_tell_an_empty_scene_from_a_stranger_and_a_look_alike(rule):
     assert {answer.state for answer in answers(strict, asked[1::5])} == {"empty"}
 
 
-def test_views_are_answered_as_their_mean_direction():
+def test_views_are_ranked_by_their_mean_direction_and_repeats_of_one_add_nothing():
     taught = classifier(2, *samples(60, 3))
     views = samples(18, 3, seed=1, noise=2)[0][::3]
     mean = (views / np.linalg.norm(views, axis=1, keepdims=True)).reshape(2, 3, DIM).mean(axis=1)
-    together = answers(taught, views * np.array([1, 50, 1, 1, 1, 9])[:, None], views=3)
+    together = answers(taught, views * np.array([1, 64, 1, 1, 1, 8])[:, None], views=3, top=3)
     assert [answer.image for answer in together] == ["row 0", "row 3"]
-    assert [a.score for a in together] == pytest.approx([a.score for a in answers(taught, mean)], abs=0.01)
+    for ours, of_mean in zip(together, answers(taught, mean, top=3), strict=True):
+        assert [score / ours.score for _, score in ours.top] == pytest.approx(
+            [s / of_mean.score for _, s in of_mean.top]
+        )
+    repeated = answers(taught, np.repeat(views, 4, axis=0), views=4)
+    assert [answer.score for answer in repeated] == pytest.approx([answer.score for answer in answers(taught, views)])
+
+
+def test_views_accept_more_known_things_and_hardly_more_strangers():
+    x, y = samples(400, 40, noise=1.5)
+    taught = classifier(2, x[y < 8], y[y < 8])
+    asked = samples(1200, 40, noise=1.5, seed=1)[0].reshape(30, 40, DIM).swapaxes(0, 1)
+
+    def accepted(things, views):
+        return np.mean([a.label is not None for a in answers(taught, things.reshape(-1, DIM), views=views)])
+
+    assert accepted(asked[:8], 3) > accepted(asked[:8], 1) + 0.05
+    assert accepted(asked[8:], 3) < accepted(asked[8:], 1) + 0.05
 
 
 @pytest.mark.parametrize("rule", RULES)

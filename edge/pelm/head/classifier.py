@@ -1,6 +1,6 @@
 """Embeddings → answers: a solution, with the labels and kinds of its classes and the strictness."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,9 @@ DECLINED_CONFIDENCE = 1e-3
 """The confidence where a background or a "not this" class wins. The classes of things fall off from there."""
 # A background that wins with less is no empty scene, but something untaught that is nearest to one.
 _EMPTY_CONFIDENCE = 0.5
+# The mean of several views is less noisy than any one, which raises a stranger's logit too, by up to about this much.
+# So that much of a gain over the single views is taken back, and the strictness keeps its meaning.
+_GAIN_OF_MANY_VIEWS = 1.2
 # exp(−600) is still a float64, so that every class keeps a score above zero.
 _DEEPEST_FALL = -600
 # Samples are scored in blocks of at most this many values, whatever the number of classes.
@@ -43,29 +46,42 @@ class Classifier:
 
     def predict(self, vectors: Array, names: Sequence[str], *, top: int = 1, views: int = 1) -> list[Prediction]:
         """For (n, dim) embeddings and their n names. Each `views` in a row get one answer, under the first name."""
-        if views > 1:
-            vectors = mean_of_views(self.recipe, vectors, views)
-        return self.predict_rows(to_rows(self.recipe, vectors), names[::views], top=top)
+        if views == 1:
+            return self.predict_rows(to_rows(self.recipe, vectors), names, top=top)
+        rows = to_rows(self.recipe, mean_of_views(self.recipe, vectors, views))
+        of_single_views = self._logits(to_rows(self.recipe, vectors)).reshape(-1, views).mean(axis=1)
+        discounts = (self._logits(rows) - of_single_views).clip(0, _GAIN_OF_MANY_VIEWS * (1 - 1 / views))
+        return self._predict(rows, discounts, names[::views], top)
 
     def predict_rows(self, rows: Array, names: Sequence[str], *, top: int = 1) -> list[Prediction]:
         """For logged rows (n, dim). Ties go to the label that sorts first."""
-        answers = (answer for block in self._blocks(rows) for answer in zip(*self._scores(block), strict=True))
+        return self._predict(rows, np.zeros(len(rows)), names, top)
+
+    def _predict(self, rows: Array, discounts: Array, names: Sequence[str], top: int) -> list[Prediction]:
         return [
             self._prediction(name, scores, "empty" if is_empty else "unknown", top)
-            for name, (scores, is_empty) in zip(names, answers, strict=True)
+            for block in self._blocks(len(rows))
+            for name, scores, is_empty in zip(names[block], *self._scores(rows[block], discounts[block]), strict=True)
         ]
 
-    def _blocks(self, rows: Array) -> Iterator[Array]:
+    def _blocks(self, rows: int) -> list[slice]:
         # Short of a bulk product, which would load scipy.
         size = min(max(_BLOCK_VALUES // len(self.labels), 1), BULK_ROWS - 1)
-        return (rows[start : start + size] for start in range(0, len(rows), size))
+        return [slice(start, start + size) for start in range(0, rows, size)]
 
-    def _scores(self, rows: Array) -> tuple[Array, Array]:
+    def _logits(self, rows: Array) -> Array:
+        logits = np.empty(len(rows))
+        for block in self._blocks(len(rows)):
+            hidden = hidden_layers(self.recipe)(rows[block])
+            logits[block] = self.solution.logit(hidden, self.solution.readout(hidden))
+        return logits
+
+    def _scores(self, rows: Array, discounts: Array) -> tuple[Array, Array]:
         """The (n, things) scores from 0 to 1, and (n,) whether each row shows only a background."""
         hidden = hidden_layers(self.recipe)(rows)
         raw = self.solution.readout(hidden)
         winner = raw.argmax(axis=1)
-        confidence = self.solution.confidence(hidden, raw)
+        confidence = self.solution.confidence(hidden, raw, discounts)
         is_background = np.array([self.kinds[index] == "background" for index in winner])
         is_empty = is_background & (confidence >= min(self.strictness, _EMPTY_CONFIDENCE))
         confidence = np.where(self.is_thing[winner], confidence, DECLINED_CONFIDENCE)

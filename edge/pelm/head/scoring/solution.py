@@ -92,9 +92,10 @@ class Solution(ABC):
     def export_logit(self, formula: Formula) -> str:
         """`logit`, step by step, as a (1, 1) tensor."""
 
-    def confidence(self, hidden: Array, raw: Array) -> Array:
-        """`logit`, from 0 to 1."""
-        return np.asarray(1 / (1 + np.exp(-self.logit(hidden, raw).clip(-LOGIT_LIMIT, LOGIT_LIMIT))))
+    def confidence(self, hidden: Array, raw: Array, discount: Array | float = 0.0) -> Array:
+        """From 0 to 1: the logistic function of `logit` less the discount."""
+        logit = self.logit(hidden, raw) - discount
+        return np.asarray(1 / (1 + np.exp(-logit.clip(-LOGIT_LIMIT, LOGIT_LIMIT))))
 
 
 Rule: TypeAlias = type[Solution]
