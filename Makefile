@@ -1,29 +1,44 @@
 # Each target makes .venv and installs what it needs.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal --ignore tests/system
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench
+.PHONY: teach demo test test-slow test-system lint bench
+
+# make teach TARGET=/dev/ttyUSB0
+teach: .venv/.installed
+	$(BIN)/pelm teach $(if $(TARGET),"$(TARGET)")
 
 # make demo DATA=my-photos
 demo: .venv/.installed
 	$(BIN)/pelm demo $(if $(DATA),"$(DATA)")
 
 test: .venv/.installed-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
-lint: .venv/.installed-test .venv/.installed-lint
+# Real data sets, hub models, fresh environments and the manual's examples.
+test-slow: .venv/.installed-test-slow
+	$(PYTEST) -m slow $(ARGS)
+
+# An emulated board, and real file systems. It needs root: see docs/development.md.
+test-system: .venv/.installed-test
+	$(BIN)/pytest tests/system $(ARGS)
+
+lint: .venv/.installed-test .venv/.installed-lint node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 # DATA holds the data sets: see docs/benchmarks.md.
 bench: DATA ?= ../shared/data
 bench: .venv/.installed-bench
-	$(BIN)/python -m benchmarks.head_speed
-	$(BIN)/python -m benchmarks.picture_speed --data "$(DATA)"
-	$(BIN)/python -m benchmarks.accuracy --data "$(DATA)"
+	set -e; for name in head_speed store_cost scaling many_classes picture_memory serve_memory sync_line page_speed; do \
+		$(BIN)/python -m benchmarks.$$name; done
+	set -e; for name in picture_speed cold_start accuracy presets unknown_things watch_events watch_cost budget_predictions; do \
+		$(BIN)/python -m benchmarks.$$name --data "$(DATA)"; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -34,4 +49,8 @@ $(BIN)/pip:
 
 .venv/.installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[$*]"
+	touch $@
+
+node_modules/.installed: package-lock.json
+	npm ci --silent --ignore-scripts
 	touch $@

@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import arguments, race, seconds
 from pelm import Learner
 from pelm.arrays import Array
-from pelm.head import solution
 from pelm.head.hidden import HiddenLayers, to_rows
 from pelm.head.recipe import make_recipe
+from pelm.head.scoring import NEWEST, RULES
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.output import show_table
@@ -29,7 +29,7 @@ def with_pelm(x: Array, y: Array, dtype: str) -> None:
     recipe = make_recipe(DIM, hidden=UNITS, direct_link=False, dtype=dtype)
     sums = Sums(recipe.width)
     sums.add_rows(HiddenLayers(recipe), to_rows(recipe, x), y)
-    solution.solve(Solver.from_sums(recipe, sums), list(range(CLASSES)))
+    RULES[NEWEST].fit(Solver.from_sums(recipe, sums), list(range(CLASSES)))
 
 
 def with_blas(x: Array, targets: Array) -> None:
@@ -79,7 +79,7 @@ def sum_and_solve(rounds: int, slow_peers: bool) -> None:
 
 
 def next_answer(folder: Path, dim: int = 1408, classes: int = 50, steps: int = 80) -> None:
-    """Enrolling, with its sync, then predicting, with the solve and the writing of its result."""
+    """Enrolling, with its sync, then predicting, with its solve."""
     rng = np.random.default_rng(0)
     centres = rng.random((classes, dim))
 

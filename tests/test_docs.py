@@ -34,6 +34,7 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 @each([page for page in PAGES if blocks(page, "sh", "python")])
 def test_the_examples_run(page, photos, default_backbone, tmp_path):
     need(shutil.which("bash"), "needs bash")

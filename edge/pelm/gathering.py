@@ -1,9 +1,10 @@
 """What a caller gives as images (files, arrays or a target's cameras) → one stream of samples."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pelm.errors import check_cancelled
 from pelm.filming import Cameras, DeviceCamera, as_camera
@@ -36,7 +37,7 @@ def gather(
     def filmed(shot: DeviceCamera) -> Samples:
         return Samples(partial(cameras.film, shot, parse_crop(crop), teaching, cancel), shot.count)
 
-    items = images if isinstance(images, list | tuple) else [images]
+    items: Sequence[Any] = images if isinstance(images, list | tuple) else [images]
     parts = [filmed(shot) if (shot := as_camera(item)) else find([item]) for item in items]
     return Samples(
         lambda: (sample for part in parts for sample in part),

@@ -47,7 +47,7 @@ class Peer:
         """Bring `hello` up to date."""
         with checked():
             reply = self._ask(Step.HELLO)
-            self.hello = Hello(typed(reply[0], bytes), *map(messages.key, reply[1:6]), *map(bool, reply[6:9]))
+            self.hello = Hello._make([typed(reply[0], bytes), *map(messages.key, reply[1:6]), *map(bool, reply[6:9])])
 
     def settings(self) -> Settings:
         with checked():
@@ -95,7 +95,7 @@ class Peer:
 
     def identities(self, ids: Iterable[bytes], labels: Iterable[str]) -> Iterator[tuple[Identity, int]]:
         """Those with one of the ids or labels, each with its count of samples."""
-        asked = [(batch, []) for batch in batched(ids, _KEYS_AT_ONCE)]
+        asked: list[tuple[list[bytes], list[str]]] = [(batch, []) for batch in batched(ids, _KEYS_AT_ONCE)]
         for arguments in [*asked, *(([], batch) for batch in batched(labels, _KEYS_AT_ONCE))]:
             with checked():
                 reply = self._ask(Step.IDENTITIES, *arguments)[0]

@@ -179,7 +179,8 @@ class _Sync:
         """What was done is what was planned, less what a fresh plan would still do."""
         digests, tokens = zip(*(peer.digest() for peer in self._peers), strict=True)
         do_agree = len(set(tokens)) == 1
-        targets, problems = [], []
+        targets: list[Synced] = []
+        problems: list[str] = []
         for planned, undone, digest, before in zip(first.tasks, left.tasks, digests, samples_before, strict=True):
             removed, renamed = planned.removed - undone.removed, planned.renamed - undone.renamed
             added = (planned.added - undone.added).total()
@@ -208,8 +209,12 @@ def _pages(plan: Plan, task: Task) -> Iterator[tuple[list[Identity], list[Placem
     forgets = [identity for identity in task.identities if identity.label is None]
     identities: list[Identity] = []
     placements: list[Placement] = []
-    for fact in (*renames, *moves, *forgets, *marks):
-        identities.append(fact) if isinstance(fact, Identity) else placements.append(fact)
+    facts: list[Identity | Placement] = [*renames, *moves, *forgets, *marks]
+    for fact in facts:
+        if isinstance(fact, Identity):
+            identities.append(fact)
+        else:
+            placements.append(fact)
         if len(identities) == _IDENTITIES_A_PAGE or len(placements) == _PLACEMENTS_A_PAGE:
             yield identities, placements
             identities, placements = [], []

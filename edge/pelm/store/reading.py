@@ -60,7 +60,8 @@ class Reading:
 
     def identity_counts(self) -> Counter[bytes]:
         """The samples that count under each. Those without ids are given to the first of their class."""
-        counts = Counter(dict(self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")))
+        rows = self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")
+        counts: Counter[bytes] = Counter(dict(rows))
         for entry in (entry for entry in self.classes.values() if entry.origins):
             ids = [identity.id for identity in self.identities.values() if identity.label == entry.label]
             counts[ids[0]] += entry.count - sum(counts[id] for id in ids)

@@ -42,7 +42,7 @@ class Slots:
         return reused + [slot for slot, _ in appended]
 
     def read(self, slots: Sequence[int]) -> list[bytes]:
-        found = dict(self._tables.among(self._table, "slot IN ({})", slots))
+        found: dict[int, bytes] = dict(self._tables.among(self._table, "slot IN ({})", slots))
         if not all(isinstance(found.get(slot), bytes) and len(found[slot]) == self._size for slot in slots):
             raise StoreDamagedError(f"a row of the database's {self._table} table is missing, or of the wrong size")
         return [found[slot] for slot in slots]
