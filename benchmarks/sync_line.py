@@ -67,7 +67,7 @@ def main() -> int:
 
 def budgeted_mib(store: Path) -> float:
     command = [sys.executable, "-m", "pelm_host", "budget", "--store", str(store), "--json"]
-    return json.loads(subprocess.check_output(command))["ram"]["total"] / 2**20
+    return json.loads(subprocess.check_output(command))["ram"]["serve_bytes"] / 2**20
 
 
 if __name__ == "__main__":

@@ -29,9 +29,10 @@ class _Teller(logging.Handler):
 
 
 def _return_freed_memory() -> None:
-    """Left alone, glibc keeps a freed M for each thread that has ever held one."""
-    trim_threshold, mmap_threshold = -1, -3
+    """Left alone, glibc keeps a freed M, and a heap of its own, for each thread that has ever held one."""
+    trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(most_arenas, 1)
         mallopt(mmap_threshold, 2**20)
         mallopt(trim_threshold, 2 * 2**20)
 
