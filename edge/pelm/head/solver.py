@@ -1,7 +1,7 @@
 """The deferred solve: (S + λI)⁻¹P, by Cholesky and never by an inverse.
 
 S is the scatter within classes, M − Pμᵀ, for the cosine readout, and M itself for ridge. Either grows by
-one outer product for each sample. So a factor, once made, serves the next few hundred samples through
+one outer product for each sample. So a factor, once made, serves the next two hundred or so samples through
 Woodbury's identity, and a store of a few hundred needs none at all: that is the dual form.
 """
 
@@ -18,6 +18,8 @@ from pelm.head.recipe import Recipe
 from pelm.head.sums import ClassSums, Sums
 
 MAX_UPDATE_ROWS = 384
+# Beside a factor, which is as large as M, a small board has room for fewer.
+MAX_ROWS_ON_A_FACTOR = 192
 # Below this share of M's mean diagonal, λ is lost in float32's rounding, and Woodbury's identity cancels badly.
 _SMALL_RIDGE = 1e-4
 
@@ -60,8 +62,9 @@ class Solver:
         z = classes.stack(numbers)[0] * self._scale
         self._base_solve(z)
         self._z = dict(zip(numbers, z, strict=True))
+        room = MAX_UPDATE_ROWS if factor is None else MAX_ROWS_ON_A_FACTOR
         # U and A₀⁻¹U. Their pages cost no memory until rows are written to them.
-        self._u, self._v = np.empty((2, MAX_UPDATE_ROWS, recipe.width))
+        self._u, self._v = np.empty((2, room, recipe.width))
         # U A₀⁻¹Uᵀ and U A₀⁻²Uᵀ.
         self._gram: Array = np.empty((0, 0))
         self._second_gram: Array = np.empty((0, 0))
@@ -96,7 +99,7 @@ class Solver:
         """Take in more stored hidden rows. False, with nothing changed, if a new factor is needed."""
         diagonal = self.diagonal + _squares(hidden)
         if (
-            len(self._gram) + len(hidden) > MAX_UPDATE_ROWS
+            len(self._gram) + len(hidden) > len(self._u)
             or ridge_strength(self.recipe, diagonal) != self.strength
             or self.strength < _SMALL_RIDGE * _mean_diagonal(self.recipe, diagonal)
         ):
