@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.bridge.rig import ServerProcess, served, virtual_cable
+from tests.helpers import clusters
 from tests.host.running import run, run_json
 
 
@@ -49,6 +50,26 @@ def test_every_command_prints_what_it_prints_locally(picture_store, photos, vide
         assert "the device's own" in run("predict", port, "camera:0", "--camera", videos[0], status=1).stderr
         assert "--snapshots" in run("snapshot", port, "camera:0", "-o", tmp_path / "no.png", status=1).stderr
         assert not (tmp_path / "no.png").exists()
+
+
+def test_a_shop_is_looked_after_over_its_cable(vector_store, tmp_path):
+    x, labels = clusters(30)
+    np.savez(data := tmp_path / "data.npz", x=x, y=["c1", *labels[1:]])
+    (key := tmp_path / "pelm.key").write_text("k" * 32 + "\n")
+    office, backup = shutil.copytree(vector_store, tmp_path / "office"), tmp_path / "shop.pelm"
+    with served(vector_store, share=True, key=b"k" * 32) as port:
+        assert f"{port} changes and shares nothing" in run("learn", port, data, status=1).stderr
+        run("learn", port, data, "--key-file", key)
+        (suspect,) = run_json("review", port)["suspects"]
+        run("backup", port, backup, "--key-file", key)
+        run("relabel", port, suspect["looks_like"], suspect["id"], "--key-file", key)
+        assert len({one["digest"] for one in run_json("sync", port, office, "--key-file", key)["targets"]}) == 1
+        assert run_json("info", office)["classes"] == {"c0": 10, "c1": 10, "c2": 10}
+        # A restore also mends a store that was ruined while it was served.
+        (vector_store / "store.db").write_bytes(bytes(8192))
+        assert "damaged" in run("history", port, status=1).stderr
+        run("restore", port, backup, "--key-file", key, "--yes")
+        assert run_json("history", port)["enrolments"][0]["classes"] == {"c0": 9, "c1": 11, "c2": 10}
 
 
 def test_camera_flags_need_a_camera(picture_store, photos):
