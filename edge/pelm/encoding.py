@@ -77,6 +77,11 @@ class Encoder:
                 self._embedder = Embedder(path, settings.backbone, self._threads, sha256=sha256)
             return self._embedder
 
+    def release(self) -> None:
+        """Give back the backbone's memory. The next picture loads it again."""
+        if (embedder := self._embedder) is not None:
+            embedder.release()
+
     def encode(
         self,
         settings: Settings,

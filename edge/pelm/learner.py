@@ -27,7 +27,7 @@ from pelm.init_options import Setup
 from pelm.inputs.labels import clean_label
 from pelm.inputs.samples import load
 from pelm.inputs.sources import Data, PathName, Samples, find_data, with_mirrored
-from pelm.limits import DEFAULT_KEEP
+from pelm.limits import DEFAULT_KEEP, MAX_WIDTH
 from pelm.opening import open_store, resolved
 from pelm.results import (
     CheckReport,
@@ -83,7 +83,7 @@ class Learner:
         self._resources = ExitStack()
         self._store = open_store(path, self._resources)
         self._encoder = Encoder(self._store.folder, self._threads or available_threads(), self._backup)
-        self._answering = Answering(self._store, self._threads)
+        self._answering = Answering(self._store, self._encoder, self._threads)
         self._cameras = Cameras(cameras)
         self._responder: Responder | None = None
         self._resources.callback(self._cameras.close)
@@ -356,8 +356,9 @@ class Learner:
         return self._answering.solve()
 
     def rest(self) -> None:
-        """Write the solution and free the factor now, as it does by itself after a minute idle."""
+        """Write the solution, and free the factor and the backbone until they are needed again."""
         self._answering.rest()
+        self._encoder.release()
 
     def classifier(self) -> Classifier:
         """The solved head, as it stands now."""
@@ -462,7 +463,7 @@ class Learner:
         if data is not None:
             return tuning.conclude(self, tuning.score_data(self, data, progress), strangers)
         kept = judging.kept_for_tuning(self._store)
-        with self._answering.room():
+        with self._answering.room(kept.recipe.width):
             scores = tuning.score_kept(kept, progress)
         return tuning.conclude(self, scores, strangers)
 
@@ -477,7 +478,7 @@ class Learner:
         if self._backup is not None:
             # It was verified as it was opened.
             return CheckReport()
-        with self._store.let_go(), self._answering.room():
+        with self._store.let_go(), self._answering.room(MAX_WIDTH):
             return self.examine(self._store.folder, repair=repair)
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:

@@ -45,7 +45,7 @@ def summary(state: State, cameras: tuple[int, ...]) -> Summary:
 def digest(store: Store, answering: Answering) -> tuple[State, str]:
     with store.read() as reading:
         state, parts = reading.state, reading.parts()
-    with answering.room(), explained(store.folder):
+    with answering.room(parts.recipe.width), explained(store.folder):
         labels = {number: entry.label for number, entry in state.classes.items()}
         return state, parts.add_up().digest(labels, state.settings.recipe.exact)
 

@@ -22,9 +22,7 @@ _ROWS_AT_ONCE = 512
 
 def _means(store: Reading) -> tuple[Array, Array]:
     """(classes, span) and the counts (classes,), in the order of the labels."""
-    p, n = store.class_sums(span(store.recipe)).stack([entry.number for entry in store.state.live])
-    p /= n[:, None]
-    return p, n
+    return store.class_sums(span(store.recipe)).means([entry.number for entry in store.state.live])
 
 
 def feedback(store: Store, label: str, names: Sequence[str], rows: Array) -> Feedback | None:

@@ -1,8 +1,8 @@
 """Answers that reflect every acknowledged change, solving only when they must and as little as they can.
 
 A small board has room for one matrix of M's size. So whatever puts M in memory does it within `room`, which
-first lets go of the factor. A thread that holds the room never waits for the store, so that one which holds
-the store may wait for the room.
+first lets go of the factor and the backbone. A thread that holds the room never waits for the store, so that
+one which holds the store may wait for the room.
 """
 
 import threading
@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
+from pelm.encoding import Encoder
 from pelm.errors import EmptyStoreError
+from pelm.head import packed
 from pelm.head.classifier import Classifier
 from pelm.head.hidden import hidden_layers
 from pelm.head.scoring import RULES, Solution
-from pelm.head.solver import MAX_UPDATE_ROWS, Solver
+from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS, Solver
 from pelm.results import Solved
 from pelm.store import Change, Reading, State, Store, kept_solution
 from pelm.store.checkpoint import Block
@@ -23,6 +25,8 @@ from pelm.threads import blas_threads
 
 IDLE_S = 60.0
 """After this long without a solve, the factor is dropped and the solution written."""
+# Beside an M larger than this, the backbone is unloaded. Loading it again takes less time than adding up that M.
+_BACKBONE_GIVES_WAY_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,9 @@ class _Factor:
 
 
 class Answering:
-    def __init__(self, store: Store, threads: int | None) -> None:
+    def __init__(self, store: Store, encoder: Encoder, threads: int | None) -> None:
         self._store = store
+        self._encoder = encoder
         self._threads = threads
         self._solving = threading.RLock()
         self._room = threading.RLock()
@@ -59,10 +64,12 @@ class Answering:
         self.solves = 0
 
     @contextmanager
-    def room(self) -> Iterator[None]:
-        """Hold this while M is in memory."""
+    def room(self, width: int) -> Iterator[None]:
+        """Hold this while an M of that width is in memory."""
         with self._room, blas_threads(self._threads):
             self._factor = None
+            if 8 * packed.size(width) > _BACKBONE_GIVES_WAY_BYTES:
+                self._encoder.release()
             yield
 
     def drop_factor(self) -> None:
@@ -72,10 +79,10 @@ class Answering:
     def changing(self, needs_room: bool = False) -> Iterator[Change]:
         """A transaction. `needs_room` is for one that adds up the sums itself."""
         self._is_in_use = True
-        with self._store.write() as change, self.room() if needs_room else nullcontext():
+        with self._store.write() as change, self.room(change.recipe.width) if needs_room else nullcontext():
             yield change
             if change.needs_checkpoint:
-                with self.room():
+                with self.room(change.recipe.width):
                     change.write_checkpoint(change.sums())
 
     def classifier(self) -> Classifier:
@@ -171,7 +178,7 @@ class Answering:
 
     def _news_for_factor(self, store: Reading) -> Block | None:
         held, header = self._factor, store.header
-        if held is None or held.epoch != header.epoch or header.last_seq - held.last_seq > MAX_UPDATE_ROWS:
+        if held is None or held.epoch != header.epoch or header.last_seq - held.last_seq > MAX_ROWS_ON_A_FACTOR:
             return None
         return self._news(store, held.last_seq)
 
@@ -184,7 +191,7 @@ class Answering:
         with self._store.read() as store:
             state, header, parts = store.state, store.header, store.parts()
         _check_taught(state)
-        with self.room(), explained(self._store.folder):
+        with self.room(state.settings.recipe.width), explained(self._store.folder):
             solver = Solver.from_sums(state.settings.recipe, parts.add_up())
             self._factor = factor = _Factor(solver, header.epoch, header.last_seq)
         return state, factor
