@@ -1,8 +1,10 @@
 import json
 import shlex
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from pelm_host.budget import check_store, thesis
 from pelm_host.budget.backbones import find_backbone, read_backbone
 from pelm_host.cli import build_app
 from tests.helpers import need, pairs, pelm, pelm_json
+from tests.host import running
 
 APP = build_app()
 
@@ -133,6 +136,39 @@ def test_the_largest_width_fits_and_the_next_does_not(limit):
         assert side["reserve_bytes"] > 0 and side["needed_bytes"] <= side["total_bytes"] - side["reserve_bytes"]
 
 
+def test_the_verdict_on_the_head_that_init_would_make_comes_first():
+    needs = [
+        budget("--ram", "1G", *flags)["as_init"]["limits"]["ram"]["needed_bytes"] for flags in ((), ("--hidden", 9))
+    ]
+    limit = "--ram", sum(needs) // 2, "--ram-reserve", 0
+    lines = run(*limit).stdout.splitlines()
+    assert lines[0].startswith("With --hidden 1024: It does not fit") and lines[1].startswith("The largest that fits")
+    assert lines[2] == "--preset fast fits." and "Eq. 3.2" in lines[5]
+    assert "Table 3.5" not in "".join(lines) and "Table 3.5" in run("--thesis").stdout
+    assert budget("--preset", "best", "--ram", "100M", status=1)["plan"]["hidden"] == 0
+
+
+def test_speeds_are_marked_as_estimates_and_given_only_for_backbones_that_were_timed():
+    figures = budget()
+    default, fast, best = (one["speed"]["pi-zero-2w"] for one in (figures, *figures["presets"].values()))
+    assert "speed" in figures["estimates"] and default["at_best"] == pytest.approx(1000 / 196)
+    assert best["pictures_a_second"] < default["pictures_a_second"] < fast["pictures_a_second"]
+    assert budget("--backbone-params", 10**6)["speed"] == {}
+
+
+def test_pictures_marks_and_a_sync_are_counted(tmp_path):
+    plain, full = budget(), budget("--keep-pictures", "--removed", 5000)
+    assert full["flash_bytes"] - plain["flash_bytes"] == full["flash"]["pictures_bytes"] + full["flash"]["marks_bytes"]
+    assert budget("--picture-room", "1M")["flash"]["pictures_bytes"] == pytest.approx(2**20, rel=0.05)
+    assert full["sync"]["day_s"] > 5 * plain["sync"]["day_s"] > 5 * 100 * 1408 / 11520
+    with Learner.create(tmp_path, dim=8, hidden=0, keep="all") as learner:
+        learner.learn(pairs(5000, dim=8, classes=1))
+        learner.forget("c0")
+    with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
+        (real,) = connection.execute("SELECT sum(pgsize) FROM dbstat WHERE name = 'marks'").fetchone()
+    assert full["flash"]["marks_bytes"] == pytest.approx(real, rel=0.2)
+
+
 def test_nothing_fits():
     assert budget("--ram", "64M", status=1)["largest_hidden"] is None
     assert "No head fits" in run("--ram", "64M").stdout
@@ -199,13 +235,13 @@ def test_the_plot_draws_the_limits(tmp_path):
         "--flash-reserve 2G --flash 1G", "--board pi9", "--keep -1", "--threads 0", "--per-day 0", "--per-day nan",
         "--per-day inf", "--batch 0", "--endurance 0", "--baud 99999999999999", "--plot x.doc", "--plot no/x.png",
         "--hidden 5 --store s", "--backbone none --store s", "--c 0", "--seed -1", "--divide-by 255",
-        "--dtype int8 --weights uniform", "--store nowhere",
+        "--dtype int8 --weights uniform", "--store nowhere", "--removed -1", "--scoring 9",
+        "--keep-pictures --backbone none --dim 4",
     ],
 )  # fmt: skip
 def test_bad_input_names_the_flag(line, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(PelmError, match=line.split()[0]):
-        run(*shlex.split(line))
+    assert line.split()[0] in running.run("budget", *shlex.split(line), status=1).stderr
 
 
 def test_a_file_that_is_no_backbone(tmp_path, tiny_backbone):

@@ -19,7 +19,7 @@ from pelm_export import DEFAULT_BACKBONE, backbone_file
 
 MAX_PARAMETERS = 10**12
 # With the graph, and in int8 the scales and the wider biases.
-_BYTES_A_PARAMETER = {"float32": 4.001, "int8": 1.01}
+_BYTES_A_PARAMETER = {"float32": 4.001, "float16": 2.001, "int8": 1.01}
 
 
 @dataclass(frozen=True)

@@ -1,42 +1,31 @@
 """Everything that `pelm budget` reports, as one JSON object."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from pelm import InputError
 from pelm_host.budget import thesis
-from pelm_host.budget.backbones import Backbone
 from pelm_host.budget.fit import Device, Limit, judge
 from pelm_host.budget.flash import Flash, predict_flash, room_bytes, written_bytes_a_sample
-from pelm_host.budget.plan import Plan, whole
+from pelm_host.budget.plan import Plan, Use, whole
 from pelm_host.budget.ram import predict_ram
-from pelm_host.budget.serial_time import sample_bytes, seconds_on_the_line
+from pelm_host.budget.serial_time import (
+    sample_bytes,
+    seconds_on_the_line,
+    sync_bytes,
+    synced_sample_bytes,
+    whole_sync_bytes,
+)
+from pelm_host.budget.speed import speeds
 
 MAX_HN = 10**6
 Figures = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Use:
-    """How the device is used from day to day."""
-
-    per_day: float
-    batch: int
-    endurance_bytes: int
-    baud: int
-
-    def __post_init__(self) -> None:
-        if not 1e-6 <= self.per_day <= 1e9:
-            raise InputError(f"--per-day must be above 0 and at most 1,000,000,000, not {self.per_day}.")
-        whole("--batch", self.batch, 1, 10**7)
-        whole("--baud", self.baud, 50, 10**9)
-
-
-def thesis_figures(
-    backbone: Backbone | None, dim: int, hidden: int, ar1_hidden: int | None, classes: int, batch: int
-) -> Figures:
-    """AR1's output layer sits on the embedding, unless `ar1_hidden` says otherwise."""
+def thesis_figures(plan: Plan, hidden: int, ar1_hidden: int | None, batch: int) -> Figures:
+    """For the plan with `hidden` units. AR1's output layer sits on the embedding, unless `ar1_hidden` is given."""
+    backbone, dim, classes = plan.backbone, plan.recipe.dim, plan.classes
     wb, hn = backbone.parameters if backbone else 0, whole("--hidden", hidden, 0, MAX_HN)
     ar1_hn = dim if ar1_hidden is None else whole("--ar1-hidden", ar1_hidden, 1, MAX_HN)
     pelm, ar1 = thesis.pelm_elements(wb, hn, classes), thesis.ar1_elements(wb, ar1_hn, classes)
@@ -71,7 +60,7 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
     """`measured` is a real store's flash. Every key that `estimates` lists is worked out, not measured."""
     recipe, flash, ram = plan.recipe, measured or predict_flash(plan), predict_ram(plan)
     daily = math.ceil(use.per_day * written_bytes_a_sample(plan, use.batch))
-    estimates = ["checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial"]
+    estimates = ["checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial", "sync", "speed"]
     return {
         "plan": {
             "backbone": plan.backbone and asdict(plan.backbone),
@@ -85,6 +74,8 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
             "keep": "all" if plan.keep is None else plan.keep,
             "threads": plan.threads,
             "checkpoint_every": plan.interval,
+            "picture_room": plan.picture_room,
+            "removed": plan.removed,
         },
         "flash_bytes": flash.total,
         "flash": _in_bytes(asdict(flash)),
@@ -103,6 +94,12 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
             "sample_bytes": sample_bytes(plan),
             "sample_s": seconds_on_the_line(sample_bytes(plan), use.baud),
         },
+        "sync": {
+            "sample_bytes": synced_sample_bytes(plan),
+            "day_s": seconds_on_the_line(sync_bytes(plan, use.per_day), use.baud),
+            "whole_s": seconds_on_the_line(whole_sync_bytes(plan), use.baud),
+        },
+        "speed": {board: asdict(speed) for board, speed in speeds(plan.backbone).items()},
         "estimates": estimates if measured else ["flash_bytes", "flash", *estimates],
     }
 
@@ -110,7 +107,7 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
 def refused_figures() -> Figures:
     """The keys of `product_figures`, for a head that `init` would not make."""
     keys = ("plan", "flash_bytes", "flash", "checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial")
-    return {**dict.fromkeys(keys), "estimates": []}
+    return {**dict.fromkeys((*keys, "sync", "speed")), "estimates": []}
 
 
 def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, measured: Flash | None) -> Figures:

@@ -5,19 +5,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pelm.footprint import DATABASE, SOLUTION, page_use
+from pelm.footprint import DATABASE, PICTURE_SLOT_BYTES, SOLUTION, page_use
 from pelm.head import packed
-from pelm.head.scoring import NEWEST, RULES
+from pelm.head.scoring import RULES
 from pelm.limits import BATCH_ROWS
 from pelm_host.budget.plan import Plan
 
 _SEALED_HEADER_BYTES = 700
-_CLASS_ROW_BYTES = 48
 # A checkpoint widens to 64 bits once M's largest entry passes 2**31. The strongest column of real embeddings
 # has an RMS near 90.
 _WIDENS_AT_SAMPLES = 2**31 // 90**2
-# The header, the head row, the class, the enrolment, and the last leaves and their parents in the log and the ids.
-_PAGES_AN_ENROLMENT = 8
+# SQLite's first page, the header, the class, the enrolment, and the last leaves and parents of the samples and the log.
+_PAGES_AN_ENROLMENT = 7
+_KEPT_SIDE = 256
+_JPEG_BYTES_A_PIXEL = 0.3
+"""Of a photo at the quality at which it is kept."""
+_LONG_SIDE = 4 / 3
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,13 @@ class Flash:
     beta: int
     """The kept solution: β, with the class means that decide on "unknown"."""
     log: int
-    """The whole database: embeddings, sample ids, classes and settings."""
+    """The database, but for the next two: embeddings, names, sample ids, classes and settings."""
+    pictures: int
+    marks: int
 
     @property
     def total(self) -> int:
-        return self.backbone + self.m + self.p + self.beta + self.log
+        return self.backbone + self.m + self.p + self.beta + self.log + self.pictures + self.marks
 
 
 def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
@@ -46,7 +51,7 @@ def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
 
 
 def solution_bytes(plan: Plan) -> int:
-    return RULES[NEWEST].stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
+    return RULES[plan.scoring].stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
 
 
 def rows_between_checkpoints(plan: Plan) -> int:
@@ -54,55 +59,95 @@ def rows_between_checkpoints(plan: Plan) -> int:
     return plan.interval if plan.backbone else math.ceil(plan.interval / BATCH_ROWS) * BATCH_ROWS
 
 
+def picture_bytes(plan: Plan) -> int:
+    """A kept photo of 4:3."""
+    side = max(_KEPT_SIDE, min(plan.backbone.height, plan.backbone.width) if plan.backbone else 0)
+    return round(_JPEG_BYTES_A_PIXEL * _LONG_SIDE * side**2)
+
+
+def _picture_slots(plan: Plan) -> int:
+    return math.ceil(picture_bytes(plan) / PICTURE_SLOT_BYTES)
+
+
+def kept_pictures(plan: Plan) -> int:
+    return min(plan.samples, plan.picture_room // (_picture_slots(plan) * PICTURE_SLOT_BYTES))
+
+
+def _one_picture_bytes(plan: Plan) -> float:
+    """On the card."""
+    return _picture_slots(plan) * page_use(plan.recipe.row_bytes).picture_slot_bytes if plan.picture_room else 0
+
+
+def _mark_bytes(plan: Plan) -> int:
+    return round(plan.removed * page_use(plan.recipe.row_bytes).mark_bytes)
+
+
 def _database_bytes(plan: Plan) -> int:
-    """SQLite reuses freed pages but never gives them back, so the file is as large as it ever had to be."""
+    """Slots are filled again but never given back, so the file is as large as it ever had to be."""
     pages, every = page_use(plan.recipe.row_bytes), rows_between_checkpoints(plan)
     keep = plan.samples if plan.keep is None else plan.keep
-
-    def size_after(samples: int) -> float:
-        """Before the checkpoint that those samples may bring about."""
-        covered = max(samples - 1, 0) // every * every
-        return (min(covered, keep) + samples - covered) * pages.embedding_bytes + samples * pages.sample_bytes
-
-    rows = max(size_after(plan.samples), size_after(plan.samples // every * every))
-    return pages.empty_bytes + round(rows) + plan.classes * _CLASS_ROW_BYTES
+    covered = plan.samples // every * every
+    # Just before the last checkpoint, or now.
+    slots = max(min(covered - every, keep) + every if covered else 0, min(covered, keep) + plan.samples - covered)
+    rows = slots * pages.embedding_bytes + plan.samples * pages.sample_bytes + covered * pages.index_bytes
+    return pages.empty_bytes + round(rows + plan.classes * pages.class_bytes)
 
 
 def predict_flash(plan: Plan) -> Flash:
     """After one `learn` of all the samples, and a solve. M and P are in the log until the first checkpoint."""
     m, p = checkpoint_bytes(plan) if plan.samples >= plan.interval else (0, 0)
-    return Flash(plan.backbone.file_bytes if plan.backbone else 0, m, p, solution_bytes(plan), _database_bytes(plan))
+    return Flash(
+        backbone=plan.backbone.file_bytes if plan.backbone else 0,
+        m=m,
+        p=p,
+        beta=solution_bytes(plan),
+        log=_database_bytes(plan),
+        pictures=round(kept_pictures(plan) * _one_picture_bytes(plan)),
+        marks=_mark_bytes(plan),
+    )
 
 
 def measure_flash(folder: Path, plan: Plan) -> Flash:
+    """The files are measured. How those of several items are shared out is worked out."""
+
     def size(pattern: str) -> int:
         total = 0
-        for path in folder.glob(pattern):
+        for path in folder.expanduser().glob(pattern):
             with suppress(FileNotFoundError):
                 total += path.stat().st_size
         return total
 
-    checkpoint = size("checkpoint-*.bin")
+    checkpoint, database, predicted = size("checkpoint-*.bin"), size(DATABASE), predict_flash(plan)
     m, p = checkpoint_bytes(plan)
     p = checkpoint * p // (m + p)
-    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), size(DATABASE))
+    marks = min(predicted.marks, database)
+    pictures = max(database - marks - predicted.log, 0) if plan.picture_room else 0
+    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), database - pictures - marks, pictures, marks)
 
 
 def room_bytes(plan: Plan) -> int:
-    """Free space for a checkpoint, which is written beside the old one, and for the journal of its commit."""
+    """Free space for a checkpoint, which is written beside the old one, and for the journal of its commit.
+
+    That holds the pages that are wiped: those of the embeddings that are let go, or of a forgotten class.
+    """
+    pages, each = page_use(plan.recipe.row_bytes), plan.samples / plan.classes
     dropped = 0 if plan.keep is None else min(max(plan.samples - plan.keep, 0), rows_between_checkpoints(plan))
-    pages = page_use(plan.recipe.row_bytes)
-    journal = dropped * pages.embedding_bytes + min(plan.samples * pages.sample_bytes, BATCH_ROWS * pages.page_bytes)
-    return sum(checkpoint_bytes(plan)) + solution_bytes(plan) + round(journal) + _PAGES_AN_ENROLMENT * pages.page_bytes
+    logged = each if plan.keep is None else min(each, plan.keep + plan.interval)
+    # Where classes were taught by turns, each of a class's samples has a page to itself.
+    forgotten = logged * max(pages.embedding_bytes, pages.page_bytes) + min(
+        each, kept_pictures(plan)
+    ) * _one_picture_bytes(plan)
+    rows = min(plan.samples * (pages.sample_bytes + pages.index_bytes), max(each, plan.interval) * pages.page_bytes)
+    journal = dropped * pages.embedding_bytes + forgotten + rows + _PAGES_AN_ENROLMENT * pages.page_bytes
+    return sum(checkpoint_bytes(plan)) + solution_bytes(plan) + round(journal)
 
 
 def written_bytes_a_sample(plan: Plan, batch: int) -> float:
-    """In the long run, when samples are enrolled `batch` at a time and each enrolment is followed by an answer."""
-    pages = page_use(plan.recipe.row_bytes)
-    # Ids are hashes, so each lands on any of its class's pages.
-    id_pages = min(batch - 1, plan.samples / plan.classes * pages.sample_bytes / pages.page_bytes)
+    """In the long run, when samples are enrolled `batch` at a time, and the solution is written after each."""
+    pages, every = page_use(plan.recipe.row_bytes), math.ceil(plan.interval / batch) * batch
     # A page that changes goes first to the journal, then to the database.
-    enrolment = 2 * (_PAGES_AN_ENROLMENT + id_pages) * pages.page_bytes + solution_bytes(plan)
-    # An embedding that is let go is journalled, and overwritten with zeros.
-    log = pages.embedding_bytes * (1 if plan.keep is None else 3) + pages.sample_bytes
-    return enrolment / batch + log + sum(checkpoint_bytes(plan)) / (math.ceil(plan.interval / batch) * batch)
+    enrolment = 2 * _PAGES_AN_ENROLMENT * pages.page_bytes + solution_bytes(plan)
+    # Once the log is full, a slot changes twice: when it is wiped, and when it is filled again.
+    log = pages.embedding_bytes * (1 if plan.keep is None else 4) + 3 * pages.sample_bytes
+    index = 2 * min(plan.samples * pages.index_bytes, every * pages.page_bytes)
+    return enrolment / batch + log + _one_picture_bytes(plan) + (sum(checkpoint_bytes(plan)) + index) / every

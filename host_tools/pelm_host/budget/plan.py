@@ -1,14 +1,14 @@
 """What is being budgeted: a head, its backbone, and how much it has learned."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from pelm import InputError, Learner, limits
+from pelm import InputError, Learner, Setup, limits
 from pelm.backbone.embedder import available_threads
 from pelm.head.recipe import Recipe, make_recipe
-from pelm.settings import checkpoint_interval, parse_keep
+from pelm.head.scoring import NEWEST
+from pelm.settings import checkpoint_interval
 from pelm_host.boards import Board
 from pelm_host.budget.backbones import Backbone, stored_backbone
 
@@ -26,6 +26,11 @@ class Plan:
     keep: int | None
     threads: int
     stored_interval: int | None = None
+    scoring: int = NEWEST
+    picture_room: int = 0
+    """0 if no pictures are kept."""
+    removed: int = 0
+    """Samples that were removed, each of which leaves a mark."""
 
     @property
     def interval(self) -> int:
@@ -34,6 +39,24 @@ class Plan:
 
     def learned(self, classes: int, samples: int) -> "Plan":
         return replace(self, classes=classes, samples=samples)
+
+
+@dataclass(frozen=True)
+class Use:
+    """How the device is used from day to day."""
+
+    per_day: float
+    batch: int
+    endurance_bytes: int
+    baud: int
+    removed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1e-6 <= self.per_day <= 1e9:
+            raise InputError(f"--per-day must be above 0 and at most 1,000,000,000, not {self.per_day}.")
+        whole("--batch", self.batch, 1, 10**7)
+        whole("--baud", self.baud, 50, 10**9)
+        whole("--removed", self.removed, 0, MAX_SAMPLES)
 
 
 Planner = Callable[[int], Plan]
@@ -58,47 +81,49 @@ def counts(classes: int | None, samples: int | None) -> tuple[int, int]:
     return classes, samples or classes * SAMPLES_A_CLASS
 
 
-def keep_flag(text: str) -> int | None:
-    try:
-        return parse_keep(text)
-    except InputError:
-        raise
-
-
 def thread_count(given: int | None, board: Board | None) -> int:
     return whole("--threads", given, 1, 1024) if given is not None else board.cores if board else available_threads()
 
 
 def planner_for(
-    head: Mapping[str, Any], backbone: Backbone | None, classes: int, samples: int, keep: int | None, threads: int
+    setup: Setup, backbone: Backbone | None, classes: int, samples: int, threads: int, removed: int
 ) -> Planner:
-    """`head` is `make_recipe`'s arguments, but for `hidden`."""
-    if backbone is not None and head.get("raw"):
+    """For heads as `setup` says, but for their `hidden`."""
+    if backbone is not None and setup.raw:
         raise InputError("--raw is for vectors; add `--backbone none`, or leave it out.")
+    if backbone is None and setup.keep_pictures:
+        raise InputError("--keep-pictures is for a store with a backbone; leave it out.")
     # A fault that no width could mend is reported now, and not taken for a head that is too wide.
-    make_recipe(**{**head, "direct_link": False}, hidden=1)
-    return lambda hidden: Plan(make_recipe(**head, hidden=hidden), backbone, classes, samples, keep, threads)
+    vectors = replace(setup, dim=backbone.dim if backbone else setup.dim, keep_pictures=False)
+    settings = replace(vectors, direct_link=False, hidden=1).settings(None)
+    room = settings.picture_room if setup.keep_pictures else 0
+    plan = Plan(
+        settings.recipe, backbone, classes, samples, settings.keep, threads, None, settings.scoring, room, removed
+    )
+    return lambda hidden: replace(plan, recipe=replace(setup, hidden=hidden).recipe(plan.recipe.dim))
 
 
 def planner_like(plan: Plan) -> Planner:
     """For heads that differ from this one in width, and in nothing else that takes room."""
-    recipe = plan.recipe
-    head = {key: getattr(recipe, key) for key in ("dim", "direct_link", "raw", "dtype", "readout", "c")}
-    head["depth"] = max(len(recipe.layers), 1)
-    return planner_for(head, plan.backbone, plan.classes, plan.samples, plan.keep, plan.threads)
+    head = {key: getattr(plan.recipe, key) for key in ("dim", "direct_link", "raw", "dtype", "readout", "c")}
+    head["depth"] = max(len(plan.recipe.layers), 1)
+    return lambda hidden: replace(plan, recipe=make_recipe(**head, hidden=hidden), stored_interval=None)
 
 
 def plan_of_store(folder: Path, threads: int) -> Plan:
     """An empty store counts as one class of one sample."""
     with Learner.open(folder) as learner:
         settings, summary = learner.settings(), learner.summary()
-    counts = summary.classes | summary.background | summary.not_this
+        backbone = stored_backbone(folder.expanduser(), settings)
+    taught = summary.classes | summary.background | summary.not_this
     return Plan(
         recipe=settings.recipe,
-        backbone=stored_backbone(folder, settings),
-        classes=max(len(counts), 1),
-        samples=max(sum(counts.values()), 1),
+        backbone=backbone,
+        classes=max(len(taught), 1),
+        samples=max(sum(taught.values()), 1),
         keep=settings.keep,
         threads=threads,
         stored_interval=settings.checkpoint_rows,
+        scoring=settings.scoring,
+        picture_room=settings.picture_room if settings.keep_pictures else 0,
     )

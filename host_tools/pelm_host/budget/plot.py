@@ -18,7 +18,7 @@ from pelm_host.plots import COLOURS, GREY, figure, log_axis
 
 
 def plot_budget(budget: Budget, path: Path) -> None:
-    equation, device = budget.figures["eq_3_2"], budget.device
+    equation, device = budget.figures["as_init"]["eq_3_2"], budget.device
     widths = np.unique(np.geomspace(32, max(MAX_WIDTH, equation["hn"]), 200).round().astype(int)).tolist()
     plans = []
     for hidden in widths:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from pelm.head import packed
-from pelm.head.hidden import BULK_ROWS, BLOCK_ROWS
+from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS
 from pelm.head.scoring import span
 from pelm.head.solver import MAX_UPDATE_ROWS
 from pelm.head.sums import _FEW_ROWS

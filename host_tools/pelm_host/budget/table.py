@@ -1,4 +1,4 @@
-"""A budget's figures as tables. A `~` marks an estimate."""
+"""A budget's figures as tables, the verdict first. A `~` marks an estimate."""
 
 from pelm_host.boards import built_in_boards, format_size
 from pelm_host.budget import thesis
@@ -6,13 +6,24 @@ from pelm_host.budget.figures import Figures
 from pelm_host.output import plural, show, show_table
 
 _ITEMS = {
-    "cnn": "CNN", "input_weights": "input weights", "biases": "biases", "beta": "β", "m": "M", "p": "P",
-    "x": "X", "t": "T", "h": "H",
-}  # fmt: skip
+    "cnn": "CNN",
+    "input_weights": "input weights",
+    "biases": "biases",
+    "beta": "β",
+    "m": "M",
+    "p": "P",
+    "x": "X",
+    "t": "T",
+    "h": "H",
+}
 _OPERATIONS = {
-    "hth": "HᵀH", "add_to_m": "M + HᵀH", "htt": "HᵀT", "add_to_p": "P + HᵀT", "inverse": "M⁻¹",
+    "hth": "HᵀH",
+    "add_to_m": "M + HᵀH",
+    "htt": "HᵀT",
+    "add_to_p": "P + HᵀT",
+    "inverse": "M⁻¹",
     "inverse_times_p": "M⁻¹P",
-}  # fmt: skip
+}
 _COMMANDS = {
     "enrol": "enroll, learn",
     "solve": "solve",
@@ -22,40 +33,60 @@ _COMMANDS = {
 }
 
 
-def show_budget(figures: Figures) -> None:
-    _show_thesis(figures)
-    if figures["plan"] is not None:
-        _show_product(figures)
-    if figures["limits"] is not None:
-        show()
-        show(figures["verdict"])
-        largest = figures["largest_hidden"]
-        show("No head fits, however narrow." if largest is None else f"The largest that fits is --hidden {largest}.")
+def show_budget(figures: Figures, whole_thesis: bool = False) -> None:
+    """The tables are for the head that `init` would make."""
+    own = figures["as_init"]
+    if figures["limits"] is not None or own["limits"] is not None:
+        _show_verdict(figures)
+    _show_thesis(own, whole_thesis)
+    if own["plan"] is not None:
+        _show_product(own)
+        _show_speeds(own, figures["presets"])
+        show("~ marks an estimate.")
 
 
-def _show_thesis(figures: Figures) -> None:
+def _show_verdict(figures: Figures) -> None:
+    own, largest = figures["as_init"], figures["largest_hidden"]
+    show(f"With --hidden {own['eq_3_2']['hn']}: {own['verdict']}")
+    show("No head fits, however narrow." if largest is None else f"The largest that fits is --hidden {largest}.")
+    for name, preset in figures["presets"].items():
+        show(f"--preset {name} {'fits' if preset['fits'] else 'does not fit'}.")
+    show()
+
+
+def _show_thesis(figures: Figures, is_whole: bool) -> None:
     equation, section = figures["eq_3_2"], figures["section_3_1_3"]
 
     def row(name: str, elements: int) -> tuple[str, str, str]:
         return f"  {name}", f"{elements:,}", format_size(elements * thesis.ELEMENT_BYTES)
 
-    show(f"The thesis, with wb = {equation['wb']:,}, c = {equation['c']:,} and bs = {section['bs']:,}")
-    rows = [("Eq. 3.2", "elements", "in float32"), row(f"P-ELM, hn = {equation['hn']:,}", equation["pelm"])]
+    title = f"The thesis's Eq. 3.2, with wb = {equation['wb']:,} and c = {equation['c']:,}"
+    rows = [(title, "elements", "in float32"), row(f"P-ELM, hn = {equation['hn']:,}", equation["pelm"])]
     if equation["ar1"] is not None:
         rows.append(row(f"AR1, hn = {equation['ar1_hn']:,}", equation["ar1"]))
         rows.append(("  P-ELM is smaller up to hn =", f"{equation['crossing_hidden']:,}", ""))
-    for kind in ("permanent", "temporary"):
-        rows.append((f"Section 3.1.3, {kind}", "", ""))
-        rows += [row(_ITEMS[name], elements) for name, elements in section[kind].items()]
-    rows.append(("Table 3.5", "operations", ""))
-    for name, count in figures["table_3_5"].items():
-        rows.append((f"  {_OPERATIONS[name]}", f"{count:,}", "a solve" if "inverse" in name else "a batch"))
+    if is_whole:
+        for kind in ("permanent", "temporary"):
+            rows.append((f"Section 3.1.3, {kind}", "", ""))
+            rows += [row(_ITEMS[name], elements) for name, elements in section[kind].items()]
+        rows.append((f"Table 3.5, with bs = {section['bs']:,}", "operations", ""))
+        for name, count in figures["table_3_5"].items():
+            rows.append((f"  {_OPERATIONS[name]}", f"{count:,}", "a solve" if "inverse" in name else "a batch"))
     show_table(rows, "<>>")
 
 
+def _size(count: int, mark: str = "~") -> str:
+    return mark + format_size(count) if count else "-"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"~{seconds:.2f} s" if seconds < 10 else f"~{seconds:.0f} s"
+    return f"~{seconds / 60:.0f} min" if seconds < 6000 else f"~{seconds / 3600:,.1f} h"
+
+
 def _show_product(figures: Figures) -> None:
-    plan, flash, wear, serial = (figures[key] for key in ("plan", "flash", "wear", "serial"))
-    backbone, mark = plan["backbone"], "~" if "flash" in figures["estimates"] else ""
+    plan, backbone = figures["plan"], figures["plan"]["backbone"]
     source = f"{backbone['name']} ({backbone['precision']} {backbone['format']})" if backbone else "no backbone"
     linked = plan["width"] - plan["hidden"]
     show()
@@ -64,42 +95,66 @@ def _show_product(figures: Figures) -> None:
         f"The head is {plan['width']:,} wide in {plan['dtype']}: Eq. 3.2's {plan['hidden']:,} hidden units"
         + (f", and the embedding's {linked:,} values." if linked else ".")
     )
+    ram = [
+        ("Peak RAM", _size(figures["peak_ram_bytes"]), f"of one command, on {plural(plan['threads'], 'thread')}"),
+        *((f"  {name}", _size(figures["ram"][f"{key}_bytes"]), "") for key, name in _COMMANDS.items()),
+    ]
+    show_table([*_flash_rows(figures), *ram, *_wear_rows(figures["wear"]), *_line_rows(figures)], "<><")
 
-    def size(count: int, mark: str = "~") -> str:
-        return mark + format_size(count) if count else "-"
 
+def _flash_rows(figures: Figures) -> list[tuple[str, str, str]]:
+    plan, flash, mark = figures["plan"], figures["flash"], "~" if "flash" in figures["estimates"] else ""
     waiting = "" if flash["m_bytes"] else f"in the log until sample {plan['checkpoint_every']:,}"
+    rows = [
+        ("Flash at rest", _size(figures["flash_bytes"], mark), ""),
+        ("  backbone", _size(flash["backbone_bytes"], mark), ""),
+        ("  M", _size(flash["m_bytes"], mark), waiting or "one triangle"),
+        ("  P", _size(flash["p_bytes"], mark), waiting),
+        ("  β", _size(flash["beta_bytes"], mark), "with the class means"),
+        ("  log", _size(flash["log_bytes"], mark), f"embeddings (--keep {plan['keep']}), names and ids"),
+    ]
+    if plan["picture_room"]:
+        rows.append(("  pictures", _size(flash["pictures_bytes"]), f"at most {format_size(plan['picture_room'])}"))
+    if plan["removed"]:
+        rows.append(("  marks", _size(flash["marks_bytes"]), f"of {plural(plan['removed'], 'removed sample')}"))
+    return [*rows, ("Room for a checkpoint", _size(figures["checkpoint_room_bytes"]), "free, besides; or for a forget")]
+
+
+def _wear_rows(wear: Figures) -> list[tuple[str, str, str]]:
     years = wear["card_life_years"]
-    show_table(
-        [
-            ("Flash at rest", size(figures["flash_bytes"], mark), ""),
-            ("  backbone", size(flash["backbone_bytes"], mark), ""),
-            ("  M", size(flash["m_bytes"], mark), waiting or "one triangle"),
-            ("  P", size(flash["p_bytes"], mark), waiting),
-            ("  β", size(flash["beta_bytes"], mark), "with the class means"),
-            ("  log", size(flash["log_bytes"], mark), f"embeddings (--keep {plan['keep']}) and ids"),
-            ("Room for a checkpoint", size(figures["checkpoint_room_bytes"]), "free, besides"),
-            ("Peak RAM", size(figures["peak_ram_bytes"]), f"of one command, on {plural(plan['threads'], 'thread')}"),
-            *((f"  {name}", size(figures["ram"][f"{key}_bytes"]), "") for key, name in _COMMANDS.items()),
-            (
-                "Written a day",
-                size(wear["written_bytes_a_day"]),
-                f"for {wear['samples_a_day']:,.10g} samples, {wear['batch']:,} at a time",
-            ),
-            (
-                "Card life",
-                f"~{years:,.0f} years" if years >= 2 else f"~{years * 365.25:,.0f} days",
-                f"if it takes {wear['endurance_bytes'] / 1e12:,.4g} TB of writes",
-            ),
-            (
-                f"A {'picture' if backbone else 'vector'} on the line",
-                f"~{serial['sample_s']:.2f} s",
-                f"up to {format_size(serial['sample_bytes'])} at {serial['baud']} baud",
-            ),
-        ],
-        "<><",
-    )
-    show("~ marks an estimate.")
+    pace = f"for {wear['samples_a_day']:,.10g} samples, {wear['batch']:,} at a time"
+    life = f"~{years:,.0f} years" if years >= 2 else f"~{years * 365.25:,.0f} days"
+    return [
+        ("Written a day", _size(wear["written_bytes_a_day"]), pace),
+        ("Card life", life, f"if it takes {wear['endurance_bytes'] / 1e12:,.4g} TB of writes"),
+    ]
+
+
+def _line_rows(figures: Figures) -> list[tuple[str, str, str]]:
+    serial, sync, sample = figures["serial"], figures["sync"], "picture" if figures["plan"]["backbone"] else "vector"
+    size = f"up to {format_size(serial['sample_bytes'])} at {serial['baud']} baud"
+    return [
+        (f"A {sample} on the line", _duration(serial["sample_s"]), size),
+        ("A sync of a day's samples", _duration(sync["day_s"]), f"{format_size(sync['sample_bytes'])} for each"),
+        ("A sync to an empty device", _duration(sync["whole_s"]), ""),
+    ]
+
+
+def _show_speeds(own: Figures, presets: Figures) -> None:
+    columns = {"this one": own, **{f"--preset {name}": preset for name, preset in presets.items()}}
+    columns = {name: figures for name, figures in columns.items() if figures["speed"]}
+    if not columns:
+        return
+
+    def cell(speed: Figures) -> str:
+        digits = 1 if speed["at_best"] < 10 else 0
+        return f"~{speed['pictures_a_second']:.{digits}f} to {speed['at_best']:.{digits}f}"
+
+    rows = [("Pictures a second", *columns)]
+    for board in next(iter(columns.values()))["speed"]:
+        rows.append((f"  {board}", *(cell(figures["speed"][board]) for figures in columns.values())))
+    show()
+    show_table(rows, "<" + ">" * len(columns))
 
 
 def show_boards() -> None:
