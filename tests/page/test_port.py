@@ -1,5 +1,6 @@
 """The page on a device at the end of a virtual cable, in Chromium."""
 
+import re
 import threading
 import zipfile
 
@@ -84,6 +85,7 @@ def test_a_pulled_cable_is_named_and_the_page_carries_on_when_it_is_back(visit_d
     expect(tab.answer).to_have_text("red")
     cable.plugged.clear()
     expect(tab.page.locator("#trouble")).to_contain_text("No connection to the device.")
+    expect(tab.page.locator("#trouble")).to_contain_text(re.compile("check its cable|wired"))
     expect(tab.answer).to_have_text("No answer")
     teach(taught, "yellow", "still")
     cable.plugged.set()

@@ -97,8 +97,8 @@ class Desk:
             with self._busy(Activity(what) if isinstance(what, str) else what):
                 return call(target)
         except LineError as error:
-            if target is self._target and not isinstance(error, OlderDeviceError):
-                self._lose(error)
+            if not isinstance(error, OlderDeviceError):
+                self._lose(target, error)
             raise
 
     def change(self, what: str | Activity, call: Callable[[Target], Result]) -> Result:
@@ -132,17 +132,19 @@ class Desk:
     def _look(self) -> None:
         if self._sight.phase == "making":
             return
+        target = self._target
         try:
             if self._is_absent():
                 self._drop()
                 if self._sight.phase != "absent":
                     self._sight = Sight("absent")
                 return
-            with self._busy(Activity("Checking for changes" if self._target else "Connecting")):
-                self._target = self._target or self._opened.enter_context(self._opener())
-                self._sight = Sight("ready", self._target.summary())
+            with self._busy(Activity("Checking for changes" if target else "Connecting")):
+                if target is None:
+                    target = self._target = self._opened.enter_context(self._opener())
+                self._sight = Sight("ready", target.summary())
         except Exception as error:
-            self._lose(error)
+            self._lose(target, error)
 
     def _claim(self) -> None:
         if self._sight.phase != "absent":
@@ -166,8 +168,11 @@ class Desk:
             return False
         return not folder.exists() or all(entry.name.startswith(".") for entry in folder.iterdir())
 
-    def _lose(self, error: Exception) -> None:
-        """The next look opens it afresh, since what is plugged in next may be another device."""
+    def _lose(self, target: Target | None, error: Exception) -> None:
+        """The next look opens a port afresh, since what is plugged in next may be another device."""
+        if target is not self._target:
+            # Another call lost it first, and gave the true cause. This one only found it closed.
+            return
         self._sight = Sight("lost", self._sight.summary, failure_of(error))
         if self.is_port:
             self._drop()

@@ -4,11 +4,11 @@
 /** @import { Entry } from "./roster.js" */
 import { percent, quoted } from "./words.js";
 
-// Rules of thumb, not measured limits.
+// Rules of thumb, not measured limits. Four real photos of one kind of thing had a variety of 0.22 or more.
 const ENOUGH_PICTURES = 10;
 const GOOD_SEPARATION = 0.9;
 const POOR_SEPARATION = 0.7;
-const ENOUGH_VARIETY = 0.3;
+const ENOUGH_VARIETY = 0.15;
 
 const PURPOSES = {
   thing: "Put it in the frame, hold the button, and turn it slowly.",
@@ -21,35 +21,32 @@ const PURPOSES = {
  * @param {Standing} [standing] Absent until the classes have been compared.
  * @returns {{ tone: "" | "good" | "fair" | "bad", verdict: string, next: string }}
  */
-export function advise({ kind, count }, standing) {
-  if (!count) return { tone: "", verdict: "", next: PURPOSES[kind] };
+export function advise(entry, standing) {
+  const separation = standing?.separation ?? null;
+  const next = whatNext(entry, standing);
+  if (separation === null) return { tone: "", verdict: "", next };
+  const tone = separation >= GOOD_SEPARATION ? "good" : separation >= POOR_SEPARATION ? "fair" : "bad";
+  return { tone, verdict: `${percent(separation)} distinct`, next };
+}
+
+/**
+ * The most pressing thing first.
+ * @param {Entry} entry
+ * @param {Standing} [standing]
+ */
+function whatNext({ kind, count }, standing) {
+  if (!count) return PURPOSES[kind];
   const { separation = null, confused_with: rival = null, variety = null } = standing ?? {};
-  const verdict = separation === null ? "" : `${percent(separation)} distinct`;
-  if (separation !== null && separation < GOOD_SEPARATION) {
-    const next =
-      rival === null
-        ? "Look through its pictures for mistakes."
-        : `Confused with ${quoted(rival)}. Show the sides that tell them apart, closer up.`;
-    return { tone: separation < POOR_SEPARATION ? "bad" : "fair", verdict, next };
+  if (rival !== null && separation !== null) {
+    return separation < GOOD_SEPARATION
+      ? `Confused with ${quoted(rival)}. Show the sides that tell them apart, closer up.`
+      : `A few of its pictures look like ${quoted(rival)}. Check them for mistakes.`;
   }
-  if (kind === "background")
-    return { tone: "good", verdict, next: "Teach it again when the light or the place changes." };
-  if (count < ENOUGH_PICTURES)
-    return {
-      tone: "fair",
-      verdict: verdict || "Few pictures",
-      next: `Show it from more sides: ${ENOUGH_PICTURES} pictures or more.`,
-    };
-  if (variety !== null && variety < ENOUGH_VARIETY)
-    return { tone: "fair", verdict, next: "Its pictures are much alike. Change the angle, distance and light." };
-  if (separation === null)
-    return { tone: "", verdict, next: standing ? "Teach another class to see how well it stands apart." : "" };
-  return {
-    tone: "good",
-    verdict,
-    next:
-      rival === null
-        ? "Enough for now. Try it in other light."
-        : `Enough for now. Its nearest rival is ${quoted(rival)}.`,
-  };
+  if (kind === "background") return "Teach it again when the light or the place changes.";
+  if (count < ENOUGH_PICTURES) return `Show it from more sides: ${ENOUGH_PICTURES} pictures or more.`;
+  if (variety !== null && variety < ENOUGH_VARIETY) return "Its pictures are much alike. Vary the angle and the light.";
+  if (!standing) return "";
+  return separation === null
+    ? "Teach another class to see how well it stands apart."
+    : "Enough for now. Try it in other light.";
 }

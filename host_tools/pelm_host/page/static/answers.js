@@ -69,6 +69,7 @@ async function answerFrame() {
   const onDevice = cameraOnDevice();
   const frame = await grab();
   triedAt = -Infinity;
+  if (find("answer").dataset.state === "idle") showWords("idle", "Looking", "The first answer takes the longest.");
   try {
     const prediction = onDevice
       ? await call("answer_camera", { ...onDevice, top })

@@ -12,7 +12,7 @@ import { colourOf } from "./roster.js";
 import { ScoreBar } from "./score.js";
 import { singly, state } from "./state.js";
 import { teachFiles } from "./teaching.js";
-import { plural } from "./words.js";
+import { pictureCount } from "./words.js";
 
 const THUMBNAILS = 7;
 const KIND_NAMES = { thing: "", background: "Answered as “nothing there”", not_this: "Answered as “unknown”" };
@@ -83,8 +83,8 @@ export class Card {
     const { count, label, kind } = entry;
     this.element.dataset.colour = colourOf(label);
     this.element.classList.toggle("draft", !count);
-    setText(this.#count, count ? plural(count, "picture") : "Not taught yet");
-    setText(this.#key, key);
+    setText(this.#count, count ? pictureCount(count) : "Not taught yet");
+    this.#key.dataset.key = key;
     this.#hold.ariaKeyShortcuts = key || null;
     this.#more.hidden = !count && kind === "background";
     this.#more.ariaLabel = count ? `Open ${label}: pictures, rename, join, forget` : `Remove ${label}`;

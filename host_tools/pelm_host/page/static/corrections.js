@@ -9,7 +9,7 @@ import { attempt, complain, tell } from "./notices.js";
 import { samplesOf } from "./pictures.js";
 import { holdPlace, lessonFor } from "./roster.js";
 import { onRevision, refresh, state, storedClasses } from "./state.js";
-import { picturesOf, plural, quoted } from "./words.js";
+import { pictureCount, picturesOf, plural, quoted } from "./words.js";
 
 const dialog = find("class-dialog", HTMLDialogElement);
 const gallery = new Gallery(find("class-pictures"));
@@ -97,7 +97,7 @@ async function joinTo(old, label) {
 
 /** @param {string} label */
 async function forget(label) {
-  const text = `The class goes, with its ${plural(countOf(label), "picture")}. This cannot be undone.`;
+  const text = `The class goes, with its ${pictureCount(countOf(label))}. This cannot be undone.`;
   if (!(await confirm({ title: `Forget ${quoted(label)}?`, text, action: "Forget", danger: true }))) return;
   await attempt(`${quoted(label)} was not forgotten.`, async () => {
     tell(`Forgot ${quoted(label)}.`, residueWarnings(await call("forget", { label })));

@@ -1,6 +1,9 @@
 // Questions, in the browser's own modal dialog, which keeps focus inside and closes on Escape.
 
 import { button, make } from "./dom.js";
+import { colourOf } from "./roster.js";
+
+const MOST_CHIPS = 8;
 
 /**
  * @param {{ title: string, text?: string, action: string, danger?: boolean }} question
@@ -36,7 +39,17 @@ export function confirm({ title, text = "", action, danger = false }, ...more) {
 export async function askLabel(question, { value = "", known = [] } = {}) {
   const input = make("input", { value, list: "known-labels", required: "", autocomplete: "off", dir: "auto" });
   const offers = make("datalist", { id: "known-labels" }, ...known.map((label) => make("option", { value: label })));
-  const answer = confirm(question, make("label", { class: "field" }, "Class", input), offers);
+  const chips = known
+    .slice(0, MOST_CHIPS)
+    .map((label) =>
+      button({ class: "chip", "data-colour": colourOf(label) }, () => (input.value = label), make("bdi", {}, label)),
+    );
+  const answer = confirm(
+    question,
+    make("label", { class: "field" }, "Class", input),
+    offers,
+    make("div", { class: "row" }, ...chips),
+  );
   input.select();
   return (await answer) ? input.value : "";
 }

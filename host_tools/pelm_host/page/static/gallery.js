@@ -6,7 +6,7 @@ import { arrange, button, make, setText } from "./dom.js";
 import { attempt, tell, setMessage } from "./notices.js";
 import { thumbnail } from "./pictures.js";
 import { roster } from "./roster.js";
-import { picturesOf, plural, quoted, total } from "./words.js";
+import { pictureCount, picturesOf, quoted, total } from "./words.js";
 
 /**
  * @typedef {object} Item
@@ -108,7 +108,7 @@ export class Gallery {
     this.#move.disabled = this.#remove.disabled = !count;
     this.#all.checked = count > 0 && count === this.#items.length;
     this.#all.indeterminate = count > 0 && !this.#all.checked;
-    setText(this.#summary, count ? `${count} selected` : plural(this.#items.length, "picture"));
+    setText(this.#summary, count ? `${count} selected` : pictureCount(this.#items.length));
   }
 
   /** @param {Item} item */
@@ -137,7 +137,7 @@ export class Gallery {
   async #removeChosen() {
     const ids = [...this.#chosen];
     const question = {
-      title: `Remove ${plural(ids.length, "picture")}?`,
+      title: `Remove ${pictureCount(ids.length)}?`,
       text: "It will be as if they were never taught. This cannot be undone.",
       action: "Remove",
       danger: true,
@@ -155,7 +155,7 @@ export class Gallery {
     );
     const value = (suggestions.size === 1 && [...suggestions][0]) || "";
     const question = {
-      title: `Move ${plural(ids.length, "picture")}`,
+      title: `Move ${pictureCount(ids.length)}`,
       text: "Choose a class, or name a new one.",
       action: "Move",
     };
@@ -169,7 +169,7 @@ export class Gallery {
     await attempt("Nothing was moved.", async () => {
       const { moved, warnings } = await call("relabel", { label, ids });
       this.#chosen.clear();
-      tell(`Moved ${plural(total(moved), "picture")} to ${quoted(label)}.`, warnings);
+      tell(`Moved ${pictureCount(total(moved))} to ${quoted(label)}.`, warnings);
     });
   }
 }

@@ -5,19 +5,20 @@ import { find, setText } from "./dom.js";
 import { Gallery } from "./gallery.js";
 import { onRevision, singly, state, storedClasses } from "./state.js";
 import { loadWhileOpen } from "./tabs.js";
-import { quoted } from "./words.js";
+import { quoted, total } from "./words.js";
 
 /** Answers and advice go first. */
 const COUNT_AFTER_MS = 1500;
+const SMALL_STORE_SAMPLES = 1000;
 const gallery = new Gallery(find("suspects"));
 const badge = find("suspect-count");
 let loadedRevision = "";
 
 export function startReview() {
   loadWhileOpen("review", load);
-  onRevision(() => {
-    // On a folder it is cheap enough to do unasked, which keeps the tab's count true.
-    if (state.is_port) badge.hidden = true;
+  onRevision(({ classes }) => {
+    // On a small folder it is cheap enough to do unasked, which keeps the tab's count true.
+    if (state.is_port || total(classes) > SMALL_STORE_SAMPLES) badge.hidden = true;
     else setTimeout(load, COUNT_AFTER_MS);
   });
 }

@@ -8,6 +8,7 @@ import { state, storedClasses } from "./state.js";
 /** @typedef {Lesson & { count: number }} Entry A draft has a count of 0. */
 
 const COLOURS = 8;
+const NATURAL_ORDER = new Intl.Collator(undefined, { numeric: true });
 /** @type {Entry[]} */
 let entries = [];
 /** @type {Map<string, string>} */
@@ -23,7 +24,8 @@ export function updateRoster() {
   const key = `classes ${state.name}`;
   if (!isRecalled) entries = recall("sessionStorage", key, entries);
   isRecalled = true;
-  const stored = new Map(storedClasses().map((entry) => [entry.label, entry]));
+  const inOrder = storedClasses().sort((a, b) => NATURAL_ORDER.compare(a.label, b.label));
+  const stored = new Map(inOrder.map((entry) => [entry.label, entry]));
   const placed = entries.flatMap((entry) => stored.get(entry.label) ?? (entry.count ? [] : entry));
   entries = [...new Map([...placed, ...stored.values()].map((entry) => [entry.label, entry])).values()];
 

@@ -36,6 +36,7 @@ export function startShipping() {
 }
 
 async function showBoards() {
+  if (find("boards-found").hidden) setText(find("boards-note"), "Checking which boards it fits…");
   try {
     const boards = await call("boards");
     const remembered = recall("localStorage", "board", "pi-4");

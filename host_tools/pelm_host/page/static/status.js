@@ -50,7 +50,7 @@ function showScreen() {
     );
   } else {
     setText(find("waiting-title"), `${state.is_port ? "Waiting for the device on" : "Opening"} ${shortName}`);
-    setText(find("waiting-text"), phase === "lost" ? "The page goes on trying by itself." : "");
+    setText(find("waiting-text"), "");
   }
 }
 

@@ -2,8 +2,8 @@
 
 /** @import { TradeOff } from "./types.js" */
 import { asFailure, call } from "./api.js";
-import { draw, find, setText } from "./dom.js";
-import { attempt, tell } from "./notices.js";
+import { draw, find, make, setText } from "./dom.js";
+import { attempt, setMessage, tell } from "./notices.js";
 import { onRevision, singly, state } from "./state.js";
 import { loadWhileOpen } from "./tabs.js";
 import { percent, plural } from "./words.js";
@@ -53,14 +53,18 @@ async function measure() {
   try {
     const { curve: points, known, warnings } = await call("tune");
     curve = points.toSorted((a, b) => a.strictness - b.strictness);
-    const method = `An estimate from ${plural(known, "picture")} that you taught, with each class in turn playing the stranger.`;
-    setText(note, [method, ...warnings].join(" "));
+    setText(
+      note,
+      `An estimate from ${plural(known, "picture")} that you taught, with whole classes playing the strangers.`,
+    );
+    find("doubt-list").replaceChildren(...warnings.map((warning) => make("li", {}, warning)));
     drawChart();
   } catch (error) {
     curve = [];
-    setText(note, `The cost cannot be shown yet, but the slider works. ${asFailure(error).message}`);
+    setMessage(note, `The cost cannot be shown yet, but the slider works. ${asFailure(error).message}`);
   }
   find("costs").hidden = !curve.length;
+  find("doubts").hidden = !curve.length || !find("doubt-list").hasChildNodes();
   showCosts();
 }
 

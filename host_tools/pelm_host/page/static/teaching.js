@@ -159,7 +159,7 @@ async function sendFrames(take, strip, released, kept) {
     const pause = sleep(intervalMs, released);
     const file = await grab();
     if (!file) return;
-    const name = `frame ${kept.length + 1} at ${time}`;
+    const name = `${time} #${kept.length + 1}`;
     const verdict = await upload("add", { take, name }, file);
     if (verdict === "kept") kept.push({ file, name });
     strip.add(file, verdict);

@@ -1,6 +1,7 @@
 // Numbers and labels, as the page writes them.
 
 /** @import { Counts } from "./types.js" */
+import { state } from "./state.js";
 
 /**
  * @param {number} count
@@ -21,6 +22,11 @@ export function quoted(label) {
   return `“${label}”`;
 }
 
+/** @param {number} count */
+export function pictureCount(count) {
+  return plural(count, state.summary?.input_size === null ? "sample" : "picture");
+}
+
 /** @param {Counts} counts */
 export function total(counts) {
   return Object.values(counts).reduce((sum, count) => sum + count, 0);
@@ -33,5 +39,5 @@ export function total(counts) {
 export function picturesOf(counts) {
   const labels = Object.keys(counts).filter((label) => counts[label]);
   const whose = labels.length === 1 ? quoted(labels[0]) : plural(labels.length, "class");
-  return `${plural(total(counts), "picture")} of ${whose}`;
+  return `${pictureCount(total(counts))} of ${whose}`;
 }
