@@ -22,6 +22,7 @@ from PIL import Image
 
 from benchmarks.served import served
 from pelm import Learner, Setup
+from pelm.backbone.embedder import available_threads
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.device.idle import IDLE_S
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
@@ -108,7 +109,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--preset", choices=PRESETS)
     parser.add_argument("--camera", action="store_true", help="serve a video file as a camera too")
-    parser.add_argument("--threads", default="4", help="as on a board with this many cores")
+    parser.add_argument("--threads", default=str(available_threads()), help="as on a board with this many cores")
     options = parser.parse_args()
     setup = preset(options.preset) if options.preset else Setup(DEFAULT_BACKBONE)
     backbone = backbone_file(setup.backbone)

@@ -117,12 +117,12 @@ def test_a_host_that_dies_while_the_device_films_teaches_nothing(picture_store):
     cut = threading.Event()
 
     def die(done, total):
+        client._calls.timeout_s = 0.3
         cut.set()
 
     with connected(
         picture_store, lambda _, data: b"" if cut.is_set() else data, cameras={0: (eye := LiveCamera())}
     ) as client:
-        client._calls.timeout_s = 0.3
         with pytest.raises(LineError):
             client.enroll("red", DeviceCamera(0, 3, 0.3), progress=die)
         wait_for(lambda: eye.taken == 3)
