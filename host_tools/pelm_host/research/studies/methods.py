@@ -9,8 +9,9 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.head.hidden import HiddenLayers, column_scale, to_rows
-from pelm.head.readout import solve_beta, solve_readout
+from pelm.head.readout import solve_beta
 from pelm.head.recipe import make_recipe
+from pelm.head.scoring import NEWEST, RULES
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
@@ -72,7 +73,7 @@ def _error(outputs: Array, y: Array) -> Array:
 
 
 class PElm:
-    """A store's head, solved after every batch."""
+    """A new store's head, solved after every batch."""
 
     def __init__(self, setting: Setting, readout: str = "cosine") -> None:
         self.recipe = make_recipe(setting.dim, hidden=setting.hidden, readout=readout)
@@ -84,7 +85,7 @@ class PElm:
         return Solver.from_sums(self.recipe, deepcopy(self.sums))
 
     def learn(self, x: Array, y: Array) -> None:
-        self.readout = solve_readout(self._solver_after(x, y), self.taught)
+        self.readout = RULES[NEWEST].fit_readout(self._solver_after(x, y), self.taught)
 
     def predict(self, x: Array) -> Array:
         best = [self.readout(hidden).argmax(axis=1) for _, hidden in self.layers.blocks(to_rows(self.recipe, x))]
