@@ -269,6 +269,19 @@ def test_an_interrupted_learn_keeps_its_batches_and_a_rerun_completes_it(
     assert (rerun.added, rerun.skipped, digest(tmp_path / "cut")) == (10, 8, digest(tmp_path / "whole"))
 
 
+def test_samples_never_go_to_a_store_that_took_the_place_of_theirs(tmp_path, tiny_backbone, photos, monkeypatch):
+    def replace_it(done, total):
+        if done == 6:
+            shutil.rmtree(tmp_path / "store")
+            Learner.create(tmp_path / "store", tiny_backbone, hidden=0, fit="pad").close()
+
+    monkeypatch.setattr("pelm.limits.BATCH_ROWS", 4)
+    with Learner.create(tmp_path / "store", tiny_backbone, hidden=0) as learner:
+        with pytest.raises(StoreError, match="replaced"):
+            learner.learn(photos, progress=replace_it)
+        assert learner.classes() == {}
+
+
 def test_a_reused_camera_buffer_is_learned_frame_by_frame(tmp_path, tiny_backbone):
     def frames():
         rng, buffer = random.Random(0), np.empty((20, 20, 3), np.uint8)

@@ -363,3 +363,11 @@ def test_a_message_with_any_value_spoilt_is_refused_or_leaves_a_sound_store(twin
             except (InputError, StoreError):
                 refused += 1
     assert refused > 200 and b.check().ok
+
+
+def test_a_target_that_refuses_changes_is_named_and_the_others_go_on(twins, make, tmp_path):
+    a, b = twins
+    a.backup(tmp_path / "saved")
+    a.rename("mug", "beaker")
+    (problem,) = a.sync(tmp_path / "saved", b).problems
+    assert "is a backup" in problem and b.classes() == a.classes()

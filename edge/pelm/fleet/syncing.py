@@ -85,6 +85,7 @@ class _Sync:
         self._total = 0
         self._corrected: set[Peer] = set()
         self._sums_tried: set[tuple[Peer, Peer]] = set()
+        self._refusing: set[Peer] = set()
         self._refusals: dict[str, None] = {}
 
     def run(self, first: Plan) -> SyncReport:
@@ -171,7 +172,13 @@ class _Sync:
                 self._deliver(task, Delivery(), 0)
 
     def _deliver(self, task: Task, delivery: Delivery, count: int) -> None:
-        task.peer.deliver(replace(delivery, clock=self._clock))
+        """A target that refuses a page, as with a full or read-only disk, is sent no more. The others go on."""
+        try:
+            if task.peer not in self._refusing:
+                task.peer.deliver(replace(delivery, clock=self._clock))
+        except StoreError as error:
+            self._refusing.add(task.peer)
+            self._refusals[f"{task.peer.name} took no more. {error}"] = None
         self._done += count
         self._progress(self._done, self._total)
 
@@ -187,7 +194,7 @@ class _Sync:
             if any(peer.hello.has_idless for peer in self._peers):
                 added = max(planned.peer.hello.samples - before + removed.total(), 0)
             targets.append(Synced(planned.peer.name, added, removed.total(), renamed.total(), digest, dict(removed)))
-            problems += _problems(undone)
+            problems += () if planned.peer in self._refusing else _problems(undone)
         problems += [*self._refusals, *_report(left).problems]
         if not (do_agree or problems):
             problems.append(

@@ -25,8 +25,8 @@ def install(folder: Path, source: Reading, backbone: Path | None = None, mending
     damaged store's files are set aside, and `undo` stops here.
     """
     with explained(folder):
+        installation = _Installation(folder, source, backbone, mending)
         disk.make_folder(folder)
-    installation = _Installation(folder, source, backbone, mending)
     try:
         with explained(folder):
             installation.overwrite_tables()
@@ -43,6 +43,7 @@ class _Installation:
         self.source = source
         self.backbone = backbone
         self.mending = mending
+        self.backbone_there = source.settings.backbone_file if mending else self._find_backbone()
 
     def overwrite_tables(self) -> None:
         """In one transaction, which other processes' readers and writers wait for."""
@@ -83,7 +84,7 @@ class _Installation:
     def _fill(self, connection: sqlite3.Connection, retired: list[str]) -> set[str]:
         """Commit the source's tables, with its files under new names. Returns the names."""
         folder, source = self.folder, self.source
-        backbone_file = self._backbone_file()
+        backbone_file = self.backbone_there or self._write_backbone()
         database.replace_tables(connection, source.tables.connection)
         header = Header.from_json(read_header(connection, FORMAT_2))
         header.retired = [name for name in retired if name and name != backbone_file]
@@ -101,19 +102,24 @@ class _Installation:
         connection.execute("COMMIT")
         return named_files(header, state)
 
-    def _backbone_file(self) -> str | None:
+    def _find_backbone(self) -> str | None:
+        """The name under which the folder has the source's backbone already."""
         settings = self.source.settings
-        if settings.backbone is None or self.mending is not None:
-            return settings.backbone_file
         for path in self.folder.glob("backbone-*"):
             if files.NAMED.fullmatch(path.name) and disk.matches(path, settings.backbone_sha256):
                 return path.name
-        if self.backbone is None:
+        if settings.backbone is not None and self.backbone is None:
             raise StoreError(
                 f"The backup was made without its backbone, and {self.folder} does not have that one; give ",
                 Argument("backbone"),
                 ", or use a whole backup.",
             )
-        name = f"backbone-{disk.token()}.{settings.backbone.format}"
+        return None
+
+    def _write_backbone(self) -> str | None:
+        description = self.source.settings.backbone
+        if description is None or self.backbone is None:
+            return None
+        name = f"backbone-{disk.token()}.{description.format}"
         files.write_pending(self.folder, name, disk.read_chunks(self.backbone))
         return name

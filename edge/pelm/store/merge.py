@@ -7,9 +7,11 @@ There are three exact ways, and the first that the kept embeddings allow is take
 3. Add their sums to ours, and subtract the rows that both have.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 
 from pelm.batches import batched
 from pelm.errors import StoreError
@@ -31,6 +33,7 @@ from pelm.store.rows import (
     new_id,
 )
 
+_ROWS_AT_ONCE = 256
 _LARGER_KEEP = "give stores that will be merged a larger `keep`"
 
 
@@ -51,6 +54,16 @@ class _Wanted:
     row: SampleRow
     label: str
     is_revived: bool
+
+
+@dataclass(frozen=True)
+class _Way:
+    """How their sums and ours become the sums of both."""
+
+    replaces_ours: bool
+    ours_to_add: list[SampleRow]
+    theirs_to_subtract: list[SampleRow]
+    ours_to_subtract: list[SampleRow]
 
 
 class _Merge:
@@ -108,7 +121,7 @@ class _Merge:
         """The samples to bring; and ours of which they have a lower embedding, each with theirs."""
         wanted: dict[tuple[str, bytes], _Wanted] = {}
         bettered = []
-        for batch in batched((row for row in self.theirs.teachings() if row.counted_in != SPARE), 400):
+        for batch in batched((row for row in self.theirs.teachings() if row.counted_in != SPARE), _ROWS_AT_ONCE):
             twins, marks = self.ours.twins(row.hash for row in batch), self.ours.marks(row.id for row in batch)
             for row in batch:
                 label, is_forgotten = self._label(row.identity)
@@ -147,7 +160,7 @@ class _Merge:
             if entry.origins:
                 label, is_forgotten = self._label(self._column_identity(entry).id)
                 arriving |= {(label, origin, is_forgotten) for origin in entry.origins}
-                if (is_forgotten and not self.revive) or entry.origins & self._origins_held(label):
+                if (is_forgotten and not self.revive) or entry.origins & self._origins_held[label]:
                     raise self._idless_refusal(label)
         for label, origin, is_revived in arriving:
             entry_here = ours.class_labelled(label)
@@ -159,11 +172,15 @@ class _Merge:
                 f"--keep 0 dropped some ids, so a sample taught both here and on {self.name} counts twice."
             )
 
-    def _origins_held(self, label: str) -> set[int]:
-        """Where our samples of a class were taught, but for those that they are known to hold too."""
-        enrolments, rows = self.ours.enrolments(), self.ours.samples_in_column(self.ours.numbers.get(label, -1))
-        shared = {row.hash for row in self.theirs.samples_like(row.hash for row in rows)}
-        return {enrolments[row.enrolment].origin for row in rows if row.hash not in shared}
+    @cached_property
+    def _origins_held(self) -> dict[str | None, set[int]]:
+        """Where our samples of each class were taught, but for those that they are known to hold too."""
+        enrolments, origins = self.ours.enrolments(), defaultdict(set)
+        for batch in batched(self.ours.teachings(), _ROWS_AT_ONCE):
+            shared = {row.hash for row in self.theirs.samples_like(row.hash for row in batch)}
+            for row in (row for row in batch if row.hash not in shared):
+                origins[self.ours.label_of(row)].add(enrolments[row.enrolment].origin)
+        return origins
 
     def _idless_refusal(self, label: str) -> StoreError:
         return self._refusal(
@@ -199,52 +216,55 @@ class _Merge:
         """Returns the wanted samples that did not come within them, as they stand under another label here."""
         ours, theirs = self.ours, self.theirs
         labels = {number: self._column_label(entry) for number, entry in theirs.classes.items()}
-        riders = [one for one in wanted if labels[one.row.counted_in] == one.label]
-        walkers = [one for one in wanted if labels[one.row.counted_in] != one.label]
-        riding = {one.row.seq for one in riders}
-        extra = [row for row in theirs.teachings() if row.counted_in != SPARE and row.seq not in riding]
-        our_rows = {(ours.label_of(row), row.hash, row.x_hash): row for row in ours.teachings() if row.counted_in}
-        shared = {
-            row: our_rows.pop(key)
-            for row in extra
-            if (key := (labels[row.counted_in], row.hash, row.x_hash)) in our_rows
-        }
-        unwanted = [row for row in extra if row not in shared]
-        from_scratch = all(row.slot for row in our_rows.values()) and not any(c.origins for c in ours.classes.values())
-        unavailable = [row for row in unwanted if not row.slot]
-        unavailable += [] if from_scratch else [row for row, twin in shared.items() if not (row.slot or twin.slot)]
-        if unavailable:
-            raise self._refusal(
-                f"both hold {len(unavailable):,} samples whose embeddings are no longer kept, so they cannot be "
-                f"counted once; {_LARGER_KEEP}"
-            )
-        self._check_residues(set(labels.values()), from_scratch)
+        within = [one for one in wanted if labels[one.row.counted_in] == one.label]
+        way = self._find_way(labels, {one.row.seq for one in within})
+        self._check_residues(set(labels.values()), drop_ours=way.replaces_ours)
 
-        sums = Sums(ours.recipe.width) if from_scratch else ours.sums()
-        numbers = self._make_columns(labels, drop_residues=from_scratch)
+        sums = Sums(ours.recipe.width) if way.replaces_ours else ours.sums()
+        numbers = self._make_columns(labels, drop_residues=way.replaces_ours)
         sums.absorb(theirs.parts().add_up(), numbers)
+        checkpoint.add_blocks(sums, ours.recipe, ours.blocks(way.ours_to_add))
         ours.header.peak_trace = max(ours.header.peak_trace, theirs.header.peak_trace)
-        if from_scratch:
-            checkpoint.add_blocks(sums, ours.recipe, ours.blocks(our_rows.values()))
-        else:
-            unwanted += [row for row in shared if row.slot]
         ours.note_peak(sums)
-        renumbered = (row._replace(counted_in=numbers[row.counted_in]) for row in unwanted)
-        checkpoint.add_blocks(sums, ours.recipe, theirs.blocks(renumbered), -1)
-        if not from_scratch:
-            checkpoint.add_blocks(
-                sums, ours.recipe, ours.blocks(twin for row, twin in shared.items() if not row.slot), -1
-            )
+        renumbered = (row._replace(counted_in=numbers[row.counted_in]) for row in way.theirs_to_subtract)
+        checkpoint.add_blocks(
+            sums, ours.recipe, chain(theirs.blocks(renumbered), ours.blocks(way.ours_to_subtract)), -1
+        )
 
-        for batch in batched(riders, 256):
+        for batch in batched(within, _ROWS_AT_ONCE):
             ours.append(list(self._teachings(batch)), [numbers[one.row.counted_in] for one in batch])
         for row in theirs.samples_in_residues():
             ours.append([theirs.teaching(row)], [numbers[row.counted_in]])
+        counts = ours.counts
         for number in set(numbers.values()):
-            ours.add_to_count(number, sums.classes.n.get(number, 0) - ours.counts.get(number, 0))
+            ours.add_to_count(number, sums.classes.n.get(number, 0) - counts.get(number, 0))
         ours.sums_changed()
         ours.write_checkpoint(sums)
-        return walkers
+        return [one for one in wanted if labels[one.row.counted_in] != one.label]
+
+    def _find_way(self, labels: dict[int, str], coming: set[int]) -> _Way:
+        """`labels` are ours for their classes, and `coming` the seqs of their samples that we want."""
+        ours = self.ours
+        only_ours = {(ours.label_of(row), row.hash, row.x_hash): row for row in ours.teachings() if row.counted_in}
+        shared: dict[SampleRow, SampleRow] = {}
+        unwanted = []
+        for row in self.theirs.teachings():
+            if row.counted_in != SPARE and row.seq not in coming:
+                if twin := only_ours.pop((labels[row.counted_in], row.hash, row.x_hash), None):
+                    shared[row] = twin
+                else:
+                    unwanted.append(row)
+        if all(row.slot for row in only_ours.values()) and not any(entry.origins for entry in ours.classes.values()):
+            way = _Way(True, list(only_ours.values()), unwanted, [])
+        else:
+            from_our_log = [twin for row, twin in shared.items() if not row.slot]
+            way = _Way(False, [], [*unwanted, *(row for row in shared if row.slot)], from_our_log)
+        if gone := sum(1 for row in (*way.theirs_to_subtract, *way.ours_to_subtract) if not row.slot):
+            raise self._refusal(
+                f"it holds {gone:,} samples whose embeddings are no longer kept, and that this store holds too or has "
+                f"removed, so they cannot be counted once; {_LARGER_KEEP}"
+            )
+        return way
 
     def _make_columns(self, labels: dict[int, str], drop_residues: bool) -> dict[int, int]:
         """Returns our number for each of their columns."""
@@ -270,7 +290,7 @@ class _Merge:
         ours_left = [] if drop_ours else [row.hash for row in ours.samples_in_residues()]
         met = [row for row in ours.samples_like(theirs_left) if not (drop_ours and row.identity == NOWHERE)]
         unpaired = [entry for entry in ours.classes.values() if entry.label not in paired]
-        origins = {origin for entry in unpaired for origin in entry.origins | self._origins_held(entry.label)}
+        origins = {origin for entry in unpaired for origin in entry.origins | self._origins_held[entry.label]}
         origins |= {origin for entry in ours.residues.values() for origin in entry.origins if not drop_ours}
         if met or theirs.samples_like(ours_left) or any(entry.origins & origins for entry in theirs.residues.values()):
             raise self._refusal(

@@ -91,9 +91,6 @@ class Reading:
     def samples_numbered(self, seqs: Iterable[int]) -> list[SampleRow]:
         return list(map(SampleRow._make, self.tables.among("samples", "seq IN ({})", seqs)))
 
-    def samples_in_column(self, number: int) -> list[SampleRow]:
-        return list(self.samples_where("counted_in = ?", number))
-
     def samples_in_residues(self) -> list[SampleRow]:
         return list(self.samples_where("identity = x''"))
 

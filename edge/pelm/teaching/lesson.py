@@ -21,6 +21,7 @@ from pelm.inputs.labels import clean_label
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, with_mirrored
 from pelm.results import Enrolment, Kind
+from pelm.settings import Settings
 from pelm.store import Change, Store, admission, requests
 from pelm.store.requests import Request
 from pelm.store.rows import Entry
@@ -46,9 +47,15 @@ class Lesson:
     """`Learner.lesson` makes one. It holds no lock between calls, and serves one thread at a time."""
 
     def __init__(
-        self, store: Store, answering: Answering, encoder: Encoder, mirror: bool = False, features: Sequence[str] = ()
+        self,
+        store: Store,
+        answering: Answering,
+        encoder: Encoder,
+        settings: Settings,
+        mirror: bool = False,
+        features: Sequence[str] = (),
     ) -> None:
-        """`features` name the values of a vector, for warnings."""
+        """The samples are embedded under `settings`. `features` name the values of a vector, for warnings."""
         self._store = store
         self._answering = answering
         self._encoder = encoder
@@ -57,7 +64,7 @@ class Lesson:
         self._staging = Staging()
         self._first: list[Entry] = []
         self._warnings: dict[str, None] = {}
-        self.settings = store.state().settings
+        self.settings = settings
         self.labels: set[str] = set()
 
     @property
