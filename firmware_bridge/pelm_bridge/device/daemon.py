@@ -1,9 +1,7 @@
 """A server as a process of its own: its store, cameras, log and signals."""
 
-import ctypes
 import logging
 import signal
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from pathlib import Path
 from pelm import Learner
 from pelm.cameras import parse_cameras
 from pelm.watching import WatchOptions
+from pelm_bridge.device import heap
 from pelm_bridge.device.access import Policy
 from pelm_bridge.device.server import Server
 from pelm_bridge.device.service import Service
@@ -28,15 +27,6 @@ class _Teller(logging.Handler):
                 self._say(line)
 
 
-def _return_freed_memory() -> None:
-    """Left alone, glibc keeps a freed M, and a heap of its own, for each thread that has ever held one."""
-    trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(most_arenas, 1)
-        mallopt(mmap_threshold, 2**20)
-        mallopt(trim_threshold, 2 * 2**20)
-
-
 @contextmanager
 def serving(
     folder: Path,
@@ -51,7 +41,7 @@ def serving(
     trace: bool,
 ) -> Iterator[Server]:
     """A server that is ready to `run`, and that SIGTERM and SIGINT will stop. For the main thread."""
-    _return_freed_memory()
+    heap.keep_small()
     cameras = parse_cameras(camera_sources)
     with ExitStack() as stack:
         for camera in cameras.values():

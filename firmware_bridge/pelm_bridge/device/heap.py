@@ -1,0 +1,21 @@
+"""Making glibc give back what the server has freed. With any other C library these do nothing."""
+
+import ctypes
+import sys
+
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MOST_ARENAS = -1, -3, -8
+
+
+def keep_small() -> None:
+    """Left alone, glibc keeps a freed M, and a heap of its own, for each thread that has ever held one."""
+    if mallopt := getattr(_LIBC, "mallopt", None):
+        mallopt(_MOST_ARENAS, 1)
+        mallopt(_MMAP_THRESHOLD, 2**20)
+        mallopt(_TRIM_THRESHOLD, 2 * 2**20)
+
+
+def trim() -> None:
+    """By itself it gives back only the top of the heap, and never the holes."""
+    if malloc_trim := getattr(_LIBC, "malloc_trim", None):
+        malloc_trim(0)
