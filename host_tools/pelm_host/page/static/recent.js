@@ -64,7 +64,7 @@ export function addRecent(prediction, words, picture) {
       };
       return button(attributes, () => correct(lesson), make("bdi", {}, lesson.label));
     });
-    offers.replaceChildren(...chips, button({ class: "chip other" }, correctToAnother, "Other…"));
+    offers.replaceChildren(...chips, button({ class: "chip" }, correctToAnother, "Other…"));
   }
 
   offer();

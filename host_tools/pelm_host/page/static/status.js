@@ -95,7 +95,7 @@ function describe({ what, done, take, elapsed_s, total: toldTotal }) {
   const progress = find("busy-progress", HTMLProgressElement);
   if (total) progress.value = done / total;
   else progress.removeAttribute("value");
-  const count = total && take ? `${done} of ${total} pictures` : `${Math.round(elapsed_s)} s`;
+  const count = total && take ? `${done} of ${total}` : `${Math.round(elapsed_s)} s`;
   setText(find("busy-what"), what);
   setText(find("busy-detail"), state.is_port ? `Waiting for the serial line · ${count}` : count);
   find("busy-cancel").hidden = !take;
