@@ -1,16 +1,16 @@
 """Peak resident memory: the head's arrays, counted from its code, on top of measured constants."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from pelm.head import packed
 from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS
+from pelm.head.readout import Readout
 from pelm.head.scoring import span
-from pelm.head.solver import MAX_UPDATE_ROWS
-from pelm.head.sums import _FEW_ROWS
-from pelm.limits import BATCH_ROWS
-from pelm.limits import STAGED_IN_MEMORY_BYTES as _STAGED_BYTES
-from pelm_host.budget.flash import checkpoint_bytes, rows_between_checkpoints, solution_bytes
+from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
+from pelm.limits import BATCH_ROWS, STAGED_IN_MEMORY_BYTES
+from pelm_host.budget.backbones import known_backbones
+from pelm_host.budget.flash import checkpoint_bytes, picture_bytes, rows_between_checkpoints, solution_bytes
 from pelm_host.budget.plan import Plan
 
 MIB = 2**20
@@ -19,27 +19,39 @@ MIB = 2**20
 @dataclass(frozen=True)
 class Runtime:
     library_mib: float
+    """With Pillow."""
     loading_copies: float
-    """Times the file's size that it takes while it loads a model."""
+    """Times the file's size that it takes at its first start, when it optimises the graph."""
     held_copies: float
-    pixel_bytes: float
-    """Activations, for each input pixel of each picture in progress."""
+    shared_pixel_bytes: float
+    """For each input pixel, however many pictures are in progress."""
+    own_pixel_bytes: float
+    """For each input pixel of each picture in progress."""
 
 
 # Measured with ResNet-18 on x86-64 Linux: `python -m benchmarks.budget_predictions --constants`.
-PROCESS_MIB = 50.0
-SCIPY_MIB = 29.0
 RUNTIMES = {
-    ("onnx", "int8"): Runtime(32, 2.9, 2.0, 180),
-    ("onnx", "float32"): Runtime(32, 4.0, 2.4, 200),
-    ("tflite", "int8"): Runtime(14, 2.0, 2.0, 230),
-    ("tflite", "float32"): Runtime(14, 2.0, 2.0, 330),
+    ("onnx", "int8"): Runtime(25, 2.6, 1.0, 0, 165),
+    ("onnx", "float"): Runtime(25, 2.7, 1.9, 0, 165),
+    ("tflite", "int8"): Runtime(11, 2.0, 2.0, 40, 45),
+    ("tflite", "float"): Runtime(11, 2.0, 2.0, 135, 45),
 }
-SERVER_MIB = 8.0
-"""An allowance for the server's threads and messages."""
+_PROCESS_BYTES = 45 * MIB
+_TEACHING_BYTES = 4 * MIB
+"""The readers of data, and the pages of a change."""
+_SCIPY_BYTES = 10 * MIB
+"""Its BLAS, with the buffers that a product touches."""
+_SERVER_BYTES = 12 * MIB
+"""Its threads and messages, and a picture of the largest size that the line takes."""
+_CLASS_BYTES = 1500
+"""A class's label, ids and counts, as Python's objects."""
 
-_VECTORS_AT_ONCE, _PICTURES_AT_ONCE = 512, 16
-_SOLVE_COPIES_OF_P = 7
+# How the device's code divides its work.
+_VECTORS_AT_ONCE = 512
+_PICTURES_AT_ONCE = 16
+_WIDENED_ROWS = 512
+_SCORES_AT_ONCE = 2**19
+_BACKBONE_GIVES_WAY_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -59,49 +71,95 @@ class Ram:
         return max(self.enrol, self.solve, self.predict, self.solve_and_predict)
 
 
+@dataclass(frozen=True)
+class _Embedding:
+    """What a backbone takes, in bytes."""
+
+    library: float = 0
+    first_start: float = 0
+    lone: float = 0
+    """With all the cores on one picture, as in a server."""
+    stream: float = 0
+    """With a picture on each core."""
+
+
 def predict_ram(plan: Plan) -> Ram:
-    recipe, scipy, every = plan.recipe, SCIPY_MIB * MIB, rows_between_checkpoints(plan)
-    loading, backbone = _backbone(plan)
-
-    # Pictures are committed every few seconds. Vectors are all checked first, and wait in a spooled file.
-    learning: float = 0 if plan.backbone else min(plan.samples * recipe.row_bytes, _STAGED_BYTES)
-    learning += 2 * min(plan.samples, BATCH_ROWS) * recipe.row_bytes
-    if plan.samples >= plan.interval:
-        learning += scipy + _adding_up(plan, every) + 2 * BLOCK_ROWS * recipe.row_bytes
-
-    if plan.samples <= MAX_UPDATE_ROWS and recipe.c is None:
-        library = scipy if recipe.layers and plan.samples >= BULK_ROWS else 0
-        solver, solving = _spare_rows(plan, plan.samples), _updating(plan, plan.samples)
+    backbone, process = _embedding(plan), _PROCESS_BYTES + plan.classes * _CLASS_BYTES
+    answering = backbone.library + backbone.stream + _answering(plan)
+    if plan.samples <= MAX_UPDATE_ROWS and plan.recipe.c is None:
+        scipy = _SCIPY_BYTES if plan.recipe.layers and plan.samples >= BULK_ROWS else 0
+        solver, solving = _solver(plan, plan.samples), _updating(plan, plan.samples)
     else:
-        library, solver, solving = scipy, 8 * packed.size(recipe.width), _solving(plan, min(plan.samples, every))
-
-    answering = max(loading, backbone + _answering(plan))
+        scipy, solver = _SCIPY_BYTES, _m(plan) + _solver(plan, 0)
+        solving = _factoring(plan, _tail(plan), plan.samples)
     # A command lets go of the solver before it loads a backbone.
-    after_solving = max(loading + _weights(plan), answering) if plan.backbone else answering + solver
-
-    # A server may load its backbone again while it holds a factor, and never holds two factors.
-    idle = 8 * packed.size(recipe.width) + _spare_rows(plan, MAX_UPDATE_ROWS)
-    updating = 8 * packed.size(recipe.width) + _updating(plan, MAX_UPDATE_ROWS)
-    serving = max(idle + answering + _weights(plan), backbone + max(updating, _solving(plan, every)))
-    peaks = (
-        max(loading, backbone + learning),
-        library + solving,
-        answering,
-        library + max(solving, after_solving),
-        scipy + SERVER_MIB * MIB + _STAGED_BYTES + serving,
+    after_solving = answering if plan.backbone else answering + solver
+    return Ram(
+        enrol=round(process + _TEACHING_BYTES + _learning(plan, backbone)),
+        solve=round(process + scipy + solving),
+        predict=round(process + answering),
+        solve_and_predict=round(process + scipy + max(solving, after_solving)),
+        serve=round(process + _SERVER_BYTES + _SCIPY_BYTES + _serving(plan, backbone)),
     )
-    return Ram(*(round(PROCESS_MIB * MIB + peak) for peak in peaks))
 
 
-def _backbone(plan: Plan) -> tuple[float, float]:
-    """While it loads, and while it runs."""
+def _embedding(plan: Plan) -> _Embedding:
     if (backbone := plan.backbone) is None:
-        return 0, 0
-    runtime = RUNTIMES[backbone.format, backbone.precision]
-    # onnxruntime works on a picture in each thread. TFLite's threads share one.
-    pixels = backbone.height * backbone.width * (plan.threads if backbone.format == "onnx" else 1)
-    library, size = runtime.library_mib * MIB, backbone.file_bytes
-    return library + runtime.loading_copies * size, library + runtime.held_copies * size + runtime.pixel_bytes * pixels
+        return _Embedding()
+    runtime = RUNTIMES[backbone.format, "int8" if backbone.precision == "int8" else "float"]
+    if backbone.format == "onnx" and (measured := known_backbones().get(backbone.name, {}).get("pixel_bytes")):
+        runtime = replace(runtime, own_pixel_bytes=measured)
+    # A CPU widens float16 weights to float32.
+    size = backbone.file_bytes * (2 if backbone.precision == "float16" else 1)
+    pixels = backbone.height * backbone.width
+    held, picture = runtime.held_copies * size + runtime.shared_pixel_bytes * pixels, runtime.own_pixel_bytes * pixels
+    return _Embedding(runtime.library_mib * MIB, runtime.loading_copies * size, held + picture, held + picture * plan.threads)
+
+
+def _learning(plan: Plan, backbone: _Embedding) -> float:
+    recipe, batch = plan.recipe, min(plan.samples, BATCH_ROWS)
+    if plan.backbone is None:
+        # Vectors are all checked first, and wait in a spooled file.
+        waiting = min(plan.samples * recipe.row_bytes, STAGED_IN_MEMORY_BYTES) + 2 * batch * recipe.row_bytes
+    else:
+        # Pictures are committed every few seconds, while the backbone stays at work.
+        kept = picture_bytes(plan) if plan.picture_room else 0
+        waiting = batch * (4 * recipe.dim + 2 * recipe.row_bytes + kept)
+    # Suspects are judged by the class means, which are made from a copy of P's leading columns.
+    work = 2 * 8 * plan.classes * span(recipe)
+    if plan.samples >= plan.interval:
+        adding_up = _adding_up(plan, rows_between_checkpoints(plan)) + 2 * BLOCK_ROWS * recipe.row_bytes
+        work = _SCIPY_BYTES + max(work + _weights(plan), adding_up)
+    return backbone.library + max(backbone.first_start, backbone.stream + waiting + work)
+
+
+def _serving(plan: Plan, backbone: _Embedding) -> float:
+    """It passes through every number of samples, and keeps its factor between enrolments."""
+    factor = _m(plan) + _solver(plan, MAX_ROWS_ON_A_FACTOR)
+    updating = max(_updating(plan, MAX_UPDATE_ROWS), _m(plan) + _updating(plan, MAX_ROWS_ON_A_FACTOR))
+    factoring = max(_factoring(plan, rows_between_checkpoints(plan), plan.classes + 1), _factoring(plan, 0, plan.classes + 1))
+    beside_m = 0 if _m(plan) > _BACKBONE_GIVES_WAY_BYTES else backbone.lone
+    states = (
+        backbone.first_start + factor + _weights(plan) + solution_bytes(plan),
+        backbone.lone + factor + _answering(plan),
+        backbone.lone + updating,
+        beside_m + factoring,
+    )
+    return backbone.library + max(states)
+
+
+def _tail(plan: Plan) -> int:
+    """The most samples that may lie after the checkpoint."""
+    return min(plan.samples, rows_between_checkpoints(plan))
+
+
+def _m(plan: Plan) -> int:
+    """In float64, as is its factor."""
+    return 8 * packed.size(plan.recipe.width)
+
+
+def _p(plan: Plan) -> int:
+    return 8 * plan.classes * plan.recipe.width
 
 
 def _weights(plan: Plan) -> int:
@@ -116,37 +174,52 @@ def _hidden_rows(plan: Plan, rows: int) -> int:
     return 4 * rows * (recipe.width + recipe.dim - recipe.linked + inner)
 
 
+def _widened(plan: Plan) -> int:
+    """A block of β in float64."""
+    return 8 * min(plan.classes, _WIDENED_ROWS) * plan.recipe.width
+
+
 def _adding_up(plan: Plan, rows: int) -> int:
-    """M and P in float64, and a block of rows with its float32 product. The mapped checkpoint is gone by then."""
-    entries, block = packed.size(plan.recipe.width), min(rows, BLOCK_ROWS)
-    product = 4 * entries if block >= _FEW_ROWS else 0
-    adding = _weights(plan) + _hidden_rows(plan, block) + product
-    return 8 * (entries + plan.classes * plan.recipe.width) + max(adding, sum(checkpoint_bytes(plan)))
+    """M and P, beside first the mapped checkpoint, and then a block of rows with its float32 product."""
+    adding = _hidden_rows(plan, min(rows, BLOCK_ROWS)) + _m(plan) // 2
+    return _m(plan) + _p(plan) + _weights(plan) + max(adding, sum(checkpoint_bytes(plan)))
 
 
-def _solving(plan: Plan, tail: int) -> int:
-    """With --c, a spare copy of M is kept in case λ is too small to factor."""
-    copies = 1 if plan.recipe.c is None else 2
-    factoring = 8 * copies * packed.size(plan.recipe.width) + _weights(plan) + _class_work(plan)
-    return max(_adding_up(plan, tail) + tail * plan.recipe.row_bytes, factoring)
+def _solver(plan: Plan, rows: int) -> int:
+    """P and A⁻¹P; and U and A⁻¹U, which are the dual form or the samples since the last factor."""
+    return 2 * (_p(plan) + 8 * rows * plan.recipe.width)
 
 
-def _spare_rows(plan: Plan, rows: int) -> int:
-    """U and A⁻¹U in float64: the dual form, or the samples since the last factor."""
-    return 2 * 8 * rows * plan.recipe.width
+def _fitting(plan: Plan, factor_copy: int = 0) -> int:
+    """What a scoring rule needs beside the solver: β or the means, and one working copy or another."""
+    recipe = plan.recipe
+    embedding_means = 8 * plan.classes * span(recipe)
+    working = max(_p(plan) + 2 * _widened(plan), 2 * embedding_means, factor_copy)
+    return _p(plan) + Readout.stored_bytes(recipe, plan.classes) + working
+
+
+def _factoring(plan: Plan, tail: int, samples: int) -> int:
+    """A solve from the sums, with `tail` of the samples in the log."""
+    recipe, freedom = plan.recipe, samples - plan.classes
+    # Rule 2 inverts a copy of the factor: in float32, unless the samples are few.
+    is_inverted = plan.scoring > 1 and recipe.readout == "cosine" and freedom > 0
+    inverse = is_inverted * _m(plan) // (2 if freedom > MAX_UPDATE_ROWS else 1)
+    # With --c, a spare M is kept in case λ is too small to factor.
+    spare = 0 if recipe.c is None else _m(plan)
+    fitting = _m(plan) + _weights(plan) + _solver(plan, 0) + max(spare, _fitting(plan, inverse))
+    return max(_adding_up(plan, tail) + tail * recipe.row_bytes, fitting)
 
 
 def _updating(plan: Plan, rows: int) -> int:
-    """Those rows are first made in working copies."""
-    return _weights(plan) + _hidden_rows(plan, rows) + 2 * _spare_rows(plan, rows) + _class_work(plan)
-
-
-def _class_work(plan: Plan) -> int:
-    return _SOLVE_COPIES_OF_P * 8 * plan.classes * plan.recipe.width
+    """A solve that takes these rows as U."""
+    return _weights(plan) + _hidden_rows(plan, rows) + _solver(plan, rows) + _fitting(plan)
 
 
 def _answering(plan: Plan) -> int:
-    """W, the solution as it is kept and in float64, and a batch on its way through."""
-    recipe, rows = plan.recipe, _PICTURES_AT_ONCE if plan.backbone else _VECTORS_AT_ONCE
-    batch = _hidden_rows(plan, rows) + 8 * rows * (recipe.width + 2 * span(recipe) + recipe.dim + 4 * plan.classes)
-    return _weights(plan) + solution_bytes(plan) + 8 * plan.classes * recipe.width + batch
+    """W, the solution, and a batch on its way through."""
+    recipe, batch = plan.recipe, _PICTURES_AT_ONCE if plan.backbone else _VECTORS_AT_ONCE
+    rows = min(batch, BULK_ROWS, _SCORES_AT_ONCE // plan.classes)
+    block = _hidden_rows(plan, rows) + 8 * rows * (recipe.width + 2 * span(recipe) + 4 * plan.classes)
+    working = _weights(plan) + _widened(plan) + 8 * batch * recipe.dim + block
+    # While the solution is read, its file is mapped beside it.
+    return solution_bytes(plan) + max(solution_bytes(plan), working)
