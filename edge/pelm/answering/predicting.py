@@ -43,8 +43,9 @@ def answer(
     store: Store, answering: Answering, settings: Settings, batch: list[list[Encoded]], top: int, threads: int | None
 ) -> list[Prediction]:
     """For some things' views, which were embedded under these settings."""
-    classifier = answering.classifier()
-    if classifier.recipe != settings.recipe or store.state().settings.fingerprint != settings.fingerprint:
+    state = store.state()
+    classifier = answering.classifier(state)
+    if classifier.recipe != settings.recipe or state.settings.fingerprint != settings.fingerprint:
         raise StoreError("The store was replaced by another while the pictures were being read; try again.")
 
     def predict(samples: list[Encoded], views: int) -> list[Prediction]:

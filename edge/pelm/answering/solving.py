@@ -85,8 +85,9 @@ class Answering:
                 with self.room(change.recipe.width):
                     change.write_checkpoint(change.sums())
 
-    def classifier(self) -> Classifier:
-        state, held = self._store.state(), self._classifier
+    def classifier(self, state: State) -> Classifier:
+        """For that state, or a later one."""
+        held = self._classifier
         if held is not None and held[0] == state.revision:
             return held[1]
         with self._solving:

@@ -47,11 +47,12 @@ class Answers(Opened):
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
         """`predict` as a stream. With `on_error`, it gets each bad image's name and error, and the rest go on."""
-        settings = self.settings()
+        state = self._store.state()
+        settings = state.settings
         samples = gather(images, settings, self._cameras, crop=crop, bgr=bgr)
         predicting.check_arguments(top, views, samples.total)
         # First, so that a camera's frame does not go stale during a solve.
-        self._answering.classifier()
+        self._answering.classifier(state)
         if settings.backbone and not self._encoder.has_run:
             # A command that answers once would hold the factor beside the backbone for nothing.
             self._answering.drop_factor()
@@ -111,4 +112,4 @@ class Answers(Opened):
 
     def classifier(self) -> Classifier:
         """The solved head, as it stands now."""
-        return self._answering.classifier()
+        return self._answering.classifier(self._store.state())

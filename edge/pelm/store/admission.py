@@ -25,6 +25,8 @@ from pelm.store.rows import (
 )
 
 BATCH_ROWS = 256
+Twins = dict[bytes, list[SampleRow]]
+"""For each hash, the teachings of that file."""
 
 
 class Admission:
@@ -61,12 +63,17 @@ class Admission:
         row = EnrolmentRow(0, new_id(), header.origin, max(int(time.time()), 0), device, 0, int(made_here), batch_name)
         return self._change.new_enrolment(row)
 
-    def take(self, teachings: Iterable[Teaching]) -> list[Teaching]:
+    def take(self, teachings: Iterable[Teaching], twins: Twins | None = None) -> list[Teaching]:
         """For teachings that the store lacks, under identities that it has.
 
         Returns those that it cannot take: they have no embedding, and no other teaching of the file counts for them.
+        `twins` saves looking them up again, for a caller that has just done so for one batch.
         """
-        return [teaching for batch in self._batches(teachings) for teaching in self._take(batch)]
+        refused = []
+        for batch in self._batches(teachings):
+            refused += self._take(batch, twins or self._change.twins(teaching.hash for teaching in batch))
+            twins = None
+        return refused
 
     def take_lower(self, held: SampleRow, other: Teaching) -> None:
         """Give a teaching another device's embedding of its file, if that is the lower and its own is kept."""
@@ -90,8 +97,8 @@ class Admission:
             batch[teaching.hash] = teaching
         yield list(batch.values())
 
-    def _take(self, batch: Sequence[Teaching]) -> list[Teaching]:
-        change, twins = self._change, self._change.twins(teaching.hash for teaching in batch)
+    def _take(self, batch: Sequence[Teaching], twins: Twins) -> list[Teaching]:
+        change = self._change
         taken, numbers, refused = [], [], []
         gains: Counter[int] = Counter()
         for teaching in batch:
@@ -128,7 +135,7 @@ class Admission:
             if other := self._change.classes.get(twin.counted_in):
                 self.elsewhere[label, other.label] += 1
 
-    def _reclaim(self, taken: list[Teaching], twins: dict[bytes, list[SampleRow]]) -> None:
+    def _reclaim(self, taken: list[Teaching], twins: Twins) -> None:
         """A file that a forgotten class left in M brings its embedding back, with which that share can go."""
         change = self._change
         for seq, teaching in enumerate(taken, change.header.last_seq - len(taken) + 1):
@@ -182,7 +189,7 @@ def enrol(change: Change, entries: Iterable[Entry], *, kind: Kind, group: bytes 
             placement = Placement(new_id(), identity.id)
             teaching = Teaching(placement, entry.hash, short_hash(entry.x), number, entry.x, entry.name, entry.picture)
             fresh.setdefault((entry.label, entry.hash), teaching)
-        admission.take(fresh.values())
+        admission.take(fresh.values(), twins)
     change.holds_ids = not last
     added = admission.added.total()
     return Enrolment(added, offered - added, warnings=tuple(admission.warnings), classes=dict(admission.added))

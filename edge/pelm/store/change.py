@@ -52,6 +52,7 @@ class Change(Reading):
         super().__init__(folder, tables, header, state)
         self.classes = dict(state.classes)
         self.residues = dict(state.residues)
+        self.identities = dict(self.identities)
         self.erased = False
         """Whether samples were deleted on purpose, so that no trace of them may stay."""
         self.pictures_left_out = 0
@@ -295,7 +296,7 @@ class Change(Reading):
             self.header.revision = token()
             self.tables.write_header(vars(self.header))
         header, version = self.header, self.tables.layout.version
-        return State(header.revision, header.sums, version, self.settings, self.classes, self.residues)
+        return State(header.revision, header.sums, version, self.settings, self.classes, self.residues, self.identities)
 
     def _write_enrolment_counts(self) -> None:
         counts, self._enrolment_counts = self._enrolment_counts, Counter()

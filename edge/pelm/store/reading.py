@@ -56,7 +56,9 @@ class Reading:
 
     @cached_property
     def identities(self) -> dict[bytes, Identity]:
-        return {row[0]: Identity(*row) for row in self.tables.everything("identities")}
+        if not self.state.identities:
+            self.state.identities.update({row[0]: Identity(*row) for row in self.tables.everything("identities")})
+        return self.state.identities
 
     def identity_counts(self) -> Counter[bytes]:
         """The samples that count under each. Those without ids are given to the first of their class."""

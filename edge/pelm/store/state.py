@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from pelm.errors import InputError, StoreDamagedError
 from pelm.inputs.labels import clean_label
 from pelm.settings import Settings
-from pelm.store.rows import KINDS, Class, Residue
+from pelm.store.rows import KINDS, Class, Identity, Residue
 from pelm.store.schema import Header
 from pelm.store.tables import Row, Tables
 
@@ -22,6 +22,8 @@ class State:
     settings: Settings
     classes: dict[int, Class]
     residues: dict[int, Residue]
+    identities: dict[bytes, Identity] = field(default_factory=dict, compare=False)
+    """Empty until a transaction needs them, which an answer never does."""
 
     @cached_property
     def live(self) -> list[Class]:
