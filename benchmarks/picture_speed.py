@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,6 +53,17 @@ def score(store: Path, folder: Path, threads: int) -> None:
         evaluate(learner, folder)
 
 
+def cpu_race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """As `race`, in CPU seconds, which a busy machine disturbs less."""
+    best = dict.fromkeys(runners, np.inf)
+    for _ in range(rounds):
+        for name, run in runners.items():
+            start = time.process_time()
+            run()
+            best[name] = min(best[name], time.process_time() - start)
+    return best
+
+
 def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
     """Enlarged ones are 12 megapixels, with enough grain to weigh what a phone's photo does."""
     grain = np.random.default_rng(0).normal(0, 5, (3000, 4000, 1)).astype(np.int16) if enlarge else None
@@ -66,7 +78,9 @@ def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, not the clock's; use one thread")
+    options = parser.parse_args()
     photos = sorted((options.data / "grocery" / "train").glob("*/*"))
     default = Setup(backbone_file(DEFAULT_BACKBONE))
     fast = replace(preset("fast"), backbone=backbone_file("preset:fast"))
@@ -81,7 +95,7 @@ def main() -> None:
                 "pelm evaluate": partial(score, store, folder, options.threads),
                 "pelm learn, fast": partial(learn, Path(scratch, "fast"), fast, folder, options.threads),
             }
-            times = race(runners, 2)
+            times = (cpu_race if options.cpu_time else race)(runners, 2)
             size = sum(path.stat().st_size for path in folder.glob("*/*")) / len(chosen)
         what = f"{name} ({len(chosen)} of {size / 1000:,.0f} kB)"
         rows += [(what, who, f"{len(chosen) / s:.1f}", f"{times['stock'] / s:.2f}") for who, s in times.items()]

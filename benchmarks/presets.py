@@ -1,7 +1,6 @@
 """The default and the presets on four data sets, and accuracy against CPU time beside users' own models."""
 
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,12 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks.accuracy import balanced_accuracies, halves, stock_backbone, with_pelm
 from benchmarks.export_models import MODEL_FLAGS
 from benchmarks.harness import arguments
-from benchmarks.picture_speed import stock
+from benchmarks.picture_speed import cpu_race, stock
 from pelm import Learner, Setup
 from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone, preset
 from pelm_host.output import show_table
@@ -29,7 +26,7 @@ OWN_MODELS = {
 STOCK = "stock pipeline"
 STAGES = ", stages"
 TIMED_PHOTOS = 40
-ROUNDS = 5
+ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -66,13 +63,7 @@ def cpu_ms(files: Mapping[str, Path], photos: Sequence[Path], scratch: Path) -> 
             else:
                 learner = stack.enter_context(Learner.create(scratch / name, file, threads=1))
                 runners[name] = partial(learner.embed, photos)
-        best = dict.fromkeys(runners, np.inf)
-        for _ in range(ROUNDS):
-            for name, run in runners.items():
-                start = time.process_time()
-                run()
-                best[name] = min(best[name], 1000 * (time.process_time() - start) / len(photos))
-    return best
+        return {name: 1000 * seconds / len(photos) for name, seconds in cpu_race(runners, ROUNDS).items()}
 
 
 def draw(points: Mapping[str, Point], path: Path) -> None:
