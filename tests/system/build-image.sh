@@ -133,6 +133,7 @@ put etc/systemd/system.conf.d/slow.conf <<'END'
 [Manager]
 DefaultTimeoutStartSec=600
 DefaultDeviceTimeoutSec=600
+DefaultEnvironment=OPENCV_VIDEOIO_V4L_DEFAULT_WIDTH=320 OPENCV_VIDEOIO_V4L_DEFAULT_HEIGHT=180
 END
 put etc/systemd/system/systemd-udev-trigger.service.d/few.conf <<'END'
 [Service]

@@ -73,6 +73,8 @@ class Guest:
             "-machine": "virt",
             "-cpu": "cortex-a53",
             "-m": "512",
+            # Its clock counts instructions, as if at 1 GHz, so no time-out there depends on how busy the host is.
+            "-icount": "shift=0",
             "-display": "none",
             "-kernel": self._image / "vmlinuz",
             "-initrd": self._image / "initrd",

@@ -2,10 +2,12 @@
 
 import time
 
+import pytest
+
 from pelm_bridge.cable import virtual_cable
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
 from pelm_host.deploy.device.unit import unit_text
-from tests.helpers import clusters
+from tests.helpers import clusters, pairs
 from tests.system import device
 from tests.system.guest import wait_until
 
@@ -46,6 +48,23 @@ def test_a_port_that_is_absent_is_waited_for(upgraded):
         assert_it_works(far_end)
     assert device.service(upgraded)["MainPID"] == waiting["MainPID"]
     assert device.log(upgraded).count("check the cable") == 1
+
+
+@pytest.mark.parametrize(("blocks", "repairable"), [("0", True), ("$(seq 0 2 14)", False)], ids=["a block", "many"])
+def test_a_damaged_store(upgraded, line, blocks, repairable):
+    with device.connect(line) as client:
+        client.learn(pairs(60))
+    zero = f"dd if=/dev/zero of={device.STORE}/store.db bs=4096 count=1 conv=notrunc status=none"
+    upgraded.run_as_root(f"systemctl stop pelm; for block in {blocks}; do {zero} seek=$block; done")
+    upgraded.run_as_root("systemctl start pelm", status=1)
+    assert "is damaged" in device.log(upgraded).splitlines()[-1]
+    checks, _ = device.doctor(upgraded)
+    assert checks["service"]["status"] == checks["store"]["status"] == "problem"
+    repair, salvage = device.commands_in(checks["store"]["fix"])
+    upgraded.run(repair, status=0 if repairable else 1)
+    if not repairable:
+        upgraded.run(salvage)
+    assert_it_works(line)
 
 
 def test_a_user_outside_dialout_is_told_how_to_join(upgraded):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_host.budget.fit import ram_needed
 from pelm_host.budget.flash import room_bytes
 from pelm_host.budget.plan import plan_of_store
+from pelm_host.deploy.device.layout import BACKUPS
 from pelm_host.deploy.device.manifest import Serving
 from pelm_host.doctor import ports, storage, system
 from pelm_host.doctor.cameras import check_cameras
@@ -79,7 +81,12 @@ def _examine_store(root: Path, store: Path | None, user: str | None, read_only: 
 def _store_problem(store: Path, error: PelmError, user: str | None) -> Finding:
     found = problem("store", error)
     if user and isinstance(error, StoreDamagedError):
-        fix = f"run `sudo pelm check {shlex.quote(str(store))} --repair`, which says what to do if it cannot mend it"
+        damaged = shlex.quote(str(store))
+        whole = shlex.quote(str(store.with_name(BACKUPS) / f"salvaged-{time.strftime('%Y%m%d-%H%M%S')}"))
+        fix = (
+            f"run `sudo pelm check {damaged} --repair`, and if damage remains, keep what is whole with "
+            f"`sudo pelm check {damaged} --salvage {whole} && sudo pelm restore {damaged} {whole} --yes`"
+        )
         return Finding("store", "problem", found.detail, fix)
     return found
 

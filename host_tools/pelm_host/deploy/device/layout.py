@@ -9,6 +9,8 @@ UNIT = "pelm.service"
 DEFAULT_USER = "pelm"
 HOME = "opt/pelm"
 STORE = "var/lib/pelm/store"
+BACKUPS = "backups"
+"""Beside the store."""
 CACHE = ".cache"
 """Inside the store, for the backbone's optimised graph and TensorRT's engines, which take minutes to build."""
 TRIAL_STORE = "trial-store"
@@ -52,7 +54,7 @@ class Layout:
 
     @property
     def backups(self) -> Path:
-        return self.store.with_name("backups")
+        return self.store.with_name(BACKUPS)
 
     @property
     def unit(self) -> Path:
