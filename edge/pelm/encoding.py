@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,8 @@ class Encoder:
         embedder, framing = self.embedder(settings), settings.framing
         # Looking ahead is for files and lists. A live source is answered as each picture comes.
         streaming = embedder is not None and (getattr(samples, "total", None) or 0) >= _STREAM_FROM
-        model = embedder.model(streaming) if embedder else None
+        # Loaded for the first picture, since embeddings and known files need none.
+        model = cache(partial(embedder.model, streaming)) if embedder else None
 
         def one(sample: Sample) -> Encoded:
             loaded = load_for(settings, sample)
@@ -103,7 +105,7 @@ class Encoder:
                 return Encoded(sample.name, sample.label, loaded.id)
             assert embedder is not None and model is not None and framing is not None
             pixels, jpeg = loaded.pixels_and_jpeg(framing) if keep_pictures else (loaded.pixels(framing), b"")
-            vector = embed(model, embedder.description, pixels)
+            vector = embed(model(), embedder.description, pixels)
             if not np.isfinite(vector).all() or not vector.any():
                 raise refusal(sample, "the backbone gave NaN or only zeros for it; check the backbone's preprocessing")
             return Encoded(sample.name, sample.label, loaded.id, vector, picture=jpeg)

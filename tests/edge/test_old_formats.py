@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -39,8 +40,12 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
         info = learner.info()
         assert learner.check().ok
         assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
-        # tests/release has every score of format 1.
-        assert [answer.label for answer in learner.predict(probes(expected))] == expected["best"]
+        answers = learner.predict(probes(expected))
+        assert [answer.label for answer in answers] == expected["best"]
+        # Format 1 has no history, and tests/release has its scores.
+        if folder.parent.name != "v1":
+            assert [answer.score for answer in answers] == pytest.approx(expected["scores"], abs=1e-3)
+            assert json.loads(json.dumps(list(map(asdict, learner.history(samples=True))))) == expected["history"]
         assert learner.enroll("later", probes(expected)).added == len(expected["probes"])
         learner.undo()
         assert learner.info().digest == expected["info"]["digest"]

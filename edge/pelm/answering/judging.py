@@ -1,6 +1,7 @@
 """How the kept samples lie among the classes: feedback, suspects, standings, and the rows for tuning."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from pelm.tuning import Kept
 
 _ROWS_AT_ONCE = 512
+# Judging costs samples × classes, which past this would take longer than the `learn` that it follows.
+_MOST_PAIRS_AFTER_LEARNING = 2**23
 
 
 def _means(store: Reading) -> tuple[Array, Array]:
@@ -40,8 +43,9 @@ def _review(store: Reading, enrolment: int | None = None) -> Review[tuple[str, s
     live = store.state.live
     places = {entry.number: place for place, entry in enumerate(live)}
     review: Review[tuple[str, str]] = Review(store.recipe, [entry.label for entry in live], *_means(store))
+    most = None if enrolment is None else _MOST_PAIRS_AFTER_LEARNING // len(live)
     with blas_threads(1, load_scipy=False):
-        for samples in batched(store.kept_samples(enrolment), _ROWS_AT_ONCE):
+        for samples in batched(islice(store.kept_samples(enrolment), most), _ROWS_AT_ONCE):
             slots, classes = store.logged(samples), np.array([places[sample.counted_in] for sample in samples])
             review.add(store.to_rows(slots), classes, [(slot.id.hex(), slot.name) for slot in slots])
     return review

@@ -138,11 +138,7 @@ class Answering:
         return state, self._solved.solution
 
     def _solve_now(self) -> State:
-        state, factor = self._updated() or self._factored()
-        # The rest is small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
-        with blas_threads(1, load_scipy=False):
-            solution = RULES[state.settings.scoring].fit(factor.solver, [entry.number for entry in state.live])
-        self._solved = _Solved(state.sums, solution, is_kept=False)
+        state = self._update() or self._factor_afresh()
         self.solves += 1
         # A program that only asks may end without closing, and its next run should not have to solve again.
         if not self._is_in_use:
@@ -155,7 +151,7 @@ class Answering:
         self._idle.start()
         return state
 
-    def _updated(self) -> tuple[State, _Factor] | None:
+    def _update(self) -> State | None:
         """The cheap way, if it serves: a few rows on top of the last factor, or a few rows in all."""
         with self._store.read() as store:
             state, header = store.state, store.header
@@ -174,8 +170,8 @@ class Answering:
             # The counts differ if a checkpoint has let some of the new rows go.
             if solver is None or solver.classes.n != state.counts:
                 return None
-            self._factor = factor = _Factor(solver, header.epoch, header.last_seq)
-        return state, factor
+            self._fit(state, _Factor(solver, header.epoch, header.last_seq))
+        return state
 
     def _news_for_factor(self, store: Reading) -> Block | None:
         held, header = self._factor, store.header
@@ -187,15 +183,24 @@ class Answering:
     def _news(store: Reading, after_seq: int) -> Block | None:
         return next(iter(list(store.blocks_after(after_seq))), None)
 
-    def _factored(self) -> tuple[State, _Factor]:
+    def _factor_afresh(self) -> State:
         self.drop_factor()
         with self._store.read() as store:
             state, header, parts = store.state, store.header, store.parts()
         _check_taught(state)
         with self.room(state.settings.recipe.width), explained(self._store.folder):
             solver = Solver.from_sums(state.settings.recipe, parts.add_up())
-            self._factor = factor = _Factor(solver, header.epoch, header.last_seq)
-        return state, factor
+            del parts
+            self._fit(state, _Factor(solver, header.epoch, header.last_seq))
+        return state
+
+    def _fit(self, state: State, factor: _Factor) -> None:
+        """Within the room, or another thread's M could stand beside this factor."""
+        # These are small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
+        with blas_threads(1, load_scipy=False):
+            solution = RULES[state.settings.scoring].fit(factor.solver, [entry.number for entry in state.live])
+        self._factor = factor
+        self._solved = _Solved(state.sums, solution, is_kept=False)
 
 
 def _check_taught(state: State) -> None:

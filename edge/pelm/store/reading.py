@@ -1,6 +1,6 @@
 """A store as one transaction sees it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -64,8 +64,11 @@ class Reading:
         """The samples that count under each. Those without ids are given to the first of their class."""
         rows = self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")
         counts: Counter[bytes] = Counter(dict(rows))
+        by_label = defaultdict(list)
+        for identity in self.identities.values():
+            by_label[identity.label].append(identity.id)
         for entry in (entry for entry in self.classes.values() if entry.origins):
-            ids = [identity.id for identity in self.identities.values() if identity.label == entry.label]
+            ids = by_label[entry.label]
             counts[ids[0]] += entry.count - sum(counts[id] for id in ids)
         return counts
 

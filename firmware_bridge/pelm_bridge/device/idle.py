@@ -3,6 +3,9 @@
 import logging
 import threading
 import time
+from contextlib import suppress
+
+import numpy as np
 
 from pelm.errors import EmptyStoreError
 from pelm_bridge.device.jobs import Jobs, explain
@@ -34,9 +37,7 @@ def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
             revision = service.learner.summary().revision
             if revision != solved_revision:
                 solved_revision = revision
-                service.settings()
-                service.learner.embed([])  # Loads the backbone.
-                service.learner.classifier()
+                _prepare_to_answer(service)
             if revision != written_revision and quiet_s >= _WRITE_AFTER * IDLE_S:
                 written_revision = revision
                 service.learner.solve()
@@ -46,3 +47,12 @@ def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
             if str(error) != complaint:
                 complaint = str(error)
                 log.warning("warning: %s", explain(error))
+
+
+def _prepare_to_answer(service: Service) -> None:
+    """The backbone is loaded last, since a solve may unload it."""
+    settings = service.settings()
+    with suppress(EmptyStoreError):
+        service.learner.classifier()
+    if settings.backbone is not None:
+        service.learner.embed([np.full((settings.backbone.height, settings.backbone.width, 3), 128, np.uint8)])

@@ -113,7 +113,9 @@ def _embedding(plan: Plan) -> _Embedding:
     size = backbone.file_bytes * (2 if backbone.precision == "float16" else 1)
     pixels = backbone.height * backbone.width
     held, picture = runtime.held_copies * size + runtime.shared_pixel_bytes * pixels, runtime.own_pixel_bytes * pixels
-    return _Embedding(runtime.library_mib * MIB, runtime.loading_copies * size, held + picture, held + picture * plan.threads)
+    return _Embedding(
+        runtime.library_mib * MIB, runtime.loading_copies * size, held + picture, held + picture * plan.threads
+    )
 
 
 def _learning(plan: Plan, backbone: _Embedding) -> float:
@@ -137,7 +139,9 @@ def _serving(plan: Plan, backbone: _Embedding) -> float:
     """It passes through every number of samples, and keeps its factor between enrolments."""
     factor = _m(plan) + _solver(plan, MAX_ROWS_ON_A_FACTOR)
     updating = max(_updating(plan, MAX_UPDATE_ROWS), _m(plan) + _updating(plan, MAX_ROWS_ON_A_FACTOR))
-    factoring = max(_factoring(plan, rows_between_checkpoints(plan), plan.classes + 1), _factoring(plan, 0, plan.classes + 1))
+    factoring = max(
+        _factoring(plan, rows_between_checkpoints(plan), plan.classes + 1), _factoring(plan, 0, plan.classes + 1)
+    )
     beside_m = 0 if _m(plan) > _BACKBONE_GIVES_WAY_BYTES else backbone.lone
     states = (
         backbone.first_start + factor + _weights(plan) + solution_bytes(plan),

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pelm.fleet import setup_of
 from PIL import Image
 
 from pelm import Learner, PelmError, Setup
+from pelm.fleet import setup_of
 from pelm_host.doctor.deployed import Deployed
 from pelm_host.doctor.findings import Finding, problem
 
