@@ -7,6 +7,7 @@ os.environ.pop("PELM_TRACEBACK", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from pelm_export import backbone_file
 from pelm_host.demo.drawing import draw_shape
 from tests.helpers import ROOT, need
 
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts and interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

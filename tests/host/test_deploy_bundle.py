@@ -41,7 +41,7 @@ def index(tmp_path_factory):
         'arm-only; platform_machine == "aarch64"', 'old-only; python_version < "3.11"',
         'new-only; python_version >= "3.13"', 'on-no-index; platform_machine != "aarch64" or os_name == "nt"',
     ]  # fmt: skip
-    make_wheel(folder, "typer", "99", needs=conditions)
+    make_wheel(folder, "typer", "0.20", needs=conditions)
     for name in ("arm-only", "old-only", "new-only", "gpu-helper", "onnxruntime-gpu"):
         make_wheel(folder, name, "1")
     for name in ("opencv-python-headless", "paho-mqtt", "gpiod"):

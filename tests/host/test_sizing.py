@@ -100,9 +100,9 @@ def test_a_target(data):
 
 @pytest.mark.parametrize("method", ["exact", "slope"])
 def test_it_keeps_to_the_budget(data, method):
-    curve = size(data, "--method", method, "--flash", "1M", "--target", 1, status=1)["curve"]
+    curve = size(data, "--method", method, "--flash", "2M", "--target", 1, status=1)["curve"]
     widest = max(point["hidden"] for point in curve)
-    flags = "--backbone", "none", "--dim", 6, "--classes", 4, "--samples", 1500, "--flash", "1M"
+    flags = "--backbone", "none", "--dim", 6, "--classes", 4, "--samples", 1500, "--flash", "2M"
     run("budget", *flags, "--hidden", widest)
     run("budget", *flags, "--hidden", widest + 1, status=1)
 

@@ -134,11 +134,10 @@ def room_bytes(plan: Plan) -> int:
     dropped = 0 if plan.keep is None else min(max(plan.samples - plan.keep, 0), rows_between_checkpoints(plan))
     logged = each if plan.keep is None else min(each, plan.keep + plan.interval)
     # Where classes were taught by turns, each of a class's samples has a page to itself.
-    forgotten = logged * max(pages.embedding_bytes, pages.page_bytes) + min(
-        each, kept_pictures(plan)
-    ) * _one_picture_bytes(plan)
+    forgotten = logged * max(pages.embedding_bytes, pages.page_bytes)
     rows = min(plan.samples * (pages.sample_bytes + pages.index_bytes), max(each, plan.interval) * pages.page_bytes)
-    journal = dropped * pages.embedding_bytes + forgotten + rows + _PAGES_AN_ENROLMENT * pages.page_bytes
+    changed = dropped * pages.embedding_bytes + forgotten + rows + _PAGES_AN_ENROLMENT * pages.page_bytes
+    journal = min(changed, _database_bytes(plan)) + min(each, kept_pictures(plan)) * _one_picture_bytes(plan)
     return sum(checkpoint_bytes(plan)) + solution_bytes(plan) + round(journal)
 
 
