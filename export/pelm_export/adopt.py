@@ -129,7 +129,7 @@ def _check_range(end: Input, mean: Sequence[float], std: Sequence[float]) -> Non
         raise InputError(
             f"The model's {end.dtype} input holds {least:.3g} to {most:.3g}, but its ",
             *MEAN_AND_STD,
-            f" give {values.min():.3g} to {values.max():.3g}; if it takes pixels as they are, use ",
+            f" give {values.min():.3g} to {values.max():.3g}; if its ends are black and white, use ",
             *scaling(zero - integers.min, f"{1 / step:.6g}"),
             ".",
         )
