@@ -1,4 +1,4 @@
-"""The largest inputs that pelm takes. docs/inputs.md lists them for users."""
+"""The largest inputs that pelm takes, which docs/inputs.md lists for users, and the portions in which it works."""
 
 MAX_WIDTH = 16_384
 """Columns of a hidden row, and units of one layer. M then takes 1 GiB in memory."""
@@ -28,3 +28,8 @@ BATCH_ROWS = 1024
 """Samples in one commit of `learn`."""
 STAGED_IN_MEMORY_BYTES = 8 * 2**20
 """Past this, samples wait for their commit in a temporary file."""
+PICTURES_AT_ONCE = 16
+VECTORS_AT_ONCE = 512
+"""In one batch of answers."""
+BACKBONE_GIVES_WAY_BYTES = 4 * 2**20
+"""Beside an M larger than this, the backbone is unloaded. Loading it again takes less time than adding up that M."""

@@ -17,6 +17,7 @@ from pelm.head.classifier import Classifier
 from pelm.head.hidden import hidden_layers
 from pelm.head.scoring import RULES, Solution
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS, Solver
+from pelm.limits import BACKBONE_GIVES_WAY_BYTES
 from pelm.results import Solved
 from pelm.store import Change, Reading, State, Store, kept_solution
 from pelm.store.checkpoint import Block
@@ -25,8 +26,6 @@ from pelm.threads import blas_threads
 
 IDLE_S = 60.0
 """After this long without a solve, the factor is dropped and the solution written."""
-# Beside an M larger than this, the backbone is unloaded. Loading it again takes less time than adding up that M.
-_BACKBONE_GIVES_WAY_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Answering:
         """Hold this while an M of that width is in memory."""
         with self._room, blas_threads(self._threads):
             self._factor = None
-            if 8 * packed.size(width) > _BACKBONE_GIVES_WAY_BYTES:
+            if 8 * packed.size(width) > BACKBONE_GIVES_WAY_BYTES:
                 self._encoder.release()
             yield
 

@@ -22,7 +22,7 @@ _GAIN_OF_MANY_VIEWS = 1.2
 # exp(−600) is still a float64, so that every class keeps a score above zero.
 _DEEPEST_FALL = -600
 # Samples are scored in blocks of at most this many values, whatever the number of classes.
-_BLOCK_VALUES = 2**19
+SCORES_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Classifier:
 
     def _blocks(self, rows: int) -> list[slice]:
         # Short of a bulk product, which would load scipy.
-        size = min(max(_BLOCK_VALUES // len(self.labels), 1), BULK_ROWS - 1)
+        size = min(max(SCORES_AT_ONCE // len(self.labels), 1), BULK_ROWS - 1)
         return [slice(start, start + size) for start in range(0, rows, size)]
 
     def _logits(self, rows: Array) -> Array:

@@ -11,11 +11,11 @@ from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 
 # A kept matrix is widened to float64 this many rows at a time, so that answering never holds eight times its size.
-_WIDENED_ROWS = 512
+WIDENED_ROWS = 512
 
 
 def _blocks(rows: int) -> list[slice]:
-    return [slice(start, start + _WIDENED_ROWS) for start in range(0, rows, _WIDENED_ROWS)]
+    return [slice(start, start + WIDENED_ROWS) for start in range(0, rows, WIDENED_ROWS)]
 
 
 def squared_lengths(rows: Array) -> Array:

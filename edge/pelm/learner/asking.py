@@ -16,17 +16,12 @@ from pelm.gathering import gather
 from pelm.head.classifier import Classifier
 from pelm.inputs.samples import load
 from pelm.learner.opened import Opened
-from pelm.results import (
-    Prediction,
-    Solved,
-)
+from pelm.limits import PICTURES_AT_ONCE, VECTORS_AT_ONCE
+from pelm.results import Prediction, Solved
 from pelm.target import CropArgument, OnError, Pictures, Progress
 
 if TYPE_CHECKING:
     from pelm.watching.events import Event
-
-_PICTURES_AT_ONCE = 16
-_VECTORS_AT_ONCE = 512
 
 
 class Answers(Opened):
@@ -56,7 +51,7 @@ class Answers(Opened):
         if settings.backbone and not self._encoder.has_run:
             # A command that answers once would hold the factor beside the backbone for nothing.
             self._answering.drop_factor()
-        size = 1 if samples.total is None else _PICTURES_AT_ONCE if settings.backbone else _VECTORS_AT_ONCE
+        size = 1 if samples.total is None else PICTURES_AT_ONCE if settings.backbone else VECTORS_AT_ONCE
         for batch in batched(predicting.things(self._encoder.encode(settings, samples), views, on_error), size):
             yield from predicting.answer(self._store, self._answering, settings, batch, top, self._threads)
 

@@ -13,10 +13,7 @@ from pelm.gathering import gather, labelled, names_a_camera, until_cancelled
 from pelm.inputs.labels import clean_label
 from pelm.inputs.sources import Data, Samples, find_data, with_mirrored
 from pelm.learner.opened import Opened
-from pelm.results import (
-    Enrolment,
-    Kind,
-)
+from pelm.results import Enrolment, Kind
 from pelm.settings import Settings
 from pelm.store import requests
 from pelm.target import CropArgument, Pictures, Progress

@@ -75,7 +75,7 @@ class Calls:
 
     @property
     def is_first_release(self) -> bool:
-        """Whether the device has only the commands and keys of pelm 0.1.0 as it first came out."""
+        """Whether the device has only the commands and keys of pelm 0.1.0."""
         return "command" not in self.hello["limits"]
 
     def close(self) -> None:

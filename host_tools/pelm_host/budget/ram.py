@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from pelm.head import packed
+from pelm.head.classifier import SCORES_AT_ONCE
 from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS
-from pelm.head.readout import Readout
+from pelm.head.readout import WIDENED_ROWS, Readout
 from pelm.head.scoring import span
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
-from pelm.limits import BATCH_ROWS, STAGED_IN_MEMORY_BYTES
+from pelm.limits import BACKBONE_GIVES_WAY_BYTES, BATCH_ROWS, PICTURES_AT_ONCE, STAGED_IN_MEMORY_BYTES, VECTORS_AT_ONCE
 from pelm_host.budget.backbones import known_backbones
 from pelm_host.budget.flash import checkpoint_bytes, picture_bytes, rows_between_checkpoints, solution_bytes
 from pelm_host.budget.plan import Plan
@@ -29,7 +30,7 @@ class Runtime:
     """For each input pixel of each picture in progress."""
 
 
-# Measured with ResNet-18 on x86-64 Linux: `python -m benchmarks.budget_predictions --constants`.
+# Measured with ResNet-18 on x86-64 Linux. `python -m benchmarks.budget_predictions` checks them.
 RUNTIMES = {
     ("onnx", "int8"): Runtime(25, 2.6, 1.0, 0, 165),
     ("onnx", "float"): Runtime(25, 2.7, 1.9, 0, 165),
@@ -45,13 +46,6 @@ _SERVER_BYTES = 12 * MIB
 """Its threads and messages, and a picture of the largest size that the line takes."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
-
-# How the device's code divides its work.
-_VECTORS_AT_ONCE = 512
-_PICTURES_AT_ONCE = 16
-_WIDENED_ROWS = 512
-_SCORES_AT_ONCE = 2**19
-_BACKBONE_GIVES_WAY_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -142,7 +136,7 @@ def _serving(plan: Plan, backbone: _Embedding) -> float:
     factoring = max(
         _factoring(plan, rows_between_checkpoints(plan), plan.classes + 1), _factoring(plan, 0, plan.classes + 1)
     )
-    beside_m = 0 if _m(plan) > _BACKBONE_GIVES_WAY_BYTES else backbone.lone
+    beside_m = 0 if _m(plan) > BACKBONE_GIVES_WAY_BYTES else backbone.lone
     states = (
         backbone.first_start + factor + _weights(plan) + solution_bytes(plan),
         backbone.lone + factor + _answering(plan),
@@ -180,7 +174,7 @@ def _hidden_rows(plan: Plan, rows: int) -> int:
 
 def _widened(plan: Plan) -> int:
     """A block of β in float64."""
-    return 8 * min(plan.classes, _WIDENED_ROWS) * plan.recipe.width
+    return 8 * min(plan.classes, WIDENED_ROWS) * plan.recipe.width
 
 
 def _adding_up(plan: Plan, rows: int) -> int:
@@ -221,8 +215,8 @@ def _updating(plan: Plan, rows: int) -> int:
 
 def _answering(plan: Plan) -> int:
     """W, the solution, and a batch on its way through."""
-    recipe, batch = plan.recipe, _PICTURES_AT_ONCE if plan.backbone else _VECTORS_AT_ONCE
-    rows = min(batch, BULK_ROWS, _SCORES_AT_ONCE // plan.classes)
+    recipe, batch = plan.recipe, PICTURES_AT_ONCE if plan.backbone else VECTORS_AT_ONCE
+    rows = min(batch, BULK_ROWS, SCORES_AT_ONCE // plan.classes)
     block = _hidden_rows(plan, rows) + 8 * rows * (recipe.width + 2 * span(recipe) + 4 * plan.classes)
     working = _weights(plan) + _widened(plan) + 8 * batch * recipe.dim + block
     # While the solution is read, its file is mapped beside it.

@@ -21,10 +21,11 @@ _OVERLAY = (
     "or mount a writable ext4 partition on the store's folder",
 )
 _HAZARDS = {
-    "vfat": _FAT, "msdos": _FAT, "exfat": _FAT, "fuse.exfat": _FAT, "ext2": _FAT, "tmpfs": _RAM, "ramfs": _RAM,
-    "overlay": _OVERLAY, "aufs": _OVERLAY, "fuse.fuse-overlayfs": _OVERLAY,
-    "nfs": _NETWORK, "nfs4": _NETWORK, "cifs": _NETWORK, "smb3": _NETWORK, "fuse.sshfs": _NETWORK,
-}  # fmt: skip
+    **dict.fromkeys(("vfat", "msdos", "exfat", "fuse.exfat", "ext2"), _FAT),
+    **dict.fromkeys(("tmpfs", "ramfs"), _RAM),
+    **dict.fromkeys(("overlay", "aufs", "fuse.fuse-overlayfs"), _OVERLAY),
+    **dict.fromkeys(("nfs", "nfs4", "cifs", "smb3", "fuse.sshfs"), _NETWORK),
+}
 
 
 @dataclass(frozen=True)
