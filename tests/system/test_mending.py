@@ -18,29 +18,25 @@ def assert_it_works(port):
         assert client.predict(clusters(1)[0])[0].best == "c0"
 
 
-def restart_and_wait_for(guest, reason):
-    guest.run("sudo systemctl restart pelm")
-    wait_until(lambda: reason in device.service(guest)["StatusText"], f"the service says {reason!r}", pause_s=2)
-    return device.service(guest)
-
-
 def test_a_getty_on_the_port(upgraded, line):
     upgraded.run_as_root("systemctl stop pelm; systemctl start serial-getty@ttyAMA0")
-    wait_until(lambda: upgraded.run("stat -c %G /dev/ttyAMA0") == "tty\n", "the getty has taken the port")
-    waiting = restart_and_wait_for(upgraded, "A login console")
+    wait_until(lambda: "agetty" in upgraded.run("cat /proc/[0-9]*/comm || true").split(), "the getty has the port")
+    upgraded.run("sudo systemctl start pelm")
+    started = device.service(upgraded)["MainPID"]
     port = device.doctor(upgraded, "pelm doctor")[0]["port"]
     assert port["status"] == "problem" and "A login console" in port["detail"]
     for command in device.commands_in(port["fix"]):
         upgraded.run(command)
     assert_it_works(line)
-    assert device.service(upgraded)["MainPID"] == waiting["MainPID"]
+    assert device.service(upgraded)["MainPID"] == started
     assert device.log(upgraded).count("A login console") == 1
 
 
 def test_a_port_that_is_absent_is_waited_for(upgraded):
     upgraded.run_as_root("sed -i s/ttyAMA0/ttyUSB0/ /etc/udev/rules.d/99-serial0.rules; udevadm control --reload")
-    upgraded.run("sudo rm /dev/serial0")
-    waiting = restart_and_wait_for(upgraded, "check the cable")
+    upgraded.run("sudo rm /dev/serial0; sudo systemctl restart pelm")
+    waiting = device.service(upgraded)
+    assert "check the cable" in waiting["StatusText"]
     # Longer than RestartSec, so that a service that gave up would be seen to have.
     time.sleep(5)
     with virtual_cable() as (adapter, far_end):

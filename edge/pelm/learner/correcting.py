@@ -9,11 +9,7 @@ from pelm.answering import judging
 from pelm.inputs.labels import clean_label
 from pelm.inputs.sources import Data
 from pelm.learner.opened import Opened
-from pelm.results import (
-    Relabelling,
-    Removal,
-    Tuning,
-)
+from pelm.results import Relabelling, Removal, Tuning
 from pelm.store import Change, corrections, requests
 from pelm.store.requests import Request, Result
 from pelm.target import Progress

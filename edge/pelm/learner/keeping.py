@@ -7,12 +7,7 @@ from pelm.inputs.sources import PathName
 from pelm.learner.opened import Opened
 from pelm.limits import MAX_WIDTH
 from pelm.opening import resolved
-from pelm.results import (
-    CheckReport,
-    Enrolment,
-    Rebuilt,
-    SyncReport,
-)
+from pelm.results import CheckReport, Enrolment, Rebuilt, SyncReport
 from pelm.target import Confirm, Progress, Target
 
 if TYPE_CHECKING:

@@ -6,13 +6,7 @@ from typing import TYPE_CHECKING
 from pelm.answering import describing, judging
 from pelm.inputs.sources import PathName
 from pelm.learner.opened import Opened
-from pelm.results import (
-    EnrolmentRecord,
-    Info,
-    Standing,
-    Summary,
-    Suspect,
-)
+from pelm.results import EnrolmentRecord, Info, Standing, Summary, Suspect
 from pelm.store import records
 from pelm.target import Progress
 
