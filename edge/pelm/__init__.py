@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from pelm.target import Target
     from pelm.watching.events import Event
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BackboneError",
     "CancelledError",
