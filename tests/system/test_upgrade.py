@@ -54,7 +54,7 @@ def test_a_python_that_is_closed_to_the_service_is_refused(upgraded):
 def test_uninstalling_keeps_the_store_and_says_how_to_purge(upgraded):
     (purge,) = device.commands_in(upgraded.run("sudo pelm-uninstall"))
     traces = "getent passwd pelm | cut -d : -f 1; find /opt /usr/local /etc /var/lib -name 'pelm*' -prune"
-    assert upgraded.run(traces).split() == ["pelm", "/var/lib/pelm"]
+    assert upgraded.run_as_root(traces).split() == ["pelm", "/var/lib/pelm"]
     assert "store.db" in upgraded.run(f"ls {device.STORE}") and device.service(upgraded)["MainPID"] == "0"
     upgraded.run(purge)
-    assert upgraded.run(traces) == ""
+    assert upgraded.run_as_root(traces) == ""
