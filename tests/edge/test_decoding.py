@@ -129,7 +129,6 @@ def png_forms():
 def test_decoding_in_bands_gives_the_very_pixels_of_decoding_whole(side, fit, crop):
     whole = [load_picture(form, Framing(side, side, fit), crop) for form in PNG_FORMS]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memory, "SMALL_BYTES", 0)
         for module, name in ((decoding, "_WHOLE_PIXELS"), (bands, "BAND_PIXELS"), (png, "BAND_PIXELS")):
             patch.setattr(module, name, 20_000)
         for number, form in enumerate(PNG_FORMS):

@@ -18,7 +18,7 @@ from pelm.threads import blas_threads
 if TYPE_CHECKING:
     from pelm.tuning import Kept
 
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 256
 # Judging costs samples × classes, which past this would take longer than the `learn` that it follows.
 _MOST_PAIRS_AFTER_LEARNING = 2**23
 
@@ -79,7 +79,7 @@ def kept_for_tuning(store: Store) -> "Kept":
             recipe=reading.recipe,
             rule=RULES[reading.settings.scoring],
             kinds=[entry.kind for entry in live],
-            rows=reading.to_rows(reading.logged(samples)),
+            rows=np.concatenate([reading.to_rows([]), *(rows for rows, _ in reading.blocks(samples, _ROWS_AT_ONCE))]),
             classes=classes[chosen],
             bursts=np.array([sample.enrolment for sample in samples], np.intp),
         )

@@ -115,11 +115,21 @@ def cholesky(packed: Array, width: int) -> bool:
 
 
 def inverse_trace(factor: Array, width: int, dtype: type[np.floating[Any]]) -> float:
-    """tr A⁻¹, from A's Cholesky factor R: the sum of the squares of R⁻¹, which is worked out in a `dtype` copy."""
+    """tr A⁻¹, from A's Cholesky factor R: the sum of the squares of R⁻¹, which is worked out in `dtype`.
+
+    In the factor's own dtype it is inverted in place and back again, since a small board has no room for a copy.
+    """
     _check_packed(factor, width, factor.dtype)
-    inverse = factor.astype(dtype)
-    _call("tftri", b"N", b"U", b"N", width, inverse, np.zeros(1, np.intc))
-    return float(np.einsum("i,i->", inverse, inverse, dtype=np.float64))
+    inverse = factor.astype(dtype, copy=False)
+    _invert_triangle(inverse, width)
+    trace = float(np.einsum("i,i->", inverse, inverse, dtype=np.float64))
+    if inverse is factor:
+        _invert_triangle(factor, width)
+    return trace
+
+
+def _invert_triangle(packed: Array, width: int) -> None:
+    _call("tftri", b"N", b"U", b"N", width, packed, np.zeros(1, np.intc))
 
 
 def cholesky_solve(factor: Array, rows: Array) -> Array:

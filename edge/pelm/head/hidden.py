@@ -19,9 +19,12 @@ from pelm.head.recipe import Layer, Recipe, index_scale, output_scale
 
 # 1040 * 127**2 < 2**24, so float32 BLAS sums a block this tall exactly.
 BLOCK_ROWS = 1040
+_PART_ROWS = BLOCK_ROWS // 4
+"""Integers add up alike in any order, so a block of them is made and summed in parts, which takes less memory."""
 BULK_ROWS = 128
 """From this many rows on, a product is made by scipy's BLAS, as the sums that follow it are."""
 _CACHED_ROWS = 32
+_WIDENED_UNITS = 64
 
 
 def to_rows(recipe: Recipe, vectors: Array) -> Array:
@@ -101,6 +104,21 @@ def column_scale(recipe: Recipe) -> Array:
     return np.repeat([1 / first, recipe.gain / scale], [recipe.linked, recipe.hidden])
 
 
+def _project(x: Array, weights: Array, out: Array) -> None:
+    """out (n, units) = x (n, fan_in) · weightsᵀ. A few rows never have all of int8 weights widened beside them."""
+    if len(x) >= BULK_ROWS:
+        blas.multiply(x, weights.astype(x.dtype, copy=False), out)
+        return
+    step = _WIDENED_UNITS if weights.dtype == np.int8 else len(weights)
+    for start in range(0, len(weights), step):
+        out[:, start : start + step] = x @ weights[start : start + step].astype(x.dtype, copy=False).T
+
+
+def block_height(recipe: Recipe) -> int:
+    """The most hidden rows that are in memory while they are summed."""
+    return _PART_ROWS if recipe.exact else BLOCK_ROWS
+
+
 class HiddenLayers:
     """The fixed layers of a recipe. Their weights are generated on first use."""
 
@@ -112,9 +130,9 @@ class HiddenLayers:
         steps, fan_in, scale = [], self.recipe.dim, self.recipe.input_scale
         for index, layer in enumerate(self.recipe.layers):
             weights, biases = random_weights(self.recipe.seed, index, layer, fan_in)
-            weights = weights.astype(self.dtype, copy=False)
-            # A power of two scales exactly, so the shift costs no pass of its own.
-            weights *= 2.0**-layer.shift if self.recipe.exact else layer.fan_scale
+            weights = weights.astype(np.int8 if self.recipe.exact else self.dtype, copy=False)
+            if not self.recipe.exact:
+                weights *= layer.fan_scale
             table = None
             if self.recipe.exact and layer.activation != "relu":
                 z = np.arange(-127, 128) / index_scale(layer, scale)
@@ -132,17 +150,16 @@ class HiddenLayers:
         for number, (layer, weights, biases, table) in enumerate(self._steps, 1):
             last = number == len(recipe.layers)
             z = hidden[:, recipe.linked :] if last else np.empty((len(x), layer.units), self.dtype)
-            if len(x) >= BULK_ROWS:
-                blas.multiply(x, weights, z)
-            else:
-                z[:] = x @ weights.T
+            _project(x, weights, z)
             for start in range(0, len(z), _CACHED_ROWS):
                 part = z[start : start + _CACHED_ROWS]
                 if not recipe.exact:
                     if layer.weights == "uniform":
                         part += biases
                     activate(layer.activation, part)
-                elif table is None:
+                    continue
+                part *= 2.0**-layer.shift
+                if table is None:
                     np.rint(part.clip(0, 127, out=part), out=part)
                 else:
                     part[:] = table[np.rint(part.clip(-127, 127)).astype(np.intp) + 127]
@@ -151,9 +168,10 @@ class HiddenLayers:
 
     def blocks(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """The hidden rows of any number of logged rows, a block at a time in one reused buffer."""
-        buffer = np.empty((min(len(rows), BLOCK_ROWS), self.recipe.width), self.dtype)
-        for start in range(0, len(rows), BLOCK_ROWS):
-            span = slice(start, min(start + BLOCK_ROWS, len(rows)))
+        height = block_height(self.recipe)
+        buffer = np.empty((min(len(rows), height), self.recipe.width), self.dtype)
+        for start in range(0, len(rows), height):
+            span = slice(start, min(start + height, len(rows)))
             yield span, self(rows[span], buffer[: span.stop - start])
 
 

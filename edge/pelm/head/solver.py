@@ -140,7 +140,7 @@ class Solver:
     def _base_directions(self) -> float:
         if self._factor is None:
             return 0.0
-        # Float32 takes half the time and memory. Few samples fill so nearly one direction each that it cannot tell.
+        # Float32 takes a quarter of the time. Few samples fill so nearly one direction each that it cannot tell.
         dtype = np.float32 if sum(self.classes.n.values()) - len(self.classes.n) > MAX_UPDATE_ROWS else np.float64
         return self.recipe.width - self.strength * blas.inverse_trace(self._factor, self.recipe.width, dtype)
 

@@ -74,15 +74,21 @@ class Sums:
         self._add_blocks(layers.blocks(rows), classes, sign)
 
     def _add_blocks(self, blocks: Iterator[tuple[slice, Array]], classes: Array, sign: int) -> None:
-        product = None
+        # Its pages cost no memory until they are written.
+        product = np.zeros(len(self.m), np.float32)
+        rows_in_product = 0
         for span, hidden in blocks:
+            if rows_in_product + len(hidden) > BLOCK_ROWS:
+                self.m += product
+                rows_in_product = 0
             if hidden.dtype != np.float32 or len(hidden) < _FEW_ROWS:
                 blas.rank_update(self.m, hidden.astype(np.float64, copy=False), sign)
             else:
-                product = np.zeros(len(self.m), np.float32) if product is None else product
-                blas.rank_update(product, hidden, sign, keep=0.0)
-                self.m += product
+                blas.rank_update(product, hidden, sign, keep=float(rows_in_product > 0))
+                rows_in_product += len(hidden)
             self.classes.add(hidden, classes[span], sign)
+        if rows_in_product:
+            self.m += product
 
     def absorb(self, other: "Sums", renumber: Mapping[int, int] | None = None) -> None:
         """Add another's sums, with its class numbers translated by `renumber`."""

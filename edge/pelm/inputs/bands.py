@@ -13,7 +13,7 @@ Bands: TypeAlias = Callable[[Sequence[int]], Iterator[Image.Image]]
 """Given rising row numbers, it gives the rows from each up to the next."""
 REDUCING_GAP = 3.0
 """Pillow first averages whole blocks of pixels, down to no less than this many times the size that is wanted."""
-BAND_PIXELS = 500_000
+BAND_PIXELS = 200_000
 _MARGIN = 1.5
 """How far outside the box Pillow looks for bicubic scaling, in pixels of the result."""
 

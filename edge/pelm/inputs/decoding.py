@@ -25,7 +25,7 @@ _DECODER_BYTES_A_PIXEL = {"WEBP": 13, "AVIF": 9, "HEIF": 9, "JPEG2000": 18, "TIF
 """What a decoder holds beside Pillow's picture, as measured. The others work a few rows at a time."""
 _CONVERTING_BYTES_A_PIXEL = 24
 _WHOLE_PIXELS = 1_000_000
-"""A picture of up to this many is converted to RGB in one piece."""
+"""A picture of up to this many is decoded and converted to RGB in one piece."""
 _PROBED_SIDE = 256
 _pillow_settings = threading.Lock()
 
@@ -132,7 +132,7 @@ def decode_file(
             yield decode_image(pixels.deep_colour(data, levels), None)
         return
     needed = area * (_BYTES_A_PIXEL.get(image.mode, 4) + _DECODER_BYTES_A_PIXEL.get(image.format or "", 0))
-    if image.format == "PNG" and needed > memory.SMALL_BYTES:
+    if image.format == "PNG" and area > _WHOLE_PIXELS:
         from pelm.inputs.png import Png
 
         if (png := Png(data)).comes_in_rows:

@@ -24,6 +24,9 @@ PAGE_BYTES = 4096
 BUSY_TIMEOUT_S = 60.0
 _APPLICATION_ID = int.from_bytes(b"pelm", "big")
 _PRAGMAS = (
+    # The system caches the file too, so SQLite keeps only 256 KiB of it. A change may still hold 500 pages unwritten.
+    "cache_size = -256",
+    "cache_spill = 500",
     "trusted_schema = OFF",
     "cell_size_check = ON",
     "secure_delete = ON",

@@ -10,7 +10,7 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError
-from pelm.head.hidden import BLOCK_ROWS, hidden_layers
+from pelm.head.hidden import BLOCK_ROWS, block_height, hidden_layers
 from pelm.head.sums import ClassSums
 from pelm.store import checkpoint
 from pelm.store.checkpoint import Block, Parts
@@ -164,8 +164,8 @@ class Reading:
         """(n, dim) logged rows."""
         return np.frombuffer(b"".join(slot.x for slot in slots), self.recipe.row_dtype).reshape(-1, self.recipe.dim)
 
-    def blocks(self, samples: Iterable[SampleRow]) -> Iterator[Block]:
-        for batch in batched(samples, BLOCK_ROWS):
+    def blocks(self, samples: Iterable[SampleRow], height: int = BLOCK_ROWS) -> Iterator[Block]:
+        for batch in batched(samples, height):
             yield self.to_rows(self.logged(batch)), np.array([sample.counted_in for sample in batch])
 
     def picture(self, sample: SampleRow) -> bytes:
@@ -184,9 +184,9 @@ class Reading:
         kept = self.tables.ask("SELECT count(*) FROM samples WHERE counted_in AND slot")[0][0]
         return bool(kept == sum(self.counts.values()))
 
-    def blocks_after(self, seq: int) -> Iterator[Block]:
+    def blocks_after(self, seq: int, height: int = BLOCK_ROWS) -> Iterator[Block]:
         """The kept embeddings that count, from the sample after this one."""
-        return self.blocks(self.samples_where("seq > ? AND counted_in AND slot", seq))
+        return self.blocks(self.samples_where("seq > ? AND counted_in AND slot", seq), height)
 
     def open_checkpoint(self) -> Sealed | None:
         if not self.header.checkpoint:
@@ -196,7 +196,7 @@ class Reading:
     def class_sums(self, columns: int) -> ClassSums:
         """P's leading columns and n. Within the embedding's width, that takes no hidden layer."""
         sums = checkpoint.to_class_sums(self.open_checkpoint(), columns)
-        for rows, classes in self.blocks_after(self.header.checkpoint_seq):
+        for rows, classes in self.blocks_after(self.header.checkpoint_seq, block_height(self.recipe)):
             sums.add(rows if columns == self.recipe.linked else hidden_layers(self.recipe)(rows), classes)
         return sums
 

@@ -84,9 +84,8 @@ def score_kept(kept: Kept, progress: Progress | None = None) -> Scores:
     for fold in counted(folds, len(folds), progress):
         is_stranger = stranger_fold == fold
         is_out = is_stranger | (known_fold == fold)
-        classifier = _classifier(kept, ~is_out)
         labels = [str(number) for number in kept.classes[is_out]]
-        answers = classifier.predict_rows(kept.rows[is_out], labels)
+        answers = _classifier(kept, ~is_out).predict_rows(kept.rows[is_out], labels)
         for answer, stranger in zip(answers, is_stranger[is_out], strict=True):
             scores.add(answer.image, answer, is_known=not stranger)
     scores.warnings += _caveats(kept, scores, len(things), taught_once)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pelm.head import packed
 from pelm.head.classifier import SCORES_AT_ONCE
-from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS
+from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS, block_height
 from pelm.head.readout import WIDENED_ROWS, Readout
 from pelm.head.scoring import span
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
@@ -133,9 +133,8 @@ def _serving(plan: Plan, backbone: _Embedding) -> float:
     """It passes through every number of samples, and keeps its factor between enrolments."""
     factor = _m(plan) + _solver(plan, MAX_ROWS_ON_A_FACTOR)
     updating = max(_updating(plan, MAX_UPDATE_ROWS), _m(plan) + _updating(plan, MAX_ROWS_ON_A_FACTOR))
-    factoring = max(
-        _factoring(plan, rows_between_checkpoints(plan), plan.classes + 1), _factoring(plan, 0, plan.classes + 1)
-    )
+    tail = rows_between_checkpoints(plan)
+    factoring = _factoring(plan, tail, plan.classes + tail)
     beside_m = 0 if _m(plan) > BACKBONE_GIVES_WAY_BYTES else backbone.lone
     states = (
         backbone.first_start + factor + _weights(plan) + solution_bytes(plan),
@@ -162,14 +161,15 @@ def _p(plan: Plan) -> int:
 
 def _weights(plan: Plan) -> int:
     fans = (plan.recipe.dim, *(layer.units for layer in plan.recipe.layers))
-    return sum(4 * fan_in * units for fan_in, units in pairwise(fans))
+    return sum((1 if plan.recipe.exact else 4) * fan_in * units for fan_in, units in pairwise(fans))
 
 
 def _hidden_rows(plan: Plan, rows: int) -> int:
-    """Float32 hidden rows, with the inputs and inner layers that are alive beside them."""
+    """Float32 hidden rows, with the inputs, inner layers and widened weights that are alive beside them."""
     recipe = plan.recipe
     inner = min(max(len(recipe.layers) - 1, 0), 2) * recipe.hidden
-    return 4 * rows * (recipe.width + recipe.dim - recipe.linked + inner)
+    widened = 4 * _weights(plan) if recipe.exact and rows >= BULK_ROWS else 0
+    return 4 * rows * (recipe.width + recipe.dim - recipe.linked + inner) + widened
 
 
 def _widened(plan: Plan) -> int:
@@ -179,7 +179,7 @@ def _widened(plan: Plan) -> int:
 
 def _adding_up(plan: Plan, rows: int) -> int:
     """M and P, beside first the mapped checkpoint, and then a block of rows with its float32 product."""
-    adding = _hidden_rows(plan, min(rows, BLOCK_ROWS)) + _m(plan) // 2
+    adding = _hidden_rows(plan, min(rows, block_height(plan.recipe))) + _m(plan) // 2
     return _m(plan) + _p(plan) + _weights(plan) + max(adding, sum(checkpoint_bytes(plan)))
 
 
@@ -199,9 +199,9 @@ def _fitting(plan: Plan, factor_copy: int = 0) -> int:
 def _factoring(plan: Plan, tail: int, samples: int) -> int:
     """A solve from the sums, with `tail` of the samples in the log."""
     recipe, freedom = plan.recipe, samples - plan.classes
-    # Rule 2 inverts a copy of the factor: in float32, unless the samples are few.
-    is_inverted = plan.scoring > 1 and recipe.readout == "cosine" and freedom > 0
-    inverse = is_inverted * _m(plan) // (2 if freedom > MAX_UPDATE_ROWS else 1)
+    # Rule 2 inverts a float32 copy of the factor, unless the samples are few.
+    is_copied = plan.scoring > 1 and recipe.readout == "cosine" and freedom > MAX_UPDATE_ROWS
+    inverse = _m(plan) // 2 if is_copied else 0
     # With --c, a spare M is kept in case λ is too small to factor.
     spare = 0 if recipe.c is None else _m(plan)
     fitting = _m(plan) + _weights(plan) + _solver(plan, 0) + max(spare, _fitting(plan, inverse))
@@ -216,7 +216,7 @@ def _updating(plan: Plan, rows: int) -> int:
 def _answering(plan: Plan) -> int:
     """W, the solution, and a batch on its way through."""
     recipe, batch = plan.recipe, PICTURES_AT_ONCE if plan.backbone else VECTORS_AT_ONCE
-    rows = min(batch, BULK_ROWS, SCORES_AT_ONCE // plan.classes)
+    rows = min(batch, BULK_ROWS - 1, SCORES_AT_ONCE // plan.classes)
     block = _hidden_rows(plan, rows) + 8 * rows * (recipe.width + 2 * span(recipe) + 4 * plan.classes)
     working = _weights(plan) + _widened(plan) + 8 * batch * recipe.dim + block
     # While the solution is read, its file is mapped beside it.
