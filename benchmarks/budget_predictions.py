@@ -110,7 +110,9 @@ def main() -> None:
             pairs = compare(CASES[name], photos, Path(folder))
         errors = {title: said / real - 1 for title, (said, real) in pairs.items()}
         print(f"{name:30}" + "".join(f"{pairs[title][1] / MIB:8.1f}{error:+8.1%}" for title, error in errors.items()))
-        if abs(errors.pop("flash")) > FLASH_ERROR or max(map(abs, errors.values())) > RAM_ERROR:
+        # A solve is predicted for the longest log, and is measured here with the shortest, so it is only shown.
+        ram_errors = [errors[title] for title in ("peak RAM", "learn", "serve") if title in errors]
+        if abs(errors["flash"]) > FLASH_ERROR or max(map(abs, ram_errors)) > RAM_ERROR:
             missed.append(name)
     sys.exit(f"Missed: {'; '.join(missed)}." if missed else 0)
 

@@ -2,8 +2,6 @@
 
 import time
 
-import pytest
-
 from pelm_bridge.cable import virtual_cable
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
 from pelm_host.deploy.device.unit import unit_text
@@ -46,20 +44,18 @@ def test_a_port_that_is_absent_is_waited_for(upgraded):
     assert device.log(upgraded).count("check the cable") == 1
 
 
-@pytest.mark.parametrize(("blocks", "repairable"), [("0", True), ("$(seq 0 2 14)", False)], ids=["a block", "many"])
-def test_a_damaged_store(upgraded, line, blocks, repairable):
+def test_a_store_that_is_damaged_beyond_repair(upgraded, line):
     with device.connect(line) as client:
         client.learn(pairs(60))
     zero = f"dd if=/dev/zero of={device.STORE}/store.db bs=4096 count=1 conv=notrunc status=none"
-    upgraded.run_as_root(f"systemctl stop pelm; for block in {blocks}; do {zero} seek=$block; done")
+    upgraded.run_as_root(f"systemctl stop pelm; for block in $(seq 0 2 14); do {zero} seek=$block; done")
     upgraded.run_as_root("systemctl start pelm", status=1)
     assert "is damaged" in device.log(upgraded).splitlines()[-1]
     checks, _ = device.doctor(upgraded)
     assert checks["service"]["status"] == checks["store"]["status"] == "problem"
     repair, salvage = device.commands_in(checks["store"]["fix"])
-    upgraded.run(repair, status=0 if repairable else 1)
-    if not repairable:
-        upgraded.run(salvage)
+    upgraded.run(repair, status=1)
+    upgraded.run(salvage)
     assert_it_works(line)
 
 

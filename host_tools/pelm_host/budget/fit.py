@@ -77,8 +77,9 @@ def find_device(
 
 
 def ram_needed(plan: Plan) -> int:
-    """For a server that goes on learning, which is the most that any use takes."""
-    return round(predict_ram(plan).serve * (1 + RAM_MARGIN))
+    """For a server that goes on learning, or for one command if that takes more, as `learn` may on many cores."""
+    ram = predict_ram(plan)
+    return round(max(ram.serve, ram.peak) * (1 + RAM_MARGIN))
 
 
 def flash_needed(plan: Plan, flash: Flash | None = None) -> int:

@@ -33,7 +33,8 @@ def plot_budget(budget: Budget, path: Path) -> None:
         flash.plot(widths, thesis.ELEMENT_BYTES * np.array(elements), "--", label="Eq. 3.2, P-ELM in float32")
         if equation["ar1"] is not None:
             flash.axhline(equation["ar1_bytes"], ls="--", color=COLOURS[3], label="Eq. 3.2, AR1 in float32")
-        ram.plot(made, [ram_needed(plan) for plan in plans], label=f"serve, with a margin of {RAM_MARGIN:.0%}")
+        ram.plot(made, [ram_needed(plan) for plan in plans], label=f"needed, with a margin of {RAM_MARGIN:.0%}")
+        ram.plot(made, [predict_ram(plan).serve for plan in plans], color=COLOURS[2], label="serve")
         ram.plot(made, [predict_ram(plan).peak for plan in plans], label="learn, solve or predict")
         _finish(flash, "Flash (pelm's is estimated)", device.flash if device else None, equation["hn"])
         _finish(ram, "Peak RAM (estimated)", device.ram if device else None, equation["hn"])

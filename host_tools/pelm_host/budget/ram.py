@@ -42,7 +42,7 @@ _TEACHING_BYTES = 4 * MIB
 """The readers of data, and the pages of a change."""
 _SCIPY_BYTES = 10 * MIB
 """Its BLAS, with the buffers that a product touches."""
-_SERVER_BYTES = 12 * MIB
+_SERVER_BYTES = 15 * MIB
 """Its threads and messages, and a picture of the largest size that the line takes."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
