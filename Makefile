@@ -32,13 +32,15 @@ lint: .venv/.installed-test .venv/.installed-lint node_modules/.installed
 	$(BIN)/lint-imports
 	npm run --silent lint
 
-# DATA holds the data sets: see docs/benchmarks.md.
+# DATA holds the data sets: see docs/benchmarks.md. One that misses its limit fails the target, and the rest still run.
 bench: DATA ?= ../shared/data
 bench: .venv/.installed-bench
-	set -e; for name in head_speed store_cost scaling many_classes picture_memory serve_memory sync_line page_speed; do \
-		$(BIN)/python -m benchmarks.$$name; done
-	set -e; for name in picture_speed cold_start accuracy presets unknown_things watch_events watch_cost budget_predictions; do \
-		$(BIN)/python -m benchmarks.$$name --data "$(DATA)"; done
+	status=0; \
+	for run in head_speed store_cost scaling many_classes picture_memory serve_memory "serve_memory --preset fast" \
+		sync_line page_speed; do $(BIN)/python -m benchmarks.$$run || status=1; done; \
+	for run in picture_speed cold_start accuracy presets unknown_things watch_events watch_cost budget_predictions; \
+		do $(BIN)/python -m benchmarks.$$run --data "$(DATA)" || status=1; done; \
+	exit $$status
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

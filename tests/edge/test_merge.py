@@ -74,6 +74,7 @@ def test_keep_0_refuses_samples_that_it_may_hold_already(tmp_path):
     assert digest(a) == reference_digest(pairs(40) + pairs(40, seed=1))
 
 
+@pytest.mark.slow
 def test_forty_devices_and_a_hub_end_at_one_digest(tmp_path):
     everything = pairs(20)
     hub = taught(tmp_path / "hub", everything, every=500)

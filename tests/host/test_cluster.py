@@ -216,6 +216,7 @@ def test_a_worker_killed_midway_changes_nothing(dask, cluster, twins, tiny_backb
     assert shared.check().ok
 
 
+@pytest.mark.slow
 def test_losing_every_worker_or_the_scheduler_is_an_error_and_a_rerun_completes(
     twins, tiny_backbone, photos, tmp_path, monkeypatch
 ):
