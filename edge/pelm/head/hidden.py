@@ -19,7 +19,7 @@ from pelm.head.recipe import Layer, Recipe, index_scale, output_scale
 
 # 1040 * 127**2 < 2**24, so float32 BLAS sums a block this tall exactly.
 BLOCK_ROWS = 1040
-_PART_ROWS = BLOCK_ROWS // 4
+_PART_ROWS = BLOCK_ROWS // 2
 """Integers add up alike in any order, so a block of them is made and summed in parts, which takes less memory."""
 BULK_ROWS = 128
 """From this many rows on, a product is made by scipy's BLAS, as the sums that follow it are."""
