@@ -124,10 +124,6 @@ def relabel(change: Change, label: str, ids: Sequence[str]) -> Relabelling:
     return Relabelling(moved, tuple(warnings))
 
 
-def _identities(store: Reading, entry: Class) -> list[Identity]:
-    return [identity for identity in store.identities.values() if identity.label == entry.label]
-
-
 def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
     """Returns any warnings."""
     entry = find_class(change, old)
@@ -141,7 +137,7 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
         )
     warnings, stamp = case_warnings([new], change.numbers.keys() - {entry.label}), change.next_stamp()
     try:
-        revision = Revision(change, [one._replace(label=new, stamp=stamp) for one in _identities(change, entry)], ())
+        revision = Revision(change, [one._replace(label=new, stamp=stamp) for one in change.identities_of(entry)], ())
     except NotKept as error:
         raise StoreError(
             f"{entry.label!r} and {new!r} share samples whose embeddings are no longer kept, so in one class they "
@@ -153,9 +149,9 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
 
 def forget(change: Change, label: str) -> Removal:
     entry = find_class(change, label)
-    forgotten = [Identity(identity.id, None) for identity in _identities(change, entry)]
+    forgotten = [Identity(identity.id, None) for identity in change.identities_of(entry)]
     # Marking each sample tells other devices which of theirs this one never saw.
-    seen = [Placement(sample.id) for sample in change.samples_of_identities(one.id for one in forgotten)]
+    seen = [Placement(sample.id) for sample in change.teachings_of(entry)]
     change.next_stamp()
     Revision(change, forgotten, seen).apply(change)
     change.end_undo()

@@ -60,6 +60,9 @@ class Reading:
             self.state.identities.update({row[0]: Identity(*row) for row in self.tables.everything("identities")})
         return self.state.identities
 
+    def identities_of(self, entry: Class) -> list[Identity]:
+        return [identity for identity in self.identities.values() if identity.label == entry.label]
+
     def identity_counts(self) -> Counter[bytes]:
         """The samples that count under each. Those without ids are given to the first of their class."""
         rows = self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")
@@ -89,6 +92,10 @@ class Reading:
     def teachings(self) -> Iterator[SampleRow]:
         """The samples that have labels, oldest first."""
         return (sample for sample in self.all_samples() if sample.identity != NOWHERE)
+
+    def teachings_of(self, entry: Class) -> list[SampleRow]:
+        """Oldest first."""
+        return sorted(self.samples_of_identities(identity.id for identity in self.identities_of(entry)))
 
     def samples_where(self, where: str, *values: object) -> Iterator[SampleRow]:
         return map(SampleRow._make, self.tables.select("samples", f"{where} ORDER BY seq", *values))

@@ -13,13 +13,11 @@ from pelm.store.rows import SampleRow
 
 def history(store: Reading, label: str | None, with_samples: bool) -> list[EnrolmentRecord]:
     """Newest first, in the order in which the store came to know them, since clocks cannot be trusted."""
-    wanted = None if label is None else find_class(store, label).label
     # Of several teachings of a file in a class, every device lists the same one.
     listed: dict[tuple[str, bytes], SampleRow] = {}
-    for sample in store.teachings():
+    for sample in store.teachings() if label is None else store.teachings_of(find_class(store, label)):
         key = store.label_of(sample) or "", sample.hash
-        if wanted in (None, key[0]):
-            listed[key] = min(listed.get(key, sample), sample, key=lambda twin: (twin.x_hash, twin.id))
+        listed[key] = min(listed.get(key, sample), sample, key=lambda twin: (twin.x_hash, twin.id))
     by_enrolment: dict[int, list[tuple[str, SampleRow]]] = defaultdict(list)
     for (sample_label, _), sample in listed.items():
         by_enrolment[sample.enrolment].append((sample_label, sample))
