@@ -36,8 +36,14 @@ def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
             # Another process may have changed the store, or even replaced it.
             revision = service.learner.summary().revision
             if revision != solved_revision:
-                solved_revision = revision
-                _prepare_to_answer(service)
+                is_first, solved_revision = not solved_revision, revision
+                if is_first:
+                    # Its very first start takes the most memory, and so comes before there is a factor.
+                    _load_backbone(service)
+                with suppress(EmptyStoreError):
+                    service.learner.classifier()
+                # A solve may have unloaded it.
+                _load_backbone(service)
             if revision != written_revision and quiet_s >= _WRITE_AFTER * IDLE_S:
                 written_revision = revision
                 service.learner.solve()
@@ -49,10 +55,6 @@ def run_chores(service: Service, jobs: Jobs, stop: threading.Event) -> None:
                 log.warning("warning: %s", explain(error))
 
 
-def _prepare_to_answer(service: Service) -> None:
-    """The backbone is loaded last, since a solve may unload it."""
-    settings = service.settings()
-    with suppress(EmptyStoreError):
-        service.learner.classifier()
-    if settings.backbone is not None:
-        service.learner.embed([np.full((settings.backbone.height, settings.backbone.width, 3), 128, np.uint8)])
+def _load_backbone(service: Service) -> None:
+    if (backbone := service.settings().backbone) is not None:
+        service.learner.embed([np.full((backbone.height, backbone.width, 3), 128, np.uint8)])

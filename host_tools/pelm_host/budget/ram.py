@@ -42,8 +42,8 @@ _TEACHING_BYTES = 4 * MIB
 """The readers of data, and the pages of a change."""
 _SCIPY_BYTES = 10 * MIB
 """Its BLAS, with the buffers that a product touches."""
-_SERVER_BYTES = 15 * MIB
-"""Its threads and messages, and a picture of the largest size that the line takes."""
+_SERVER_BYTES = 19 * MIB
+"""Its threads and messages, a sync's catalogue, and a picture of the largest size that the line takes."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
 
@@ -137,7 +137,7 @@ def _serving(plan: Plan, backbone: _Embedding) -> float:
     factoring = _factoring(plan, tail, plan.classes + tail)
     beside_m = 0 if _m(plan) > BACKBONE_GIVES_WAY_BYTES else backbone.lone
     states = (
-        backbone.first_start + factor + _weights(plan) + solution_bytes(plan),
+        backbone.first_start + _weights(plan) + solution_bytes(plan),
         backbone.lone + factor + _answering(plan),
         backbone.lone + updating,
         beside_m + factoring,
