@@ -61,13 +61,14 @@ def mean_of_views(recipe: Recipe, vectors: Array, views: int) -> Array:
     return np.asarray(x.reshape(-1, views, recipe.dim).mean(axis=1))
 
 
-def random_weights(seed: int, index: int, layer: Layer, fan_in: int) -> tuple[Array, Array]:
-    """Layer `index`'s Wᵀ (units, fan_in) and biases (units,), in float32.
+def random_weights(seed: int, index: int, layer: Layer, fan_in: int, int8: bool = False) -> tuple[Array, Array]:
+    """Layer `index`'s Wᵀ (units, fan_in) and biases (units,), in float32. Weights of ±1 may be had in `int8`.
 
     Each unit has its own SHAKE-256 stream, so a narrow layer is a prefix of a wide one.
     Stores depend on these bits for good.
     """
-    weights, biases = np.empty((layer.units, fan_in), np.float32), np.zeros(layer.units, np.float32)
+    weights = np.empty((layer.units, fan_in), np.int8 if int8 else np.float32)
+    biases = np.zeros(layer.units, np.float32)
     for unit in range(layer.units):
         stream = hashlib.shake_256(b"pelm " + layer.weights.encode() + struct.pack("<QII", seed, index, unit))
         if layer.weights == "sign":
@@ -129,9 +130,9 @@ class HiddenLayers:
     def _steps(self) -> list[tuple[Layer, Array, Array, Array | None]]:
         steps, fan_in, scale = [], self.recipe.dim, self.recipe.input_scale
         for index, layer in enumerate(self.recipe.layers):
-            weights, biases = random_weights(self.recipe.seed, index, layer, fan_in)
-            weights = weights.astype(np.int8 if self.recipe.exact else self.dtype, copy=False)
+            weights, biases = random_weights(self.recipe.seed, index, layer, fan_in, int8=self.recipe.exact)
             if not self.recipe.exact:
+                weights = weights.astype(self.dtype, copy=False)
                 weights *= layer.fan_scale
             table = None
             if self.recipe.exact and layer.activation != "relu":

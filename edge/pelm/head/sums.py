@@ -74,8 +74,7 @@ class Sums:
         self._add_blocks(layers.blocks(rows), classes, sign)
 
     def _add_blocks(self, blocks: Iterator[tuple[slice, Array]], classes: Array, sign: int) -> None:
-        # Its pages cost no memory until they are written.
-        product = np.zeros(len(self.m), np.float32)
+        product = np.empty(0, np.float32)
         rows_in_product = 0
         for span, hidden in blocks:
             if rows_in_product + len(hidden) > BLOCK_ROWS:
@@ -84,6 +83,7 @@ class Sums:
             if hidden.dtype != np.float32 or len(hidden) < _FEW_ROWS:
                 blas.rank_update(self.m, hidden.astype(np.float64, copy=False), sign)
             else:
+                product = product if len(product) else np.zeros(len(self.m), np.float32)
                 blas.rank_update(product, hidden, sign, keep=float(rows_in_product > 0))
                 rows_in_product += len(hidden)
             self.classes.add(hidden, classes[span], sign)

@@ -46,6 +46,8 @@ _SERVER_BYTES = 19 * MIB
 """Its threads and messages, a sync's catalogue, and a picture of the largest size that the line takes."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
+_PICTURES_A_COMMIT = 256
+"""About what the fastest boards embed between two commits of `learn`."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,7 @@ def _learning(plan: Plan, backbone: _Embedding) -> float:
     else:
         # Pictures are committed every few seconds, while the backbone stays at work.
         kept = picture_bytes(plan) if plan.picture_room else 0
-        waiting = batch * (4 * recipe.dim + 2 * recipe.row_bytes + kept)
+        waiting = min(batch, _PICTURES_A_COMMIT) * (4 * recipe.dim + 2 * recipe.row_bytes + kept)
     # Suspects are judged by the class means, which are made from a copy of P's leading columns.
     work = 2 * 8 * plan.classes * span(recipe)
     if plan.samples >= plan.interval:
