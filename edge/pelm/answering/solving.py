@@ -189,7 +189,6 @@ class Answering:
         _check_taught(state)
         with self.room(state.settings.recipe.width), explained(self._store.folder):
             solver = Solver.from_sums(state.settings.recipe, parts.add_up())
-            del parts
             self._fit(state, _Factor(solver, header.epoch, header.last_seq))
         return state
 
