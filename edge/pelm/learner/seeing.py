@@ -1,7 +1,6 @@
 """A learner's methods for seeing into its store."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pelm.answering import describing, judging
 from pelm.inputs.sources import PathName
@@ -9,9 +8,6 @@ from pelm.learner.opened import Opened
 from pelm.results import EnrolmentRecord, Info, Standing, Summary, Suspect
 from pelm.store import records
 from pelm.target import Progress
-
-if TYPE_CHECKING:
-    pass
 
 
 class Shows(Opened):

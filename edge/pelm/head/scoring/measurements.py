@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.errors import InputError
 from pelm.head.readout import Readout, ScaledRows, readout_of, solve_discriminants, solve_readout
 from pelm.head.recipe import Recipe
 from pelm.head.scoring.noise import Noise
@@ -108,7 +109,7 @@ class Measurements(Solution):
         return np.asarray(-_STEEPNESS * np.log(_FLOOR + (1 - _FLOOR) * straying))
 
     def export_logit(self, formula: Formula) -> str:
-        raise NotImplementedError("Only stores of pictures are exported, and those have no scale.")
+        raise InputError("A store of measurements cannot be exported as a model; ask it with `pelm predict`.")
 
 
 def _deviations(solver: Solver) -> Array:

@@ -3,6 +3,7 @@
 Each takes batches of vectors x (n, dim) with labels y (n,) of any sortable type, and new classes in any batch.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def unit_rows(x: Array) -> Array:
     return np.asarray(x / np.where(length > 0, length, 1))
 
 
-class _ClassMeans:
+class _ClassMeans(ABC):
     def __init__(self) -> None:
         self._sums: dict[Any, Array] = {}
         self._counts: dict[Any, int] = {}
@@ -34,9 +35,9 @@ class _ClassMeans:
     def _means(self) -> Array:
         return np.array([self._sums[label] / self._counts[label] for label in sorted(self._sums)])
 
+    @abstractmethod
     def scores(self, x: Array) -> Array:
         """(n, classes)"""
-        raise NotImplementedError
 
     def predict(self, x: Array) -> Array:
         return np.asarray(self.classes[self.scores(x).argmax(axis=1)])
