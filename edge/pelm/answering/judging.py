@@ -1,7 +1,7 @@
 """How the kept samples lie among the classes: feedback, suspects, standings, and the rows for tuning."""
 
 from collections.abc import Sequence
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,16 +70,21 @@ def kept_for_tuning(store: Store) -> "Kept":
     from pelm import tuning
 
     with store.read() as reading:
-        live, samples = reading.state.live, list(reading.kept_samples())
+        live = reading.state.live
         places = {entry.number: place for place, entry in enumerate(live)}
-        classes = np.array([places[sample.counted_in] for sample in samples], np.intp)
+        classes = np.array([places[sample.counted_in] for sample in reading.kept_samples()], np.intp)
         chosen = tuning.choose(classes)
-        samples = [samples[index] for index in chosen]
+        rows = np.empty((len(chosen), reading.recipe.dim), reading.recipe.row_dtype)
+        bursts: list[int] = []
+        is_chosen = np.isin(np.arange(len(classes)), chosen)
+        for samples in batched(compress(reading.kept_samples(), is_chosen), _ROWS_AT_ONCE):
+            rows[len(bursts) :][: len(samples)] = reading.to_rows(reading.logged(samples))
+            bursts += [sample.enrolment for sample in samples]
         return tuning.Kept(
             recipe=reading.recipe,
             rule=RULES[reading.settings.scoring],
             kinds=[entry.kind for entry in live],
-            rows=np.concatenate([reading.to_rows([]), *(rows for rows, _ in reading.blocks(samples, _ROWS_AT_ONCE))]),
+            rows=rows,
             classes=classes[chosen],
-            bursts=np.array([sample.enrolment for sample in samples], np.intp),
+            bursts=np.array(bursts, np.intp),
         )

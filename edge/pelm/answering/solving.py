@@ -160,7 +160,8 @@ class Answering:
         if news is None:
             return None
         with self._room, blas_threads(1, load_scipy=False):
-            held, self._factor = self._factor, None
+            held = None if is_small else self._factor
+            self.drop_factor()
             hidden, classes = hidden_layers(state.settings.recipe)(news[0]), news[1]
             if is_small:
                 solver = Solver.from_rows(state.settings.recipe, hidden, classes)

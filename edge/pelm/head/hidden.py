@@ -25,6 +25,7 @@ BULK_ROWS = 128
 """From this many rows on, a product is made by scipy's BLAS, as the sums that follow it are."""
 _CACHED_ROWS = 32
 _WIDENED_UNITS = 64
+WIDENED_UNITS_IN_BULK = 256
 
 
 def to_rows(recipe: Recipe, vectors: Array) -> Array:
@@ -106,13 +107,15 @@ def column_scale(recipe: Recipe) -> Array:
 
 
 def _project(x: Array, weights: Array, out: Array) -> None:
-    """out (n, units) = x (n, fan_in) · weightsᵀ. A few rows never have all of int8 weights widened beside them."""
-    if len(x) >= BULK_ROWS:
-        blas.multiply(x, weights.astype(x.dtype, copy=False), out)
-        return
-    step = _WIDENED_UNITS if weights.dtype == np.int8 else len(weights)
+    """out (n, units) = x (n, fan_in) · weightsᵀ. Int8 weights are widened a few units at a time."""
+    is_bulk = len(x) >= BULK_ROWS
+    step = len(weights) if weights.dtype != np.int8 else WIDENED_UNITS_IN_BULK if is_bulk else _WIDENED_UNITS
     for start in range(0, len(weights), step):
-        out[:, start : start + step] = x @ weights[start : start + step].astype(x.dtype, copy=False).T
+        units = slice(start, start + step)
+        if is_bulk:
+            blas.multiply(x, weights[units].astype(x.dtype, copy=False), out[:, units])
+        else:
+            out[:, units] = x @ weights[units].astype(x.dtype, copy=False).T
 
 
 def block_height(recipe: Recipe) -> int:

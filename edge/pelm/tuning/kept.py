@@ -4,6 +4,7 @@ A class that is left out whole stands in for a stranger. Of the other classes wh
 frames of a burst are near copies, and one that stayed in would vouch for the rest.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from pelm.arrays import Array
 from pelm.batches import counted
 from pelm.errors import Argument, InputError
 from pelm.head.classifier import Classifier
-from pelm.head.hidden import hidden_layers
+from pelm.head.hidden import BLOCK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.scoring import Rule
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
@@ -71,7 +72,7 @@ def score_kept(kept: Kept, progress: Progress | None = None) -> Scores:
     known_fold = np.full(len(kept.rows), _NEVER)
     taught_once = 0
     # Shuffled, since look-alikes are often taught one after another, or at every nth place.
-    for turn, number in enumerate(np.random.default_rng(0).permutation(things).tolist()):
+    for turn, number in enumerate(random.Random(0).sample(things, len(things))):
         own = np.flatnonzero(kept.classes == number)
         stranger_fold[own] = turn % _FOLDS
         known_fold[own] = _known_folds(kept.bursts[own], turn)
@@ -110,16 +111,17 @@ def _classifier(kept: Kept, is_taught: Array) -> Classifier:
     """What a store of only these samples would be, with its class numbers for labels."""
     recipe = kept.recipe
     layers = hidden_layers(recipe)
-    rows = kept.rows[is_taught]
-    classes = kept.classes[is_taught]
+    taught = np.flatnonzero(is_taught)
+    classes = kept.classes[taught]
     solver = None
-    if len(rows) <= MAX_UPDATE_ROWS:
+    if len(taught) <= MAX_UPDATE_ROWS:
         # Small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
         with blas_threads(1, load_scipy=False):
-            solver = Solver.from_rows(recipe, layers(rows), classes)
+            solver = Solver.from_rows(recipe, layers(kept.rows[taught]), classes)
     if solver is None:
         sums = Sums(recipe.width)
-        sums.add_rows(layers, rows, classes)
+        for block in np.split(taught, range(BLOCK_ROWS, len(taught), BLOCK_ROWS)):
+            sums.add_rows(layers, kept.rows[block], kept.classes[block])
         solver = Solver.from_sums(recipe, sums)
     numbers = np.unique(classes).tolist()
     kinds = [kept.kinds[number] for number in numbers]

@@ -11,7 +11,7 @@ def keep_small() -> None:
     """Left alone, glibc keeps a freed M, and a heap of its own, for each thread that has ever held one."""
     if mallopt := getattr(_LIBC, "mallopt", None):
         mallopt(_MOST_ARENAS, 1)
-        mallopt(_MMAP_THRESHOLD, 2**20)
+        mallopt(_MMAP_THRESHOLD, 2**17)
         mallopt(_TRIM_THRESHOLD, 2 * 2**20)
 
 

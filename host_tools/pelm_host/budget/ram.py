@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pelm.head import packed
 from pelm.head.classifier import SCORES_AT_ONCE
-from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS, block_height
+from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS, WIDENED_UNITS_IN_BULK, block_height
 from pelm.head.readout import WIDENED_ROWS, Readout
 from pelm.head.scoring import span
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
@@ -170,7 +170,7 @@ def _hidden_rows(plan: Plan, rows: int) -> int:
     """Float32 hidden rows, with the inputs, inner layers and widened weights that are alive beside them."""
     recipe = plan.recipe
     inner = min(max(len(recipe.layers) - 1, 0), 2) * recipe.hidden
-    widened = 4 * _weights(plan) if recipe.exact and rows >= BULK_ROWS else 0
+    widened = 4 * min(_weights(plan), WIDENED_UNITS_IN_BULK * recipe.dim) if recipe.exact and rows >= BULK_ROWS else 0
     return 4 * rows * (recipe.width + recipe.dim - recipe.linked + inner) + widened
 
 
