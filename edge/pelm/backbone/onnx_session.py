@@ -28,8 +28,6 @@ def session_options(threads: int) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # A pattern gives each concurrent picture one large block: 9 MiB more for ResNet-18 on four cores, and no faster.
     options.enable_mem_pattern = False
-    # A session of several threads takes lone pictures, between which an arena would hold 7 MiB for ResNet-18.
-    options.enable_cpu_mem_arena = threads == 1
     return options
 
 

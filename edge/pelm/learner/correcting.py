@@ -68,6 +68,7 @@ class Corrects(Opened):
         tuning.check_share(strangers)
         if data is not None:
             return tuning.conclude(self._target, tuning.score_data(self._target, data, progress), strangers)
+        self._answering.drop_factor()
         kept = judging.kept_for_tuning(self._store)
         with self._answering.room(kept.recipe.width):
             scores = tuning.score_kept(kept, progress)

@@ -14,7 +14,7 @@ from pelm.arrays import Array
 from pelm.batches import counted
 from pelm.errors import Argument, InputError
 from pelm.head.classifier import Classifier
-from pelm.head.hidden import BLOCK_ROWS, hidden_layers
+from pelm.head.hidden import BULK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.scoring import Rule
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
@@ -120,8 +120,9 @@ def _classifier(kept: Kept, is_taught: Array) -> Classifier:
             solver = Solver.from_rows(recipe, layers(kept.rows[taught]), classes)
     if solver is None:
         sums = Sums(recipe.width)
-        for block in np.split(taught, range(BLOCK_ROWS, len(taught), BLOCK_ROWS)):
-            sums.add_rows(layers, kept.rows[block], kept.classes[block])
+        # In float64, they go straight into M. A float32 product beside it and the kept rows would overfill a server.
+        for block in np.split(taught, range(BULK_ROWS, len(taught), BULK_ROWS)):
+            sums.add(layers(kept.rows[block]).astype(np.float64), kept.classes[block])
         solver = Solver.from_sums(recipe, sums)
     numbers = np.unique(classes).tolist()
     kinds = [kept.kinds[number] for number in numbers]
