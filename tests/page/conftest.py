@@ -7,6 +7,7 @@ from tests.helpers import need
 from tests.page import scenes
 from tests.page.browser import CHROMIUM, chromium, write_webcam
 from tests.page.rig import Tab, page_server, teach
+from tests.watching.rig import Stream, scene
 
 
 @pytest.fixture(scope="session")
@@ -52,3 +53,9 @@ def visit(browser, stack):
     for tab in tabs:
         tab.page.context.close()
     assert [fault for tab in tabs for fault in tab.faults] == []
+
+
+@pytest.fixture
+def blue_camera(stack):
+    """Live, since a video would give all the frames of a take before a hold could be seen."""
+    return [f"0={stack.enter_context(Stream(scene('blue'))).url}"]

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from tests.bridge.rig import FAST, served, write_video
+from tests.bridge.rig import FAST, served
 from tests.page.rig import page_server, summary, teach
 
 
@@ -27,11 +27,6 @@ def visit_device(visit, stack):
         return visit(stack.enter_context(page_server(port, baud=FAST, timeout_s=timeout_s)), camera=camera)
 
     return visit_device
-
-
-@pytest.fixture
-def blue_camera(photos, tmp_path):
-    return [f"0={write_video(tmp_path / 'blue.avi', sorted((photos / 'blue').iterdir()) * 40)}"]
 
 
 def test_a_device_is_taught_from_the_webcam_answers_and_is_corrected(visit_device, store, tmp_path):
@@ -84,6 +79,7 @@ def test_a_pulled_cable_is_named_and_the_page_carries_on_when_it_is_back(visit_d
     tab.look_at("red")
     expect(tab.answer).to_have_text("red")
     cable.plugged.clear()
+    expect(tab.page.locator("#trouble")).to_be_visible()
     expect(tab.page.locator("#trouble")).to_contain_text("No connection to the device.")
     expect(tab.page.locator("#trouble")).to_contain_text(re.compile("check its cable|wired"))
     expect(tab.answer).to_have_text("No answer")

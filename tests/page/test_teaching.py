@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from pelm import Learner
 from pelm.cameras import parse_cameras
-from tests.bridge.rig import write_video
 from tests.page import scenes
 from tests.page.rig import page_server, summary, teach, upload
 
@@ -109,10 +108,9 @@ def test_the_region_is_moved_and_sized_by_keys_and_stays_inside_the_frame(visit,
     assert abs(after["width"] - after["height"]) < 1 and after["width"] < before["width"]
 
 
-def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, stack, store, photos, tmp_path):
-    video = write_video(tmp_path / "blue.avi", sorted((photos / "blue").iterdir()) * 40)
+def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, stack, store, blue_camera):
     teach(store, "red")
-    tab = visit(stack.enter_context(page_server(store, cameras=parse_cameras([f"0={video}"]))), camera=False)
+    tab = visit(stack.enter_context(page_server(store, cameras=parse_cameras(blue_camera))), camera=False)
     expect(tab.page.get_by_role("img", name="The camera’s view")).to_be_visible()
     tab.page.get_by_label("Pass over blurred").uncheck()
     tab.add_class("blue")
