@@ -4,7 +4,7 @@
 import { asFailure, call, upload } from "./api.js";
 import { showScores } from "./classes.js";
 import { chooseFiles, find, setText, sleep } from "./dom.js";
-import { attempt, speak } from "./notices.js";
+import { attempt, setMessage, speak } from "./notices.js";
 import { addRecent } from "./recent.js";
 import { colourOf } from "./roster.js";
 import { ScoreBar } from "./score.js";
@@ -82,7 +82,7 @@ async function answerFrame() {
     reportIfSettled(prediction, frame);
   } catch (error) {
     const failure = asFailure(error);
-    if (failure.kind !== "EmptyStoreError") showWords("failed", "No answer", failure.message);
+    if (failure.kind !== "EmptyStoreError" && !reasonToWait()) showWords("failed", "No answer", failure.message);
     await sleep(RETRY_MS);
   }
 }
@@ -125,7 +125,7 @@ function showWords(kind, words, detail, prediction) {
   if (!prediction && find("answer-detail").textContent === detail) return;
   find("answer").dataset.state = kind;
   setText(find("answer-label"), words);
-  setText(find("answer-detail"), detail);
+  (kind === "failed" ? setMessage : setText)(find("answer-detail"), detail);
   bar.show(kind === "empty" ? undefined : prediction?.score);
   showScores(prediction);
 }

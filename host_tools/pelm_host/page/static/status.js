@@ -46,7 +46,7 @@ function showScreen() {
     setText(find("waiting-title"), step?.what ?? "Making the store");
     setText(
       find("waiting-text"),
-      `The first time, this downloads a network from Hugging Face: 47 MB for Standard.${seconds}`,
+      `The first time, this downloads a network from Hugging Face: 47\u00a0MB for Standard or Fast.${seconds}`,
     );
   } else {
     setText(find("waiting-title"), `${state.is_port ? "Waiting for the device on" : "Opening"} ${shortName}`);
