@@ -1,10 +1,11 @@
 """`pelm budget`'s predictions from flags alone, against real stores and processes. It exits 1 on a miss.
 
-To save minutes, a store with a backbone learns only a few photos, and the rest of its samples as made-up embeddings.
-The photos come last and bring on a checkpoint, which is the most that a `learn` of photos takes.
+To save minutes, a store with a backbone learns only some photos, and the rest of its samples as made-up embeddings.
+The photos come last, and a checkpoint falls in their midst, which is the most that a `learn` of photos takes.
 """
 
 import csv
+import itertools
 import math
 import sys
 import tempfile
@@ -20,7 +21,7 @@ from pelm_export import DEFAULT_BACKBONE
 from pelm_host.budget.ram import MIB
 
 FLASH_ERROR, RAM_ERROR = 0.05, 0.15
-PHOTOS = 40
+PHOTOS, PHOTOS_ASKED = 880, 40
 COMMANDS = {
     "learn": "enrol_bytes",
     "solve": "solve_bytes",
@@ -66,11 +67,11 @@ def write_lessons(folder: Path, case: Case, plan: dict, photos: list[Path]) -> t
     vectors, interval = case.samples, plan["checkpoint_every"]
     if photos:
         every = math.ceil(interval / BATCH_ROWS) * BATCH_ROWS
-        vectors = case.samples // every * every + interval - len(photos) // 2
+        vectors = case.samples // every * every + interval - PHOTOS_ASKED // 2
     labels = [f"class {number}" for number in range(case.classes)]
     np.savez(folder / "vectors.npz", x=made_up_embeddings(vectors, plan["dim"]), y=np.resize(labels, vectors))
     with (folder / "photos.csv").open("w", newline="") as listing:
-        csv.writer(listing).writerows(zip(photos, labels, strict=False))
+        csv.writer(listing).writerows(zip(photos, itertools.cycle(labels)))
     return [folder / "vectors.npz", *([folder / "photos.csv"] if photos else [])], vectors + len(photos)
 
 
@@ -85,14 +86,15 @@ def compare(case: Case, photos: list[Path], folder: Path) -> dict[str, tuple[int
         pelm_json("export", "backbone", DEFAULT_BACKBONE, "--dtype", "int8", "-o", backbone[1])
     pelm_json("init", store, *case.flags.split(), *backbone)
     np.save(folder / "questions.npy", made_up_embeddings(512, plan["dim"], seed=1))
-    said, peaks = predicted(case, samples), command_peaks(store, lessons, photos or [folder / "questions.npy"])
+    asked = photos[:PHOTOS_ASKED]
+    said, peaks = predicted(case, samples), command_peaks(store, lessons, asked or [folder / "questions.npy"])
     pairs = {
         "flash": (said["flash_bytes"], folder_bytes(store)),
         "peak RAM": (said["peak_ram_bytes"], max(peaks.values())),
         **{command: (said["ram"][key], peaks[key]) for command, key in COMMANDS.items()},
     }
     if case.is_served:
-        pairs["serve"] = said["ram"]["serve_bytes"], serve_peak(store, photos, plan["dim"], plan["checkpoint_every"])
+        pairs["serve"] = said["ram"]["serve_bytes"], serve_peak(store, asked, plan["dim"], plan["checkpoint_every"])
     return pairs
 
 

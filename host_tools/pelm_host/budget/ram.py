@@ -88,8 +88,8 @@ def predict_ram(plan: Plan) -> Ram:
     else:
         scipy, solver = _SCIPY_BYTES, _m(plan) + _solver(plan, 0)
         solving = _factoring(plan, _tail(plan), plan.samples)
-    # A command lets go of the solver before it loads a backbone.
-    after_solving = answering if plan.backbone else answering + solver
+    # A command lets go of the solver before it loads a backbone, but the heap keeps about half of what that held.
+    after_solving = answering + (solver // 2 if plan.backbone else solver)
     return Ram(
         enrol=round(process + _TEACHING_BYTES + _learning(plan, backbone)),
         solve=round(process + scipy + solving),
