@@ -85,7 +85,7 @@ def draw(points: Mapping[str, Point], path: Path) -> None:
             place = points[name].cpu_ms, points[name].accuracy
             axes.annotate(name, place, (0, 9 if above else -16), textcoords="offset points", ha="center")
         log_axis(axes, "x", base=2)
-        axes.margins(0.13, 0.1)
+        axes.margins(0.17, 0.1)
         axes.set_xlabel("CPU time for a picture, in ms on one x86-64 core")
         axes.set_ylabel("Balanced accuracy on grocery, in %")
         axes.legend(loc="lower right")
