@@ -23,6 +23,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> I
         return
     pool = ThreadPoolExecutor(workers, thread_name_prefix="pelm")
     pending: deque[Future[R]] = deque()
+    is_abandoned = False
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -30,8 +31,12 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> I
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except GeneratorExit:
+        # The garbage collector may do this while its thread holds any lock, so waiting could be for ever.
+        is_abandoned = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=not is_abandoned, cancel_futures=True)
 
 
 def counted(items: Iterable[T], total: int | None, progress: Callable[[int, int | None], None] | None) -> Iterator[T]:
