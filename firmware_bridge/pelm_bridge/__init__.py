@@ -9,7 +9,7 @@ from pelm_bridge.errors import LineError, OlderDeviceError
 
 if TYPE_CHECKING:
     from pelm import DeviceCamera
-    from pelm_bridge.host.client import Client
+    from pelm_bridge.client.client import Client
 
 __all__ = ["Client", "DeviceCamera", "LineError", "OlderDeviceError"]
 
@@ -17,7 +17,7 @@ __all__ = ["Client", "DeviceCamera", "LineError", "OlderDeviceError"]
 def __getattr__(name: str) -> Any:
     # Late, so that listing ports loads neither numpy nor Pillow.
     if name in ("Client", "DeviceCamera"):
-        from pelm_bridge.host import client
+        from pelm_bridge.client import client
 
         return getattr(client, name)
     raise AttributeError(f"module 'pelm_bridge' has no attribute {name!r}")

@@ -16,10 +16,10 @@ from PIL import Image
 from pelm import Learner
 from pelm.cameras import Camera, parse_cameras
 from pelm_bridge import Client, cable
-from pelm_bridge.device.access import Policy
-from pelm_bridge.device.dispatch import Dispatcher
-from pelm_bridge.device.server import Server
-from pelm_bridge.device.service import Service
+from pelm_bridge.policy import Policy
+from pelm_bridge.server.dispatch import Dispatcher
+from pelm_bridge.server.line import Server
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
 from tests.helpers import need

@@ -15,8 +15,8 @@ from pelm import Learner
 from pelm.inputs.samples import Sample
 from pelm.target import Target
 from pelm_bridge import Client, DeviceCamera
-from pelm_bridge.device import intake
-from pelm_bridge.host import teaching
+from pelm_bridge.client import sink
+from pelm_bridge.server import intake
 from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
 from tests.host.running import run
@@ -103,7 +103,7 @@ def test_vectors_give_the_same_results_errors_and_digest(vector_store):
 
 
 def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(teaching, "_COMMIT_BYTES", 30_000)
+    monkeypatch.setattr(sink, "_COMMIT_BYTES", 30_000)
     data = shutil.copytree(photos, tmp_path / "data")
     (data / "red/3.jpg").write_bytes((photos / "red/3.jpg").read_bytes()[:900])
     outcomes = assert_same(

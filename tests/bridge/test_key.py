@@ -12,7 +12,7 @@ import serial
 import pelm
 from pelm import Learner
 from pelm_bridge import Client, DeviceCamera
-from pelm_bridge.keys import read_key
+from pelm_bridge.policy import read_key
 from pelm_bridge.wire import signing
 from pelm_bridge.wire.framing import Decoder, Framing, encode
 from pelm_bridge.wire.messages import Message

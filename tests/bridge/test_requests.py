@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 
 from pelm import Learner
 from pelm.head.scoring import RULES
-from pelm_bridge.device import batch, idle
+from pelm_bridge.server import batch, idle
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import Command as C

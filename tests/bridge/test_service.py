@@ -14,7 +14,8 @@ import serial
 from pelm import Learner
 from pelm.watching import WatchOptions
 from pelm_bridge import Client, DeviceCamera, LineError
-from pelm_bridge.device import server, watchdog
+from pelm_bridge.server import line as server
+from pelm_bridge.server import watchdog
 from pelm_bridge.wire.numbers import Command as C
 from pelm_bridge.wire.numbers import Rc
 from tests.bridge.rig import (

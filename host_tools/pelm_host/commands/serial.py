@@ -38,9 +38,8 @@ def serve(
     It runs until SIGTERM or Ctrl-C. The peer can use only the cameras that are given here. With --watch the device
     also acts on what it sees, and then needs no port.
     """
-    from pelm_bridge.device.access import Policy
-    from pelm_bridge.device.daemon import serving
-    from pelm_bridge.keys import read_key
+    from pelm_bridge.policy import Policy, read_key
+    from pelm_bridge.server.daemon import serving
 
     watch_options = watching.options(watch)
     if port is None and watch_options is None:

@@ -14,7 +14,7 @@ from pelm.inputs.framing import Crop, Framing
 from pelm.inputs.samples import Loaded, Sample, is_embedding, load
 from pelm.inputs.sources import Samples, find_images
 from pelm.target import CropArgument
-from pelm_bridge import pictures
+from pelm_bridge.wire import pictures
 from pelm_bridge.wire.errors import encodable
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_NAME_BYTES

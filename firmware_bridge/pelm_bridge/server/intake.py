@@ -12,9 +12,9 @@ from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.labels import clean_label
 from pelm.inputs.samples import ID_BYTES, Sample, refusal
 from pelm.settings import Settings
-from pelm_bridge import pictures
-from pelm_bridge.device.fields import Fields, malformed
-from pelm_bridge.device.jobs import Job
+from pelm_bridge.server.fields import Fields, malformed
+from pelm_bridge.server.jobs import Job
+from pelm_bridge.wire import pictures
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_NAME_BYTES, MAX_SAMPLES, Rc, Refusal
 
 

@@ -10,7 +10,7 @@ from pelm import Learner, limits
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, with_mirrored
 from pelm.settings import Settings
-from pelm_bridge.device.fields import malformed
+from pelm_bridge.server.fields import malformed
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 _MAX_BYTES = 64 * 2**20

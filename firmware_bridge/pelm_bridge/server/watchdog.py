@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pelm_bridge.device.jobs import Jobs
+from pelm_bridge.server.jobs import Jobs
 
 STALL_S = 600.0
 """A thread may wait this long for a card or another process, using no CPU at all, before it counts as hung."""

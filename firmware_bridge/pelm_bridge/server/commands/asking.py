@@ -7,11 +7,11 @@ import cbor2
 from pelm import limits
 from pelm.inputs.sources import Samples
 from pelm.results import Prediction
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.fields import malformed
-from pelm_bridge.device.intake import count_of, read_question, walk
-from pelm_bridge.device.jobs import Job, Work
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.fields import malformed
+from pelm_bridge.server.intake import count_of, read_question, walk
+from pelm_bridge.server.jobs import Job, Work
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Rc, Refusal
 

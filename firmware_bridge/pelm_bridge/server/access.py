@@ -1,25 +1,12 @@
-"""What the line's peer may do, and one request as a handler sees it."""
+"""One request as a handler sees it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from pelm_bridge.device.fields import Fields, malformed
+from pelm_bridge.policy import Policy
+from pelm_bridge.server.fields import Fields, malformed
 from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.numbers import Rc
 from pelm_bridge.wire.signing import Signature
-
-
-@dataclass(frozen=True)
-class Policy:
-    """The flags of `pelm serve` that say so."""
-
-    read_only: bool = False
-    snapshots: bool = False
-    share: bool = False
-    key: bytes | None = field(default=None, repr=False)
-
-    def check_key(self, signature: Signature) -> None:
-        if self.key is not None and signature is not Signature.GOOD:
-            raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
 
 
 @dataclass

@@ -9,10 +9,10 @@ from pathlib import Path
 from pelm import Learner
 from pelm.cameras import parse_cameras
 from pelm.watching import WatchOptions
-from pelm_bridge.device import heap
-from pelm_bridge.device.access import Policy
-from pelm_bridge.device.server import Server
-from pelm_bridge.device.service import Service
+from pelm_bridge.policy import Policy
+from pelm_bridge.server import heap
+from pelm_bridge.server.line import Server
+from pelm_bridge.server.service import Service
 
 
 class _Teller(logging.Handler):

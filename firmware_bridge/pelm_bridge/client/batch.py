@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from pelm.results import Enrolment, Feedback
 from pelm.target import Progress
-from pelm_bridge.host.calls import Control, until_whole
-from pelm_bridge.host.payloads import Payload, in_parts, request_fields
-from pelm_bridge.host.remote import Remote
-from pelm_bridge.host.replies import result
+from pelm_bridge.client.calls import Control, until_whole
+from pelm_bridge.client.payloads import Payload, in_parts, request_fields
+from pelm_bridge.client.remote import Remote
+from pelm_bridge.client.replies import result
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command, Rc, Refusal
 

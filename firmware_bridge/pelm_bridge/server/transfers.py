@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pelm.errors import StoreError
-from pelm_bridge.files import sha256_of
+from pelm_bridge.wire.blocks import sha256_of
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 _ROOM_TO_CHECK = 2

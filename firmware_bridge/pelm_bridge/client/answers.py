@@ -14,8 +14,8 @@ from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, load
 from pelm.results import Prediction
 from pelm.target import CropArgument, OnError, Pictures
-from pelm_bridge.host.payloads import PART_BYTES, Payload, camera_fields, request_fields
-from pelm_bridge.host.remote import Remote
+from pelm_bridge.client.payloads import PART_BYTES, Payload, camera_fields, request_fields
+from pelm_bridge.client.remote import Remote
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 

@@ -17,8 +17,8 @@ from pelm import InputError, Learner
 from pelm.cameras import Camera
 from pelm.watching import Event, Watcher, WatchOptions
 from pelm.watching.complaints import Complaints, log
-from pelm_bridge.device.fields import Fields
-from pelm_bridge.device.intake import read_crop
+from pelm_bridge.server.fields import Fields
+from pelm_bridge.server.intake import read_crop
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import Rc, Refusal
 

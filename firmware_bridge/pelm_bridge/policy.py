@@ -1,10 +1,29 @@
-"""The file that holds the line's key."""
+"""What the line's peer may do, and one request as a handler sees it."""
 
 import codecs
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pelm.errors import InputError
+from pelm_bridge.wire.errors import denial
+from pelm_bridge.wire.numbers import Rc
+from pelm_bridge.wire.signing import Signature
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The flags of `pelm serve` that say so."""
+
+    read_only: bool = False
+    snapshots: bool = False
+    share: bool = False
+    key: bytes | None = field(default=None, repr=False)
+
+    def check_key(self, signature: Signature) -> None:
+        if self.key is not None and signature is not Signature.GOOD:
+            raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
+
 
 _LEAST_BYTES, _MOST_BYTES = 16, 1024
 _MAKE_ONE = "make one with `openssl rand -hex 32 > pelm.key`, and copy it to both ends"

@@ -7,11 +7,11 @@ from dataclasses import asdict
 
 from pelm.inputs.samples import ID_BYTES
 from pelm.results import Enrolment, Kind
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.fields import Fields, malformed
-from pelm_bridge.device.intake import read_lesson, walk
-from pelm_bridge.device.jobs import Job, Work
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.fields import Fields, malformed
+from pelm_bridge.server.intake import read_lesson, walk
+from pelm_bridge.server.jobs import Job, Work
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pelm.inputs.framing import Framing
+from pelm_bridge.client.calls import Calls, Control
+from pelm_bridge.client.payloads import Intake
+from pelm_bridge.client.turns import Turns
 from pelm_bridge.errors import LineError, OlderDeviceError
-from pelm_bridge.host.calls import Calls, Control
-from pelm_bridge.host.payloads import Intake
-from pelm_bridge.host.turns import Turns
 from pelm_bridge.wire.errors import to_error
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import PROTOCOL, Command, Refusal

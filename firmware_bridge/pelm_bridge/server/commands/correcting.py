@@ -6,10 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 from pelm.results import Removal
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.fields import malformed
-from pelm_bridge.device.jobs import Job, Work
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.fields import malformed
+from pelm_bridge.server.jobs import Job, Work
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire.messages import Map
 
 log = logging.getLogger("pelm.serve")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pelm import Learner, limits
 from pelm.errors import InputError, NotSharedError, StoreError
-from pelm_bridge import pictures
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.fields import Fields, malformed
-from pelm_bridge.device.intake import read_camera, read_filming
-from pelm_bridge.device.jobs import Job, Work
-from pelm_bridge.device.service import Service
-from pelm_bridge.files import BLOCK_HASH_BYTES, block_hash, pack, unpack
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.fields import Fields, malformed
+from pelm_bridge.server.intake import read_camera, read_filming
+from pelm_bridge.server.jobs import Job, Work
+from pelm_bridge.server.service import Service
+from pelm_bridge.wire import pictures
+from pelm_bridge.wire.blocks import BLOCK_HASH_BYTES, block_hash, pack, unpack
 from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import BLOCK_BYTES, Rc

@@ -12,11 +12,11 @@ from pelm.inputs.samples import mirrored_id
 from pelm.inputs.sources import Data, Samples, find_data
 from pelm.results import Enrolment, Suspect
 from pelm.target import CropArgument, Pictures
-from pelm_bridge.host.batch import Teaching, enrol
-from pelm_bridge.host.calls import Control
-from pelm_bridge.host.payloads import Payload, Spool, filming
-from pelm_bridge.host.remote import as_pelm_errors
-from pelm_bridge.host.replies import result
+from pelm_bridge.client.batch import Teaching, enrol
+from pelm_bridge.client.calls import Control
+from pelm_bridge.client.payloads import Payload, Spool, filming
+from pelm_bridge.client.remote import as_pelm_errors
+from pelm_bridge.client.replies import result
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 

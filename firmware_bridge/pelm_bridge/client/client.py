@@ -30,12 +30,12 @@ from pelm.results import (
     Tuning,
 )
 from pelm.target import Confirm, CropArgument, OnError, Pictures, Progress, Target
-from pelm_bridge.host import asking, backups, replies, teaching
-from pelm_bridge.host.batch import Teaching
-from pelm_bridge.host.calls import Calls, Control
-from pelm_bridge.host.link import Link
-from pelm_bridge.host.remote import Remote
-from pelm_bridge.keys import read_key
+from pelm_bridge.client import answers, backups, replies, sink
+from pelm_bridge.client.batch import Teaching
+from pelm_bridge.client.calls import Calls, Control
+from pelm_bridge.client.link import Link
+from pelm_bridge.client.remote import Remote
+from pelm_bridge.policy import read_key
 from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_bridge.wire.errors import encodable
 from pelm_bridge.wire.messages import Map
@@ -120,7 +120,7 @@ class Client:
         kinds = {"background": background, "not_this": not_this, "feedback": feedback}
         options = {name: True for name, wanted in kinds.items() if wanted}
         lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label))
-        return teaching.enroll(lesson, images, crop, bgr, options)
+        return sink.enroll(lesson, images, crop, bgr, options)
 
     def learn(
         self,
@@ -134,7 +134,7 @@ class Client:
         cancel: threading.Event | None = None,
     ) -> Enrolment:
         lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror)
-        return teaching.learn(lesson, data, crop, bgr, strict)
+        return sink.learn(lesson, data, crop, bgr, strict)
 
     # Asking
 
@@ -153,7 +153,7 @@ class Client:
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
-        return asking.predict_each(self._remote, images, top, views, crop, bgr, on_error)
+        return answers.predict_each(self._remote, images, top, views, crop, bgr, on_error)
 
     def watch(
         self,
@@ -165,19 +165,19 @@ class Client:
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
     ) -> "Iterator[Event]":
-        from pelm_bridge.host import events
+        from pelm_bridge.client import events
 
-        ask, number = partial(self._call, Command.EVENTS), asking.camera_number(camera)
+        ask, number = partial(self._call, Command.EVENTS), answers.camera_number(camera)
         return events.follow(ask, number, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
 
     def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> "list[Event]":
         """The events after that number which the device still holds."""
-        from pelm_bridge.host import events
+        from pelm_bridge.client import events
 
-        return events.since(partial(self._call, Command.EVENTS), asking.camera_number(camera), since)
+        return events.since(partial(self._call, Command.EVENTS), answers.camera_number(camera), since)
 
     def snapshot(self, image: Pictures = "camera:0", *, crop: CropArgument = None) -> Array:
-        return asking.snapshot(self._remote, image, crop)
+        return answers.snapshot(self._remote, image, crop)
 
     def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
         return bytes(self._call(Command.PREVIEW, {"camera": camera, "side": side})["image"])

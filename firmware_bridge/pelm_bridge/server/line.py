@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 
 import serial
 
-from pelm_bridge.device.dispatch import Dispatcher
-from pelm_bridge.device.idle import run_chores
-from pelm_bridge.device.service import Service
-from pelm_bridge.device.watchdog import Stall, Watchdog, notify
 from pelm_bridge.errors import LineError
 from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, NeverAPortError, diagnose, open_port
+from pelm_bridge.server.dispatch import Dispatcher
+from pelm_bridge.server.idle import run_chores
+from pelm_bridge.server.service import Service
+from pelm_bridge.server.watchdog import Stall, Watchdog, notify
 from pelm_bridge.wire import framing
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import MAX_MESSAGE_BYTES

@@ -9,9 +9,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from pelm_bridge.client.link import Link
+from pelm_bridge.client.turns import Turns
 from pelm_bridge.errors import LineError
-from pelm_bridge.host.link import Link
-from pelm_bridge.host.turns import Turns
 from pelm_bridge.wire.errors import DENIALS, decode_parts, denial
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import ASIDE, Command, Rc, Refusal

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.commands import asking, correcting, sharing, teaching
-from pelm_bridge.device.jobs import Work
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.commands import asking, correcting, sharing, teaching
+from pelm_bridge.server.jobs import Work
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire.numbers import Command
 
 HANDLERS: dict[int, Callable[[Service, Request], Work]] = {

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from pelm.errors import PelmError
-from pelm_bridge.device import heap
+from pelm_bridge.server import heap
 from pelm_bridge.wire.errors import to_refusal
 from pelm_bridge.wire.messages import Map, encode_map
 from pelm_bridge.wire.numbers import Rc, Refusal

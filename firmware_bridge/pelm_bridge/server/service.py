@@ -11,12 +11,11 @@ from pelm import Learner, limits
 from pelm.cameras import Camera
 from pelm.settings import Settings
 from pelm.watching import WatchOptions
-from pelm_bridge import pictures
-from pelm_bridge.device.access import Policy
-from pelm_bridge.device.batch import Batches, max_batch
-from pelm_bridge.device.events import Watches
-from pelm_bridge.device.transfers import Transfers
-from pelm_bridge.wire import numbers
+from pelm_bridge.policy import Policy
+from pelm_bridge.server.batch import Batches, max_batch
+from pelm_bridge.server.events import Watches
+from pelm_bridge.server.transfers import Transfers
+from pelm_bridge.wire import numbers, pictures
 from pelm_bridge.wire.messages import Map
 
 

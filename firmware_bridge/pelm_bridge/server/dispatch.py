@@ -5,11 +5,11 @@ import time
 
 import cbor2
 
-from pelm_bridge.device.access import Request
-from pelm_bridge.device.commands import HANDLERS
-from pelm_bridge.device.fields import Fields
-from pelm_bridge.device.jobs import Job, Jobs, explain
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.access import Request
+from pelm_bridge.server.commands import HANDLERS
+from pelm_bridge.server.fields import Fields
+from pelm_bridge.server.jobs import Job, Jobs, explain
+from pelm_bridge.server.service import Service
 from pelm_bridge.wire import numbers
 from pelm_bridge.wire.errors import encodable, encode_parts
 from pelm_bridge.wire.messages import HEADER, VERSION_1, VERSION_2, Map, Message, decode_map, encode_map

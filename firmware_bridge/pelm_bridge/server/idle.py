@@ -8,8 +8,8 @@ from contextlib import suppress
 import numpy as np
 
 from pelm.errors import EmptyStoreError
-from pelm_bridge.device.jobs import Jobs, explain
-from pelm_bridge.device.service import Service
+from pelm_bridge.server.jobs import Jobs, explain
+from pelm_bridge.server.service import Service
 
 IDLE_S = 2.0
 _WRITE_AFTER = 15

@@ -13,10 +13,10 @@ from pelm import Learner
 from pelm.backbone.cache import cache_folder
 from pelm.errors import InputError
 from pelm.target import Progress
+from pelm_bridge.client.calls import Calls, until_whole
+from pelm_bridge.client.remote import Remote, as_pelm_errors
 from pelm_bridge.errors import LineError
-from pelm_bridge.files import block_hash, pack, sha256_of, unpack
-from pelm_bridge.host.calls import Calls, until_whole
-from pelm_bridge.host.remote import Remote, as_pelm_errors
+from pelm_bridge.wire.blocks import block_hash, pack, sha256_of, unpack
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
 
