@@ -13,7 +13,7 @@ from PIL import Image
 import pelm
 from pelm import Learner
 from pelm_bridge import Client
-from pelm_bridge.host import backups
+from pelm_bridge.client import backups
 from pelm_bridge.wire.numbers import BLOCK_BYTES, Command, Rc, Refusal
 from tests.bridge.rig import FAST, BadLine, Killer, Meter, ServerProcess, connected, served, virtual_cable
 from tests.helpers import clusters, pairs

@@ -8,7 +8,7 @@ import pytest
 from pelm import DeviceCamera, InputError
 from pelm.cameras import CameraError
 from pelm.watching import WatchOptions
-from pelm_bridge.device import events as device_events
+from pelm_bridge.server import events as device_events
 from tests.bridge.rig import ServerProcess, connected, error, peer_of, served, virtual_cable
 from tests.host.running import run
 from tests.watching.rig import HOSTILE_LABEL, Stream, free_port, scene, wait_for

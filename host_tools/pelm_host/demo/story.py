@@ -10,9 +10,9 @@ from pelm import InputError, Learner
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import find_data
 from pelm_bridge import Client, cable
-from pelm_bridge.device.access import Policy
-from pelm_bridge.device.server import Server
-from pelm_bridge.device.service import Service
+from pelm_bridge.policy import Policy
+from pelm_bridge.server.line import Server
+from pelm_bridge.server.service import Service
 from pelm_export import backbone_file
 from pelm_host.demo.drawing import SHAPES, draw_shape
 from pelm_host.evaluation.scoring import evaluate

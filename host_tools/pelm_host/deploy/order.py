@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from pelm import InputError
 from pelm.cameras import parse_cameras
 from pelm.watching import WatchOptions
-from pelm_bridge.keys import read_key
+from pelm_bridge.policy import read_key
 from pelm_host.boards import Board
 from pelm_host.deploy.device.layout import HOME, STORE
 from pelm_host.deploy.device.manifest import Serving, Watch
