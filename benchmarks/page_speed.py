@@ -20,7 +20,7 @@ from playwright.sync_api import Browser, Page
 from benchmarks.harness import arguments, seconds
 from pelm import Learner, Setup
 from pelm_export import backbone_file
-from pelm_host.demo.drawing import SHAPES, draw_shape
+from pelm_host.demo import SHAPES, draw_shape
 from pelm_host.output import show_table
 from tests.page.browser import chromium, write_webcam
 

@@ -26,7 +26,7 @@ from pelm.backbone.embedder import available_threads
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.server.idle import IDLE_S
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
-from pelm_host.demo.drawing import SHAPES, draw_shape
+from pelm_host.demo import SHAPES, draw_shape
 
 LIMITS_MIB = {None: 150, "fast": 110}
 CLASSES = 80

@@ -15,7 +15,7 @@ from hypothesis import settings
 
 from pelm import InputError
 from pelm_export import backbone_file
-from pelm_host.demo.drawing import draw_shape
+from pelm_host.demo import draw_shape
 from tests.helpers import ROOT, need
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts and interrupts.

@@ -7,25 +7,15 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperGroup
 
 import pelm
-from pelm_host.commands.spelling import spelling_for
-from pelm_host.commands.table import COMMANDS, JOBS
+from pelm_host.commands.usage import COMMANDS, GroupedByJob, apply_rules, spelling_for
 from pelm_host.output import say, sentence, spelling
 
 _HELP = ["-h", "--help"]
-
-
-class _GroupedByJob(TyperGroup):
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, COMMANDS))
-        for job, entries in JOBS.items():
-            with formatter.section(job):
-                formatter.write_dl([(entry.name.ljust(width), entry.summary) for entry in entries])
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,7 +27,7 @@ def _show_version(wanted: bool) -> None:
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     """The app, with at least the commands of these names."""
     app = typer.Typer(
-        cls=_GroupedByJob,
+        cls=GroupedByJob,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -58,6 +48,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
     for module in dict.fromkeys(COMMANDS[name].module for name in names):
         importlib.import_module(f"pelm_host.commands.{module}").register(app)
+    apply_rules(app)
     return app
 
 
@@ -68,8 +59,8 @@ def _commands_needed(words: Sequence[str]) -> Iterable[str]:
     return words[:1] if words[0] in COMMANDS else COMMANDS
 
 
-def _spare_the_collector(words: Sequence[str]) -> None:
-    """Imports make many objects and no garbage. Walking them, early and at exit, is a quarter of one `predict`."""
+def _delay_garbage_collection(words: Sequence[str]) -> None:
+    """Put off garbage collection. Imports make no garbage, yet walking their objects is a quarter of one `predict`."""
     atexit.register(gc.freeze)
     # The other commands run for long enough that their memory matters more than their start.
     if words[:1] == ["predict"]:
@@ -79,7 +70,7 @@ def _spare_the_collector(words: Sequence[str]) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:
-        _spare_the_collector(words)
+        _delay_garbage_collection(words)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -19,7 +19,7 @@ _LISTED_CLASSES = 8
 
 
 def printable(text: str) -> str:
-    """With control characters escaped, so that a file's name cannot drive the terminal."""
+    """Escape control characters, so that a file's name cannot drive the terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -37,7 +37,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def show_json(result: Any, **more: Any) -> None:
-    """A dataclass or a dict, on one line."""
+    """Print a dataclass or a dict as one line of JSON."""
     fields = result if isinstance(result, dict) else dataclasses.asdict(result)
     print(json.dumps({**fields, **more}, allow_nan=False), flush=True)
 
@@ -59,7 +59,7 @@ def show_table(rows: Sequence[Sequence[object]], align: str = "") -> None:
 
 
 def sentence(error: Exception) -> str:
-    """The cause and the fix, for any failure."""
+    """Return a sentence with the cause and the fix of any failure."""
     if isinstance(error, PelmError):
         return error.spelled(spelling.get())
     if isinstance(error, MemoryError):
@@ -94,7 +94,7 @@ def on_terminal() -> bool:
 
 
 def will_ask(yes: bool) -> bool:
-    """Whether `confirm` would, so that a question that is costly to word can be skipped."""
+    """Tell whether `confirm` would ask, so that a question that is costly to prepare can be skipped."""
     return not yes and on_terminal()
 
 

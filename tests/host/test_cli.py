@@ -16,8 +16,7 @@ from PIL import Image
 from pelm import Setup
 from pelm.errors import Argument
 from pelm_host.cli import build_app
-from pelm_host.commands.spelling import spelling_for
-from pelm_host.commands.table import COMMANDS, JOBS
+from pelm_host.commands.usage import COMMANDS, JOBS, spelling_for
 from pelm_host.output import show_table
 from tests.edge.test_pictures import png_claiming
 from tests.edge.test_sources import npz_claiming
@@ -306,3 +305,22 @@ def test_the_demo_learns_a_new_class_and_keeps_the_old(default_backbone, photos,
     )
     assert ("drawn" in shown) != own_photos
     assert min(old) >= 90 and new[0] == 0 and new[1] >= 90
+
+
+def _leaves(command, words=()):
+    if not hasattr(command, "commands"):
+        yield words, command
+    for name, each in getattr(command, "commands", {}).items():
+        yield from _leaves(each, (*words, name))
+
+
+def test_a_flag_that_takes_one_value_is_wrong_usage_when_given_twice():
+    tried = 0
+    for words, command in _leaves(typer.main.get_command(build_app())):
+        for option in command.params:
+            if option.param_type_name == "option" and not option.multiple and not option.is_flag:
+                with pytest.raises(typer.BadParameter, match="more than once"):
+                    command.make_context(words[-1], [option.opts[0], "1", option.opts[-1], "2"])
+                tried += 1
+    assert tried > 100
+    assert "'--seed': it is given more than once" in run("init", "s", "--seed=1", "--seed=2", status=2).stderr

@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 from pelm import Learner, PelmError
 from pelm_host.boards import find_board
 from pelm_host.deploy import bundle, requirements, wheels
+from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
-from pelm_host.deploy.order import Order
 from pelm_host.deploy.steps import deploy
 from tests.host.deploy_support import make_wheel, vector_store
 from tests.host.running import run, run_json
@@ -94,17 +94,19 @@ def test_a_bundle_holds_the_store_and_the_wheels_of_the_device_not_the_host(stor
 
     # Made again, it takes the earlier one's place; but never that of a user's files.
     (out / ".DS_Store").write_text("from a Mac's Finder")
-    deploy(Order(store, find_board("pi4"), Serving("", 115200), out, os_name="bookworm"), print)
+    deploy(Deployment(store, find_board("pi4"), Serving("", 115200), out, os_name="bookworm"), print)
     assert versions(out)["numpy"] == "2.2" and "new_only" not in versions(out)
     (out / "notes.txt").write_text("mine")
     with pytest.raises(PelmError, match="no part of a bundle"):
-        deploy(Order(store, find_board("pi4"), Serving("", 115200), out), print)
+        deploy(Deployment(store, find_board("pi4"), Serving("", 115200), out), print)
     assert sorted(p.name for p in tmp_path.iterdir()) == ["copy", "lib", "my bundle"]
 
 
 def test_a_gpu_wheel_takes_the_place_of_onnxruntime(store, tmp_path):
     gpu = make_wheel(tmp_path / "a [b]; c", "onnxruntime-gpu", "1.20", GPU_TAG, ["gpu-helper", "numpy>=1.24"])
-    deploy(Order(store, find_board("orin-nano"), Serving("", 115200), tmp_path / "j.tar.gz", own_wheels=[gpu]), print)
+    deploy(
+        Deployment(store, find_board("orin-nano"), Serving("", 115200), tmp_path / "j.tar.gz", own_wheels=[gpu]), print
+    )
     shutil.unpack_archive(tmp_path / "j.tar.gz", tmp_path)
     held = versions(tmp_path / "j")
     assert {"onnxruntime_gpu", "gpu_helper", "old_only"} <= held.keys() and "onnxruntime" not in held
@@ -229,7 +231,8 @@ def test_what_the_device_would_refuse_is_refused_on_the_host(picture_store, tmp_
 def test_refusals_name_the_cause_and_leave_nothing(store, tmp_path, board, flags, message):
     with pytest.raises(PelmError, match=message):
         deploy(
-            Order(store, find_board(board), **{"serving": Serving("", 9600), "output": tmp_path / "b", **flags}), print
+            Deployment(store, find_board(board), **{"serving": Serving("", 9600), "output": tmp_path / "b", **flags}),
+            print,
         )
     assert not list(tmp_path.iterdir())
 

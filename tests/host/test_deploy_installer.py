@@ -13,10 +13,10 @@ import pytest
 from pelm import Learner, PelmError
 from pelm_host.boards import find_board
 from pelm_host.deploy import bundle
+from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device import rehearsal
-from pelm_host.deploy.device.layout import Layout
 from pelm_host.deploy.device.manifest import Platform, Serving
-from pelm_host.deploy.order import Order
+from pelm_host.deploy.device.paths import InstallPaths
 from tests.helpers import ROOT, need
 from tests.host.deploy_support import make_wheel, script, vector_store
 
@@ -26,13 +26,13 @@ FORMAT_1 = ROOT / "tests/formats/v1/int8/store"
 
 class Device:
     def __init__(self, folder):
-        self.folder, self.layout = folder, Layout(folder / "a 100% root")
+        self.folder, self.paths = folder, InstallPaths(folder / "a 100% root")
         self.store = vector_store(folder / "store")
         self.environment = {**os.environ, "PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "TMPDIR": str(folder)}
 
     def bundle(self, name, platform=None, **private):
         serving = Serving("/dev/serial0", 115200, private_files=tuple(private))
-        order = Order(self.store, find_board("pi4"), serving)
+        order = Deployment(self.store, find_board("pi4"), serving)
         bundle.fill_bundle(self.folder / name, order, platform or Platform.here(), serving, print)
         if private:
             bundle.add_private_files(self.folder / name, private)
@@ -44,7 +44,7 @@ class Device:
         return done.stdout + done.stderr
 
     def install(self, folder, *flags, status=0):
-        usual = [f"--prefix={self.layout.prefix}", f"--user={getpass.getuser()}", "--python", sys.executable]
+        usual = [f"--prefix={self.paths.prefix}", f"--user={getpass.getuser()}", "--python", sys.executable]
         return self.run("sh", folder / "install.sh", "--no-service", *usual, *flags, status=status)
 
 
@@ -61,36 +61,36 @@ def contents(folder):
 
 @pytest.mark.slow
 def test_install_a_crashing_upgrade_a_replaced_store_and_uninstall(device):
-    layout, good = device.layout, device.bundle("good", **{"key-file": b"a key of some length"})
+    paths, good = device.paths, device.bundle("good", **{"key-file": b"a key of some length"})
     # A Mac leaves the first on a stick. The second would end the rehearsal, if it were unpacked.
     (good / "wheels/._pelm-0.1.0-py3-none-any.whl").write_bytes(b"\0\5\26\7")
     hidden = make_wheel(good / "wheels", "numpy", "9", files={"numpy.py": "import os; os.kill(os.getpid(), 9)"})
     hidden = hidden.rename(hidden.with_name(f"._{hidden.name}"))
-    shutil.copytree(FORMAT_1, layout.store)
+    shutil.copytree(FORMAT_1, paths.store)
     serve = shlex.split(device.install(good).rpartition("To serve: ")[2])
-    key = layout.current / "private/key-file"
+    key = paths.current / "private/key-file"
     assert f"--key-file={key}" in serve and key.stat().st_mode & 0o777 == 0o400
-    assert contents(layout.store) == contents(FORMAT_1)
-    first = os.listdir(layout.releases)
+    assert contents(paths.store) == contents(FORMAT_1)
+    first = os.listdir(paths.releases)
 
     crashing = device.bundle("crashing")
     shutil.copy(hidden, crashing / "wheels" / hidden.name[2:])
     bundle.write_checksums(crashing)
     assert "crashed on this device" in device.install(crashing, "--replace-store", status=1)
-    assert os.listdir(layout.releases) == first and contents(layout.store) == contents(FORMAT_1)
+    assert os.listdir(paths.releases) == first and contents(paths.store) == contents(FORMAT_1)
 
     device.install(device.bundle("keyless"), "--replace-store")
-    assert not list(layout.prefix.rglob("key-file"))
-    (backup,) = layout.backups.iterdir()
+    assert not list(paths.prefix.rglob("key-file"))
+    (backup,) = paths.backups.iterdir()
     with Learner.restore(device.folder / "restored", backup) as restored, Learner.open(FORMAT_1) as original:
         assert restored.info().digest == original.info().digest
 
-    said = device.run(layout.commands / "pelm-uninstall")
-    assert not layout.home.exists() and not os.listdir(layout.commands)
-    with Learner.open(layout.store) as kept:
+    said = device.run(paths.commands / "pelm-uninstall")
+    assert not paths.home.exists() and not os.listdir(paths.commands)
+    with Learner.open(paths.store) as kept:
         assert kept.classes() == TAUGHT
     device.run(*shlex.split(said.split("`")[1].removeprefix("sudo ")))
-    assert not layout.store.parent.exists()
+    assert not paths.store.parent.exists()
 
 
 def test_refusals_come_before_any_change(device):
@@ -114,7 +114,7 @@ def test_refusals_come_before_any_change(device):
     with (good / "store.pelm").open("r+b") as file:
         file.truncate(100)
     assert "damaged (store.pelm: FAILED)" in device.install(good, status=1)
-    assert not device.layout.prefix.exists()
+    assert not device.paths.prefix.exists()
 
 
 @pytest.fixture
@@ -125,10 +125,10 @@ def bundled(tmp_path):
 
 
 def test_the_rehearsal_migrates_a_copy_and_only_reads_the_store(tmp_path, bundled):
-    layout = Layout(tmp_path / "root")
-    shutil.copytree(FORMAT_1, layout.store)
-    rehearsal.try_store(layout, bundled, tmp_path / "copy", own=True)
-    assert contents(layout.store) == contents(FORMAT_1)
+    paths = InstallPaths(tmp_path / "root")
+    shutil.copytree(FORMAT_1, paths.store)
+    rehearsal.try_store(paths, bundled, tmp_path / "copy", own=True)
+    assert contents(paths.store) == contents(FORMAT_1)
     with Learner.open(tmp_path / "copy") as copy, Learner.open(FORMAT_1) as original:
         assert copy.info().format_version > 1
         assert (copy.info().digest, copy.config()) == (original.info().digest, original.config())
@@ -136,16 +136,16 @@ def test_the_rehearsal_migrates_a_copy_and_only_reads_the_store(tmp_path, bundle
 
 @pytest.mark.parametrize("database", [b"", b"no database" * 500], ids=["cut short", "damaged"])
 def test_a_store_that_is_not_whole_is_copied_aside_before_it_is_replaced(tmp_path, bundled, database):
-    layout = Layout(tmp_path / "root")
-    layout.store.mkdir(parents=True)
-    (layout.store / "store.db").write_bytes(database)
-    (layout.store / f"checkpoint-{'0' * 16}.bin").write_bytes(b"all that is left")
-    before = contents(layout.store)
+    paths = InstallPaths(tmp_path / "root")
+    paths.store.mkdir(parents=True)
+    (paths.store / "store.db").write_bytes(database)
+    (paths.store / f"checkpoint-{'0' * 16}.bin").write_bytes(b"all that is left")
+    before = contents(paths.store)
     if database:
         with pytest.raises(PelmError, match=r"damaged.*--replace-store"):
-            rehearsal.try_store(layout, bundled, tmp_path / "copy", own=True)
-    rehearsal.replace_store(layout, bundled)
-    (aside,) = layout.backups.iterdir()
+            rehearsal.try_store(paths, bundled, tmp_path / "copy", own=True)
+    rehearsal.replace_store(paths, bundled)
+    (aside,) = paths.backups.iterdir()
     assert contents(aside) == before
-    with Learner.open(layout.store) as learner:
+    with Learner.open(paths.store) as learner:
         assert learner.classes() == TAUGHT

@@ -9,8 +9,8 @@ from dataclasses import asdict
 import pytest
 
 from pelm.watching import WatchOptions
-from pelm_host.deploy.device.layout import Layout
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving, Watch
+from pelm_host.deploy.device.paths import InstallPaths
 from pelm_host.deploy.device.unit import unit_text
 from tests.helpers import need
 
@@ -52,8 +52,8 @@ def test_systemd_accepts_the_unit_and_reads_users_text_as_text(tmp_path):
 
 
 def test_a_trial_outranks_the_lasting_unit_and_an_owners_outranks_both():
-    layout, order = Layout.under("/"), analyze("unit-paths").stdout.split()
-    places = [order.index(str(unit.parent)) for unit in (layout.own_unit, layout.trial_unit, layout.unit)]
+    paths, order = InstallPaths.under("/"), analyze("unit-paths").stdout.split()
+    places = [order.index(str(unit.parent)) for unit in (paths.own_unit, paths.trial_unit, paths.unit)]
     assert places == sorted(places)
 
 

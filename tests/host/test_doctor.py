@@ -12,7 +12,8 @@ from pelm import Learner
 from pelm.backbone.embedder import describe
 from pelm.backbone.onnx_session import import_onnxruntime
 from pelm_bridge.cable import virtual_cable
-from pelm_host.doctor import cameras, examine, ports, storage, system
+from pelm_host.doctor import cameras, machine, ports
+from pelm_host.doctor.checks import examine
 from pelm_host.doctor.findings import problem
 from pelm_host.doctor.speed import check_speed
 from tests.helpers import need
@@ -86,27 +87,27 @@ def test_the_command_passes_a_sound_machine_and_fails_a_missing_port(tmp_path, t
 )
 def test_file_systems_that_lose_what_is_learned(tmp_path, store, mounts, expected):
     root = root_with(tmp_path, {"proc/mounts": mounts.format(str(store).replace(" ", "\\040"))})
-    assert re.match(expected, only(storage.check_storage(root, store, None, 0)))
-    assert only(storage.check_storage(root, store, None, 0, read_only=True)).startswith("ok")
+    assert re.match(expected, only(machine.check_storage(root, store, None, 0)))
+    assert only(machine.check_storage(root, store, None, 0, read_only=True)).startswith("ok")
 
 
 def test_a_full_disk_and_a_store_closed_to_the_service(tmp_path, store):
-    assert "next checkpoint" in only(storage.check_storage(tmp_path, store, None, 2**60))
-    assert "chown -R nobody:" in only(storage.check_storage(tmp_path, store, "nobody", 0))
+    assert "next checkpoint" in only(machine.check_storage(tmp_path, store, None, 2**60))
+    assert "chown -R nobody:" in only(machine.check_storage(tmp_path, store, "nobody", 0))
     (tmp_path / "link").symlink_to(store)
-    assert f"nobody: '{store.resolve()}'`" in only(storage.check_storage(tmp_path, tmp_path / "link", "nobody", 0))
+    assert f"nobody: '{store.resolve()}'`" in only(machine.check_storage(tmp_path, tmp_path / "link", "nobody", 0))
 
 
 def test_a_32_bit_system(tmp_path):
     root = root_with(tmp_path, {"etc/os-release": 'PRETTY_NAME="Raspbian 12"', "proc/device-tree/model": "Pi 4\0"})
-    finding = system.check_system(root, bits=32)[0]
+    finding = machine.check_system(root, bits=32)[0]
     assert finding.status == "problem" and finding.detail.startswith("Pi 4, Raspbian 12,") and "64-bit" in finding.fix
 
 
 @pytest.mark.parametrize(("needed", "status"), [(150, "ok"), (250, "ok"), (350, "warning"), (450, "problem")])
 def test_ram_counts_what_the_service_holds_already(tmp_path, needed, status):
     files = {"proc/meminfo": "MemTotal: 409600 kB\nMemAvailable: 204800 kB", "proc/7/status": "RssAnon:\t102400 kB"}
-    assert system.check_ram(root_with(tmp_path, files), needed * MIB, service_pid=7).status == status
+    assert machine.check_ram(root_with(tmp_path, files), needed * MIB, service_pid=7).status == status
 
 
 @pytest.fixture(scope="module")
@@ -116,27 +117,27 @@ def backbone(tiny_backbone):
 
 @pytest.fixture
 def orin(tmp_path, monkeypatch):
-    monkeypatch.setattr(system, "find_spec", lambda name: name == "onnxruntime")
+    monkeypatch.setattr(machine, "find_spec", lambda name: name == "onnxruntime")
     return root_with(tmp_path, {"proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit"})
 
 
 def test_a_runtime_that_is_missing_or_leaves_a_gpu_idle(orin, backbone):
-    idle, missing = system.check_runtimes(orin, replace(backbone, format="tflite"))
+    idle, missing = machine.check_runtimes(orin, replace(backbone, format="tflite"))
     assert (idle.status, missing.status) == ("warning", "problem") and "--wheel" in idle.fix and "tflite" in missing.fix
 
 
 def test_tensorrt_is_of_use_only_to_a_float_backbone(orin, backbone, monkeypatch):
     providers = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(import_onnxruntime(), "get_available_providers", lambda: providers)
-    assert re.match("warning: .*TensorRT cannot run.*--dtype float32", only(system.check_runtimes(orin, backbone)))
-    assert only(system.check_runtimes(orin, replace(backbone, precision="float32"))).startswith("ok")
+    assert re.match("warning: .*TensorRT cannot run.*--dtype float32", only(machine.check_runtimes(orin, backbone)))
+    assert only(machine.check_runtimes(orin, replace(backbone, precision="float32"))).startswith("ok")
 
 
 def test_a_crash_on_a_jetson_names_its_power_mode(orin, backbone, monkeypatch):
     monkeypatch.setattr("pelm.backbone.onnx_session.import_onnxruntime", lambda: os.kill(os.getpid(), 9))
     root_with(orin, {"sys/devices/system/cpu/offline": "4-5\n"})
-    assert re.match("problem: onnxruntime crashes.*4-5.*nvpmodel.*TFLite", only(system.check_runtimes(orin, backbone)))
-    assert "nvpmodel" not in only(system.check_runtimes(orin / "another machine", backbone))
+    assert re.match("problem: onnxruntime crashes.*4-5.*nvpmodel.*TFLite", only(machine.check_runtimes(orin, backbone)))
+    assert "nvpmodel" not in only(machine.check_runtimes(orin / "another machine", backbone))
 
 
 @pytest.mark.parametrize(

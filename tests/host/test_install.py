@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from pelm_host.deploy.own_wheel import PACKAGES
+from pelm_host.deploy.requirements import HOST_ONLY_FOLDERS, PACKAGES
 from tests.helpers import ROOT, need
 
 
@@ -64,11 +64,12 @@ def test_an_installed_pelm_learns_and_predicts(source, repository, tiny_weights,
     # What `deploy` packs from the installed files is all of the source's.
     (tmp_path / "packed").mkdir()
     code = (
-        "import pathlib, pelm; from pelm_host.deploy.own_wheel import write_own_wheel; "
+        "import pathlib, pelm; from pelm_host.deploy.requirements import write_own_wheel; "
         "print(pelm.__file__); write_own_wheel(pathlib.Path('packed'), [])"
     )
     assert run(python, "-c", code, cwd=tmp_path).startswith(str(home))
     with zipfile.ZipFile(next(tmp_path.glob("packed/*.whl"))) as packed:
         names = {name for name in packed.namelist() if ".dist-info/" not in name}
     folders = [next(repository.glob(f"*/{package}/__init__.py")).parent for package in PACKAGES]
-    assert names == {p.relative_to(f.parent).as_posix() for f in folders for p in f.rglob("*") if p.is_file()}
+    source = {p.relative_to(f.parent).as_posix() for f in folders for p in f.rglob("*") if p.is_file()}
+    assert names == {name for name in source if not name.startswith(HOST_ONLY_FOLDERS)} != source

@@ -19,9 +19,9 @@ def demo(
 
     It learns some classes in a temporary folder, restarts, adds one, and scores the old and the new.
     """
-    from pelm_host.demo.story import tell
+    from pelm_host.demo import run_demo
 
-    tell(data, backbone)
+    run_demo(data, backbone)
 
 
 def register(app: typer.Typer) -> None:

@@ -13,11 +13,11 @@ from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
 from pelm_host.output import say, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from pelm_host.deploy.order import Order
-    from pelm_host.deploy.steps import Outcome
+    from pelm_host.deploy.deployment import Deployment
+    from pelm_host.deploy.steps import DeployResult
 
 
-class Runtime(str, Enum):
+class RuntimeChoice(str, Enum):
     onnxruntime = "onnxruntime"
     onnxruntime_gpu = "onnxruntime-gpu"
     litert = "litert"
@@ -67,7 +67,7 @@ def deploy(
     python: Annotated[
         str | None, Option(metavar="X.Y|PATH", help="The device's Python, if not its system's. A path needs --ssh.")
     ] = None,
-    runtime: Annotated[Runtime | None, Option(help="Default: what suits the store's backbone.")] = None,
+    runtime: Annotated[RuntimeChoice | None, Option(help="Default: what suits the store's backbone.")] = None,
     wheel: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A wheel to add, such as a Jetson's onnxruntime-gpu.")
     ] = None,
@@ -89,10 +89,10 @@ def deploy(
         require(module, None, "Making a bundle")
 
     from pelm_host.deploy import steps
+    from pelm_host.deploy.deployment import Deployment
     from pelm_host.deploy.device.manifest import Serving
-    from pelm_host.deploy.order import Order
 
-    order = Order(
+    deployment = Deployment(
         store,
         find_board(board),
         Serving(port or "", baud, tuple(camera or ()), read_only, threads, snapshots, share),
@@ -108,19 +108,19 @@ def deploy(
         key_file=key_file,
         watch=watching.options(watch),
     )
-    _report(order, steps.deploy(order, say), as_json)
+    _report(deployment, steps.deploy(deployment, say), as_json)
 
 
-def _report(order: "Order", outcome: "Outcome", as_json: bool) -> None:
+def _report(deployment: "Deployment", result: "DeployResult", as_json: bool) -> None:
     from dataclasses import asdict
 
     from pelm_host.deploy.bundle import size_of
     from pelm_host.deploy.device.manifest import dotted, with_problems
 
-    made, output = outcome.manifest, order.output
+    made, output = result.manifest, deployment.output
     if as_json:
         facts = {"version": made.version, "board": made.board, "machine": made.platform.machine}
-        where = {"bundle": str(output), "bytes": size_of(output)} if output else {"ssh": order.destination}
+        where = {"bundle": str(output), "bytes": size_of(output)} if output else {"ssh": deployment.destination}
         serving = asdict(made.serving) | {
             "port": made.serving.port or None,
             "watch": made.serving.watch and made.serving.watch.options,
@@ -130,14 +130,14 @@ def _report(order: "Order", outcome: "Outcome", as_json: bool) -> None:
             python=dotted(made.platform.python),
             runtime=made.runtime,
             **serving,
-            problems=outcome.problems,
+            problems=result.problems,
         )
     elif output:
-        show(f"Made {output} ({size_of(output) / 2**20:,.0f} MiB) for {order.board.title}, {made.platform}.")
+        show(f"Made {output} ({size_of(output) / 2**20:,.0f} MiB) for {deployment.board.title}, {made.platform}.")
         show(f"It will serve {made.serving}.")
         show(f"Copy it to the device{'' if output.is_dir() else ', unpack it'}, and run in it: sudo sh install.sh")
     else:
-        show(f"{order.destination} runs pelm {made.version}, {made.serving}{with_problems(outcome.problems)}.")
+        show(f"{deployment.destination} runs pelm {made.version}, {made.serving}{with_problems(result.problems)}.")
 
 
 @expanded
@@ -159,7 +159,7 @@ def doctor(
     """
     from dataclasses import asdict
 
-    from pelm_host.doctor import examine
+    from pelm_host.doctor.checks import examine
 
     outputs = watching.for_camera("camera:0") if watching != WatchFlags() else None
     findings = examine(store, port, camera or (), watch=outputs)

@@ -19,7 +19,7 @@ def given(context: typer.Context, name: str) -> bool:
 
 
 def expanded(command: Callable[..., None], without: Collection[str] = ()) -> Callable[..., None]:
-    """The command, with the flags of each set among its parameters in that set's place, but for those `without`."""
+    """Replace each of the command's parameters that is a set of flags by those flags, leaving out `without`."""
     parameters = list(inspect.signature(command).parameters.values())
     sets: dict[str, Any] = {
         each.name: each.annotation for each in parameters if dataclasses.is_dataclass(each.annotation)

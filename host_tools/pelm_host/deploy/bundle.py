@@ -12,8 +12,8 @@ import pelm
 from pelm import InputError, Learner, disk
 from pelm.backbone.devices import suits_tensorrt
 from pelm.cameras import parse_cameras
+from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device.jetson import FOR_TENSORRT
-from pelm_host.deploy.device.layout import UNIT
 from pelm_host.deploy.device.manifest import (
     CHECKSUMS,
     MANIFEST,
@@ -25,10 +25,9 @@ from pelm_host.deploy.device.manifest import (
     Serving,
     listed_files,
 )
+from pelm_host.deploy.device.paths import UNIT
 from pelm_host.deploy.device.unit import unit_text
-from pelm_host.deploy.order import Order
-from pelm_host.deploy.own_wheel import write_own_wheel
-from pelm_host.deploy.requirements import choose_runtime, device_requirements, name_of
+from pelm_host.deploy.requirements import choose_runtime, device_requirements, name_of, write_own_wheel
 from pelm_host.deploy.wheels import fetch_wheels
 from pelm_host.files import check_output
 
@@ -42,25 +41,27 @@ def installer_script() -> bytes:
 
 
 def fill_bundle(
-    folder: Path, order: Order, platform: Platform, serving: Serving, tell: Callable[[str], None]
+    folder: Path, deployment: Deployment, platform: Platform, serving: Serving, tell: Callable[[str], None]
 ) -> Manifest:
-    """All but the private files."""
-    with Learner.open(order.store) as learner:
+    """Write every file of the bundle but the private ones."""
+    with Learner.open(deployment.store) as learner:
         backbone = learner.settings().backbone
         if serving.cameras and backbone is None:
-            raise InputError(f"{order.store} takes vectors, so it has no use for a camera; leave out --camera.")
-        runtime = choose_runtime(order.runtime, backbone.format if backbone else None, platform)
+            raise InputError(f"{deployment.store} takes vectors, so it has no use for a camera; leave out --camera.")
+        runtime = choose_runtime(deployment.runtime, backbone.format if backbone else None, platform)
         camera_kinds = {camera.kind for camera in parse_cameras(serving.cameras).values()}
-        extras = order.watch.extras if order.watch else ()
-        requirements = device_requirements(platform, runtime, order.own_wheels, camera_kinds, extras)
-        manifest = Manifest(pelm.__version__, order.board.name, platform, runtime, serving, tuple(sorted(camera_kinds)))
+        extras = deployment.watch.extras if deployment.watch else ()
+        requirements = device_requirements(platform, runtime, deployment.own_wheels, camera_kinds, extras)
+        manifest = Manifest(
+            pelm.__version__, deployment.board.name, platform, runtime, serving, tuple(sorted(camera_kinds))
+        )
         (folder / WHEELS).mkdir(parents=True)
         (folder / UNIT).write_bytes(unit_text(manifest).encode())
         learner.backup(folder / STORE_BACKUP)
     if backbone and not suits_tensorrt(backbone) and "onnxruntime-gpu" in map(name_of, requirements):
         tell(f"warning: TensorRT cannot run the store's {backbone.precision} backbone; {FOR_TENSORRT}.")
     tell(f"Fetching wheels for {platform}.")
-    fetch_wheels(folder / WHEELS, platform, requirements, order.own_wheels)
+    fetch_wheels(folder / WHEELS, platform, requirements, deployment.own_wheels)
     write_own_wheel(folder / WHEELS, requirements)
     (folder / MANIFEST).write_bytes(manifest.to_json().encode())
     (folder / INSTALLER).write_bytes(installer_script())
@@ -80,7 +81,7 @@ def add_private_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _files_in(folder: Path) -> list[str]:
-    """Less what a Mac's Finder adds to any folder."""
+    """List the bundle's files, without those that a Mac's Finder adds to any folder."""
     paths = (path for path in folder.rglob("*") if not path.is_dir() and not path.name.startswith(("._", ".DS_Store")))
     return sorted({path.relative_to(folder).as_posix() for path in paths} - {CHECKSUMS})
 
@@ -115,7 +116,7 @@ def check_bundle_output(output: Path, store: Path) -> None:
 
 
 @contextmanager
-def drafting(output: Path) -> Iterator[Path]:
+def draft_folder(output: Path) -> Iterator[Path]:
     """A folder to fill, which becomes `output` only if that succeeds."""
     output, suffix = output.resolve(), _archive_suffix(output)
     with tempfile.TemporaryDirectory(prefix=".pelm-", dir=output.parent, ignore_cleanup_errors=True) as name:

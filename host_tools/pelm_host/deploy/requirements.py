@@ -1,18 +1,21 @@
-"""Which packages a device needs."""
+"""What a device needs: the packages that suit its flags, and a wheel of pelm itself."""
 
+import importlib.util
 import zipfile
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from email.parser import BytesParser
+from importlib import metadata
 from pathlib import Path
 
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
+from wheel.wheelfile import WheelFile
 
+import pelm
 from pelm import InputError
-from pelm_host.deploy.device.manifest import Platform, dotted
-from pelm_host.deploy.own_wheel import distribution
+from pelm_host.deploy.device.manifest import OLDEST_PYTHON, DeployError, Platform, dotted
 
 HOST_ONLY = (
     *("onnx", "safetensors", "huggingface-hub"),  # To make backbones.
@@ -85,7 +88,7 @@ def name_of(requirement: Requirement) -> str:
 
 
 def _applying(needs: Iterable[Requirement], platform: Platform, extras: Collection[str]) -> list[Requirement]:
-    """Those whose conditions hold on the device."""
+    """Return the requirements whose conditions hold on the device."""
     full_version = f"{dotted(platform.python)}.0"
     device = {
         "implementation_name": "cpython",
@@ -105,7 +108,7 @@ def _applying(needs: Iterable[Requirement], platform: Platform, extras: Collecti
 
 
 def platform_tags(platform: Platform) -> list[str]:
-    """The newest first. The plain tag is for makers' own builds, and comes last."""
+    """Return the wheel tags that the device loads, newest first. The plain tag is for makers' own builds."""
     manylinux = [f"manylinux_2_{minor}" for minor in range(platform.glibc[1], 16, -1)]
     return [f"{name}_{platform.machine}" for name in (*manylinux, "manylinux2014", "linux")]
 
@@ -138,3 +141,54 @@ def needs_of(wheel: Path, platform: Platform, extras: Collection[str] = ()) -> l
         raise InputError(f"{wheel} does not describe itself as a wheel does; download it again.")
     needs = map(Requirement, BytesParser().parsebytes(texts[0], headersonly=True).get_all("Requires-Dist", []))
     return _applying(needs, platform, extras)
+
+
+HOST_ONLY_FOLDERS = tuple(f"pelm_host/{name}/" for name in ("classifiers", "cluster", "research"))
+"""These need libraries that no device is given."""
+PACKAGES = ("pelm", "pelm_export", "pelm_bridge", "pelm_host")
+
+
+def distribution() -> metadata.Distribution:
+    try:
+        return metadata.distribution("pelm")
+    except metadata.PackageNotFoundError as error:
+        raise DeployError("pelm runs here without being installed; run `pip install .` in its folder.") from error
+
+
+def _package_files() -> Iterator[tuple[str, bytes]]:
+    for package in PACKAGES:
+        spec = importlib.util.find_spec(package)
+        assert spec is not None and spec.origin is not None
+        folder = Path(spec.origin).parent
+        for path in sorted(folder.rglob("*")):
+            name = path.relative_to(folder.parent)
+            is_hidden = any(part.startswith(".") or part == "__pycache__" for part in name.parts)
+            if path.is_file() and not is_hidden and not name.as_posix().startswith(HOST_ONLY_FOLDERS):
+                yield name.as_posix(), path.read_bytes()
+
+
+def write_own_wheel(folder: Path, requirements: Sequence[Requirement]) -> Path:
+    """Pack the running pelm as a wheel that depends on `requirements` alone.
+
+    It is packed from the installed files, since pelm is on no index and its source may be gone.
+    """
+    info = f"pelm-{pelm.__version__}.dist-info"
+    fields = [
+        "Metadata-Version: 2.1",
+        "Name: pelm",
+        f"Version: {pelm.__version__}",
+        f"Requires-Python: >={dotted(OLDEST_PYTHON)}",
+        *(f"Requires-Dist: {each}" for each in requirements),
+    ]
+    texts = {
+        "METADATA": "\n".join(fields) + "\n",
+        "WHEEL": "Wheel-Version: 1.0\nGenerator: pelm deploy\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": "[console_scripts]\npelm = pelm_host.cli:main\n",
+        "licenses/LICENSE": distribution().read_text("licenses/LICENSE") or "",
+    }
+    files = dict(_package_files()) | {f"{info}/{name}": text.encode() for name, text in texts.items()}
+    wheel = folder / f"pelm-{pelm.__version__}-py3-none-any.whl"
+    with WheelFile(wheel, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return wheel

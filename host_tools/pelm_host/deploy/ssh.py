@@ -17,8 +17,8 @@ from typing import IO
 
 from pelm import InputError
 from pelm_host.deploy.bundle import INSTALLER, installer_script
-from pelm_host.deploy.device.layout import HOME, PROBLEMS
 from pelm_host.deploy.device.manifest import DeployError, Platform, undotted
+from pelm_host.deploy.device.paths import HOME, PROBLEMS
 
 _SSH_FAILED = 255
 _HAS_PROBLEMS = 3
@@ -45,7 +45,7 @@ _TELL_PROBLEMS = f'echo; echo "pelm-problems $(cat /{HOME}/{PROBLEMS})"'
 
 
 @dataclass(frozen=True)
-class Device:
+class SshHost:
     destination: str
     ssh: tuple[str, ...]
 
@@ -111,7 +111,7 @@ def _one_line(script: str) -> str:
 
 
 @contextmanager
-def connect(destination: str, options: Sequence[str] = ()) -> Iterator[Device]:
+def connect(destination: str, options: Sequence[str] = ()) -> Iterator[SshHost]:
     if not re.fullmatch(r"[^\s-]\S*", destination) or not destination.isprintable():
         raise InputError(f"--ssh must be USER@HOST or a name from ssh's config, not {destination!r}.")
     if not (ssh := shutil.which("ssh")):
@@ -119,13 +119,13 @@ def connect(destination: str, options: Sequence[str] = ()) -> Iterator[Device]:
     command = [ssh, *(f"-o{option}" for option in options), "-oServerAliveInterval=15"]
     if os.name == "nt":
         # Windows' ssh cannot share a connection, so each step logs in anew.
-        yield Device(destination, tuple(command))
+        yield SshHost(destination, tuple(command))
         return
     # One connection for all the steps, so that a password is typed once. A socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="pelm-", dir="/tmp") as folder:
         command += ["-oControlMaster=auto", f"-oControlPath={folder}/ssh", "-oControlPersist=900"]
         try:
-            yield Device(destination, tuple(command))
+            yield SshHost(destination, tuple(command))
         finally:
             if os.path.exists(f"{folder}/ssh"):
                 subprocess.run([*command, "-Oexit", "--", destination], capture_output=True)

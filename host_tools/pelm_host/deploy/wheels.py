@@ -32,7 +32,7 @@ class _Candidate:
     extras: frozenset[str] = frozenset()
 
 
-class _Shelf:
+class _WheelFolder:
     """A folder of wheels, which pip fills as they are asked for."""
 
     def __init__(self, folder: Path, platform: Platform, own_wheels: Sequence[Path]) -> None:
@@ -45,7 +45,7 @@ class _Shelf:
     def held(self) -> list[_Candidate]:
         return [_Candidate(*check_wheel(path, self._platform), path) for path in self._folder.glob("*.whl")]
 
-    def stock(self, needs: Iterable[Requirement]) -> None:
+    def prefetch(self, needs: Iterable[Requirement]) -> None:
         """Download in one call what is likely to be asked for, since each start of pip takes a second."""
         held = {wheel.name for wheel in self.held()}
         if missing := [f"{need.name}{need.specifier}" for need in needs if name_of(need) not in held]:
@@ -96,8 +96,8 @@ _Key = tuple[str, frozenset[str]]
 
 
 class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
-    def __init__(self, shelf: _Shelf, platform: Platform) -> None:
-        self._shelf, self._platform = shelf, platform
+    def __init__(self, wheels: _WheelFolder, platform: Platform) -> None:
+        self._wheels, self._platform = wheels, platform
 
     def identify(self, requirement_or_candidate: Requirement | _Candidate) -> _Key:
         each = requirement_or_candidate
@@ -119,7 +119,7 @@ class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
         for wheel in incompatibilities[identifier]:
             allowed &= f"!={wheel.version}"
         return lambda: (
-            _Candidate(name, each.version, each.path, extras) for each in self._shelf.versions(name, allowed)
+            _Candidate(name, each.version, each.path, extras) for each in self._wheels.versions(name, allowed)
         )
 
     def is_satisfied_by(self, requirement: Requirement, candidate: _Candidate) -> bool:
@@ -127,7 +127,7 @@ class _Provider(AbstractProvider[Requirement, _Candidate, _Key]):
 
     def get_dependencies(self, candidate: _Candidate) -> list[Requirement]:
         needs = needs_of(candidate.path, self._platform, candidate.extras)
-        self._shelf.stock(needs)
+        self._wheels.prefetch(needs)
         itself = [Requirement(f"{candidate.name}=={candidate.version}")] if candidate.extras else []
         return itself + needs
 
@@ -136,16 +136,16 @@ def fetch_wheels(
     folder: Path, platform: Platform, requirements: Sequence[Requirement], own_wheels: Sequence[Path]
 ) -> None:
     """Leave in `folder` all that `requirements` need on the device, and nothing else."""
-    shelf = _Shelf(folder, platform, own_wheels)
-    shelf.stock(requirements)
-    resolver = Resolver(_Provider(shelf, platform), BaseReporter())
+    wheels = _WheelFolder(folder, platform, own_wheels)
+    wheels.prefetch(requirements)
+    resolver = Resolver(_Provider(wheels, platform), BaseReporter())
     try:
         # The last are the runtime's and the cameras', which are the likeliest to be missing.
         chosen = resolver.resolve(reversed(requirements), _MOST_ROUNDS).mapping
     except (ResolutionImpossible, ResolutionTooDeep) as error:
-        cause = shelf.last_refusal or "their versions conflict"
+        cause = wheels.last_refusal or "their versions conflict"
         raise DeployError(
             f"There is no set of wheels for {platform} ({cause}); try another --os, --python or --runtime."
         ) from error
-    for path in {wheel.path for wheel in shelf.held()} - {wheel.path for wheel in chosen.values()}:
+    for path in {wheel.path for wheel in wheels.held()} - {wheel.path for wheel in chosen.values()}:
         path.unlink()

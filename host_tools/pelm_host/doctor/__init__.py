@@ -1,5 +1,1 @@
-"""`pelm doctor`: what on this machine stands in pelm's way, each with its fix."""
-
-from pelm_host.doctor.examination import examine
-
-__all__ = ["examine"]
+"""`pelm doctor`: checks of this machine, each of which says how to mend what it finds."""

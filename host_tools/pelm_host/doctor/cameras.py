@@ -12,9 +12,8 @@ from pathlib import Path
 from pelm import PelmError
 from pelm.cameras import Camera, parse_cameras
 from pelm_host.deploy.device.manifest import DeployError
-from pelm_host.doctor import sandbox
-from pelm_host.doctor.deployed import Deployed
-from pelm_host.doctor.findings import Finding, apart, may_write, problem
+from pelm_host.doctor.findings import Finding, in_own_process, may_write, problem
+from pelm_host.doctor.service import Deployed, run_like_service
 
 _MARK = "pelm-finding "
 """Camera libraries print too."""
@@ -40,7 +39,7 @@ def print_finding(assignment: str) -> None:
 
 def _try_here(assignment: str, camera: Camera) -> Finding:
     try:
-        return apart(_take_frame, assignment)
+        return in_own_process(_take_frame, assignment)
     except BrokenProcessPool:
         fix = "upgrade the system's packages, and deploy again with this --camera"
         return Finding("camera", "problem", f"The library for {camera.name} crashes", fix)
@@ -50,7 +49,7 @@ def _try_in_sandbox(assignment: str, camera: Camera, deployed: Deployed) -> Find
     code = f"import sys, {__name__} as cameras; cameras.print_finding(sys.argv[1])"
     cause = "its library crashes"
     try:
-        said = sandbox.run_like_service(deployed.layout, [f"{deployed.release}/bin/python", "-Bc", code, assignment])
+        said = run_like_service(deployed.paths, [f"{deployed.release}/bin/python", "-Bc", code, assignment])
     except DeployError as error:
         said, cause = "", problem("camera", error).detail
     if found := re.search(f"^{_MARK}(.+)$", said, re.MULTILINE):

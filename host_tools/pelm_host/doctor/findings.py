@@ -24,7 +24,7 @@ class Finding:
 
 
 def problem(check: str, sentence: object) -> Finding:
-    """From one of pelm's errors, which give the cause, a semicolon and the fix."""
+    """Make a finding from one of pelm's errors, which give the cause, a semicolon and the fix."""
     text = str(sentence).rstrip(".")
     # The cause may quote another's message in brackets, semicolons and all.
     depths = (text.count("(", 0, at) - text.count(")", 0, at) for at in range(len(text)))
@@ -32,15 +32,15 @@ def problem(check: str, sentence: object) -> Finding:
     return Finding(check, "problem", text[:split], text[split + 2 :] or None)
 
 
-def apart(function: Callable[[str], T], argument: str) -> T:
-    """In a process of its own, so that a library that crashes raises BrokenProcessPool."""
+def in_own_process(function: Callable[[str], T], argument: str) -> T:
+    """Call the function in a process of its own, so that a library that crashes raises BrokenProcessPool."""
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, argument).result()
 
 
 def may_write(path: Path | str, user: str | None) -> bool:
-    """For `user` as the service runs, with the groups that its unit adds. None is whoever asks."""
+    """Tell whether `user` may read and write the path, with the groups that the unit adds. None is the caller."""
     if user is None:
         return os.access(path, os.R_OK | os.W_OK)
     import grp

@@ -16,8 +16,8 @@ from PIL import Image
 
 from pelm import Learner, PelmError, Setup
 from pelm.fleet import setup_of
-from pelm_host.doctor.deployed import Deployed
 from pelm_host.doctor.findings import Finding, problem
+from pelm_host.doctor.service import Deployed
 
 ENROLLED = 10
 _ANSWERED = 5
@@ -25,7 +25,7 @@ _PICTURE_SIZE = (640, 480)
 
 
 @dataclass(frozen=True)
-class Speed:
+class Timings:
     picture_s: float
     """The median time from a JPEG, or a vector, to its answer."""
     enrolment_s: float
@@ -73,17 +73,17 @@ def _scratch_store(folder: str, like: Path | None, threads: int | None) -> Learn
         return Learner.create(folder, learner.backbone_path(), setup=setup_of(learner), threads=threads)
 
 
-def check_speed(store: Path | None) -> tuple[list[Finding], Speed | None]:
+def check_speed(store: Path | None) -> tuple[list[Finding], Timings | None]:
     """The deployed store and its `--threads` stand in where none is named."""
     deployed = None if store else Deployed.find()
     try:
-        speed = _measure(deployed.layout.store, deployed.serving.threads) if deployed else _measure(store, None)
+        speed = _measure(deployed.paths.store, deployed.serving.threads) if deployed else _measure(store, None)
     except PelmError as error:
         return [problem("speed", error)], None
     return speed.findings(), speed
 
 
-def _measure(store: Path | None, threads: int | None) -> Speed:
+def _measure(store: Path | None, threads: int | None) -> Timings:
     """With the backbone and head of `store`, or else with `init`'s defaults."""
     import scipy.linalg  # noqa: F401  A first solve would otherwise be timed with this import.
 
@@ -105,4 +105,6 @@ def _measure(store: Path | None, threads: int | None) -> Speed:
         enrolment_s = _seconds(partial(learner.enroll, "second", samples(ENROLLED)))
         solve_s = _seconds(learner.solve)
         answers_s = [_seconds(partial(learner.predict, [sample])) for sample in samples(_ANSWERED)]
-        return Speed(statistics.median(answers_s), enrolment_s, solve_s, settings.recipe.width, learner.info().runtime)
+        return Timings(
+            statistics.median(answers_s), enrolment_s, solve_s, settings.recipe.width, learner.info().runtime
+        )

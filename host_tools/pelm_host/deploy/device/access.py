@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pelm import disk
-from pelm_host.deploy.device.layout import CACHE, Layout
 from pelm_host.deploy.device.manifest import DeployError
+from pelm_host.deploy.device.paths import CACHE, InstallPaths
 from pelm_host.deploy.device.systemd import run
 from pelm_host.deploy.device.unit import GPIO_GROUP, GROUPS
 
@@ -23,11 +23,11 @@ def find_user(name: str) -> pwd.struct_passwd | None:
         return None
 
 
-def provide_user(name: str, layout: Layout) -> None:
+def provide_user(name: str, paths: InstallPaths) -> None:
     """A system user with no login, in whichever groups for ports, cameras and GPUs the system has."""
     fix = "name a user who exists with --user"
     if find_user(name) is None:
-        home = str(layout.store.parent)
+        home = str(paths.store.parent)
         run(["useradd", "--system", "--user-group", "-M", "-d", home, "-s", "/usr/sbin/nologin", name], fix)
     groups = [group for group in grp.getgrall() if group.gr_name in (*GROUPS, _GPU_GROUP)]
     wanted = [group.gr_name for group in groups if name not in group.gr_mem]
@@ -48,7 +48,7 @@ def _succeeds_for(name: str, command: list[str]) -> bool:
 
 
 def check_may_run(name: str, python: str) -> None:
-    """A Python that was built in a home folder is closed to a system user."""
+    """Refuse a Python that the user cannot run, such as one that was built in a home folder."""
     if not _succeeds_for(name, [python, "-I", "-c", "import sqlite3"]):
         raise DeployError(f"The user {name} may not run {python}; install Python outside any home folder.")
 
@@ -60,14 +60,14 @@ def give(path: Path, name: str) -> None:
         os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
 
 
-def hand_over_data(layout: Layout, name: str) -> None:
-    """With any file that `sudo pelm` has left there."""
-    for folder in (layout.store, layout.backups):
+def hand_over_data(paths: InstallPaths, name: str) -> None:
+    """Give the store and its backups to the user, including any file that `sudo pelm` has left there."""
+    for folder in (paths.store, paths.backups):
         disk.make_folder(folder)
         for path in (folder.resolve(), *folder.iterdir()):
             give(path, name)
     # Another user's cache would be closed to this one.
-    if not (cache := layout.store / CACHE).is_symlink():
+    if not (cache := paths.store / CACHE).is_symlink():
         for path in cache.glob("*"):
             give(path, name)
 
@@ -83,7 +83,7 @@ def copy_private_files(names: tuple[str, ...], source: Path, target: Path, user:
 
 
 def provide_log_folder(folder: Path, user: str) -> None:
-    """One that is there already, such as /var/log, is not pelm's to give away."""
+    """Make the log's folder for the user. One that exists, such as /var/log, keeps its owner."""
     if not folder.exists():
         disk.make_folder(folder)
         give(folder, user)
@@ -93,15 +93,15 @@ def provide_log_folder(folder: Path, user: str) -> None:
         )
 
 
-def provide_pins(layout: Layout) -> None:
+def provide_pins(paths: InstallPaths) -> None:
     """Raspberry Pi OS gives its GPIO chips to a group. Plain Debian and Ubuntu keep them for root."""
     fix = f"give /dev/gpiochip* to a group called {GPIO_GROUP} by hand, and install again"
     run(["groupadd", "--system", "--force", GPIO_GROUP], fix)
     group = grp.getgrnam(GPIO_GROUP).gr_gid
     chips = list(Path("/dev").glob("gpiochip*"))
     if not chips or any(chip.stat().st_gid != group for chip in chips):
-        disk.make_folder(layout.gpio_rule.parent)
+        disk.make_folder(paths.gpio_rule.parent)
         rule = f'SUBSYSTEM=="gpio", KERNEL=="gpiochip*", GROUP="{GPIO_GROUP}", MODE="0660"\n'
-        disk.replace(layout.gpio_rule, [rule.encode()])
+        disk.replace(paths.gpio_rule, [rule.encode()])
         for arguments in (["control", "--reload"], ["trigger", "--subsystem-match=gpio"], ["settle"]):
             run(["udevadm", *arguments], fix)

@@ -18,9 +18,9 @@ from pathlib import Path
 import pelm
 from pelm import disk
 from pelm.errors import MissingExtraError, NoStoreError, PelmError, StoreDamagedError
-from pelm_host.deploy.device.layout import CACHE, TRIAL_STORE, Layout
 from pelm_host.deploy.device.manifest import STORE_BACKUP, DeployError
-from pelm_host.deploy.device.plan import say
+from pelm_host.deploy.device.paths import CACHE, TRIAL_STORE, InstallPaths
+from pelm_host.deploy.device.upgrade import say
 
 _OPTIONAL = (
     "onnxruntime",
@@ -30,20 +30,17 @@ _OPTIONAL = (
     "paho.mqtt.client",
     "gpiod",
 )
-_IMPORTED_LATE = ("rich.table", "pelm_host.doctor.examination")
+_PACKAGES = ("pelm", "pelm_bridge", "pelm_host.commands", "pelm_host.doctor")
+_IMPORTED_LATE = ("rich.table", "pelm_host.cli")
 _NOT_THE_STORES = ("lost+found", CACHE)
 
 
 def _import_everything(lib: Path) -> None:
     from PIL import Image
 
-    import pelm_bridge
-    from pelm_host.cli import build_app
-
-    build_app()
     Image.init()
-    for package in (pelm, pelm_bridge):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+    for package in _PACKAGES:
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
     for name in (*_IMPORTED_LATE, *(name for name in _OPTIONAL if (lib / name.partition(".")[0]).is_dir())):
         importlib.import_module(name)
@@ -76,7 +73,7 @@ def _copy_files(store: Path, folder: Path) -> None:
 
 
 def _exercise(copy: Path, whose: str) -> None:
-    """A change brings an older store to this release's format, so that too is tried."""
+    """Run the store's backbone, and change a setting, which migrates a store of an older format."""
     import numpy as np
 
     with pelm.Learner.open(copy) as learner:
@@ -91,50 +88,50 @@ def _exercise(copy: Path, whose: str) -> None:
     say(f"{whose} (classes: {len(before.classes):,}; samples: {before.samples:,}){runtime}.")
 
 
-def try_store(layout: Layout, bundled: Path, copy: Path, *, own: bool) -> None:
+def try_store(paths: InstallPaths, bundled: Path, copy: Path, *, own: bool) -> None:
     """Leaves in `copy` the store that the new release is to serve. A device that has none gets the bundle's."""
     if own:
         try:
             # What is wrong with a store is told under its own name, and not its copy's.
-            with pelm.Learner.open(layout.store) as learner:
+            with pelm.Learner.open(paths.store) as learner:
                 learner.info()
         except NoStoreError:
-            replace_store(layout, bundled)
+            replace_store(paths, bundled)
             own = False
         except StoreDamagedError as error:
             raise DeployError(*error.args, " Or give it up, and install with --replace-store.") from error
     if own:
-        _copy_files(layout.store, copy)
+        _copy_files(paths.store, copy)
     else:
         pelm.Learner.restore(copy, bundled).close()
     _exercise(copy, "It works with " + ("the device's own store, which it keeps" if own else "the bundle's store"))
 
 
-def replace_store(layout: Layout, bundled: Path) -> None:
-    backup = layout.backups / f"store-{time.strftime('%Y%m%d-%H%M%S')}-{disk.token()[:4]}.pelm"
+def replace_store(paths: InstallPaths, bundled: Path) -> None:
+    backup = paths.backups / f"store-{time.strftime('%Y%m%d-%H%M%S')}-{disk.token()[:4]}.pelm"
     try:
-        with pelm.Learner.open(layout.store) as learner:
+        with pelm.Learner.open(paths.store) as learner:
             learner.backup(backup)
         say(f"Backed up the device's store to {backup}.")
     except (NoStoreError, StoreDamagedError):
-        if any(path.name not in _NOT_THE_STORES for path in layout.store.iterdir()):
-            _copy_files(layout.store, backup.with_suffix(""))
+        if any(path.name not in _NOT_THE_STORES for path in paths.store.iterdir()):
+            _copy_files(paths.store, backup.with_suffix(""))
             os.sync()
             say(f"The device's store was not whole; its files are copied to {backup.with_suffix('')}.")
-    pelm.Learner.restore(layout.store, bundled).close()
+    pelm.Learner.restore(paths.store, bundled).close()
     say("Installed the bundle's store.")
 
 
 def _take_step(step: str, release: Path, user: str) -> None:
-    layout = Layout.around(release)
+    paths = InstallPaths.around(release)
     if step == "replace":
         _become(user)
-        replace_store(layout, release / STORE_BACKUP)
+        replace_store(paths, release / STORE_BACKUP)
     else:
         _import_everything(release / "lib")
         _learn_and_answer()
         _become(user)
-        try_store(layout, release / STORE_BACKUP, release / TRIAL_STORE, own=step == "try-own")
+        try_store(paths, release / STORE_BACKUP, release / TRIAL_STORE, own=step == "try-own")
 
 
 def main(step: str, release: str, user: str) -> None:

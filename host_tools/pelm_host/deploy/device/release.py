@@ -8,8 +8,8 @@ from importlib import resources
 from pathlib import Path
 
 from pelm import disk
-from pelm_host.deploy.device.layout import TRIAL_STORE, Layout
 from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, DeployError, Manifest, listed_files
+from pelm_host.deploy.device.paths import TRIAL_STORE, InstallPaths
 
 COMMANDS = ("pelm", "pelm-uninstall")
 _BYTECODE_BYTES = 40 * 2**20
@@ -28,12 +28,12 @@ exec {bin}/python -B {bin}/main.py "$@"
 _MAIN = 'from pelm_host.cli import main\n\nif __name__ == "__main__":\n    main()\n'
 
 
-def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> Path:
+def unpack(bundle: Path, paths: InstallPaths, python: str, new_user: str | None) -> Path:
     """Make a release under a name never used before. `new_user` is one that the uninstaller may remove."""
     wheels = [bundle / name for name in listed_files(bundle) if name.startswith(f"{WHEELS}/")]
-    disk.make_folder(layout.releases)
-    _check_space(layout, wheels, (bundle / STORE_BACKUP).stat().st_size)
-    release = layout.releases / f"{Manifest.read(bundle).version}-{disk.token()[:8]}"
+    disk.make_folder(paths.releases)
+    _check_space(paths, wheels, (bundle / STORE_BACKUP).stat().st_size)
+    release = paths.releases / f"{Manifest.read(bundle).version}-{disk.token()[:8]}"
     lib, commands = release / "lib", release / "bin"
     commands.mkdir(parents=True)
     for wheel in wheels:
@@ -41,7 +41,7 @@ def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> P
     for name in (MANIFEST, STORE_BACKUP):
         shutil.copyfile(bundle / name, release / name)
     uninstaller = resources.files("pelm_host.deploy.device").joinpath("uninstall.sh").read_text(encoding="utf-8")
-    facts = f"prefix={shlex.quote(str(layout.prefix).rstrip('/'))} user={shlex.quote(new_user or '')}"
+    facts = f"prefix={shlex.quote(str(paths.prefix).rstrip('/'))} user={shlex.quote(new_user or '')}"
     scripts = {
         "python": _PYTHON.format(lib=shlex.quote(str(lib)), python=shlex.quote(python)),
         "pelm": _PELM.format(bin=shlex.quote(str(commands))),
@@ -54,16 +54,16 @@ def unpack(bundle: Path, layout: Layout, python: str, new_user: str | None) -> P
     return release
 
 
-def _check_space(layout: Layout, wheels: list[Path], store_bytes: int) -> None:
-    own_bytes = sum(path.stat().st_size for path in layout.store.glob("*") if path.is_file())
+def _check_space(paths: InstallPaths, wheels: list[Path], store_bytes: int) -> None:
+    own_bytes = sum(path.stat().st_size for path in paths.store.glob("*") if path.is_file())
     # A store is copied for the trial, and a migration or a restore holds two more copies for a while.
     needed = _BYTECODE_BYTES + store_bytes + 3 * max(store_bytes, own_bytes)
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             needed += sum(entry.file_size + 2048 for entry in archive.infolist())
-    if (free := shutil.disk_usage(layout.releases).free) < needed:
+    if (free := shutil.disk_usage(paths.releases).free) < needed:
         raise DeployError(
-            f"Installing needs {needed >> 20:,} MiB under {layout.home}, and {free >> 20:,} MiB are free; "
+            f"Installing needs {needed >> 20:,} MiB under {paths.home}, and {free >> 20:,} MiB are free; "
             "make room, for instance with `sudo apt-get clean`."
         )
 
@@ -81,11 +81,11 @@ def _unpack_wheel(wheel: Path, lib: Path) -> None:
                 os.chmod(path, 0o755)
 
 
-def point_commands_at(release: Path, layout: Layout) -> None:
-    _link(layout.current, release.relative_to(layout.home))
-    disk.make_folder(layout.commands)
+def point_commands_at(release: Path, paths: InstallPaths) -> None:
+    _link(paths.current, release.relative_to(paths.home))
+    disk.make_folder(paths.commands)
     for name in COMMANDS:
-        _link(layout.commands / name, layout.current / "bin" / name)
+        _link(paths.commands / name, paths.current / "bin" / name)
 
 
 def _link(link: Path, target: Path) -> None:
@@ -96,13 +96,13 @@ def _link(link: Path, target: Path) -> None:
     disk.DISK.sync_folder(link.parent)
 
 
-def sweep(layout: Layout) -> None:
+def sweep(paths: InstallPaths) -> None:
     """Remove the releases that no unit and no command runs, and what only an install needs of the others."""
-    users = [unit.read_text(encoding="utf-8") for unit in (layout.unit, layout.trial_unit) if unit.is_file()]
-    users.append(os.path.realpath(layout.current))
-    for release in layout.releases.glob("*"):
+    users = [unit.read_text(encoding="utf-8") for unit in (paths.unit, paths.trial_unit) if unit.is_file()]
+    users.append(os.path.realpath(paths.current))
+    for release in paths.releases.glob("*"):
         if not any(f"/{release.name}" in text for text in users):
             shutil.rmtree(release, ignore_errors=True)
-        elif not layout.trial_unit.exists():
+        elif not paths.trial_unit.exists():
             shutil.rmtree(release / TRIAL_STORE, ignore_errors=True)
             (release / STORE_BACKUP).unlink(missing_ok=True)

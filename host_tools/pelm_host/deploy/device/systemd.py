@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pelm_host.deploy.device.layout import UNIT
 from pelm_host.deploy.device.manifest import DeployError
+from pelm_host.deploy.device.paths import UNIT
 
 _PORT_TIMEOUT_S = 10.0
 _STEADY_S = 3.0

@@ -13,8 +13,8 @@ Left open on purpose:
 import re
 from pathlib import PurePosixPath
 
-from pelm_host.deploy.device.layout import CACHE, DEFAULT_USER, HOME, STORE
 from pelm_host.deploy.device.manifest import PRIVATE, DeployError, Manifest
+from pelm_host.deploy.device.paths import CACHE, DEFAULT_USER, HOME, STORE
 
 GROUPS = ("dialout", "video")
 GPIO_GROUP = "gpio"

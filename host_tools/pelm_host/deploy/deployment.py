@@ -10,8 +10,8 @@ from pelm.cameras import parse_cameras
 from pelm.watching import WatchOptions
 from pelm_bridge.policy import read_key
 from pelm_host.boards import Board
-from pelm_host.deploy.device.layout import HOME, STORE
 from pelm_host.deploy.device.manifest import Serving, Watch
+from pelm_host.deploy.device.paths import HOME, STORE
 
 _MOST_THREADS = 1024
 _MOST_FILE_BYTES = 2**20
@@ -20,7 +20,7 @@ _PASSING_FOLDERS = ("/tmp", "/var/tmp", "/dev", "/run", f"/{HOME}", f"/{STORE}")
 
 
 @dataclass(frozen=True)
-class Order:
+class Deployment:
     """The flags of `pelm deploy`."""
 
     store: Path
@@ -45,7 +45,7 @@ class Order:
         return self.watch is None or self.serving.share or self.serving.snapshots or self.key_file is not None
 
     def check(self) -> None:
-        """The service has no working folder of the user's, and it would refuse these only on the device."""
+        """Refuse on the host the flags that the service would refuse on the device."""
         port, cameras = self.serving.port, parse_cameras(self.serving.cameras)
         if port and not port.startswith("/"):
             raise InputError(f"--port is the device's own port, such as /dev/serial0 or /dev/ttyGS0, not {port!r}.")

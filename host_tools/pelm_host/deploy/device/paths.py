@@ -20,16 +20,16 @@ PROBLEMS = "problems"
 
 
 @dataclass(frozen=True)
-class Layout:
+class InstallPaths:
     prefix: Path
 
     @staticmethod
-    def under(prefix: str | None = None) -> "Layout":
-        return Layout(Path(os.path.abspath(prefix or os.environ.get("PELM_PREFIX") or "/")))
+    def under(prefix: str | None = None) -> "InstallPaths":
+        return InstallPaths(Path(os.path.abspath(prefix or os.environ.get("PELM_PREFIX") or "/")))
 
     @staticmethod
-    def around(release: Path) -> "Layout":
-        return Layout(release.parents[HOME.count("/") + 2])
+    def around(release: Path) -> "InstallPaths":
+        return InstallPaths(release.parents[HOME.count("/") + 2])
 
     @property
     def home(self) -> Path:

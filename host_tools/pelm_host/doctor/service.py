@@ -1,21 +1,24 @@
-"""What was deployed on this machine, and how its service is."""
+"""The deployed service: what was installed, whether it runs, and running a command under its sandbox."""
 
 import os
+import secrets
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import pelm
 from pelm.watching import WatchOptions
 from pelm_host.deploy.device import systemd
-from pelm_host.deploy.device.layout import Layout
 from pelm_host.deploy.device.manifest import MANIFEST, PRIVATE, DeployError, Manifest, Serving
+from pelm_host.deploy.device.paths import UNIT, InstallPaths
+from pelm_host.deploy.device.unit import command_line
 from pelm_host.doctor.findings import Finding, problem
 
 
 @dataclass(frozen=True)
 class Deployed:
     release: Path
-    layout: Layout
+    paths: InstallPaths
     serving: Serving
 
     @staticmethod
@@ -24,7 +27,7 @@ class Deployed:
         release = Path(pelm.__file__).resolve().parent.parent.parent
         if release.parent.name != "releases" or not (release / MANIFEST).is_file():
             return None
-        return Deployed(release, Layout.around(release), Manifest.read(release).serving)
+        return Deployed(release, InstallPaths.around(release), Manifest.read(release).serving)
 
     def watch_options(self) -> WatchOptions | None:
         if self.serving.watch is None:
@@ -40,7 +43,7 @@ class Deployed:
 
 
 def check_service() -> tuple[int, Finding]:
-    """Its process, or 0, and how it is."""
+    """Return the service's process id, or 0, and a finding on its state."""
     try:
         facts = systemd.service_properties("MainPID", "ActiveState", "NRestarts", "StatusText")
     except DeployError as error:
@@ -55,3 +58,37 @@ def check_service() -> tuple[int, Finding]:
         return pid, Finding("service", "warning", "It is still starting", "ask again in a minute")
     fix = "mend what is above, and it starts by itself; `journalctl -u pelm` tells why it stops"
     return pid, Finding("service", "problem", "It keeps stopping as it starts", fix)
+
+
+# A later line outranks an earlier one, and an empty one clears a list.
+_ONCE = """
+[Service]
+Type=oneshot
+Restart=no
+WatchdogSec=0
+TimeoutStartSec=300
+SyslogIdentifier=pelm-doctor
+StandardOutput=file:{output}
+StandardError=journal
+ExecStartPre=
+ExecStartPost=
+ExecStop=
+ExecStopPost=
+ExecStart=
+ExecStart=-{command}
+"""
+
+
+def run_like_service(paths: InstallPaths, script: list[str]) -> str:
+    """Run a shell script under a copy of the service's unit, and return what it printed. It needs root."""
+    unit = paths.trial_unit.with_name(f"pelm-doctor-{secrets.token_hex(4)}.service")
+    with tempfile.TemporaryDirectory(prefix="pelm-doctor-", dir="/run") as folder:
+        output = Path(folder, "output")
+        once = _ONCE.format(output=output, command=command_line(script))
+        unit.parent.mkdir(exist_ok=True)
+        try:
+            unit.write_text(systemd.systemctl("cat", UNIT) + once, encoding="utf-8")
+            systemd.systemctl("start", unit.name)
+        finally:
+            unit.unlink(missing_ok=True)
+        return output.read_text(encoding="utf-8", errors="replace")

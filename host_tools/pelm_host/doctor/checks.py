@@ -15,13 +15,13 @@ from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_host.budget.fit import ram_needed
 from pelm_host.budget.flash import room_bytes
 from pelm_host.budget.plan import plan_of_store
-from pelm_host.deploy.device.layout import BACKUPS
 from pelm_host.deploy.device.manifest import Serving
-from pelm_host.doctor import ports, storage, system
+from pelm_host.deploy.device.paths import BACKUPS
+from pelm_host.doctor import machine, ports
 from pelm_host.doctor.cameras import check_cameras
-from pelm_host.doctor.deployed import Deployed, check_service
 from pelm_host.doctor.findings import Finding, problem
 from pelm_host.doctor.outputs import check_outputs
+from pelm_host.doctor.service import Deployed, check_service
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,15 @@ def examine(
     parse_cameras(cameras)
     deployed = Deployed.find()
     serving = deployed.serving if deployed else Serving("", DEFAULT_BAUD)
-    user = deployed.layout.service_user() if deployed else None
+    user = deployed.paths.service_user() if deployed else None
     pid, service = check_service() if user else (0, None)
-    if deployed and (store is None or store.resolve() == deployed.layout.store.resolve()):
-        stored = _examine_store(root, deployed.layout.store, user, serving.read_only)
+    if deployed and (store is None or store.resolve() == deployed.paths.store.resolve()):
+        stored = _examine_store(root, deployed.paths.store, user, serving.read_only)
     else:
         stored = _examine_store(root, store, None, serving.read_only)
 
-    findings = [*system.check_system(root), *system.check_runtimes(root, stored.backbone)]
-    findings += [system.check_ram(root, stored.ram_bytes, pid), *stored.findings]
+    findings = [*machine.check_system(root), *machine.check_runtimes(root, stored.backbone)]
+    findings += [machine.check_ram(root, stored.ram_bytes, pid), *stored.findings]
     if port or serving.port:
         findings += ports.check_port(root, port or serving.port, serving.baud, user, pid)
     elif deployed:
@@ -71,10 +71,10 @@ def _examine_store(root: Path, store: Path | None, user: str | None, read_only: 
             classes, backbone = learner.classes(), learner.settings().backbone
         plan = plan_of_store(store, os.cpu_count() or 1)
     except PelmError as error:
-        disk = storage.check_storage(root, store, user, 0, read_only) if os.path.isdir(store) else []
+        disk = machine.check_storage(root, store, user, 0, read_only) if os.path.isdir(store) else []
         return _Stored([_store_problem(store, error, user), *disk])
     opens = Finding("store", "ok", f"{store} opens (classes: {len(classes):,}); `pelm check` verifies all of it")
-    findings = [opens, *storage.check_storage(root, store, user, room_bytes(plan), read_only)]
+    findings = [opens, *machine.check_storage(root, store, user, room_bytes(plan), read_only)]
     return _Stored(findings, backbone, ram_needed(plan))
 
 

@@ -9,7 +9,9 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,37 +19,58 @@ from pelm import disk
 from pelm.errors import PelmError
 from pelm_host.deploy.device import access, jetson, systemd
 from pelm_host.deploy.device import release as releases
-from pelm_host.deploy.device.layout import CACHE, TRIAL_STORE, UNIT, Layout
 from pelm_host.deploy.device.manifest import DeployError, Manifest
-from pelm_host.deploy.device.plan import Plan, say
+from pelm_host.deploy.device.paths import CACHE, TRIAL_STORE, UNIT, InstallPaths
 from pelm_host.deploy.device.systemd import systemctl
 from pelm_host.deploy.device.unit import unit_text
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What one run of the installer is to do."""
+
+    bundle: Path
+    private: Path
+    """The folder that holds the files of `manifest.serving.private_files`."""
+    manifest: Manifest
+    python: str
+    paths: InstallPaths
+    user: str
+    service: bool
+    replace_store: bool
+
+
+def say(message: str) -> None:
+    # A roll-back must finish though the ssh connection is gone.
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
 
 INTERRUPTED = "The install was interrupted; run it again."
 _INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
-def switch_to(release: Path, plan: Plan) -> list[str]:
+def switch_to(release: Path, installation: Installation) -> list[str]:
     """Returns the names of doctor's checks that fail afterwards."""
-    _tell_changed_flags(plan)
-    _try_and_commit(release, plan)
-    releases.point_commands_at(release, plan.layout)
-    if plan.service:
-        plan.layout.trial_unit.unlink(missing_ok=True)
+    _tell_changed_flags(installation)
+    _try_and_commit(release, installation)
+    releases.point_commands_at(release, installation.paths)
+    if installation.service:
+        installation.paths.trial_unit.unlink(missing_ok=True)
         systemctl("daemon-reload")
         systemctl("enable", UNIT)
         os.sync()
     try:
-        if plan.replace_store:
-            _run_step("replace", release, plan)
+        if installation.replace_store:
+            _run_step("replace", release, installation)
     except DeployError as error:
-        if plan.service:
+        if installation.service:
             systemctl("restart", "--no-block", UNIT)
         raise DeployError(f"{error} The new release is installed, but has not replaced the store.") from error
-    if not plan.service:
+    if not installation.service:
         return []
     try:
-        _start(release, plan)
+        _start(release, installation)
     except DeployError as error:
         raise DeployError(f"{error} pelm is installed all the same, and keeps trying.") from error
     listen_to_interruptions(True)
@@ -55,46 +78,46 @@ def switch_to(release: Path, plan: Plan) -> list[str]:
     return _run_doctor(release)
 
 
-def _try_and_commit(release: Path, plan: Plan) -> None:
-    layout = plan.layout
-    upgrading = layout.unit.exists()
-    old_user = layout.service_user()
-    where = str(release), str(layout.store), plan.user
+def _try_and_commit(release: Path, installation: Installation) -> None:
+    paths = installation.paths
+    upgrading = paths.unit.exists()
+    old_user = paths.service_user()
+    where = str(release), str(paths.store), installation.user
     try:
-        if upgrading or layout.trial_unit.exists():
+        if upgrading or paths.trial_unit.exists():
             # A small board has no RAM for two at once.
             systemctl("stop", UNIT)
-        access.hand_over_data(layout, plan.user)
+        access.hand_over_data(paths, installation.user)
         (release / TRIAL_STORE).mkdir()
-        access.give(release / TRIAL_STORE, plan.user)
+        access.give(release / TRIAL_STORE, installation.user)
         say("Testing it on this device.")
-        _run_step("try-new" if plan.replace_store else "try-own", release, plan)
+        _run_step("try-new" if installation.replace_store else "try-own", release, installation)
         os.sync()
         if upgrading:
             say("Starting it on trial.")
-            _write(layout.trial_unit, unit_text(plan.manifest, *where, str(release / TRIAL_STORE)))
-            _start(release, plan)
+            _write(paths.trial_unit, unit_text(installation.manifest, *where, str(release / TRIAL_STORE)))
+            _start(release, installation)
             systemctl("stop", UNIT)
         listen_to_interruptions(False)
-        if plan.service:
-            _write(layout.unit, unit_text(plan.manifest, *where))
+        if installation.service:
+            _write(paths.unit, unit_text(installation.manifest, *where))
     except BaseException as error:
         listen_to_interruptions(False)
-        _roll_back(layout, old_user or plan.user)
+        _roll_back(paths, old_user or installation.user)
         if upgrading and isinstance(error, KeyboardInterrupt | PelmError):
             cause = INTERRUPTED if isinstance(error, KeyboardInterrupt) else error
             raise DeployError(f"{cause} The upgrade is undone, and the old release is back.") from error
         raise
 
 
-def _roll_back(layout: Layout, user: str) -> None:
+def _roll_back(paths: InstallPaths, user: str) -> None:
     try:
-        if layout.trial_unit.exists():
-            layout.trial_unit.unlink()
+        if paths.trial_unit.exists():
+            paths.trial_unit.unlink()
             systemctl("stop", UNIT)
-        access.hand_over_data(layout, user)
+        access.hand_over_data(paths, user)
     finally:
-        if layout.unit.exists():
+        if paths.unit.exists():
             systemctl("daemon-reload")
             systemctl("restart", "--no-block", UNIT)
 
@@ -104,21 +127,21 @@ def _write(unit: Path, text: str) -> None:
     disk.replace(unit, [text.encode()])
 
 
-def _tell_changed_flags(plan: Plan) -> None:
+def _tell_changed_flags(installation: Installation) -> None:
     with suppress(DeployError):
-        old = Manifest.read(plan.layout.current).serving.flags()
-        new = plan.manifest.serving.flags()
+        old = Manifest.read(installation.paths.current).serving.flags()
+        new = installation.manifest.serving.flags()
         if old != new:
             say(f"warning: It served with {' '.join(old)}, and will with {' '.join(new)}.")
 
 
-def _run_step(step: Literal["try-own", "try-new", "replace"], release: Path, plan: Plan) -> None:
+def _run_step(step: Literal["try-own", "try-new", "replace"], release: Path, installation: Installation) -> None:
     """One of `rehearsal`'s, which need the new release's libraries."""
     # A store passes through the temporary folder, and /tmp may be RAM.
-    environment = {"TMPDIR": "/var/tmp", **os.environ, "PELM_CACHE": str(plan.layout.store / CACHE)}
+    environment = {"TMPDIR": "/var/tmp", **os.environ, "PELM_CACHE": str(installation.paths.store / CACHE)}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     done = subprocess.run(
-        [release / "bin/python", "-m", "pelm_host.deploy.device.rehearsal", step, release, plan.user],
+        [release / "bin/python", "-m", "pelm_host.deploy.device.rehearsal", step, release, installation.user],
         stdout=subprocess.PIPE,
         text=True,
         errors="replace",
@@ -126,16 +149,16 @@ def _run_step(step: Literal["try-own", "try-new", "replace"], release: Path, pla
         env=environment,
     )
     if done.returncode < 0:
-        aborted = -done.returncode != signal.SIGKILL and plan.manifest.runtime.startswith("onnxruntime")
-        fix = (aborted and jetson.advice_after_crash(plan.layout.prefix)) or "check its RAM, --os and --wheel"
+        aborted = -done.returncode != signal.SIGKILL and installation.manifest.runtime.startswith("onnxruntime")
+        fix = (aborted and jetson.advice_after_crash(installation.paths.prefix)) or "check its RAM, --os and --wheel"
         raise DeployError(f"The new software crashed on this device ({signal.strsignal(-done.returncode)}); {fix}.")
     if done.returncode:
         raise DeployError(" ".join(done.stdout.split()) or "The new software does not start; see above.")
 
 
-def _start(release: Path, plan: Plan) -> None:
+def _start(release: Path, installation: Installation) -> None:
     try:
-        systemd.start_serving(plan.manifest.serving.port)
+        systemd.start_serving(installation.manifest.serving.port)
     except DeployError:
         _run_doctor(release)
         raise
