@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from pelm import Learner
-from pelm.store.database import FORMAT_VERSION
+from pelm.store.db.database import FORMAT_VERSION
 from pelm_export import random_cnn_file
 from tests.edge.stores import checkpoint_every
 from tests.helpers import ROOT, clusters

@@ -6,9 +6,10 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from pelm import Learner, PelmError, StoreDamagedError, StoreError, fleet
-from pelm.store import Store, sealed
-from pelm.store.schema import FORMAT_2
+from pelm import Learner, PelmError, StoreDamagedError, StoreError, sync
+from pelm.store import Store
+from pelm.store.db.schema import FORMAT_2
+from pelm.store.files import sealed
 from tests.edge.stores import checkpoint_every, digest, reference_digest, small
 from tests.helpers import pairs
 
@@ -150,7 +151,7 @@ def test_a_slim_backup_restores_only_beside_its_backbone_and_gets_it_back(tmp_pa
     assert (tmp_path / "slim").read_bytes() == (tmp_path / "again").read_bytes()
     with pytest.raises(StoreError, match="without its backbone"):
         Learner.restore(tmp_path / "b", tmp_path / "slim")
-    fleet.with_backbone(tmp_path / "slim", tiny_backbone, tmp_path / "whole")
+    sync.with_backbone(tmp_path / "slim", tiny_backbone, tmp_path / "whole")
     for folder, file in (("a", "slim"), ("b", "whole")):
         with Learner.restore(tmp_path / folder, tmp_path / file) as learner:
             assert learner.info().digest == right and learner.check().ok and any((tmp_path / folder).glob("check*"))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pelm import CancelledError, InputError, Learner, Setup, StoreError, fleet
+from pelm import CancelledError, InputError, Learner, Setup, StoreError, sync
 from pelm.inputs.samples import Sample
 from tests.edge.stores import reference_digest, reference_rows, small
 from tests.helpers import clusters, pairs
@@ -183,8 +183,8 @@ def test_another_head_is_rebuilt_exactly_from_the_embeddings(taught, tmp_path):
     taught.remove(samples_of(taught)["item 0"].id)
     taught.enroll("table", X[:2] + 1, background=True)
     before = all_bytes(tmp_path / "store")
-    assert taught.rebuild(tmp_path / "same", fleet.setup_of(taught)).left_behind == {}
-    taught.rebuild(tmp_path / "wide", replace(fleet.setup_of(taught), hidden=40))
+    assert taught.rebuild(tmp_path / "same", sync.setup_of(taught)).left_behind == {}
+    taught.rebuild(tmp_path / "wide", replace(sync.setup_of(taught), hidden=40))
     right = [*zip(X[1:], Y[1:], strict=True), *((x, "table") for x in X[:2] + 1)]
     with Learner.open(tmp_path / "wide") as wide, Learner.open(tmp_path / "same") as same:
         assert wide.info().digest == reference_digest(right, hidden=40) and wide.summary().background == {"table": 2}

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from pelm import InputError, Learner, StoreError
-from pelm.store import database
+from pelm.store.db import database
 from tests.edge.stores import reference_digest
 from tests.helpers import ROOT, clusters, pairs
 from tests.release.runner import the_release

@@ -43,7 +43,7 @@ def test_writers_queue_while_readers_and_backups_see_whole_states(tmp_path):
 
 
 def test_a_writer_is_told_that_the_store_is_busy_while_readers_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("pelm.store.database.BUSY_TIMEOUT_S", 0.05)
+    monkeypatch.setattr("pelm.store.db.database.BUSY_TIMEOUT_S", 0.05)
     with small(tmp_path) as learner, Store(tmp_path) as other:
         learner.learn(pairs(9))
         with other.write():

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pelm import CancelledError, InputError, Learner, NotSharedError, StoreError, fleet
-from pelm.fleet import sketch
+from pelm import CancelledError, InputError, Learner, NotSharedError, StoreError, sync
 from pelm.inputs.samples import Sample
+from pelm.sync import sketch
 from tests.edge.stores import reference_digest, small
 from tests.helpers import clusters, pairs
 
@@ -209,7 +209,7 @@ def test_a_merge_into_a_port_sends_only_the_difference(make):
     a.learn(pairs(600, dim=400, noise=1))
     b = make("b", like=a)
     b.learn(pairs(10, dim=400, seed=1))
-    result = fleet.merge(device := Remote(a), [b.name])
+    result = sync.merge(device := Remote(a), [b.name])
     assert (result.added, result.skipped, a.info().digest) == (10, 600, b.info().digest)
     assert device.crossed < 12_000
 
@@ -291,11 +291,11 @@ def test_m_crosses_only_for_samples_whose_embeddings_are_gone(make, keep):
     hub, new = make("hub", keep=keep), make("new")
     hub.enroll("mug", X[:40])
     new.enroll("cup", X[40:45])
-    report = fleet.sync([remote := Remote(hub), new])
+    report = sync.sync([remote := Remote(hub), new])
     right = reference_digest([(x, "mug" if i < 40 else "cup") for i, x in enumerate(X[:45])])
     assert [(target.added, target.digest) for target in report.targets] == [(5, right), (40, right)]
     hub.enroll("mug", X[45:47]) if keep else None
-    assert fleet.sync([remote, new]).problems == () and remote.backups == 1
+    assert sync.sync([remote, new]).problems == () and remote.backups == 1
     assert hub.info().digest == new.info().digest and new.check().ok
 
 
@@ -310,8 +310,8 @@ def test_a_device_that_does_not_share_still_receives(twins):
     a, b = twins
     a.enroll("given", X[20:22])
     b.enroll("secret", X[22:24])
-    assert "--share" in fleet.sync([a, Remote(b, share=False)], dry_run=True).problems[0]
-    report = fleet.sync([a, Remote(b, share=False)])
+    assert "--share" in sync.sync([a, Remote(b, share=False)], dry_run=True).problems[0]
+    report = sync.sync([a, Remote(b, share=False)])
     assert "--share" in report.problems[-1] and "secret" not in a.classes() and "given" in b.classes()
     with pytest.raises(NotSharedError):
         a.merge(Remote(b, share=False))
@@ -321,12 +321,12 @@ def test_only_the_difference_travels_and_a_broken_sync_carries_on(make):
     a = make("a", dim=1408, hidden=0, every=10_000)
     a.learn(pairs(1000, dim=1408, noise=1))
     b = make("b", like=a)
-    fleet.sync([a, idle := Remote(b)])
+    sync.sync([a, idle := Remote(b)])
     a.learn(pairs(100, dim=1408, seed=1, noise=1))
     with pytest.raises(ConnectionError):
-        fleet.sync([a, broken := Remote(b, fail_after=50_000)])
+        sync.sync([a, broken := Remote(b, fail_after=50_000)])
     assert 1000 < sum(b.classes().values()) < 1100
-    report = fleet.sync([a, resumed := Remote(b)])
+    report = sync.sync([a, resumed := Remote(b)])
     assert report.targets[0].digest == report.targets[1].digest
     assert idle.crossed < 300 and broken.crossed + resumed.crossed < 1.15 * 100 * 1408
 
@@ -347,7 +347,7 @@ def test_a_message_with_any_value_spoilt_is_refused_or_leaves_a_sound_store(twin
     sent, copy = [], make("copy", like=b)
     remote = Remote(copy)
     remote.exchange = lambda request: sent.append(request) or copy.exchange(request)
-    fleet.sync([a, remote])
+    sync.sync([a, remote])
 
     def spoilt(value):
         yield from (None, -1, 2**70, "\x07", b"\xff" * 8, [])

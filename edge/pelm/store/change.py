@@ -17,8 +17,10 @@ from pelm.head import packed
 from pelm.head.sums import Sums
 from pelm.results import Kind
 from pelm.settings import Settings
-from pelm.store import checkpoint, slots
-from pelm.store.reading import Reading
+from pelm.store.db.schema import Header, State, class_row, index_hashes
+from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Tables, picture_pieces, picture_place, picture_slots
+from pelm.store.files import checkpoint
+from pelm.store.reader import Reading
 from pelm.store.rows import (
     HASH_PREFIX_BYTES,
     NO_SLOT,
@@ -33,10 +35,6 @@ from pelm.store.rows import (
     new_stamp,
     stamp_number,
 )
-from pelm.store.schema import Header, index_hashes
-from pelm.store.slots import PICTURE_SLOT_BYTES, Logged
-from pelm.store.state import State, class_row
-from pelm.store.tables import Tables
 
 _KIND_NAMES = {"thing": "an ordinary class", "background": "a background", "not_this": 'a "not this" class'}
 # float32 keeps 24 bits. An M that shrinks by more than this has rounding errors that rival λ.
@@ -184,12 +182,12 @@ class Change(Reading):
     def _keep_picture(self, jpeg: bytes) -> bytes:
         if not (jpeg and self.settings.keep_pictures):
             return b""
-        pieces = slots.picture_pieces(jpeg)
+        pieces = picture_pieces(jpeg)
         if (self.pictures.used + len(pieces)) * PICTURE_SLOT_BYTES > self.settings.picture_room:
             self.pictures_left_out += 1
             return b""
         self.header.pictures += 1
-        return slots.picture_place(len(jpeg), self.pictures.fill(pieces))
+        return picture_place(len(jpeg), self.pictures.fill(pieces))
 
     def put_sample(self, old: SampleRow, new: SampleRow) -> None:
         self.tables.put("samples", new)
@@ -203,7 +201,7 @@ class Change(Reading):
             # Wiped only at the commit, since paying its debt needs it.
             self._spent_slots.append(sample.slot)
         if sample.picture:
-            self.pictures.vacate(slots.picture_slots(sample.picture))
+            self.pictures.vacate(picture_slots(sample.picture))
             self.header.pictures -= 1
         self._enrolment_counts[sample.enrolment] -= 1
         self.erased = True

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pelm.errors import Argument, InputError, StoreError
 from pelm.inputs.labels import case_warnings, clean_label
 from pelm.results import Relabelling, Removal
-from pelm.store.admission import Admission
 from pelm.store.change import Change
-from pelm.store.reading import Reading
+from pelm.store.ingest import Ingest
+from pelm.store.reader import Reading
 from pelm.store.revision import NotKept, Revision
 from pelm.store.rows import ID_BYTES, SPARE, Class, EnrolmentRow, Identity, Placement, SampleRow
 
@@ -119,7 +119,7 @@ def relabel(change: Change, label: str, ids: Sequence[str]) -> Relabelling:
         return Relabelling({})
     moved, warnings = _by_label(change, samples), case_warnings([label], change.numbers)
     there = change.class_labelled(label)
-    identity, stamp = Admission(change).identity_for(label, there.kind if there else "thing"), change.next_stamp()
+    identity, stamp = Ingest(change).identity_for(label, there.kind if there else "thing"), change.next_stamp()
     _revision(change, (Placement(sample.id, identity.id, stamp) for sample in samples)).apply(change)
     return Relabelling(moved, tuple(warnings))
 

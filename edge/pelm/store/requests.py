@@ -8,7 +8,7 @@ from typing import Any
 
 from pelm.errors import Argument, InputError
 from pelm.store.change import Change
-from pelm.store.reading import Reading
+from pelm.store.reader import Reading
 
 REMEMBERED_REQUESTS = 256
 _ANY_CALL = b""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pelm.errors import InputError, StoreError
 from pelm.store import requests
 from pelm.store.change import Change, kind_name
-from pelm.store.reading import Reading
+from pelm.store.reader import Reading
 from pelm.store.rows import NO_SLOT, NOWHERE, SPARE, UNSTAMPED, Identity, Placement, Residue, SampleRow, later
 
 Column = str | int | None

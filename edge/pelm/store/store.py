@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pelm import disk
-from pelm.errors import StoreError
+from pelm.errors import StoreDamagedError, StoreError
+from pelm.head.scoring import RULES, Solution
 from pelm.settings import Settings
-from pelm.store import database, files, format1, migration, schema
+from pelm.store import files
 from pelm.store.change import Change
+from pelm.store.db import database, migration, schema
+from pelm.store.db.database import Link
+from pelm.store.db.schema import FORMAT_2, Header, State, read_state
+from pelm.store.db.tables import Tables, read_header
 from pelm.store.failures import explained, explained_temporary
-from pelm.store.link import Link
-from pelm.store.reading import Reading, named_files
-from pelm.store.schema import FORMAT_2, Header
-from pelm.store.state import State, read_state
-from pelm.store.tables import Tables, read_header
+from pelm.store.files import SOLUTION, sealed
+from pelm.store.reader import Reading, named_files
 
 
 class Opened(NamedTuple):
@@ -34,10 +36,10 @@ def open_tables(link: Link, known: State | None = None) -> Opened:
     """`known` is taken for the state if it is of this revision."""
     layout = link.layout()
     values = read_header(link.connection, layout)
-    header = Header.from_json(values) if layout is FORMAT_2 else format1.to_header(values)
+    header = Header.from_json(values) if layout is FORMAT_2 else migration.to_header(values)
     tables = Tables(link.connection, layout, values["tallies"])
     if known is None or known.revision != header.revision:
-        known = read_state(tables, header) if layout is FORMAT_2 else format1.read_state(tables, header)
+        known = read_state(tables, header) if layout is FORMAT_2 else migration.read_state(tables, header)
     return Opened(tables, header, known)
 
 
@@ -171,13 +173,38 @@ class Store:
             return
         if change.erased:
             # It holds class means, and the mean of one sample is that sample.
-            disk.DISK.remove(self.folder / files.SOLUTION)
+            disk.DISK.remove(self.folder / SOLUTION)
         change.tables.connection.execute("COMMIT")
         self._state = state
         self._drop_migrated()
         with suppress(OSError):
             assert self._link is not None
             self._link.committed()
+
+    def load_solution(self, state: State) -> Solution | None:
+        """Return the saved solution, unless it is absent, damaged, or for other sums or another scoring method."""
+        rule = RULES[state.settings.scoring]
+        try:
+            file = sealed.read(self.folder / SOLUTION, "solution")
+            if file.meta != {"sums": state.sums, "method": rule.METHOD}:
+                return None
+            # Copies, so that the map closes and Windows lets the file be replaced.
+            return rule.load({name: array.copy() for name, array in file.arrays.items()})
+        except (OSError, StoreDamagedError, KeyError):
+            return None
+
+    def save_solution(self, sums: str, solution: Solution) -> bool:
+        """Save a solution as a cache. Returns False if the store is read-only, full or busy, or has changed since."""
+        sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in solution.arrays().items()}
+        writer = sealed.Writer("solution", {"sums": sums, "method": solution.METHOD}, sections)
+        try:
+            with self.stored("BEGIN IMMEDIATE", wait=False) as opened:
+                if opened.state.sums != sums:
+                    return False
+                disk.replace(self.folder / SOLUTION, writer)
+        except StoreError:
+            return False
+        return True
 
     def sweep(self) -> None:
         """Remove files that the database no longer names, or never came to. It can wait if it cannot run."""

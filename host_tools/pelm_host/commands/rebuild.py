@@ -30,7 +30,7 @@ def rebuild(
     The flags are init's, and each that is left out keeps this store's value, not the default shown. Another head needs
     the kept embeddings, and another backbone the kept pictures. This store is left as it is.
     """
-    from pelm import Learner, fleet
+    from pelm import Learner, sync
 
     Learner.check_vacant(new)
     with open_target(target, line, threads=threads) as learner:
@@ -40,7 +40,7 @@ def rebuild(
                 f"{target} takes pictures, and so does what is rebuilt from it; for a store of vectors, "
                 "`pelm embed` its pictures and `pelm learn` that file."
             )
-        setup = with_backbone_file(flags.setup(fleet.setup_of(learner), reading), quiet=as_json)
+        setup = with_backbone_file(flags.setup(sync.setup_of(learner), reading), quiet=as_json)
         with progress_bar("Rebuilding") as progress:
             result = learner.rebuild(new, setup, progress=progress)
     warn(result.warnings)

@@ -89,11 +89,11 @@ def _made_whole(file: Path, backbone: str | None) -> Iterator[Path]:
     if backbone is None:
         yield file
         return
-    from pelm import fleet
+    from pelm import sync
     from pelm_export import backbone_file
 
     with tempfile.TemporaryDirectory(prefix="pelm-") as folder:
-        fleet.with_backbone(file.expanduser(), backbone_file(backbone), Path(folder) / file.name)
+        sync.with_backbone(file.expanduser(), backbone_file(backbone), Path(folder) / file.name)
         yield Path(folder) / file.name
 
 

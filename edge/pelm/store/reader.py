@@ -12,14 +12,12 @@ from pelm.batches import batched
 from pelm.errors import StoreDamagedError
 from pelm.head.hidden import BLOCK_ROWS, block_height, hidden_layers
 from pelm.head.sums import ClassSums
-from pelm.store import checkpoint
-from pelm.store.checkpoint import Block, Parts
+from pelm.store.db.schema import Header, State
+from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Slots, Tables, log_slot_bytes, read_picture
+from pelm.store.files import checkpoint
+from pelm.store.files.checkpoint import Block, Parts
+from pelm.store.files.sealed import Sealed
 from pelm.store.rows import HASH_PREFIX_BYTES, NOWHERE, Class, EnrolmentRow, Identity, Placement, SampleRow, Teaching
-from pelm.store.schema import Header
-from pelm.store.sealed import Sealed
-from pelm.store.slots import PICTURE_SLOT_BYTES, Logged, Slots, log_slot_bytes, read_picture
-from pelm.store.state import State
-from pelm.store.tables import Tables
 
 
 class Reading:

@@ -13,8 +13,9 @@ from pelm.head import packed
 from pelm.head.hidden import hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.sums import ClassSums, Sums
-from pelm.store import files, sealed
-from pelm.store.sealed import Sealed, Section
+from pelm.store import files
+from pelm.store.files import sealed
+from pelm.store.files.sealed import Sealed, Section
 
 Block = tuple[Array, Array]
 """Logged rows (n, dim) and their class numbers (n,)."""

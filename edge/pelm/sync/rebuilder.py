@@ -15,7 +15,6 @@ from pelm.backbone.embedder import available_threads, describe
 from pelm.batches import batched, counted
 from pelm.encoding import Encoder
 from pelm.errors import Argument, InputError
-from pelm.fleet.peer import Peer
 from pelm.head.hidden import from_rows, to_rows
 from pelm.head.recipe import Recipe
 from pelm.init_options import Setup
@@ -24,12 +23,15 @@ from pelm.inputs.sources import PathName, Samples
 from pelm.opening import resolved
 from pelm.results import Rebuilt
 from pelm.settings import Settings
-from pelm.store import Reading, Store, backup, facts, files
-from pelm.store.facts import Delivery
+from pelm.store import Reading, Store, files
 from pelm.store.failures import explained_temporary
-from pelm.store.installation import install
+from pelm.store.recovery import backup
+from pelm.store.recovery.backup import install
 from pelm.store.rows import SampleRow, Teaching, short_hash
 from pelm.store.store import check_vacant
+from pelm.sync import facts
+from pelm.sync.facts import Delivery
+from pelm.sync.peer import Peer
 from pelm.target import Progress, Target
 
 _ROWS_AT_ONCE = 256

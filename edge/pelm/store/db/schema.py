@@ -1,17 +1,23 @@
 """The database of format 2. docs/store-format.md says what each column means."""
 
 import hashlib
+import json
 import re
 import sqlite3
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import cbor2
 
 from pelm.disk import token
-from pelm.errors import StoreDamagedError
-from pelm.store.rows import HASH_PREFIX_BYTES
-from pelm.store.tables import Layout, Row, Tables
+from pelm.errors import InputError, StoreDamagedError
+from pelm.inputs.labels import clean_label
+from pelm.settings import Settings
+from pelm.store.db.tables import Layout, Row, Tables
+from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, Class, Identity, Residue, short_hash
 
 COLUMNS = {
     "settings": "key TEXT PRIMARY KEY, value TEXT",
@@ -58,6 +64,45 @@ FORMAT_2 = Layout(
     seal=_seal,
 )
 TABLES = ("header", *COLUMNS, "hashes")
+
+
+_COLUMNS_1 = {
+    "settings": "key TEXT PRIMARY KEY, value TEXT",
+    "classes": "number INTEGER PRIMARY KEY, label TEXT, count INTEGER, background INTEGER, origins TEXT",
+    "log": "seq INTEGER PRIMARY KEY, class INTEGER, enrolment INTEGER, id BLOB, x BLOB",
+    "ids": "class INTEGER, id BLOB, origin INTEGER, mark INTEGER",
+    "enrolments": "number INTEGER PRIMARY KEY, name BLOB, first_seq INTEGER, count INTEGER",
+    "requests": "number INTEGER PRIMARY KEY, id BLOB, result TEXT",
+}
+_ENDINGS_1 = {"ids": ", PRIMARY KEY (class, id)) WITHOUT ROWID", "settings": ") WITHOUT ROWID"}
+
+
+def _seal_1(table: str, row: Row) -> int:
+    parts = [table.encode()]
+    for value in row:
+        if isinstance(value, int):
+            parts.append(struct.pack("<cq", b"i", value))
+        elif isinstance(value, str | bytes):
+            data = value.encode(errors="surrogateescape") if isinstance(value, str) else value
+            parts += struct.pack("<cq", b"t" if isinstance(value, str) else b"b", len(data)), data
+        else:
+            parts.append(b"n" if value is None else b"?")
+    return short_hash(b"".join(parts))
+
+
+FORMAT_1 = Layout(
+    version=1,
+    header="head",
+    columns={table: [column.split()[0] for column in columns.split(", ")] for table, columns in _COLUMNS_1.items()},
+    statements=[
+        "CREATE TABLE head (body TEXT, seal INTEGER)",
+        *(
+            f"CREATE TABLE {name} ({columns}, seal INTEGER{_ENDINGS_1.get(name, ')')}"
+            for name, columns in _COLUMNS_1.items()
+        ),
+    ],
+    seal=_seal_1,
+)
 
 
 def create_tables(connection: sqlite3.Connection, layout: Layout = FORMAT_2) -> None:
@@ -115,3 +160,57 @@ class Header:
 
 
 _TYPES = {key: type(value) for key, value in vars(Header()).items()}
+
+
+@dataclass(frozen=True)
+class State:
+    revision: str
+    sums: str
+    """A token that is new whenever M, P or n change."""
+    format_version: int
+    settings: Settings
+    classes: dict[int, Class]
+    residues: dict[int, Residue]
+    identities: dict[bytes, Identity] = field(default_factory=dict, compare=False)
+    """Empty until a transaction needs them, which an answer never does."""
+
+    @cached_property
+    def live(self) -> list[Class]:
+        """In the UTF-8 order of their labels, which is the order of code points."""
+        return sorted(self.classes.values(), key=lambda entry: entry.label)
+
+    @cached_property
+    def counts(self) -> dict[int, int]:
+        """n, residues included."""
+        return {number: entry.count for number, entry in (self.classes | self.residues).items()}
+
+
+def read_state(tables: Tables, header: Header) -> State:
+    settings = Settings.from_rows(dict(tables.everything("settings")))
+    classes, residues = parse_classes(tables.everything("classes"))
+    return State(header.revision, header.sums, tables.layout.version, settings, classes, residues)
+
+
+def parse_classes(rows: Iterable[Row]) -> tuple[dict[int, Class], dict[int, Residue]]:
+    classes: dict[int, Class] = {}
+    residues: dict[int, Residue] = {}
+    try:
+        for number, label, count, kind, origins in rows:
+            if number < 1 or count < 1 or kind not in KINDS:
+                raise ValueError("a number, a count or a kind is wrong")
+            if label is None:
+                residues[number] = Residue(number, count, frozenset(map(int, json.loads(origins))))
+                continue
+            # A label is checked, and then kept as it was stored: cleaned again, two of them could become one.
+            clean_label(label)
+            classes[number] = Class(number, label, count, kind, frozenset(map(int, json.loads(origins))))
+        if len({entry.label for entry in classes.values()}) != len(classes):
+            raise ValueError("two have one label")
+    except (TypeError, ValueError, RecursionError, InputError) as error:
+        raise StoreDamagedError(f"its classes cannot be read ({error})") from error
+    return classes, residues
+
+
+def class_row(entry: Class | Residue) -> Row:
+    label, kind = (entry.label, entry.kind) if isinstance(entry, Class) else (None, "thing")
+    return entry.number, label, entry.count, kind, json.dumps(sorted(entry.origins))

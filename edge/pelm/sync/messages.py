@@ -15,7 +15,6 @@ import numpy as np
 from pelm.errors import InputError
 from pelm.head.recipe import Recipe
 from pelm.inputs.labels import clean_label
-from pelm.store.facts import Delivery, Facts, Held
 from pelm.store.rows import (
     ID_BYTES,
     KINDS,
@@ -28,6 +27,7 @@ from pelm.store.rows import (
     short_hash,
     stamp_number,
 )
+from pelm.sync.facts import Delivery, Facts, Held
 
 T = TypeVar("T")
 

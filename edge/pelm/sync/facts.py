@@ -12,9 +12,9 @@ import cbor2
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.store.admission import Admission
 from pelm.store.change import Change
-from pelm.store.reading import Reading
+from pelm.store.ingest import Ingest
+from pelm.store.reader import Reading
 from pelm.store.revision import NotKept, Revision
 from pelm.store.rows import NOWHERE, SPARE, EnrolmentRow, Identity, Placement, SampleRow, Teaching, short_hash
 
@@ -132,13 +132,13 @@ def deliver(change: Change, delivery: Delivery) -> None:
     origins = {row.number: row.origin for row in delivery.enrolments}
     twins = change.twins(teaching.hash for teaching in delivery.teachings)
     marks = change.marks(teaching.placement.id for teaching in delivery.teachings)
-    admission, fresh = Admission(change), {}
+    ingest, fresh = Ingest(change), {}
     for teaching in delivery.teachings:
         placement, label = teaching.placement, change.identities[teaching.placement.identity].label
         held = [twin for twin in twins[teaching.hash] if twin.id == placement.id and twin.identity != NOWHERE]
         entry = change.class_labelled(label or "")
         if held:
-            admission.take_lower(held[0], teaching)
+            ingest.take_lower(held[0], teaching)
         elif label is None or (placement.id in marks and marks[placement.id].rank >= placement.rank):
             continue
         elif not (entry and origins[teaching.enrolment] in entry.origins):
@@ -147,7 +147,7 @@ def deliver(change: Change, delivery: Delivery) -> None:
         change.drop_mark(id)
     used = {teaching.enrolment for teaching in fresh.values()}
     numbers = change.enrolments_like([row for row in delivery.enrolments if row.number in used])
-    admission.take(teaching._replace(enrolment=numbers[teaching.enrolment]) for teaching in fresh.values())
+    ingest.take(teaching._replace(enrolment=numbers[teaching.enrolment]) for teaching in fresh.values())
 
 
 def _revise(change: Change, identities: list[Identity], placements: list[Placement]) -> None:

@@ -9,13 +9,15 @@ from pathlib import Path
 from pelm import limits
 from pelm.answering.solving import Answering
 from pelm.errors import InputError
-from pelm.fleet.peer import Peer, as_target
 from pelm.inputs.sources import PathName
 from pelm.opening import resolved
 from pelm.results import Enrolment
-from pelm.store import Store, backup, facts, files
+from pelm.store import Store, files
 from pelm.store.failures import explained_temporary
-from pelm.store.merge import merge as merge_stores
+from pelm.store.recovery import backup
+from pelm.sync import facts
+from pelm.sync.peer import Peer, as_target
+from pelm.sync.sums import merge as merge_stores
 from pelm.target import Target
 
 _NEVER_ROWS = 2**25

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pelm.errors import StoreError
-from pelm.fleet.peer import Peer
 from pelm.results import Kind
 from pelm.store.change import kind_name
-from pelm.store.facts import Facts, Held
 from pelm.store.rows import NOWHERE, Identity, Placement, later
+from pelm.sync.facts import Facts, Held
+from pelm.sync.peer import Peer
 
 
 @dataclass

@@ -10,13 +10,13 @@ import numpy as np
 
 from pelm.batches import batched
 from pelm.errors import StoreError
-from pelm.fleet import messages, sketch
-from pelm.fleet.messages import Hello, Step, checked, number, typed
 from pelm.inputs.sources import PathName
 from pelm.results import Enrolment
 from pelm.settings import Settings
-from pelm.store.facts import Delivery, Facts
 from pelm.store.rows import HASH_PREFIX_BYTES, Identity
+from pelm.sync import messages, sketch
+from pelm.sync.facts import Delivery, Facts
+from pelm.sync.messages import Hello, Step, checked, number, typed
 from pelm.target import Target
 
 _KEYS_AT_ONCE = 600

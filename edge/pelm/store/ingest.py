@@ -29,7 +29,7 @@ Twins = dict[bytes, list[SampleRow]]
 """For each hash, the teachings of that file."""
 
 
-class Admission:
+class Ingest:
     """The samples that one change takes in."""
 
     def __init__(self, change: Change) -> None:
@@ -172,7 +172,7 @@ def enrol(change: Change, entries: Iterable[Entry], *, kind: Kind, group: bytes 
 
     `last` is False while more of the group is to come, which holds its ids even with `keep` 0.
     """
-    admission, offered = Admission(change), 0
+    ingest, offered = Ingest(change), 0
     earlier = change.batch_enrolment(group) if group else None
     number = earlier.number if earlier else 0
     for batch in batched(entries, BATCH_ROWS):
@@ -182,14 +182,14 @@ def enrol(change: Change, entries: Iterable[Entry], *, kind: Kind, group: bytes 
         for entry in batch:
             there = change.class_labelled(entry.label)
             # More samples of a background need not say again that it is one.
-            identity = admission.identity_for(entry.label, there.kind if there and kind == "thing" else kind)
+            identity = ingest.identity_for(entry.label, there.kind if there and kind == "thing" else kind)
             if there and any(twin.counted_in == there.number for twin in twins[entry.hash]):
                 continue
-            number = number or admission.new_enrolment(made_here=True, batch_name=group or b"")
+            number = number or ingest.new_enrolment(made_here=True, batch_name=group or b"")
             placement = Placement(new_id(), identity.id)
             teaching = Teaching(placement, entry.hash, short_hash(entry.x), number, entry.x, entry.name, entry.picture)
             fresh.setdefault((entry.label, entry.hash), teaching)
-        admission.take(fresh.values(), twins)
+        ingest.take(fresh.values(), twins)
     change.holds_ids = not last
-    added = admission.added.total()
-    return Enrolment(added, offered - added, warnings=tuple(admission.warnings), classes=dict(admission.added))
+    added = ingest.added.total()
+    return Enrolment(added, offered - added, warnings=tuple(ingest.warnings), classes=dict(ingest.added))

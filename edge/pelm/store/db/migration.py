@@ -11,19 +11,16 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cbor2
 
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError
 from pelm.settings import Settings
-from pelm.store import format1
+from pelm.store.db.schema import FORMAT_1, FORMAT_2, Header, State, index_hashes, parse_classes
+from pelm.store.db.tables import Logged, Row, Slots, Tables, log_slot_bytes
 from pelm.store.rows import ID_BYTES, NO_SLOT, UNSTAMPED, Class, EnrolmentRow, Identity, SampleRow, short_hash
-from pelm.store.schema import FORMAT_2, Header, index_hashes
-from pelm.store.slots import Logged, Slots, log_slot_bytes
-from pelm.store.state import parse_classes
-from pelm.store.tables import Tables
 
 _ROWS_AT_ONCE = 256
 
@@ -60,7 +57,7 @@ class _Migration:
         self.new = Tables(connection, FORMAT_2, self.header.tallies)
         self.settings = Settings.from_rows(dict(old.everything("settings")))
         self.log = Slots(self.new, "log", log_slot_bytes(self.settings.recipe.row_bytes))
-        self.classes, _ = parse_classes(format1.class_rows(old))
+        self.classes, _ = parse_classes(class_rows(old))
         self.identities: dict[bytes, Identity] = {}
         self.enrolments: dict[object, EnrolmentRow] = {}
         self.counts: Counter[int] = Counter()
@@ -71,7 +68,7 @@ class _Migration:
     def run(self) -> None:
         for table in ("settings", "spare_settings"):
             self.new.insert(table, self.settings.to_rows().items())
-        self.new.insert("classes", format1.class_rows(self.old))
+        self.new.insert("classes", class_rows(self.old))
         requests = self.old.everything("requests")
         self.new.insert("requests", [(number, id, b"", result) for number, id, result in requests])
         for batch in batched(self._samples(), _ROWS_AT_ONCE):
@@ -139,3 +136,25 @@ class _Migration:
             rows[number] = rows.get(number, spent)._replace(samples=count, made_here=1, batch_name=batch_name or b"")
         self.new.insert("enrolments", sorted(rows.values()))
         self.header.last_enrolment = max(rows, default=0)
+
+
+def to_header(head: dict[str, Any]) -> Header:
+    """With the tallies of empty tables. Its tokens are the same, so the kept solution still serves."""
+    carried = ("revision", "sums", "epoch", "origin", "last_class", "checkpoint", "checkpoint_sha256", "checkpoint_seq")
+    if not head.keys() >= set(carried):
+        raise StoreDamagedError("the database's header is not one of pelm's")
+    return Header.from_json(vars(Header()) | {key: head[key] for key in carried if head[key] is not None})
+
+
+def read_state(tables: Tables, header: Header) -> State:
+    settings = Settings.from_rows(dict(tables.everything("settings")))
+    classes, residues = parse_classes(class_rows(tables))
+    return State(header.revision, header.sums, FORMAT_1.version, settings, classes, residues)
+
+
+def class_rows(tables: Tables) -> list[Row]:
+    """As format 2 has them."""
+    return [
+        (number, label, count, "background" if background else "thing", origins)
+        for number, label, count, background, origins in tables.everything("classes")
+    ]

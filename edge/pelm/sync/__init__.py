@@ -6,11 +6,11 @@ peer        the host's side of each step;  responder: the store's side;  message
 sketch      finds the few keys by which two large sets differ
 """
 
-from pelm.fleet.backups import with_backbone, without_backbone
-from pelm.fleet.merging import merge
-from pelm.fleet.messages import is_change
-from pelm.fleet.pictures import save_pictures
-from pelm.fleet.rebuilding import rebuild, setup_of
-from pelm.fleet.syncing import sync
+from pelm.store.history import save_pictures
+from pelm.store.recovery.backup import with_backbone, without_backbone
+from pelm.sync.merger import merge
+from pelm.sync.messages import is_change
+from pelm.sync.rebuilder import rebuild, setup_of
+from pelm.sync.session import sync
 
 __all__ = ["is_change", "merge", "rebuild", "save_pictures", "setup_of", "sync", "with_backbone", "without_backbone"]

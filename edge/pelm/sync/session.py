@@ -7,14 +7,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from pelm.errors import Argument, CancelledError, InputError, NotSharedError, StoreError
-from pelm.fleet.peer import Peer, as_target
-from pelm.fleet.planning import Plan, Task
 from pelm.inputs.sources import PathName
 from pelm.results import Synced, SyncReport
 from pelm.store import files
-from pelm.store.admission import two_labels_warnings
-from pelm.store.facts import Delivery
+from pelm.store.ingest import two_labels_warnings
 from pelm.store.rows import NOWHERE, Identity, Placement
+from pelm.sync.facts import Delivery
+from pelm.sync.peer import Peer, as_target
+from pelm.sync.plan import Plan, Task
 from pelm.target import Confirm, Progress, Target
 
 _IDENTITIES_A_PAGE = 400

@@ -13,11 +13,11 @@ from pelm import limits
 from pelm.answering import describing
 from pelm.answering.solving import Answering
 from pelm.errors import NotSharedError, StoreError
-from pelm.fleet import messages, sketch
-from pelm.fleet.merging import absorb
-from pelm.fleet.messages import Hello, Step, checked, number, typed
-from pelm.store import Reading, Store, facts, files
+from pelm.store import Reading, Store, files
 from pelm.store.failures import explained_temporary
+from pelm.sync import facts, messages, sketch
+from pelm.sync.merger import absorb
+from pelm.sync.messages import Hello, Step, checked, number, typed
 
 MAX_SKETCH_WIDTH = 4096
 KEYS_A_PAGE = 16_384

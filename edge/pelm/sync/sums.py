@@ -17,10 +17,10 @@ from pelm.batches import batched
 from pelm.errors import StoreError
 from pelm.head.sums import Sums
 from pelm.results import Enrolment
-from pelm.store import checkpoint
-from pelm.store.admission import Admission, two_labels_warnings
 from pelm.store.change import Change, kind_name
-from pelm.store.reading import Reading
+from pelm.store.files import checkpoint
+from pelm.store.ingest import Ingest, two_labels_warnings
+from pelm.store.reader import Reading
 from pelm.store.rows import (
     NOWHERE,
     SPARE,
@@ -72,7 +72,7 @@ class _Merge:
         self.theirs = theirs
         self.name = name
         self.revive = revive
-        self.admission = Admission(ours)
+        self.ingest = Ingest(ours)
         self.their_enrolments = theirs.enrolments()
         self.enrolment_numbers: dict[int, int] = {}
         """Ours for each of theirs."""
@@ -92,14 +92,14 @@ class _Merge:
         numbers = sorted({one.row.enrolment for one in wanted if not one.is_revived})
         self.enrolment_numbers = ours.enrolments_like([self.their_enrolments[number] for number in numbers])
         if any(one.is_revived for one in wanted):
-            self.revival = self.admission.new_enrolment(made_here=False)
+            self.revival = self.ingest.new_enrolment(made_here=False)
         if any(entry.origins for entry in theirs.classes.values()) or not all(one.row.slot for one in wanted):
             wanted = self._take_sums(wanted)
-        self.admission.take(self._teachings(wanted))
+        self.ingest.take(self._teachings(wanted))
         # One picture can give slightly different embeddings on two processors.
         for held, lower in bettered:
             for current in ours.samples_numbered([held.seq]):
-                self.admission.take_lower(current, theirs.teaching(lower))
+                self.ingest.take_lower(current, theirs.teaching(lower))
         added = Counter({entry.label: entry.count for entry in ours.classes.values()}) - before
         if added and self.revive:
             ours.end_undo()
@@ -107,7 +107,7 @@ class _Merge:
             f"{count:,} samples of {label!r} had been removed here, and were taught anew."
             for label, count in sorted(self.revived.items())
         ]
-        warnings = *self.warnings, *self.admission.warnings, *two_labels_warnings(self.admission.elsewhere)
+        warnings = *self.warnings, *self.ingest.warnings, *two_labels_warnings(self.ingest.elsewhere)
         offered = sum(entry.count for entry in theirs.classes.values())
         return Enrolment(added.total(), offered - added.total(), warnings=warnings, classes=dict(added))
 
@@ -202,7 +202,7 @@ class _Merge:
         """The one under which their identity's samples stand here."""
         theirs, (label, is_forgotten) = self.theirs.identities[id], self._label(id)
         if is_forgotten:
-            return self.admission.identity_for(label, theirs.kind)
+            return self.ingest.identity_for(label, theirs.kind)
         if id not in self.ours.identities:
             self.ours.put_identity(theirs)
         return self.ours.identities[id]

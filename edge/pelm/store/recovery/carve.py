@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from pelm.errors import StoreDamagedError
-from pelm.store import database
-from pelm.store.database import PAGE_BYTES
-from pelm.store.tables import Layout, Row, Tables, parse_header
+from pelm.store.db import database
+from pelm.store.db.database import PAGE_BYTES
+from pelm.store.db.tables import Layout, Row, Tables, parse_header
 
 _TABLE_LEAF = 13
 _INDEX_LEAF = 10

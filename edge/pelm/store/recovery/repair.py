@@ -1,8 +1,4 @@
-"""A sound store, in a temporary folder, from whatever is whole in a damaged one. Repair and salvage both use it.
-
-What matters most is stored twice, on different pages: the settings in `spare_settings`, each label in both
-`classes` and `identities`, and each sample in both `samples` and its slot of the log.
-"""
+"""Finding damage, and mending what the rest of the store proves."""
 
 import sqlite3
 from collections import Counter
@@ -11,15 +7,22 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pelm.errors import StoreDamagedError
+from pelm import disk
+from pelm.errors import InputError, StoreDamagedError
 from pelm.head.sums import Sums
+from pelm.results import CheckReport
 from pelm.settings import Settings
-from pelm.store import checkpoint, database, files, format1, migration
-from pelm.store.admission import Admission
-from pelm.store.carving import Carved, carve
+from pelm.store import files
 from pelm.store.change import Change
-from pelm.store.examination import check_solvable, check_types
-from pelm.store.failures import explained_temporary
+from pelm.store.db import database, migration
+from pelm.store.db.schema import FORMAT_2, Header, parse_classes
+from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Slots, Tables, log_slot_bytes, read_header, read_picture
+from pelm.store.failures import Damage, explained, explained_temporary
+from pelm.store.files import SOLUTION, checkpoint, sealed
+from pelm.store.ingest import Ingest
+from pelm.store.recovery.backup import install
+from pelm.store.recovery.carve import Carved, carve
+from pelm.store.recovery.verify import check_solvable, check_types, verify
 from pelm.store.rows import (
     NO_SLOT,
     NOWHERE,
@@ -34,11 +37,97 @@ from pelm.store.rows import (
     new_id,
     short_hash,
 )
-from pelm.store.schema import FORMAT_2, Header
-from pelm.store.slots import PICTURE_SLOT_BYTES, Logged, Slots, log_slot_bytes, read_picture
-from pelm.store.state import parse_classes
-from pelm.store.store import Store
-from pelm.store.tables import Tables, read_header
+from pelm.store.store import Store, check_vacant
+
+_MENDABLE = "which `pelm check --repair` can mend"
+_RESTORE = "restore a backup"
+_SALVAGE = f"{_RESTORE}, or copy what is whole to a new store with `pelm check --salvage NEW`"
+
+
+def inspect(folder: Path, repair: bool = False, backbone: Path | None = None) -> CheckReport:
+    """Verify every checksum. `backbone` is a sound copy with which to replace a damaged one."""
+    reports = []
+    try:
+        with Store(folder) as store:
+            verify(store)
+    except Damage as damage:
+        reports.append(_inspect_damaged(folder, damage.clause, repair))
+    with suppress(Damage), Store(folder) as store:
+        settings = store.state().settings
+        with explained(folder):
+            reports += [_inspect_backbone(folder, settings, repair, backbone), _inspect_solution(folder, repair)]
+    return CheckReport(
+        problems=tuple(problem for report in reports for problem in report.problems),
+        repaired=tuple(problem for report in reports for problem in report.repaired),
+        lost=reports[0].lost,
+    )
+
+
+def _inspect_damaged(folder: Path, clause: str, repair: bool) -> CheckReport:
+    try:
+        with explained(folder), rescued(folder) as rescue:
+            problem = " and ".join((clause, *rescue.costs))
+            named = rescue.old_header.checkpoint
+            if named and not (folder / named).exists() and any(folder.glob("checkpoint-*.bin")):
+                problem += f" (another is there, and is left alone: is this the right {database.NAME}?)"
+            if not rescue.is_whole:
+                return CheckReport((f"{clause}; {_SALVAGE}",), lost=rescue.lost)
+            if not repair:
+                return CheckReport((f"{problem}, {_MENDABLE}",))
+            with rescue.store.read() as source:
+                install(folder, source, mending=rescue.old_header)
+            return CheckReport(repaired=(problem,))
+    except Damage as damage:
+        return CheckReport((f"{clause}, and what it has learned cannot be read ({damage.clause}); {_RESTORE}",))
+
+
+def _inspect_backbone(folder: Path, settings: Settings, repair: bool, original: Path | None) -> CheckReport:
+    if not settings.backbone_file or disk.matches(folder / settings.backbone_file, settings.backbone_sha256):
+        return CheckReport()
+    problem = f"{settings.backbone_file} is missing or fails its checksum"
+    if original is None:
+        fix = f"nothing learned is lost, so give `pelm check --repair` the original with --backbone, or {_RESTORE}"
+        return CheckReport((f"{problem}; {fix}",))
+    if not disk.matches(original, settings.backbone_sha256):
+        raise InputError(f"{original} is not the file that this store was made with; {_RESTORE}.")
+    if not repair:
+        return CheckReport((f"{problem}, {_MENDABLE}",))
+    disk.replace(folder / settings.backbone_file, disk.read_chunks(original))
+    return CheckReport(repaired=(problem,))
+
+
+def _inspect_solution(folder: Path, repair: bool) -> CheckReport:
+    try:
+        with suppress(FileNotFoundError):
+            sealed.read(folder / SOLUTION, "solution")
+    except StoreDamagedError:
+        problem = f"{SOLUTION} fails its checksum"
+        if not repair:
+            return CheckReport((f"{problem}, {_MENDABLE}",))
+        disk.DISK.remove(folder / SOLUTION)
+        return CheckReport(repaired=(problem,))
+    return CheckReport()
+
+
+def salvage(folder: Path, new: Path, backbone: Path | None = None) -> dict[str, int]:
+    """Copy what is whole to a new store. Returns how many samples of each label did not come along."""
+    check_vacant(new)
+    # A folder that holds no store, or one of a later format, is refused as such.
+    with suppress(Damage):
+        Store(folder).close()
+    try:
+        with explained(folder), rescued(folder) as rescue, rescue.store.read() as source:
+            settings = source.settings
+            if settings.backbone_file:
+                backbone = backbone or folder / settings.backbone_file
+                if not disk.matches(backbone, settings.backbone_sha256):
+                    fix = "give the original with --backbone"
+                    raise InputError(f"{backbone} is not the backbone that {folder} was made with; {fix}.")
+            install(new, source, backbone)
+            return rescue.lost
+    except Damage as damage:
+        raise Damage(folder, damage.clause, _RESTORE) from damage
+
 
 _VITAL = {1: ("classes", "ids"), 2: ("classes", "identities", "samples", "marks")}
 """By format, the tables from which a lost row may change what is learned, now or at a sync."""
@@ -99,7 +188,7 @@ def _migrated(old: Carved) -> Carved:
     nameless = "SELECT class, count(*) FROM ids WHERE class NOT IN (SELECT number FROM classes) GROUP BY 1"
     old.tables.insert("classes", [(n, f"class {n}", count, 0, "[]") for n, count in old.tables.ask(nameless)])
     connection = database.temporary()
-    migration.migrate(old.tables, format1.to_header(old.header) if old.header else Header(), connection)
+    migration.migrate(old.tables, migration.to_header(old.header) if old.header else Header(), connection)
     header = read_header(connection, FORMAT_2)
     return Carved(Tables(connection, FORMAT_2, header["tallies"]), header)
 
@@ -180,7 +269,7 @@ class _Remains:
         later = [sample for sample in self._samples[len(summed) :] if self._label(sample) is not None]
         # Those that counted come first, so that each of them counts again.
         later.sort(key=lambda sample: (not sample.slot, sample.counted_in == SPARE))
-        Admission(change).take(self._teaching(sample, numbers) for sample in later)
+        Ingest(change).take(self._teaching(sample, numbers) for sample in later)
         costs = [f"{self._unlogged:,} samples stay learned but cannot be taken out again"] if self._unlogged else []
         return costs + [f"{self._pictures_lost:,} kept pictures are lost"] * bool(self._pictures_lost)
 

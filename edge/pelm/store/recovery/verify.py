@@ -12,12 +12,13 @@ from pelm.errors import InputError, PelmError, StoreDamagedError
 from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.inputs.labels import clean_label
-from pelm.store import checkpoint, schema
-from pelm.store.reading import Reading
+from pelm.store.db import database, schema
+from pelm.store.db.tables import Tables, picture_slots
+from pelm.store.files import checkpoint
+from pelm.store.files.sealed import Sealed
+from pelm.store.reader import Reading
 from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, NOWHERE, SPARE, STAMP_BYTES, SampleRow, short_hash
-from pelm.store.sealed import Sealed
-from pelm.store.slots import picture_slots
-from pelm.store.tables import Tables
+from pelm.store.store import Store
 
 _TYPES = {"INTEGER": "'integer'", "BLOB": "'blob'", "TEXT": "'text'"}
 _STAMP = f"length(stamp) IN (0, {STAMP_BYTES}) AND stamp < x'40'"
@@ -50,6 +51,14 @@ _FAULTS = {
         "SELECT ?1 FROM marks WHERE identity != x'' AND identity NOT IN (SELECT id FROM identities)"
     ),
 }
+
+
+def verify(store: Store) -> None:
+    """Raise Damage unless the database and the checkpoint are sound."""
+    with store.stored() as opened:
+        database.check_structure(opened.tables.connection)
+    with store.read() as reading:
+        examine(reading)
 
 
 def examine(store: Reading) -> None:
