@@ -16,7 +16,7 @@ def resolved(name: PathName) -> Path:
 def open_store(path: Path, resources: ExitStack) -> Store:
     if not path.is_file():
         return resources.enter_context(Store(path))
-    from pelm.store.backup import snapshot
+    from pelm.store.recovery.backup import snapshot
 
     store = resources.enter_context(snapshot(path, with_backbone=True))
     store.refuse_changes(f"{path} is a backup, which cannot be changed; `pelm restore` it to a folder first.")

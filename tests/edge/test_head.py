@@ -16,7 +16,7 @@ from pelm.head.recipe import Recipe, make_recipe
 from pelm.head.scoring import RULES
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
-from pelm.store import checkpoint
+from pelm.store.files import checkpoint
 from tests.edge.stores import reference_rows
 from tests.helpers import clusters
 

@@ -19,9 +19,9 @@ from pelm.head.scoring import RULES, Solution
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS, Solver
 from pelm.limits import BACKBONE_GIVES_WAY_BYTES
 from pelm.results import Solved
-from pelm.store import Change, Reading, State, Store, kept_solution
-from pelm.store.checkpoint import Block
+from pelm.store import Change, Reading, State, Store
 from pelm.store.failures import explained
+from pelm.store.files.checkpoint import Block
 from pelm.threads import blas_threads
 
 IDLE_S = 60.0
@@ -105,7 +105,7 @@ class Answering:
 
     def is_solved(self, state: State) -> bool:
         solved = self._solved
-        return (solved is not None and solved.serves(state)) or kept_solution.load(self._store, state) is not None
+        return (solved is not None and solved.serves(state)) or self._store.load_solution(state) is not None
 
     def rest(self) -> None:
         """Write the solution if it is not on disk yet, and let go of the factor."""
@@ -119,9 +119,7 @@ class Answering:
     def _keep(self) -> bool:
         solved = self._solved
         if solved is not None and not solved.is_kept:
-            self._solved = solved = replace(
-                solved, is_kept=kept_solution.keep(self._store, solved.sums, solved.solution)
-            )
+            self._solved = solved = replace(solved, is_kept=self._store.save_solution(solved.sums, solved.solution))
         return solved is not None and solved.is_kept
 
     def _solution(self) -> tuple[State, Solution]:
@@ -129,7 +127,7 @@ class Answering:
         _check_taught(state)
         if self._solved is None or not self._solved.serves(state):
             self._solved = self._classifier = None
-            if (kept := kept_solution.load(self._store, state)) is not None:
+            if (kept := self._store.load_solution(state)) is not None:
                 self._solved = _Solved(state.sums, kept, is_kept=True)
             else:
                 state = self._solve_now()

@@ -93,7 +93,7 @@ class Learner(Teaches, Answers, Shows, Corrects, Keeps):
     @classmethod
     def restore(cls, store: PathName, file: PathName) -> "Learner":
         """Make `store` hold what a backup holds, in place of anything that it holds now, and open it."""
-        from pelm.store import backup
+        from pelm.store.recovery import backup
 
         backup.restore(resolved(store), resolved(file))
         return cls.open(store)

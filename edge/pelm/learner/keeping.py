@@ -11,7 +11,7 @@ from pelm.results import CheckReport, Enrolment, Rebuilt, SyncReport
 from pelm.target import Confirm, Progress, Target
 
 if TYPE_CHECKING:
-    from pelm.fleet.responder import Responder
+    from pelm.sync.responder import Responder
 
 
 class Keeps(Opened):
@@ -20,16 +20,16 @@ class Keeps(Opened):
     @staticmethod
     def examine(store: PathName, *, repair: bool = False, backbone: PathName | None = None) -> CheckReport:
         """`check`, for a store that may not open. `backbone` is a sound copy with which to replace a damaged one."""
-        from pelm.store import check
+        from pelm.store.recovery.repair import inspect
 
-        return check.inspect(resolved(store), repair, None if backbone is None else resolved(backbone))
+        return inspect(resolved(store), repair, None if backbone is None else resolved(backbone))
 
     @staticmethod
     def salvage(store: PathName, new: PathName, *, backbone: PathName | None = None) -> dict[str, int]:
         """Copy what is whole in a damaged store to a new one. Returns the samples that were lost, by label."""
-        from pelm.store import check
+        from pelm.store.recovery.repair import salvage
 
-        return check.salvage(resolved(store), resolved(new), None if backbone is None else resolved(backbone))
+        return salvage(resolved(store), resolved(new), None if backbone is None else resolved(backbone))
 
     def check(self, *, repair: bool = False) -> CheckReport:
         """Verify every checksum. `repair` mends what the rest of the store proves, and destroys nothing."""
@@ -41,16 +41,16 @@ class Keeps(Opened):
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
         """Without the `backbone`, it restores only to a store that has that one. `progress` is for a port."""
-        from pelm.store import backup
+        from pelm.store.recovery import backup
 
         self._answering.drop_factor()
         backup.write_backup(self._store, resolved(file), slim=not backbone)
 
     def merge(self, *others: "PathName | Target") -> Enrolment:
         """Add what other stores, backups or devices have learned, from all of them or none. Each sample counts once."""
-        from pelm.fleet import merging
+        from pelm.sync import merger
 
-        return merging.merge_here(self._target, self._store, self._answering, others)
+        return merger.merge_here(self._target, self._store, self._answering, others)
 
     def sync(
         self,
@@ -60,19 +60,19 @@ class Keeps(Opened):
         progress: Progress | None = None,
     ) -> SyncReport:
         """Make this store and the others agree. `confirm` is shown the plan, and may stop it."""
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.sync([self._target, *others], dry_run=dry_run, confirm=confirm, progress=progress)
+        return sync.sync([self._target, *others], dry_run=dry_run, confirm=confirm, progress=progress)
 
     def rebuild(self, new: PathName, setup: Setup, *, progress: Progress | None = None) -> Rebuilt:
         """Make a new store from the kept embeddings or pictures. A `setup` with no backbone keeps this one's."""
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.rebuild(self._target, new, setup, progress)
+        return sync.rebuild(self._target, new, setup, progress)
 
     def exchange(self, request: bytes, *, share: bool = True) -> bytes:
         """One step of a sync or a merge. Without `share`, no embedding or picture is given out."""
-        from pelm.fleet.responder import Responder
+        from pelm.sync.responder import Responder
 
         if self._responder is None:
             self._responder = self._resources.enter_context(Responder(self._store, self._answering))

@@ -6,7 +6,7 @@ from pelm.answering import describing, judging
 from pelm.inputs.sources import PathName
 from pelm.learner.opened import Opened
 from pelm.results import EnrolmentRecord, Info, Standing, Summary, Suspect
-from pelm.store import records
+from pelm.store import history
 from pelm.target import Progress
 
 
@@ -29,7 +29,7 @@ class Shows(Opened):
     def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]:
         """The enrolments, newest first."""
         with self._store.read() as store:
-            return records.history(store, label, samples)
+            return history.history(store, label, samples)
 
     def review(self) -> list[Suspect]:
         """The samples that look wrong, worst first."""
@@ -42,10 +42,10 @@ class Shows(Opened):
     def picture(self, id: str) -> bytes | None:
         """A sample's kept JPEG, if it has one."""
         with self._store.read() as store:
-            return records.picture(store, id)
+            return history.picture(store, id)
 
     def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
         """Write the kept pictures as class folders. Returns how many of each label."""
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.save_pictures(self._target, folder, progress)
+        return sync.save_pictures(self._target, folder, progress)

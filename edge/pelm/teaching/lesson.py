@@ -22,7 +22,7 @@ from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, with_mirrored
 from pelm.results import Enrolment, Kind
 from pelm.settings import Settings
-from pelm.store import Change, Store, admission, requests
+from pelm.store import Change, Store, ingest, requests
 from pelm.store.requests import Request
 from pelm.store.rows import Entry
 from pelm.teaching.staging import Staging
@@ -171,7 +171,7 @@ class Lesson:
         if change.settings.fingerprint != self.settings.fingerprint:
             raise StoreError("The store was replaced by another while the samples were being read; try again.")
         sums = change.sums() if presummed else None
-        result = admission.enrol(change, entries, kind=kind, group=group, last=last)
+        result = ingest.enrol(change, entries, kind=kind, group=group, last=last)
         # If another process taught some of these meanwhile, the sums hold too much, and the log serves instead.
         if presummed and sums and not result.skipped and not change.has_debts:
             sums.absorb(presummed.sums, {presummed.numbers[label]: change.numbers[label] for label in self.labels})

@@ -24,7 +24,7 @@ _BACKBONE_SUFFIXES = (".onnx", ".tflite", ".backbone")
 
 
 def back_up(remote: Remote, file: Path, with_backbone: bool, progress: Progress) -> None:
-    from pelm import fleet
+    from pelm import sync
 
     remote.need_newer("backups over the line")
     calls = remote.calls
@@ -34,14 +34,14 @@ def back_up(remote: Remote, file: Path, with_backbone: bool, progress: Progress)
     with remote.sending, as_pelm_errors(), _explained(file):
         sha256 = until_whole(lambda: _download(calls, {}, arriving, progress))["backbone"]
         if with_backbone and sha256 is not None:
-            fleet.with_backbone(arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file)
+            sync.with_backbone(arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file)
         else:
-            fleet.without_backbone(arriving, file)
+            sync.without_backbone(arriving, file)
         arriving.unlink()
 
 
 def restore(remote: Remote, file: Path, progress: Progress) -> None:
-    from pelm import fleet
+    from pelm import sync
 
     remote.need_newer("backups over the line")
     calls = remote.calls
@@ -52,7 +52,7 @@ def restore(remote: Remote, file: Path, progress: Progress) -> None:
         sha256 = backup.settings().backbone_sha256
     with remote.sending, as_pelm_errors(), _explained(file), tempfile.TemporaryDirectory(prefix="pelm-") as scratch:
         if sha256 is not None and calls.call(Command.RESTORE, {})["backbone"] == sha256:
-            fleet.without_backbone(file, lighter := Path(scratch, "backup"))
+            sync.without_backbone(file, lighter := Path(scratch, "backup"))
             file = lighter
         until_whole(lambda: _upload(calls, file, progress))
     remote.greet()

@@ -217,9 +217,9 @@ class Client:
         return image
 
     def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.save_pictures(self, folder, progress)
+        return sync.save_pictures(self, folder, progress)
 
     # Correcting
 
@@ -279,9 +279,9 @@ class Client:
         backups.restore(self._remote, Path(file).expanduser(), progress or _ignore)
 
     def merge(self, *others: PathName | Target) -> Enrolment:
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.merge(self, others)
+        return sync.merge(self, others)
 
     def sync(
         self,
@@ -290,14 +290,14 @@ class Client:
         confirm: Confirm | None = None,
         progress: Progress | None = None,
     ) -> SyncReport:
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
+        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
 
     def rebuild(self, new: PathName, setup: "Setup", *, progress: Progress | None = None) -> Rebuilt:
-        from pelm import fleet
+        from pelm import sync
 
-        return fleet.rebuild(self, new, setup, progress)
+        return sync.rebuild(self, new, setup, progress)
 
     def exchange(self, request: bytes) -> bytes:
         self._remote.need_newer("sync and merge")

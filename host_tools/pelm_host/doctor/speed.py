@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from pelm import Learner, PelmError, Setup
-from pelm.fleet import setup_of
+from pelm.sync import setup_of
 from pelm_host.doctor.findings import Finding, problem
 from pelm_host.doctor.service import Deployed
 

@@ -47,11 +47,11 @@ def picture(service: Service, request: Request) -> Work:
 
 
 def exchange(service: Service, request: Request) -> Work:
-    from pelm import fleet
+    from pelm import sync
 
     step = request.fields.required("request", bytes)
     request.need_key()
-    if is_change := fleet.is_change(step):
+    if is_change := sync.is_change(step):
         request.need_writing()
 
     def work(job: Job) -> Map:
