@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pelm import InputError
-from pelm.inputs import bands, decoding, memory, png
-from pelm.inputs.framing import Framing
-from pelm.inputs.pictures import load_picture
+from pelm.inputs.pictures import bands, decode, memory
+from pelm.inputs.pictures.decode import load_picture
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 from tests.edge.test_pictures import FRAME, difference, png_claiming, saved, scene, sideways
 
@@ -129,7 +129,7 @@ def png_forms():
 def test_decoding_in_bands_gives_the_very_pixels_of_decoding_whole(side, fit, crop):
     whole = [load_picture(form, Framing(side, side, fit), crop) for form in PNG_FORMS]
     with pytest.MonkeyPatch.context() as patch:
-        for module, name in ((decoding, "_WHOLE_PIXELS"), (bands, "BAND_PIXELS"), (png, "BAND_PIXELS")):
+        for module, name in ((decode, "_WHOLE_PIXELS"), (bands, "BAND_PIXELS"), (bands, "BAND_PIXELS")):
             patch.setattr(module, name, 20_000)
         for number, form in enumerate(PNG_FORMS):
             assert (load_picture(form, Framing(side, side, fit), crop) == whole[number]).all(), number

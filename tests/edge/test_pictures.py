@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 from pelm import InputError, Learner
-from pelm.inputs.framing import Framing, parse_crop
-from pelm.inputs.pictures import load_picture
+from pelm.inputs.pictures.decode import load_picture
+from pelm.inputs.pictures.framing import Framing, parse_crop
 
 pytestmark = pytest.mark.filterwarnings("ignore:::PIL")
 FRAME = Framing(64, 64)

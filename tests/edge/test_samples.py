@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from pelm import InputError
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 from pelm.inputs.sources import find_data, find_images, with_mirrored
 from tests.edge.test_pictures import difference, saved, scene, sideways

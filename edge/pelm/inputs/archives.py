@@ -13,7 +13,7 @@ from typing import IO
 
 from pelm import limits
 from pelm.errors import Argument, InputError
-from pelm.inputs.samples import Deferred, check_file_size
+from pelm.inputs.pictures.memory import check_file_size
 
 MAX_FILES = 1_000_000
 MAX_BYTES = 64 * 2**30
@@ -64,7 +64,7 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class Member(Deferred):
+class Member:
     """A file or folder in an archive. It answers to as much of `Path` as the readers use."""
 
     archive: Archive

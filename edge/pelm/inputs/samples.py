@@ -4,50 +4,31 @@ import hashlib
 import io
 import os
 import stat
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
-from pelm.inputs import memory
-from pelm.inputs.framing import Crop, Framing
-from pelm.inputs.pictures import Picture, is_deep, load_and_keep, load_picture
+from pelm.inputs.archives import Member
+from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_picture
+from pelm.inputs.pictures.framing import Crop, Framing
+from pelm.inputs.pictures.memory import check_file_size
 
 ID_BYTES = 16
 _KEPT_QUALITY = 90
-
-
-class Deferred(ABC):
-    """Content that is fetched only when its sample is loaded, such as a member of an archive."""
-
-    @abstractmethod
-    def read(self) -> bytes | Array:
-        """An error's message is a clause, for the caller to put the sample's name before."""
-
-
-class Unreadable(Deferred):
-    """Stands for a row or a video that cannot be used, so that it is reported in its turn and the rest go on."""
-
-    def __init__(self, *clause: object) -> None:
-        self._clause = clause
-
-    def read(self) -> NoReturn:
-        raise InputError(*self._clause)
 
 
 @dataclass(frozen=True)
 class Sample:
     name: str
     """What messages and results call it."""
-    source: Path | Deferred | Picture
+    source: Path | Member | Picture | InputError
+    """An error stands for a row or a video that cannot be used. `load` raises it, so it is reported in its turn."""
     label: str | None = None
     crop: Crop | None = None
     bgr: bool = False
@@ -148,12 +129,14 @@ def is_embedding(sample: Sample, dim: int) -> bool:
 def load(sample: Sample, dim: int | None = None, raw: bool = False) -> Loaded:
     """Read a picture's file, or with `dim` check a vector. `raw` allows one of all zeros."""
     with _naming(sample):
+        if isinstance(sample.source, InputError):
+            raise sample.source
         content = _content(sample.source) if dim is None else _vector(sample, dim, raw)
         return Loaded(sample, content, sample.id or _identify(sample, content, dim is not None))
 
 
-def _content(source: Path | Deferred | Picture) -> Picture:
-    if isinstance(source, Deferred):
+def _content(source: Path | Member | Picture) -> Picture:
+    if isinstance(source, Member):
         return source.read()
     if not isinstance(source, Path):
         return source
@@ -167,15 +150,8 @@ def _content(source: Path | Deferred | Picture) -> Picture:
         raise InputError(f"{getattr(error, 'strerror', None) or error}; check the path") from error
 
 
-def check_file_size(size: int) -> None:
-    """Before a picture's file is read. An error's message is a clause."""
-    if size > limits.MAX_PICTURE_BYTES:
-        raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
-    memory.check_room(size)
-
-
 def _vector(sample: Sample, dim: int, raw: bool) -> Array:
-    source = sample.source.read() if isinstance(sample.source, Deferred) else sample.source
+    source = sample.source
     if not isinstance(source, np.ndarray):
         raise InputError("this store has no backbone, so it takes vectors; give a CSV of numbers, or an .npz with `x`")
     if sample.crop is not None:
@@ -216,3 +192,23 @@ def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
     if sample.levels is not None and not is_vector and is_deep(content):
         digest.update(np.array(sample.levels, "<u2").tobytes())
     return digest.digest()[:ID_BYTES]
+
+
+def order_of(headings: Sequence[str], features: Sequence[str]) -> list[int]:
+    """Where each of the store's `features` stands among `headings`. As they come, unless they are the same names."""
+    given, wanted = [each.casefold() for each in headings], [each.casefold() for each in features]
+    if len(set(given)) == len(given) and sorted(given) == sorted(wanted):
+        return [given.index(name) for name in wanted]
+    return list(range(len(given)))
+
+
+def in_order(samples: Samples, features: Sequence[str]) -> Samples:
+    order = order_of(samples.features, features)
+    if order == sorted(order):
+        return samples
+
+    def walk() -> Iterator[Sample]:
+        for sample in samples:
+            yield replace(sample, source=sample.source[order]) if isinstance(sample.source, np.ndarray) else sample
+
+    return replace(samples, walk=walk, features=tuple(features))

@@ -1,6 +1,6 @@
 """How long a sample, or a sync, takes to cross the serial line."""
 
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm_bridge.wire.pictures import budget_bytes
 from pelm_host.budget.flash import checkpoint_bytes, kept_pictures, picture_bytes
 from pelm_host.budget.plan import Plan

@@ -13,9 +13,8 @@ import numpy as np
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.labels import clean_label
-from pelm.inputs.ordering import order_of
 from pelm.inputs.parts import Wanted, lines_named, part_called, parts_among
-from pelm.inputs.samples import Sample, Samples, Unreadable
+from pelm.inputs.samples import Sample, Samples, order_of
 from pelm.inputs.tables.columns import ColumnFinder, Columns, NoMeasurementsError
 from pelm.inputs.tables.grid import Grid, find_grid
 from pelm.inputs.tables.numbers import find_decimal_mark, parse
@@ -125,7 +124,7 @@ def streamed_rows(name: str, stream: TextIO, source: DataSource, dim: int, featu
             above[-1] = "\n"
             if 2 * len(grid.numeric) > grid.width:
                 seen_numbers = True
-                yield Sample(f"{name}:{number}", Unreadable(*_as_clause(error)))
+                yield Sample(f"{name}:{number}", InputError(*_as_clause(error)))
         else:
             seen_numbers = True
             order = order_of([grid.heading(column) for column in columns.features], features)
@@ -143,7 +142,7 @@ def _streamed(name: str, rows: Iterable[list[Row]], grid: Grid, columns: Columns
         try:
             mark = mark or find_decimal_mark(name, [row], columns.features, ".")
         except InputError as error:
-            yield Sample(f"{name}:{row.line}", Unreadable(*_as_clause(error)))
+            yield Sample(f"{name}:{row.line}", InputError(*_as_clause(error)))
         else:
             yield _sample(name, row, grid, columns, mark or ".")
 
@@ -188,7 +187,7 @@ def _sample(name: str, row: Row, grid: Grid, columns: Columns, mark: str) -> Sam
     try:
         return Sample(f"{name}:{row.line}", np.array(_values(row, grid, columns, mark)))
     except InputError as error:
-        return Sample(f"{name}:{row.line}", Unreadable(*error.args))
+        return Sample(f"{name}:{row.line}", InputError(*error.args))
 
 
 def _values(row: Row, grid: Grid, columns: Columns, mark: str) -> list[float]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from charset_normalizer import from_bytes
 
 from pelm.errors import Argument, InputError
+from pelm.inputs.files import Place, read_list
 from pelm.inputs.parts import some
-from pelm.inputs.places import Place, read_list
 
 SEPARATORS = "\t;|,"
 PROBED_ROWS = 300

@@ -10,7 +10,7 @@ import numpy as np
 
 from pelm import InputError, Learner, limits
 from pelm.arrays import Array
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 from pelm.inputs.sources import Samples
 from pelm.target import Progress

@@ -8,7 +8,7 @@ import numpy as np
 
 from pelm import InputError
 from pelm.errors import Argument
-from pelm.inputs.folders import pictures_under
+from pelm.inputs.files import pictures_under
 
 TEST_SESSIONS = (3, 7, 10)
 TRAIN_SESSIONS = (1, 2, 4, 5, 6, 8, 9, 11)

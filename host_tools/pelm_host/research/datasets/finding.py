@@ -10,7 +10,7 @@ from pelm import InputError
 from pelm.arrays import Array
 from pelm.errors import Argument
 from pelm.inputs.data_source import as_source, expand
-from pelm.inputs.framing import Crop, parse_crop
+from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import PathName, Samples, find_data
 from pelm.target import CropArgument

@@ -12,7 +12,7 @@ from pelm.backbone.description import Description
 from pelm.backbone.embedder import describe
 from pelm.errors import Argument
 from pelm.extras import require
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.target import Progress
 from pelm_export import presets
 from pelm_export.backbones import RANDOM_CNN, is_model_file

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from pelm.errors import Argument, InputError
+from pelm.inputs.files import Place
 from pelm.inputs.parts import part_called
-from pelm.inputs.places import Place
 from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, PART_WORDS, Row, counts_rows, find_column, word
 
 ROBOFLOW_CLASSES = "_classes.csv"

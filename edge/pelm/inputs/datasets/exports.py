@@ -1,19 +1,19 @@
-"""Exports for object detection, as Roboflow and others write them. A picture takes the labels of its boxes."""
+"""The exports of labelling tools: COCO, Create ML, Pascal VOC, YOLO and Edge Impulse."""
 
+import json
 import os
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from xml.etree import ElementTree
 
 from pelm.errors import InputError
 from pelm.extras import require
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.folders import footage_in, footage_under
-from pelm.inputs.layouts.documents import expecting, read_json
-from pelm.inputs.layouts.entries import Contents, entries_for
-from pelm.inputs.layouts.finder import Finder
-from pelm.inputs.parts import part_of_folder
-from pelm.inputs.places import Place, is_file, is_folder, read_list
+from pelm.inputs.datasets.entries import Contents, Entry, Finder, entries_for
+from pelm.inputs.files import Place, ending, footage_in, footage_under, is_file, is_folder, read_list
+from pelm.inputs.parts import part_called, part_of_folder
 from pelm.inputs.tables.sheet import decode
 
 
@@ -123,3 +123,56 @@ def _yolo_names(folder: Place, source: DataSource) -> dict[int, str]:
 
 def _beside(picture: Place, folder: Place, ending: str) -> Place:
     return folder / (os.path.splitext(picture.name)[0] + ending)
+
+
+_RECORDINGS = (".json", ".cbor", ".csv", ".wav")
+
+
+def read_edge_impulse_folder(folder: Place, source: DataSource) -> Contents | None:
+    # Older projects for object detection have only the second.
+    for name in ("info.labels", "bounding_boxes.labels"):
+        if is_file(folder / name):
+            return read_edge_impulse_file(folder / name, Finder(folder))
+    return None
+
+
+def read_edge_impulse_file(file: Place, finder: Finder) -> Contents:
+    with expecting(file, "Edge Impulse's labels"):
+        document = read_json(file)
+        if "files" in document:
+            records = document["files"]
+        else:
+            records = [{"path": path, "boundingBoxes": boxes} for path, boxes in document["boundingBoxes"].items()]
+        entries = [entry for record in records for entry in _edge_impulse_entries(record, finder)]
+    if entries and all(ending(entry.file) in _RECORDINGS for entry in entries):
+        raise InputError(
+            f"{file} lists recordings of sound or motion, not pictures; put the features of each in one row of a "
+            "CSV, with its label."
+        )
+    return Contents(file, entries)
+
+
+def _edge_impulse_entries(record: dict[str, Any], finder: Finder) -> list[Entry]:
+    file, part = finder.find(record["path"]), part_called(record.get("category") or "")
+    if boxes := record.get("boundingBoxes"):
+        return entries_for(file, [box["label"] for box in boxes], part=part, boxed=True)
+    label = record.get("label") or {}
+    if label.get("type") == "multi-label":
+        return entries_for(file, [span["label"] for span in label["labels"]], part=part)
+    # A picture with no boxes, in a project that has them, is labelled with a dash.
+    is_labelled = label.get("type") == "label" and label["label"] not in ("", "-")
+    return entries_for(file, [label["label"]] if is_labelled else [], part=part)
+
+
+def read_json(file: Place) -> Any:
+    return json.loads(read_list(file))
+
+
+@contextmanager
+def expecting(file: Place, kind: str) -> Iterator[None]:
+    """While a file from elsewhere is picked apart, whatever is missing or of the wrong type is the file's fault."""
+    try:
+        yield
+    except (ValueError, SyntaxError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise InputError(f"{file} cannot be read as {kind} ({fault}); export it again.") from error

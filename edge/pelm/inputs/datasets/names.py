@@ -4,13 +4,12 @@ import re
 
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.folders import footage_in, footage_under
+from pelm.inputs.datasets.entries import UNLABELLED, Contents, Entry, entries_for
+from pelm.inputs.datasets.label_columns import NO_CLASS
+from pelm.inputs.datasets.lists import FOLDERS_OF_PICTURES
+from pelm.inputs.files import Place, children, footage_in, footage_under, is_file, locate, subfolders
 from pelm.inputs.labels import clean_label
-from pelm.inputs.layouts.entries import UNLABELLED, Contents, Entry, entries_for
-from pelm.inputs.layouts.label_columns import NO_CLASS
-from pelm.inputs.layouts.lists import FOLDERS_OF_PICTURES
 from pelm.inputs.parts import part_called, some
-from pelm.inputs.places import Place, children, is_file, locate, subfolders
 
 _TEACHABLE_NAME = re.compile(r"(.+)-!-\d+(?:\.\w+)?")
 _TEACHABLE_DOWNLOAD = re.compile(r"(.+)-samples(?: ?\(\d+\))?\.zip")

@@ -1,23 +1,50 @@
-"""An opened picture → a scaled region of it, with no copy at full size and only if the memory is there."""
+"""Decode a picture in any form into the upright RGB pixels that the backbone sees.
 
+A large picture is never copied at full size, and is refused if there is no memory for it.
+"""
+
+import io
 import math
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from pelm import limits
-from pelm.errors import InputError
-from pelm.inputs import jpeg, memory, pixels
-from pelm.inputs.bands import REDUCING_GAP, Bands, bands_of, shrink
-from pelm.inputs.framing import Box, Crop, Framing, upright
-from pelm.inputs.pixels import Levels
+from pelm.arrays import Array
+from pelm.errors import InputError, MissingExtraError
+from pelm.extras import require
+from pelm.inputs.pictures import jpeg, memory, pixels
+from pelm.inputs.pictures.bands import REDUCING_GAP, Bands, Png, bands_of, shrink
+from pelm.inputs.pictures.framing import Box, Crop, Framing, upright
+from pelm.inputs.pictures.pixels import Levels
 
+Picture: TypeAlias = bytes | Image.Image | Array
+
+# Named, because Pillow would also hand EPS to Ghostscript and take almost any bytes for some rare formats.
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "WEBP",
+    "BMP",
+    "TIFF",
+    "GIF",
+    "PPM",
+    "AVIF",
+    "JPEG2000",
+    "QOI",
+    "ICO",
+    "PCX",
+    "TGA",
+)
+HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
 _BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2, "I;16L": 2}
 """In Pillow. Every other mode takes four."""
@@ -89,6 +116,93 @@ class Decoded:
             pixels.check_not_flat(values, 65535)
 
 
+def load_picture(
+    source: Picture, framing: Framing, crop: Crop | None = None, bgr: bool = False, levels: Levels | None = None
+) -> Array:
+    """(height, width, 3) uint8 RGB. An error's message is a clause, for the caller to put a name before."""
+    with _decoding(source, framing, crop, bgr, levels) as decoded:
+        return np.asarray(framing.pad(decoded.region(framing, crop)))
+
+
+def load_and_keep(
+    source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
+) -> tuple[Array, Image.Image]:
+    """`load_picture`'s pixels, and the picture to keep."""
+    with _decoding(source, framing, crop, bgr, levels) as decoded:
+        seen = np.asarray(framing.pad(decoded.region(framing, crop)))
+        keeping = framing.for_keeping(decoded.size, decoded.orientation, crop)
+        if decoded.is_enough_for(keeping, crop):
+            return seen, decoded.region(keeping, crop)
+    # The decoder skipped to a size that is enough for the backbone, but not for keeping.
+    with _decoding(source, keeping, crop, bgr, levels) as decoded:
+        return seen, decoded.region(keeping, crop)
+
+
+def is_deep(source: Picture) -> bool:
+    """Whether it has more than 8 bits to a value."""
+    if isinstance(source, np.ndarray):
+        return pixels.is_deep_array(source)
+    with _explained(source):
+        return has_16_bits(source if isinstance(source, Image.Image) else _open(source))
+
+
+@contextmanager
+def _decoding(
+    source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
+) -> Iterator[Decoded]:
+    with _explained(source), ExitStack() as stack:
+        if isinstance(source, bytes):
+            image = stack.enter_context(_open(source))
+            yield stack.enter_context(decode_file(image, source, framing, crop, levels))
+        else:
+            image = pixels.from_array(source, bgr, levels) if isinstance(source, np.ndarray) else source
+            yield decode_image(image, levels)
+
+
+@contextmanager
+def _explained(source: Picture) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except MissingExtraError as error:
+        raise InputError(str(error).rstrip(".")) from error
+    except UnidentifiedImageError as error:
+        cause = "it is not a picture in a format that pelm reads" if source else "the file is empty"
+        raise InputError(f"{cause}; replace or remove it") from error
+    except MemoryError as error:
+        raise InputError("there is not enough memory to decode it; scale it down") from error
+    except Exception as error:
+        # Decoders report damage with every kind of exception.
+        raise InputError(f"the picture is damaged or cut short ({error}); replace or remove it") from error
+
+
+@cache
+def _quieten_pillow() -> None:
+    """Damaged EXIF and the like are ignored on purpose, and pelm has its own limit on pixels."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def _formats_to_try(data: bytes) -> tuple[str, ...]:
+    if data[4:8] == b"ftyp" and data[8:12] in HEIF_BRANDS and b"avif" not in data[:48]:
+        require("pillow_heif", "heic", "reading HEIC").register_heif_opener()
+        return ("HEIF",)
+    if data.startswith(b"\x89PNG"):
+        return ("PNG",)
+    Image.init()
+    return tuple(name for name in _FORMATS if name in Image.OPEN)
+
+
+def _open(data: bytes) -> Image.Image:
+    _quieten_pillow()
+    if data.startswith(b"\xff\xd8\xff"):
+        # `Image.open` would load the plugins of other formats, which takes longer than decoding a photo.
+        return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    formats = _formats_to_try(data)
+    with own_pixel_limit():
+        return Image.open(io.BytesIO(data), formats=formats)
+
+
 def has_16_bits(image: Image.Image) -> bool:
     """Pillow opens 16-bit colour as plain RGB, and only its plan for decoding tells, until it has loaded it."""
     plan: list[Any] = getattr(image, "tile", None) or []
@@ -132,12 +246,9 @@ def decode_file(
             yield decode_image(pixels.deep_colour(data, levels), None)
         return
     needed = area * (_BYTES_A_PIXEL.get(image.mode, 4) + _DECODER_BYTES_A_PIXEL.get(image.format or "", 0))
-    if image.format == "PNG" and area > _WHOLE_PIXELS:
-        from pelm.inputs.png import Png
-
-        if (png := Png(data)).comes_in_rows:
-            yield _checked(Decoded(png.stub, png.size, png.size, _orientation(png.stub), png.bands, levels), is_deep)
-            return
+    if image.format == "PNG" and area > _WHOLE_PIXELS and (png := Png(data)).comes_in_rows:
+        yield _checked(Decoded(png.stub, png.size, png.size, _orientation(png.stub), png.bands, levels), is_deep)
+        return
     with memory.claimed(needed + (area * _CONVERTING_BYTES_A_PIXEL if image.mode in ("I", "F") else 0)):
         if image.format == "TIFF" and needed > memory.SMALL_BYTES:
             # TIFF checks Pillow's limit again when it loads.

@@ -13,15 +13,24 @@ from pelm import limits
 from pelm.errors import Argument, InputError
 from pelm.inputs import npz
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.folders import PICTURE_ENDINGS, VIDEO_ENDINGS
+from pelm.inputs.datasets import lists
+from pelm.inputs.datasets.entries import Contents, sifted
+from pelm.inputs.datasets.layouts import read_folder
+from pelm.inputs.datasets.lists import NoPicturesError
+from pelm.inputs.files import (
+    ARCHIVE_ENDINGS,
+    ARRAY_ENDINGS,
+    PICTURE_ENDINGS,
+    VIDEO_ENDINGS,
+    Place,
+    ending,
+    is_file,
+    is_folder,
+    locate,
+)
 from pelm.inputs.footage import count_samples, samples_of
-from pelm.inputs.framing import Crop
-from pelm.inputs.layouts import lists
-from pelm.inputs.layouts.choosing import read_folder
-from pelm.inputs.layouts.entries import Contents, sifted
-from pelm.inputs.layouts.listing import NoPicturesError
 from pelm.inputs.parts import Wanted
-from pelm.inputs.places import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, ending, is_file, is_folder, locate
+from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Sample, Samples
 from pelm.inputs.tables.columns import NoMeasurementsError
 from pelm.inputs.tables.measurements import labelled_rows

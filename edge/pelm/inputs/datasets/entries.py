@@ -1,15 +1,19 @@
 """What every layout's reader gives, and the checks that apply to them all."""
 
+import os
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
+from urllib.parse import unquote
 
-from pelm.errors import InputError
+from pelm.errors import Argument, InputError
 from pelm.inputs.data_source import DataSource
+from pelm.inputs.files import Place, footage_under, is_file, is_folder
 from pelm.inputs.labels import clean_label
 from pelm.inputs.parts import Wanted, lines_named, parts_among, some
-from pelm.inputs.places import Place
 
 UNLABELLED = ""
 
@@ -79,3 +83,49 @@ def _named(entries: list[Entry]) -> str:
     names = some(list(dict.fromkeys(entry.file.name for entry in entries)))
     lines = list(dict.fromkeys(entry.line for entry in entries if entry.line))
     return f"{lines_named(lines)} ({names})" if lines else names
+
+
+# Label Studio puts eight hexadecimal digits before the name of each file that is uploaded to it.
+_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
+
+
+class Finder:
+    """Names are relative to `base`. Given a folder of `pictures`, a name needs neither its folder nor its ending."""
+
+    def __init__(self, base: Place, pictures: "Place | None" = None) -> None:
+        if pictures is not None and not is_folder(pictures):
+            raise InputError(f"There is no folder {pictures}; check ", Argument("pictures"), ".")
+        self._base = base if pictures is None else pictures
+        self._by_name: dict[str, list[Place]] = defaultdict(list)
+        for file in () if pictures is None else footage_under(pictures):
+            name = unicodedata.normalize("NFC", file.name)
+            for key in {name, os.path.splitext(name)[0]}:
+                self._by_name[key].append(file)
+
+    def find(self, name: str) -> Place:
+        """A missing file is left for whoever loads it to report."""
+        slashed = name.replace("\\", "/")
+        forms = (name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
+        for form in dict.fromkeys(forms):
+            if is_file(self._base / form):
+                return self._base / form
+        return self._look_up(forms[2]) or self._base / slashed
+
+    def has(self, name: str) -> bool:
+        return bool(name) and is_file(self.find(name))
+
+    def _look_up(self, name: str) -> "Place | None":
+        for path in (name, unquote(name.partition("?d=")[2] or name.partition("?")[0])):
+            *folders, last = path.split("/")
+            files = self._by_name.get(last) or self._by_name.get(_UPLOAD_MARK.sub("", last), [])
+            if len(files) > 1 and folders:
+                files = [file for file in files if file.parent.name == folders[-1]] or files
+            if len(files) > 1:
+                raise InputError(
+                    f"{name!r} may be {files[0]} or {files[1]}; list its whole path, or narrow ",
+                    Argument("pictures"),
+                    ".",
+                )
+            if files:
+                return files[0]
+        return None

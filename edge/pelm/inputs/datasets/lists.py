@@ -9,17 +9,30 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 
 from pelm.errors import Argument, InputError
-from pelm.inputs.folders import PICTURE_ENDINGS, VIDEO_ENDINGS
+from pelm.inputs.data_source import DataSource
+from pelm.inputs.datasets import exports
+from pelm.inputs.datasets.entries import UNLABELLED, Contents, Entry, Finder
+from pelm.inputs.datasets.label_columns import ROBOFLOW_CLASSES, LabelColumns, find_label_columns
+from pelm.inputs.files import (
+    PICTURE_ENDINGS,
+    VIDEO_ENDINGS,
+    Place,
+    children,
+    ending,
+    first_bytes,
+    footage_in,
+    footage_under,
+    is_file,
+    locate,
+    subfolders,
+)
 from pelm.inputs.labels import clean_label
-from pelm.inputs.layouts.entries import UNLABELLED, Contents, Entry
-from pelm.inputs.layouts.finder import Finder
-from pelm.inputs.layouts.label_columns import LabelColumns, find_label_columns
-from pelm.inputs.parts import part_called
-from pelm.inputs.places import Place
+from pelm.inputs.parts import part_called, some
 from pelm.inputs.tables.sheet import MISSING, PROBED_ROWS, Row, Sheet, unwrap, word
 
 _PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img", "picture", "photo"}
@@ -153,3 +166,64 @@ def _labels_in(cell: str, file: Place) -> list[str]:
         except (ValueError, SyntaxError):
             return [cell]
     return [unwrap(cell)]
+
+
+DOCUMENT_READERS = {".labels": exports.read_edge_impulse_file, ".json": exports.read_json_file}
+FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "dataset", "jpegimages", "files"}
+"""Names that say only that the pictures are there."""
+_FOLDERS_TRIED = 16
+
+
+def finder_for(file: Place, source: DataSource) -> Finder:
+    return Finder(file.parent, None if source.pictures is None else locate(source.pictures, source.encoding))
+
+
+def read_listing(file: Place, sheet: Sheet, source: DataSource) -> Contents:
+    return Listing(file, sheet, finder_for(file, source)).read(source.label_column)
+
+
+def with_likely_folder(error: NoPicturesError, file: Place, sheet: Sheet) -> InputError:
+    """The error, or a better one if a folder beside the list has pictures by those names."""
+    for folder in subfolders(file.parent)[:_FOLDERS_TRIED]:
+        with suppress(InputError):
+            if footage_in(folder):
+                Listing(file, sheet, Finder(file.parent, folder))
+                return InputError(
+                    f"The names in {file} do not lead to pictures, but {folder} has some by those names; give ",
+                    Argument("pictures", str(folder)),
+                    ".",
+                )
+    return error
+
+
+def read_roboflow_list(folder: Place, source: DataSource) -> Contents | None:
+    for name in (ROBOFLOW_CLASSES, "_annotations.csv"):
+        if is_file(folder / name):
+            return read_listing(folder / name, Sheet.read(folder / name, source.encoding), source)
+    return None
+
+
+def read_only_list(folder: Place, source: DataSource) -> Contents | None:
+    """A CSV among pictures that are in no class folders, such as Hugging Face's `metadata.csv`."""
+    lists = [file for file in children(folder) if _may_be_list(file)]
+    inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))] if lists else []
+    if not lists or len(inner) > 1:
+        return None
+    may_be_class = any(each.name.lower() not in FOLDERS_OF_PICTURES for each in inner)
+    try:
+        if len(lists) > 1 or not (inner or footage_in(folder)):
+            raise InputError(f"{folder} has no class folders; give one of its lists: {some(lists)}.")
+        sheet = Sheet.read(lists[0], source.encoding)
+        contents = Listing(lists[0], sheet, Finder(folder, folder)).read(source.label_column)
+    except InputError:
+        if may_be_class:
+            return None
+        raise
+    return Contents(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
+
+
+def _may_be_list(file: Place) -> bool:
+    """Most text files are notes."""
+    if ending(file) == ".txt":
+        return len(re.findall(rb"(?i)\.(jpe?g|png|bmp)[ ,;\t]", first_bytes(file, 1024))) > 1
+    return ending(file) in (".csv", ".tsv") and is_file(file)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from pelm import limits
 from pelm.errors import InputError
 
 SMALL_BYTES = 32 * 2**20
@@ -63,3 +64,10 @@ def _text(file: Path) -> str:
     with suppress(OSError):
         return file.read_text(errors="replace")
     return ""
+
+
+def check_file_size(size: int) -> None:
+    """Before a picture's file is read. An error's message is a clause."""
+    if size > limits.MAX_PICTURE_BYTES:
+        raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
+    check_room(size)

@@ -6,26 +6,35 @@ from pathlib import Path
 from pelm import limits
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.folders import footage_in, footage_under
-from pelm.inputs.layouts import boxes, edge_impulse, lists, names
-from pelm.inputs.layouts.entries import Contents, Reader, sifted
+from pelm.inputs.datasets import exports, lists, names
+from pelm.inputs.datasets.entries import Contents, Reader, sifted
+from pelm.inputs.files import (
+    ARCHIVE_ENDINGS,
+    ARRAY_ENDINGS,
+    Place,
+    children,
+    ending,
+    footage_in,
+    footage_under,
+    is_file,
+    subfolders,
+)
 from pelm.inputs.parts import Wanted, part_called, part_of_folder, parts_among, some
-from pelm.inputs.places import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, children, ending, is_file, subfolders
 
 _EXPORTS: tuple[Reader, ...] = (
-    edge_impulse.read_folder,
+    exports.read_edge_impulse_folder,
     lists.read_roboflow_list,
-    boxes.read_json_folder,
-    boxes.read_yolo,
-    boxes.read_darknet,
-    boxes.read_keras,
+    exports.read_json_folder,
+    exports.read_yolo,
+    exports.read_darknet,
+    exports.read_keras,
     names.read_teachable_project,
 )
 """Layouts that a tool's own files give away."""
 _OTHERS: tuple[Reader, ...] = (
     lists.read_only_list,
     names.read_class_folders,
-    boxes.read_voc,
+    exports.read_voc,
     names.read_teachable_downloads,
     names.read_dotted_names,
 )

@@ -1,0 +1,151 @@
+"""Files and folders, on disk or in a zip, and the pictures and videos among them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from pelm import limits
+from pelm.errors import InputError
+from pelm.inputs.archives import Archive, Member
+from pelm.inputs.data_source import PathName, expand
+from pelm.inputs.pictures.decode import HEIF_BRANDS
+
+Place: TypeAlias = Path | Member
+ARCHIVE_ENDINGS = (".zip", ".tm")
+ARRAY_ENDINGS = (".npz", ".npy")
+_OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
+
+
+def locate(name: PathName, encoding: str | None = None) -> Place:
+    """A zip is taken as a folder, so a path may go on into it: `export.zip/train`."""
+    path = expand(name)
+    if ending(path) in _OTHER_ARCHIVES and is_file(path):
+        raise InputError(f"{path} is packed, and only a zip is read in place; unpack it, and give what it holds.")
+    for outer in (path, *path.parents):
+        # A download by `curl` has no ending.
+        is_bare_zip = not ending(outer) and first_bytes(outer, 4) == b"PK\x03\x04"
+        if is_bare_zip or (ending(outer) in ARCHIVE_ENDINGS and is_file(outer)):
+            return Member(Archive(outer, encoding)) / path.relative_to(outer).as_posix()
+    return path
+
+
+def ending(place: Place) -> str:
+    return os.path.splitext(place.name)[1].lower()
+
+
+def is_file(place: Place) -> bool:
+    return os.path.isfile(place) if isinstance(place, Path) else place.is_file()
+
+
+def is_folder(place: Place) -> bool:
+    return os.path.isdir(place) if isinstance(place, Path) else place.is_dir()
+
+
+def children(folder: Place) -> list[Place]:
+    """In sorted order, without the clutter that operating systems leave."""
+    try:
+        names = os.listdir(folder) if isinstance(folder, Path) else folder.names()
+    except OSError as error:
+        raise InputError(f"Cannot list {folder}: {error.strerror}; check the path and its permissions.") from error
+    return [folder / name for name in sorted(names) if not name.startswith(".") and name.lower() not in _CLUTTER]
+
+
+def subfolders(folder: Place) -> list[Place]:
+    return list(filter(is_folder, children(folder)))
+
+
+def first_bytes(file: Place, count: int) -> bytes:
+    """Nothing, if it cannot be read."""
+    try:
+        if not is_file(file):
+            return b""
+        with file.open("rb") if isinstance(file, Path) else file.archive.open(file.inner) as opened:
+            return opened.read(count)
+    except (OSError, InputError):
+        return b""
+
+
+def read_list(file: Place) -> bytes:
+    """All of a list, a table or an export's file of labels."""
+    try:
+        if (file.stat().st_size if isinstance(file, Path) else file.size) <= limits.MAX_CSV_BYTES:
+            return file.read_bytes() if isinstance(file, Path) else file.read()
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}; check the path.") from error
+    except InputError as error:
+        raise InputError(f"Cannot read {file}: {error}.") from error
+    raise InputError(f"{file} is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB for a list; split it.")
+
+
+# A file with one of these endings is meant as a picture, so it is reported if it is not one.
+PICTURE_ENDINGS = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".jxl", ".heic", ".heif", ".hif", ".avif", ".webp"),
+    *(".png", ".apng", ".gif", ".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".qoi", ".pcx", ".tga"),
+}
+VIDEO_ENDINGS = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".h264", ".mjpeg", ".mjpg"),
+}
+# Camera raw files look like TIFF, but only their thumbnail would be read.
+_RAW_ENDINGS = {".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm"}
+
+
+def is_picture(file: Place) -> bool:
+    if ending(file) in PICTURE_ENDINGS:
+        return True
+    return ending(file) not in _RAW_ENDINGS and _looks_like_picture(first_bytes(file, 16))
+
+
+def is_video(file: Place) -> bool:
+    return ending(file) in VIDEO_ENDINGS
+
+
+def footage_in(folder: Place) -> list[Place]:
+    """The pictures and videos that lie directly in it."""
+    return footage_among([child for child in children(folder) if not is_folder(child)])
+
+
+def footage_among(files: list[Place]) -> list[Place]:
+    """The pictures and videos. A video with a picture's name is the moving part of a Live Photo, and is left out."""
+    found = [file for file in files if is_video(file) or is_picture(file)]
+    stills = {os.path.splitext(str(file))[0] for file in found if not is_video(file)}
+    return [file for file in found if not is_video(file) or os.path.splitext(str(file))[0] not in stills]
+
+
+def footage_under(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Place]:
+    """Every picture and video at any depth, in sorted order. Links are followed, but no folder is entered twice."""
+    return _walk(folder, {os.path.realpath(str(place)) for place in above}, 0)
+
+
+def pictures_under(folder: Path) -> Iterator[Path]:
+    return (file for file in footage_under(folder) if isinstance(file, Path) and not is_video(file))
+
+
+def _walk(folder: Place, seen: set[str], depth: int) -> Iterator[Place]:
+    real = os.path.realpath(str(folder))
+    if real in seen:
+        return
+    seen.add(real)
+    if depth > limits.MAX_FOLDER_DEPTH:
+        raise InputError(f"{folder} lies over {limits.MAX_FOLDER_DEPTH} folders deep; move the pictures up.")
+    inside = children(folder)
+    inner_folders = set(filter(is_folder, inside))
+    footage = set(footage_among([child for child in inside if child not in inner_folders]))
+    for child in inside:
+        if child in footage:
+            yield child
+        # A link back to a folder above would pull in the other classes' pictures.
+        elif child in inner_folders and not Path(real).is_relative_to(os.path.realpath(str(child))):
+            yield from _walk(child, seen, depth + 1)
+
+
+def _looks_like_picture(start: bytes) -> bool:
+    """Whether a file's first 16 bytes are those of a common picture format."""
+    return (
+        start.startswith((b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*"))
+        or (start[:4] == b"RIFF" and start[8:12] == b"WEBP")
+        or (start[:2] == b"BM" and start[6:10] == b"\0\0\0\0")
+        or (start[4:8] == b"ftyp" and start[8:12] in (*HEIF_BRANDS, b"avif"))
+    )

@@ -1,1 +1,0 @@
-"""The ways in which people and other tools lay out labelled pictures. Each has a small `entries.Reader`."""
