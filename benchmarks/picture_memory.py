@@ -16,7 +16,7 @@ _MEASURED = """
 import re, sys, time
 from pathlib import Path
 from PIL import Image, ImageOps
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 
 def mib(key):

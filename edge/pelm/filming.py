@@ -10,7 +10,7 @@ from pelm.errors import Argument, InputError, check_cancelled
 
 if TYPE_CHECKING:
     from pelm.cameras import Camera
-    from pelm.inputs.framing import Crop
+    from pelm.inputs.pictures.framing import Crop
     from pelm.inputs.samples import Sample
 
 _PREVIEW_QUALITY = 70

@@ -8,7 +8,7 @@ from typing import Any
 
 from pelm.errors import check_cancelled
 from pelm.filming import Cameras, DeviceCamera, as_camera
-from pelm.inputs.framing import parse_crop
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, find_images
 from pelm.settings import Settings

@@ -10,7 +10,7 @@ from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.backbone.embedder import join_parts, to_tensor
 from pelm.errors import Argument, InputError
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import PathName, find_images
 from pelm_export import int8

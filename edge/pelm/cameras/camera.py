@@ -17,7 +17,7 @@ from pelm.cameras import opencv, picamera
 from pelm.cameras.clips import Clip, Frame, Playback, spread_over
 from pelm.cameras.feed import CameraError, Feed
 from pelm.errors import InputError
-from pelm.inputs.framing import parse_crop
+from pelm.inputs.pictures.framing import parse_crop
 
 _RIBBON = re.compile(r"picamera2?(?::([0-9]))?")
 _KINDS = {

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pelm.arrays import Array
 from pelm.cameras import Camera
 from pelm.errors import CancelledError, EmptyStoreError, InputError
-from pelm.inputs.framing import Crop, parse_crop
+from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.results import Prediction, Summary
 from pelm.target import CropArgument, Progress, Target
 from pelm.watching.events import Event

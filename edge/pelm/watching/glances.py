@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from pelm.arrays import Array
-from pelm.inputs.framing import Crop
+from pelm.inputs.pictures.framing import Crop
 
 _CELLS = 64
 _MOST_SHIFT = 3

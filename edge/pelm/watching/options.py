@@ -52,7 +52,7 @@ class WatchOptions:
     run: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        from pelm.inputs.framing import parse_crop
+        from pelm.inputs.pictures.framing import parse_crop
 
         for name in ("pins", "buttons", "run"):
             given = getattr(self, name)

@@ -10,7 +10,7 @@ from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.errors import Argument, InputError
 from pelm.filming import as_camera
-from pelm.inputs.framing import Crop, parse_crop
+from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, load
 from pelm.results import Prediction
 from pelm.target import CropArgument, OnError, Pictures

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 
-from pelm.inputs.framing import parse_crop
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.target import CropArgument, Progress
 from pelm.watching import Event
 from pelm.watching.options import check_pace

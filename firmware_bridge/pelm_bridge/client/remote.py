@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm_bridge.client.calls import Calls, Control
 from pelm_bridge.client.payloads import Intake
 from pelm_bridge.client.turns import Turns

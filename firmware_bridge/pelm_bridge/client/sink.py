@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pelm import DeviceCamera
 from pelm.errors import InputError
-from pelm.inputs.framing import parse_crop
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import mirrored_id
 from pelm.inputs.sources import Data, Samples, find_data
 from pelm.results import Enrolment, Suspect

@@ -8,8 +8,8 @@ import numpy as np
 
 from pelm.cameras import Camera
 from pelm.errors import InputError
-from pelm.inputs.framing import Crop, parse_crop
 from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import ID_BYTES, Sample, refusal
 from pelm.settings import Settings
 from pelm_bridge.server.fields import Fields, malformed

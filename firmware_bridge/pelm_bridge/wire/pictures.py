@@ -6,7 +6,7 @@ from contextlib import suppress
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from pelm.arrays import Array
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 
 MAX_PIXELS = 1920 * 1088
 _MAX_SIDE = 4096

@@ -134,7 +134,7 @@ class SetupFlags:
     def _scaled_as(self, data: str, reading: "TableFlags | None") -> dict[str, Any]:
         from pelm import InputError
         from pelm.head.scale import Scale
-        from pelm.inputs.vectors import read_vectors
+        from pelm.inputs.sources import read_vectors
 
         if self.preset is not None or ("backbone" in self.given and self.backbone != "none"):
             raise BadParameter("--scale-from is for a store of vectors; leave out --backbone and --preset.")

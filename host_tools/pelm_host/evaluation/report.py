@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from pelm import InputError
-from pelm.inputs.framing import Framing
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 from pelm.results import Summary
 from pelm_host.evaluation.scoring import Evaluation, Mistake

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from pelm.inputs.framing import Crop, parse_crop
+from pelm.inputs.pictures.framing import Crop, parse_crop
 
 MAX_JSON_BYTES = 2**20
 MAX_UPLOAD_BYTES = 64 * 2**20

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pelm import CancelledError, DeviceCamera, Enrolment, InputError
-from pelm.inputs.framing import Crop, Framing
+from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Sample, load
 from pelm.target import Target
 from pelm_host.page.desk import Activity, Desk, scratch_folder
