@@ -16,7 +16,7 @@ from pelm import Learner
 from pelm.arrays import Array
 from pelm.head.hidden import HiddenLayers, to_rows
 from pelm.head.recipe import make_recipe
-from pelm.head.scoring import NEWEST, RULES
+from pelm.head.score import EmbeddingSolution
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.output import show_table
@@ -29,7 +29,7 @@ def with_pelm(x: Array, y: Array, dtype: str) -> None:
     recipe = make_recipe(DIM, hidden=UNITS, direct_link=False, dtype=dtype)
     sums = Sums(recipe.width)
     sums.add_rows(HiddenLayers(recipe), to_rows(recipe, x), y)
-    RULES[NEWEST].fit(Solver.from_sums(recipe, sums), list(range(CLASSES)))
+    EmbeddingSolution.fit(Solver.from_sums(recipe, sums), list(range(CLASSES)))
 
 
 def with_blas(x: Array, targets: Array) -> None:

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from pelm.head.classifier import Classifier
 from pelm.head.hidden import hidden_layers, to_rows
 from pelm.head.recipe import make_recipe
-from pelm.head.scoring import NEWEST, RULES
+from pelm.head.score import EmbeddingSolution
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.output import show_table
@@ -44,7 +44,7 @@ def costs(classes: int) -> list[float]:
         noise = 0.2 * rng.standard_normal(centres.shape, np.float32)
         sums.add_rows(hidden_layers(recipe), to_rows(recipe, centres + noise), np.arange(classes))
     figures: list[float] = []
-    solution = measured(lambda: RULES[NEWEST].fit(Solver.from_sums(recipe, sums), numbers), figures)
+    solution = measured(lambda: EmbeddingSolution.fit(Solver.from_sums(recipe, sums), numbers), figures)
     classifier = Classifier(recipe, [str(number) for number in numbers], ["thing"] * classes, solution, 0.5)
     measured(lambda: classifier.predict(centres[:1], [""]), figures)
     measured(lambda: classifier.predict(centres[:ASKED], [""] * ASKED), figures)

@@ -1,4 +1,4 @@
-"""The scoring rules behind each backbone, how well `tune` keeps its word, and tables beside a linear model."""
+"""The score behind each backbone, how well `tune` keeps its word, and tables beside a linear model."""
 
 import tempfile
 from collections.abc import Iterator
@@ -19,7 +19,6 @@ from benchmarks.splits import few_classes, training_sets
 from pelm import Learner, Setup
 from pelm.arrays import Array
 from pelm.head.scale import Scale
-from pelm.head.scoring import RULES
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
 from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
@@ -48,27 +47,25 @@ def halves(y: Array) -> list[Array]:
     return [np.flatnonzero(np.isin(y, np.unique(y)[start::2])) for start in (0, 1)]
 
 
-def by_rule(train: Set, test: Set, draws: list[Array], keys: tuple[str, ...], hidden: int) -> list[str]:
-    """Each rule's figures, as means over the draws."""
-    figures: dict[int, list[list[float]]] = {rule: [] for rule in RULES}
+def mean_figures(train: Set, test: Set, draws: list[Array], keys: tuple[str, ...], hidden: int) -> list[str]:
+    """The figures, as means over the draws."""
+    figures: list[list[float]] = []
     for chosen in draws:
         is_known = np.isin(test[1], train[1][chosen])
         step = 1 if is_known.mean() > 0.4 else max(len(is_known) // MOST_STRANGERS, 1)
         asked = pairs(test, is_known | (np.arange(len(is_known)) % step == 0))
         with taught(train, chosen, hidden=hidden) as learner:
-            for rule in RULES:
-                learner.config(scoring=rule)
-                summary = evaluate(learner, asked).summary()
-                figures[rule].append([summary[key] for key in keys])
-    return [" / ".join(f"{100 * value:.1f}" for value in np.mean(each, axis=0)) for each in figures.values()]
+            summary = evaluate(learner, asked).summary()
+        figures.append([summary[key] for key in keys])
+    return [" / ".join(f"{100 * value:.1f}" for value in np.mean(figures, axis=0))]
 
 
 def rules(train: Set, test: Set, hidden: int) -> Iterator[tuple[str, ...]]:
     y = train[1]
     for case, chosen in training_sets(y).items():
-        yield (f"{case}: balanced accuracy", *by_rule(train, test, [chosen], ("balanced_accuracy",), hidden))
+        yield (f"{case}: balanced accuracy", *mean_figures(train, test, [chosen], ("balanced_accuracy",), hidden))
     for case, draws in {"every other class": halves(y), "3 classes of 10": list(few_classes(y, 3, DRAWS))}.items():
-        figures = by_rule(train, test, draws, ("known_accepted", "unknown_rejected", "auroc"), hidden)
+        figures = mean_figures(train, test, draws, ("known_accepted", "unknown_rejected", "auroc"), hidden)
         yield (f"{case}: accepted / rejected / AUROC", *figures)
 
 
@@ -107,7 +104,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the embeddings between runs")
     parser.add_argument("--backbones", nargs="*", default=["default", *PRESETS], choices=["default", *PRESETS])
     options = parser.parse_args()
-    rule_rows = [("backbone", "data", "taught", *(f"rule {rule}" for rule in RULES))]
+    score_rows = [("backbone", "data", "taught", "figures")]
     tuning_rows = [("backbone", "data", "other photos", "other classes", "no data")]
     with tempfile.TemporaryDirectory() as scratch:
         for backbone in options.backbones:
@@ -120,9 +117,9 @@ def main() -> None:
                     embedded(file, options.data / name / half, cache / f"{name}_{half}.npz")
                     for half in ("train", "test")
                 )
-                rule_rows += [(backbone, name, *row) for row in rules(train, test, setup.hidden)]
+                score_rows += [(backbone, name, *row) for row in rules(train, test, setup.hidden)]
                 tuning_rows.append((backbone, name, *tuning(train, test, setup.hidden)))
-    show_table(rule_rows, "<<<>>")
+    show_table(score_rows, "<<<>>")
     print(f"\n% of other strangers accepted after tuning for {STRANGERS:.0%}, with each half of the classes taught")
     show_table(tuning_rows, "<<>>>")
     print()

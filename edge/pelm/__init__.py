@@ -41,9 +41,9 @@ from pelm.results import (
 
 if TYPE_CHECKING:
     from pelm.filming import DeviceCamera
-    from pelm.init_options import Setup
     from pelm.inputs.data_source import DataSource
     from pelm.learner import Learner
+    from pelm.setup import Setup
     from pelm.target import Target
     from pelm.watching.events import Event
 
@@ -90,7 +90,7 @@ _LATE = {
     "DeviceCamera": "pelm.filming",
     "Event": "pelm.watching.events",
     "Learner": "pelm.learner",
-    "Setup": "pelm.init_options",
+    "Setup": "pelm.setup",
     "Target": "pelm.target",
 }
 

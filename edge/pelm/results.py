@@ -235,7 +235,6 @@ class Info:
     fingerprint: str
     format_version: int
     flash_bytes: int
-    scoring: int = 1
     not_this: dict[str, int] = field(default_factory=dict)
     keep_pictures: bool = False
     picture_room: int = 0

@@ -12,8 +12,7 @@ from pelm.backbone.description import Description
 from pelm.errors import Argument, InputError, StoreDamagedError, StoreError
 from pelm.head import packed
 from pelm.head.recipe import Recipe
-from pelm.head.scoring import RULES
-from pelm.inputs.pictures.framing import FITS, Framing
+from pelm.inputs.framing import FITS, Framing
 from pelm.limits import DEFAULT_PICTURE_ROOM
 
 DEFAULT_STRICTNESS = 0.5
@@ -32,8 +31,6 @@ class Settings:
     """How many embeddings stay in the log after their checkpoint. None keeps all."""
     checkpoint_rows: int
     strictness: float = DEFAULT_STRICTNESS
-    scoring: int = 1
-    """A store that records no rule has the first."""
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
 
@@ -101,7 +98,8 @@ class Settings:
     @staticmethod
     def from_rows(rows: Mapping[str, str]) -> "Settings":
         try:
-            values = {key: json.loads(value) for key, value in rows.items()}
+            # Stores of format 2 name a scoring rule, but every store is scored alike.
+            values = {key: json.loads(value) for key, value in rows.items() if key != "scoring"}
             values["recipe"] = Recipe.from_json(values["recipe"])
             values["backbone"] = values["backbone"] and Description.from_json(values["backbone"])
             settings = Settings(**values)
@@ -148,12 +146,6 @@ def parse_strictness(value: object) -> float:
     raise InputError(Argument("strictness"), f" must be from 0 (never say unknown) to 1 (always), not {value!r}.")
 
 
-def _parse_scoring(value: object) -> int:
-    if (rule := _whole_number(value)) is None or rule not in RULES:
-        raise InputError(Argument("scoring"), f" must be {' or '.join(map(str, RULES))}, not {value!r}.")
-    return rule
-
-
 def _parse_keep_pictures(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
@@ -170,7 +162,6 @@ def _parse_picture_room(value: object) -> int:
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "strictness": parse_strictness,
     "keep": parse_keep,
-    "scoring": _parse_scoring,
     "keep_pictures": _parse_keep_pictures,
     "picture_room": _parse_picture_room,
 }

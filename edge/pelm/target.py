@@ -25,7 +25,7 @@ from pelm.results import (
 )
 
 if TYPE_CHECKING:
-    from pelm.init_options import Setup
+    from pelm.setup import Setup
     from pelm.watching.events import Event
 
 Progress: TypeAlias = Callable[[int, int | None], None]

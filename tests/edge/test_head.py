@@ -13,7 +13,7 @@ from pelm.head import blas, packed
 from pelm.head.hidden import HiddenLayers, column_scale, random_weights, to_rows
 from pelm.head.readout import solve_beta, solve_readout
 from pelm.head.recipe import Recipe, make_recipe
-from pelm.head.scoring import RULES
+from pelm.head.score import EmbeddingSolution
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm.store.files import checkpoint
@@ -147,10 +147,9 @@ def test_the_thesis_s_tiny_ridge_still_solves_with_fewer_samples_than_units():
         24, hidden=300, raw=True, weights="uniform", direct_link=False, activation="sigmoid", readout="ridge", c=1e8
     )
     h, y = stored_rows(recipe, 120)
-    for rule in RULES.values():
-        solved = rule.fit(Solver.from_sums(recipe, summed(h, y)), [0, 1, 2])
-        assert (solved.readout(h).argmax(axis=1) == y).all()
-        assert np.isfinite(solved.confidence(h, solved.readout(h))).all()
+    solved = EmbeddingSolution.fit(Solver.from_sums(recipe, summed(h, y)), [0, 1, 2])
+    assert (solved.readout(h).argmax(axis=1) == y).all()
+    assert np.isfinite(solved.confidence(h, solved.readout(h))).all()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from PIL import Image
 
 from pelm import EmptyStoreError, InputError, Learner, StoreError
 from pelm.head import blas
-from pelm.head.scoring import NEWEST, RULES
+from pelm.head.score import EmbeddingSolution
 from tests.edge.stores import DIM, checkpoint_every, digest, reference_digest, small
 from tests.helpers import clusters, pairs, wait_until
 
@@ -20,7 +20,7 @@ from tests.helpers import clusters, pairs, wait_until
 def solves(monkeypatch):
     """Gains "solve" for each solve, and "factor" for each Cholesky factorisation."""
     calls = []
-    for module, name, word in ((RULES[NEWEST], "fit", "solve"), (blas, "cholesky", "factor")):
+    for module, name, word in ((EmbeddingSolution, "fit", "solve"), (blas, "cholesky", "factor")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, real=real, word=word: calls.append(word) or real(*a))
     return calls

@@ -10,7 +10,7 @@ from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.head.feedback import Review, judge
 from pelm.head.hidden import hidden_layers
-from pelm.head.scoring import RULES, span
+from pelm.head.solution import span
 from pelm.results import Feedback, Standing, Suspect
 from pelm.store import Reading, Store
 from pelm.threads import blas_threads
@@ -82,7 +82,6 @@ def kept_for_tuning(store: Store) -> "Kept":
             bursts += [sample.enrolment for sample in samples]
         return tuning.Kept(
             recipe=reading.recipe,
-            rule=RULES[reading.settings.scoring],
             kinds=[entry.kind for entry in live],
             rows=rows,
             classes=classes[chosen],

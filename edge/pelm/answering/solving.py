@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from pelm.encoding import Encoder
 from pelm.errors import EmptyStoreError
 from pelm.head import packed
-from pelm.head.classifier import Classifier
+from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import hidden_layers
-from pelm.head.scoring import RULES, Solution
+from pelm.head.solution import Solution
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS, Solver
 from pelm.limits import BACKBONE_GIVES_WAY_BYTES
 from pelm.results import Solved
@@ -35,7 +35,7 @@ class _Solved:
     is_kept: bool
 
     def serves(self, state: State) -> bool:
-        return self.sums == state.sums and self.solution.METHOD == RULES[state.settings.scoring].METHOD
+        return self.sums == state.sums
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class Answering:
         """Within the room, or another thread's M could stand beside this factor."""
         # These are small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
         with blas_threads(1, load_scipy=False):
-            solution = RULES[state.settings.scoring].fit(factor.solver, [entry.number for entry in state.live])
+            solution = solution_type(state.settings.recipe).fit(factor.solver, [entry.number for entry in state.live])
         self._factor = factor
         self._solved = _Solved(state.sums, solution, is_kept=False)
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.head.hidden import BULK_ROWS, hidden_layers, mean_of_views, to_rows
+from pelm.head.measurements import MeasurementSolution
 from pelm.head.recipe import Recipe
-from pelm.head.scoring import Solution
+from pelm.head.score import EmbeddingSolution
+from pelm.head.solution import Solution
 from pelm.results import Kind, Prediction, State
 
 DECLINED_CONFIDENCE = 1e-3
@@ -23,6 +25,10 @@ _GAIN_OF_MANY_VIEWS = 1.2
 _DEEPEST_FALL = -600
 # Samples are scored in blocks of at most this many values, whatever the number of classes.
 SCORES_AT_ONCE = 2**19
+
+
+def solution_type(recipe: Recipe) -> type[Solution]:
+    return MeasurementSolution if recipe.scale else EmbeddingSolution
 
 
 @dataclass(frozen=True)

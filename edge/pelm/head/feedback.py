@@ -9,7 +9,7 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.head.hidden import hidden_layers
 from pelm.head.recipe import Recipe
-from pelm.head.scoring.spread import TYPICAL_SPREAD
+from pelm.head.score import TYPICAL_SPREAD
 from pelm.results import Feedback, Standing
 
 Key = TypeVar("Key")

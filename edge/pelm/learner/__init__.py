@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from pelm.backbone.embedder import describe
 from pelm.head.recipe import DEFAULT_HIDDEN
-from pelm.init_options import Setup
 from pelm.inputs.sources import PathName
 from pelm.learner.asking import Answers
 from pelm.learner.correcting import Corrects
@@ -15,6 +14,7 @@ from pelm.learner.seeing import Shows
 from pelm.learner.teaching import Teaches
 from pelm.limits import DEFAULT_KEEP
 from pelm.opening import resolved
+from pelm.setup import Setup
 from pelm.store import Store
 from pelm.store.store import check_vacant
 

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from pelm.init_options import Setup
 from pelm.inputs.sources import PathName
 from pelm.learner.opened import Opened
 from pelm.limits import MAX_WIDTH
 from pelm.opening import resolved
 from pelm.results import CheckReport, Enrolment, Rebuilt, SyncReport
+from pelm.setup import Setup
 from pelm.target import Confirm, Progress, Target
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.batches import counted
 from pelm.errors import Argument, InputError
-from pelm.head.classifier import Classifier
+from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import BULK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
-from pelm.head.scoring import Rule
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
 from pelm.head.sums import Sums
 from pelm.results import Kind
@@ -36,7 +35,6 @@ _NEVER = -1
 @dataclass(frozen=True)
 class Kept:
     recipe: Recipe
-    rule: Rule
     kinds: Sequence[Kind]
     """Of every class of the store."""
     rows: Array
@@ -126,7 +124,9 @@ def _classifier(kept: Kept, is_taught: Array) -> Classifier:
         solver = Solver.from_sums(recipe, sums)
     numbers = np.unique(classes).tolist()
     kinds = [kept.kinds[number] for number in numbers]
-    return Classifier(recipe, [str(number) for number in numbers], kinds, kept.rule.fit(solver, numbers), 0.0)
+    return Classifier(
+        recipe, [str(number) for number in numbers], kinds, solution_type(recipe).fit(solver, numbers), 0.0
+    )
 
 
 def _caveats(kept: Kept, scores: Scores, things: int, taught_once: int) -> list[str]:

@@ -47,7 +47,7 @@ def _described(facts: Info) -> Iterator[tuple[str, str]]:
     elif facts.pictures_kept:
         yield "pictures", f"{facts.pictures_kept:,} kept, and no more will be"
     yield "solution", "up to date" if facts.solved else "not solved yet"
-    yield "strictness", f"{facts.strictness:g} (scoring={facts.scoring})"
+    yield "strictness", f"{facts.strictness:g}"
     yield "flash", f"{facts.flash_bytes / 2**20:.1f} MiB"
     yield "digest", facts.digest
 
@@ -77,8 +77,6 @@ def config(
     """Show or change a store's settings.
 
     strictness: the score, from 0 to 1, below which the answer is unknown. 0 never says unknown.
-
-    scoring: the rule for scores. 1 is the first release's.
 
     keep: how many embeddings stay after a checkpoint, or `all`.
 

@@ -72,9 +72,6 @@ class SetupFlags:
     readout: Annotated[Readout, Option(help="cosine suits classes of few pictures; ridge is the thesis's.")] = (
         Readout.cosine
     )
-    scoring: Annotated[
-        int | None, Option(metavar="N", help="The rule for scores: 1 is the first release's. Default: the newest.")
-    ] = None
     seed: Annotated[int, Option(metavar="N", help="Seeds the hidden layer. Stores merge only if it is the same.")] = 0
     keep: Annotated[
         str,

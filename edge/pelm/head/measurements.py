@@ -1,4 +1,4 @@
-"""Scoring rule 2 where the features are standardised measurements.
+"""The solution of a store whose features are standardised measurements.
 
 Readings differ in size as well as in direction: low, middle and high may lie on one line, where a cosine cannot tell
 them apart. So the best class is the one whose mean is nearest, in the metric of the solve. The confidence falls as a
@@ -15,8 +15,7 @@ from pelm.arrays import Array
 from pelm.errors import InputError
 from pelm.head.readout import Readout, ScaledRows, readout_of, solve_discriminants, solve_readout
 from pelm.head.recipe import Recipe
-from pelm.head.scoring.noise import Noise
-from pelm.head.scoring.solution import Formula, Solution, span
+from pelm.head.solution import Formula, Noise, Solution, span
 from pelm.head.solver import Solver
 
 # The confidence is a half when one feature is this many deviations from the class's mean,
@@ -40,10 +39,7 @@ _PLAIN = ("numbers", "deviations", "mean_scale")
 
 
 @dataclass(frozen=True)
-class Measurements(Solution):
-    METHOD = 3
-    """Rule 2's, of which this is a form."""
-
+class MeasurementSolution(Solution):
     means: ScaledRows
     """(classes, span)"""
     deviations: Array
@@ -52,7 +48,7 @@ class Measurements(Solution):
     """(classes,) n/(n + 1), which allows for the error of a mean of n samples."""
 
     @classmethod
-    def fit(cls, solver: Solver, numbers: list[int]) -> "Measurements":
+    def fit(cls, solver: Solver, numbers: list[int]) -> Solution:
         readout = cls.fit_readout(solver, numbers)
         hidden_means, n = solver.classes.means(numbers)
         gap = float(readout.beta.paired(hidden_means - hidden_means.mean(axis=0)).mean())
@@ -78,7 +74,7 @@ class Measurements(Solution):
         return Readout(readout.beta, readout.offset - signal * squared_lengths / 2)
 
     @classmethod
-    def load(cls, arrays: Mapping[str, Array]) -> "Measurements":
+    def load(cls, arrays: Mapping[str, Array]) -> Solution:
         return cls(
             readout=Readout.load(arrays),
             falloff=float(arrays["falloff"][0]),

@@ -35,8 +35,6 @@ class Setup:
     raw: bool = False
     divide_by: float = 1.0
     c: float | None = None
-    scoring: int | None = None
-    """None is the newest rule."""
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
     """The bytes that kept pictures may take."""
@@ -74,8 +72,7 @@ class Setup:
 
     def settings(self, backbone: "Description | None") -> "Settings":
         """Those of a store whose backbone describes itself so. Every option is checked here."""
-        from pelm.head.scoring import NEWEST
-        from pelm.inputs.pictures.framing import FITS
+        from pelm.inputs.framing import FITS
         from pelm.settings import Settings, checkpoint_interval
 
         if self.fit not in FITS:
@@ -85,7 +82,6 @@ class Setup:
         return settings.changed(
             {
                 "keep": self.keep,
-                "scoring": NEWEST if self.scoring is None else self.scoring,
                 "keep_pictures": self.keep_pictures,
                 "picture_room": self.picture_room,
             }
