@@ -12,7 +12,7 @@ from pelm.backbone.description import Description
 from pelm.errors import Argument, InputError, StoreDamagedError, StoreError
 from pelm.head import packed
 from pelm.head.recipe import Recipe
-from pelm.inputs.framing import FITS, Framing
+from pelm.inputs.pictures.framing import FITS, Framing
 from pelm.limits import DEFAULT_PICTURE_ROOM
 
 DEFAULT_STRICTNESS = 0.5

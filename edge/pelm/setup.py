@@ -72,7 +72,7 @@ class Setup:
 
     def settings(self, backbone: "Description | None") -> "Settings":
         """Those of a store whose backbone describes itself so. Every option is checked here."""
-        from pelm.inputs.framing import FITS
+        from pelm.inputs.pictures.framing import FITS
         from pelm.settings import Settings, checkpoint_interval
 
         if self.fit not in FITS:
