@@ -38,7 +38,6 @@ HEADS: dict[str, Callable[[Set, Set], dict[str, Any]]] = {
     "nearest neighbour": partial(with_baseline, NearestNeighbour),
     "streaming LDA": partial(with_baseline, StreamingLDA),
     "the thesis's ridge": partial(with_pelm, hidden=4096, direct_link=False, weights="uniform", readout="ridge"),
-    "pelm, scoring 1": partial(with_pelm, scoring=1),
     "pelm": with_pelm,
 }
 

@@ -41,7 +41,7 @@ def measure(name: str, options: argparse.Namespace) -> list[list[str]]:
     photos, rows = sorted((options.data / "grocery/test").glob("*/*")), []
     for dtype, format in (("float32", "onnx"), ("float32", "tflite"), ("int8", "onnx"), ("int8", "tflite")):
         file, scores = backbone(name, dtype, format, options), ["-", "-"]
-        setup = Setup(file, scoring=1)
+        setup = Setup(file)
         with (
             tempfile.TemporaryDirectory() as store,
             Learner.create(store, setup=setup, threads=options.threads) as learner,

@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 from benchmarks import harness
 from pelm import Learner, Setup
 from pelm.head.recipe import make_recipe
-from pelm.head.scoring import NEWEST, RULES
 from pelm.inputs.sources import find_data
 from pelm_export import DEFAULT_BACKBONE
 from pelm_host.sizing import split
@@ -32,7 +31,7 @@ def store_answers(data: split.Split, folder: Path, **head: object) -> list[int]:
 def compare(name: str, data: split.Split, dtype: str) -> bool:
     start = time.process_time()
     recipes = [make_recipe(data.train_x.shape[1], hidden=hidden, dtype=dtype) for hidden in WIDTHS]
-    ours = exact_answers(recipes, RULES[NEWEST], data)
+    ours = exact_answers(recipes, data)
     middle = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         theirs = [store_answers(data, Path(folder, str(hidden)), hidden=hidden, dtype=dtype) for hidden in WIDTHS]

@@ -14,7 +14,7 @@ from pelm.head.classifier import DECLINED_CONFIDENCE, Classifier
 from pelm.head.hidden import activate, random_weights
 from pelm.head.readout import ScaledRows
 from pelm.head.recipe import Recipe, index_scale, output_scale
-from pelm.head.scoring.solution import LOGIT_LIMIT
+from pelm.head.solution import LOGIT_LIMIT
 from pelm_export.graph import INPUT, TO_NCHW, Graph
 
 SCORES = "scores"
@@ -89,7 +89,7 @@ def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
 
 
 class _Formula:
-    """A `pelm.head.scoring.solution.Formula` that writes into a graph."""
+    """A `pelm.head.solution.Formula` that writes into a graph."""
 
     def __init__(self, graph: Graph, raw: str, embedding: str) -> None:
         self._graph = graph

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from pelm import Learner
-from pelm.head.scoring import RULES
+from pelm.head.classifier import solution_type
 from pelm_bridge.server import batch, idle
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
@@ -203,7 +203,7 @@ def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store):
 
 def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
     begun, go_on, stop = threading.Event(), threading.Event(), threading.Event()
-    rule = RULES[peer.service.settings().scoring]
+    rule = solution_type(peer.service.settings().recipe)
     fit = rule.fit
     monkeypatch.setattr(rule, "fit", lambda *given: (begun.set(), go_on.wait(60), fit(*given))[2])
     monkeypatch.setattr(idle, "IDLE_S", 0)

@@ -228,14 +228,14 @@ def test_a_background_on_one_side_only_and_another_head_are_refused(twins, make)
         a.sync(a.name)
 
 
-def test_settings_are_left_alone_and_rules_may_differ(make):
-    a, b = make("a", scoring=1), make("b", keep=500)
+def test_settings_are_left_alone(make):
+    a, b = make("a"), make("b", keep=500)
     a.enroll("mug", X[:5])
     a.config(strictness=0.2)
     agreed(a, b, mug=X[:5])
-    assert [(c["scoring"], c["keep"], c["strictness"]) for c in (a.config(), b.config())] == [
-        (1, 20_000, 0.2),
-        (2, 500, 0.5),
+    assert [(c["keep"], c["strictness"]) for c in (a.config(), b.config())] == [
+        (20_000, 0.2),
+        (500, 0.5),
     ]
 
 

@@ -235,7 +235,7 @@ def test_the_plot_draws_the_limits(tmp_path):
         "--flash-reserve 2G --flash 1G", "--board pi9", "--keep -1", "--threads 0", "--per-day 0", "--per-day nan",
         "--per-day inf", "--batch 0", "--endurance 0", "--baud 99999999999999", "--plot x.doc", "--plot no/x.png",
         "--hidden 5 --store s", "--backbone none --store s", "--c 0", "--seed -1", "--divide-by 255",
-        "--dtype int8 --weights uniform", "--store nowhere", "--removed -1", "--scoring 9",
+        "--dtype int8 --weights uniform", "--store nowhere", "--removed -1",
         "--keep-pictures --backbone none --dim 4",
     ],
 )  # fmt: skip

@@ -197,8 +197,8 @@ def test_init_takes_a_preset_and_other_flags_override_it(tmp_path, tiny_backbone
     made = run_json("init", tmp_path / "a", "--preset", "fast")
     assert (made["hidden"], made["fit"], made["keep_pictures"]) == (4, "pad", False)
     # A flag counts even where it repeats the default.
-    made = run_json("init", tmp_path / "b", "--preset", "fast", "--fit", "crop", "--picture-room", "2M", "--scoring", 1)
-    assert (made["hidden"], made["fit"], made["picture_room"], made["scoring"]) == (4, "crop", 2 * 2**20, 1)
+    made = run_json("init", tmp_path / "b", "--preset", "fast", "--fit", "crop", "--picture-room", "2M")
+    assert (made["hidden"], made["fit"], made["picture_room"]) == (4, "crop", 2 * 2**20)
     assert "0 kept, in at most 2.00 MiB" in run("info", tmp_path / "b").stdout
 
 

@@ -177,8 +177,8 @@ def test_merge_changes_one_side(shops):
 def test_config_sets_the_new_keys(shops, tiny_backbone):
     run("init", shops.folder / "shop", "--backbone", tiny_backbone, "--hidden", 8)
     shop = shops.target(shops.folder / "shop")
-    settings = pelm_json("config", shop, "scoring=1", "keep-pictures=yes", "picture_room=2M", "keep=all")
-    assert settings == {"strictness": 0.5, "keep": "all", "scoring": 1, "keep_pictures": True, "picture_room": 2**21}
+    settings = pelm_json("config", shop, "keep-pictures=yes", "picture_room=2M", "keep=all")
+    assert settings == {"strictness": 0.5, "keep": "all", "keep_pictures": True, "picture_room": 2**21}
     shown = pelm("config", shop).stdout.split()
     assert pelm_json("config", shop, *shown) == settings
 

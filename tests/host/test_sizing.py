@@ -6,7 +6,6 @@ import pytest
 
 from pelm import Learner, PelmError
 from pelm.head.recipe import make_recipe
-from pelm.head.scoring import NEWEST, RULES
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import search, slope_quality, tangent
 from pelm_host.sizing.split import split
@@ -50,7 +49,7 @@ def store_answers(learner, parts):
 )
 def test_the_exact_curve_gives_each_stores_own_answers(tmp_path, count, head):
     parts, widths = split(*quadrants(count), 0.2), [*([0] if head.get("direct_link", True) else []), 5, 33, 150]
-    answers = exact_answers([make_recipe(6, hidden=hidden, **head) for hidden in widths], RULES[NEWEST], parts)
+    answers = exact_answers([make_recipe(6, hidden=hidden, **head) for hidden in widths], parts)
     for hidden, ours in zip(widths, answers, strict=True):
         assert ours.tolist() == store_answers(
             Learner.create(tmp_path / str(hidden), dim=6, hidden=hidden, **head), parts
@@ -174,7 +173,7 @@ def test_the_search_stops_growing_and_finds_the_best_kind_of_layer():
         "--max-hidden 99999999", "--depth 2", "--depth 0", "--depth 99 --method slope", "--epochs 30",
         "--epochs 3 --method slope", "--order 9 --method slope", "--rate 0 --method slope", "--dim 7", "--ram 0",
         "--ram 32M", "--board pi9", "--samples 2", "--classes 0", "--plot x.doc", "--keep x", "--seed -1",
-        "--backbone nothing", "--threads 5000", "--scoring 9", "--validation 0.1 --test x",
+        "--backbone nothing", "--threads 5000", "--validation 0.1 --test x",
     ],
 )  # fmt: skip
 def test_bad_input_names_the_flag(data, line):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from pelm import disk
 from pelm.errors import StoreDamagedError, StoreError
-from pelm.head.scoring import RULES, Solution
+from pelm.head.classifier import solution_type
+from pelm.head.solution import Solution
 from pelm.settings import Settings
 from pelm.store import files
 from pelm.store.change import Change
@@ -183,7 +184,7 @@ class Store:
 
     def load_solution(self, state: State) -> Solution | None:
         """Return the saved solution, unless it is absent, damaged, or for other sums or another scoring method."""
-        rule = RULES[state.settings.scoring]
+        rule = solution_type(state.settings.recipe)
         try:
             file = sealed.read(self.folder / SOLUTION, "solution")
             if file.meta != {"sums": state.sums, "method": rule.METHOD}:

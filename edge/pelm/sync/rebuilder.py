@@ -17,12 +17,12 @@ from pelm.encoding import Encoder
 from pelm.errors import Argument, InputError
 from pelm.head.hidden import from_rows, to_rows
 from pelm.head.recipe import Recipe
-from pelm.init_options import Setup
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import PathName, Samples
 from pelm.opening import resolved
 from pelm.results import Rebuilt
 from pelm.settings import Settings
+from pelm.setup import Setup
 from pelm.store import Reading, Store, files
 from pelm.store.failures import explained_temporary
 from pelm.store.recovery import backup
@@ -92,7 +92,7 @@ def _new_settings(old: Settings, setup: Setup, backbone: Path | None) -> Setting
         raise InputError(f"The store's vectors have {old.recipe.dim:,} values; leave out ", Argument("dim"), ".")
     if settings.recipe.raw and not old.recipe.raw:
         raise InputError("The store has kept only the directions of its vectors; teach a raw or scaled store afresh.")
-    is_alike = _embeds_alike(old, settings) and old.scoring == settings.scoring
+    is_alike = _embeds_alike(old, settings)
     return replace(settings, strictness=old.strictness) if is_alike else settings
 
 

@@ -245,7 +245,7 @@ class Client:
         return replies.result(Removal, self._call(Command.FORGET, {"label": clean_label(label)}))
 
     def config(self, **changes: Any) -> dict[str, Any]:
-        for key in changes.keys() & {"scoring", "keep_pictures", "picture_room"}:
+        for key in changes.keys() & {"keep_pictures", "picture_room"}:
             self._remote.need_newer(f"the setting `{key}`")
         texts = {encodable(key): encodable(str(value)) for key, value in changes.items()}
         settings = dict(self._call(Command.CONFIG, {"set": texts})["settings"])

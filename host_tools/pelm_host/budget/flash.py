@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pelm.footprint import DATABASE, PICTURE_SLOT_BYTES, SOLUTION, page_use
 from pelm.head import packed
-from pelm.head.scoring import RULES
+from pelm.head.classifier import solution_type
 from pelm.limits import BATCH_ROWS
 from pelm_host.budget.plan import Plan
 
@@ -51,7 +51,7 @@ def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
 
 
 def solution_bytes(plan: Plan) -> int:
-    return RULES[plan.scoring].stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
+    return solution_type(plan.recipe).stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
 
 
 def rows_between_checkpoints(plan: Plan) -> int:

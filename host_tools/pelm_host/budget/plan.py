@@ -7,7 +7,6 @@ from pathlib import Path
 from pelm import InputError, Learner, Setup, limits
 from pelm.backbone.embedder import available_threads
 from pelm.head.recipe import Recipe, make_recipe
-from pelm.head.scoring import NEWEST
 from pelm.settings import checkpoint_interval
 from pelm_host.boards import Board
 from pelm_host.budget.backbones import Backbone, stored_backbone
@@ -26,7 +25,6 @@ class Plan:
     keep: int | None
     threads: int
     stored_interval: int | None = None
-    scoring: int = NEWEST
     picture_room: int = 0
     """0 if no pictures are kept."""
     removed: int = 0
@@ -97,9 +95,7 @@ def planner_for(
     vectors = replace(setup, dim=backbone.dim if backbone else setup.dim, keep_pictures=False)
     settings = replace(vectors, direct_link=False, hidden=1).settings(None)
     room = settings.picture_room if setup.keep_pictures else 0
-    plan = Plan(
-        settings.recipe, backbone, classes, samples, settings.keep, threads, None, settings.scoring, room, removed
-    )
+    plan = Plan(settings.recipe, backbone, classes, samples, settings.keep, threads, None, room, removed)
     return lambda hidden: replace(plan, recipe=replace(setup, hidden=hidden).recipe(plan.recipe.dim))
 
 
@@ -124,6 +120,5 @@ def plan_of_store(folder: Path, threads: int) -> Plan:
         keep=settings.keep,
         threads=threads,
         stored_interval=settings.checkpoint_rows,
-        scoring=settings.scoring,
         picture_room=settings.picture_room if settings.keep_pictures else 0,
     )

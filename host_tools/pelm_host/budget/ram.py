@@ -7,7 +7,7 @@ from pelm.head import packed
 from pelm.head.classifier import SCORES_AT_ONCE
 from pelm.head.hidden import BLOCK_ROWS, BULK_ROWS, WIDENED_UNITS_IN_BULK, block_height
 from pelm.head.readout import WIDENED_ROWS, Readout
-from pelm.head.scoring import span
+from pelm.head.solution import span
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
 from pelm.limits import BACKBONE_GIVES_WAY_BYTES, BATCH_ROWS, PICTURES_AT_ONCE, STAGED_IN_MEMORY_BYTES, VECTORS_AT_ONCE
 from pelm_host.budget.backbones import known_backbones
@@ -191,7 +191,7 @@ def _solver(plan: Plan, rows: int) -> int:
 
 
 def _fitting(plan: Plan, factor_copy: int = 0) -> int:
-    """What a scoring rule needs beside the solver: β or the means, and one working copy or another."""
+    """What fitting a solution needs beside the solver: β or the means, and one working copy or another."""
     recipe = plan.recipe
     embedding_means = 8 * plan.classes * span(recipe)
     working = max(_p(plan) + 2 * _widened(plan), 2 * embedding_means, factor_copy)
@@ -201,8 +201,8 @@ def _fitting(plan: Plan, factor_copy: int = 0) -> int:
 def _factoring(plan: Plan, tail: int, samples: int) -> int:
     """A solve from the sums, with `tail` of the samples in the log."""
     recipe, freedom = plan.recipe, samples - plan.classes
-    # Rule 2 inverts a float32 copy of the factor, unless the samples are few.
-    is_copied = plan.scoring > 1 and recipe.readout == "cosine" and freedom > MAX_UPDATE_ROWS
+    # Fitting inverts a float32 copy of the factor, unless the samples are few.
+    is_copied = recipe.readout == "cosine" and freedom > MAX_UPDATE_ROWS
     inverse = _m(plan) // 2 if is_copied else 0
     # With --c, a spare M is kept in case λ is too small to factor.
     spare = 0 if recipe.c is None else _m(plan)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from pelm import InputError, Setup
-from pelm.head.scoring import NEWEST, RULES, Rule
 from pelm.limits import MAX_WIDTH
 from pelm.settings import parse_keep
 from pelm.target import Progress
@@ -38,11 +37,6 @@ class Candidates:
     samples: int
     threads: int
     device: Device | None
-
-    @property
-    def rule(self) -> Rule:
-        number = self.source.setup.scoring
-        return RULES[NEWEST if number is None else number]
 
     def for_data(self, data: Split, classes: int | None, samples: int | None) -> "Candidates":
         """Budgeted for a store of all the data, unless `--classes` or `--samples` say otherwise."""
@@ -109,7 +103,7 @@ class Candidates:
 
 def exact_trials(candidates: Candidates, widths: Sequence[int], data: Split, progress: Progress) -> list[Trial]:
     shapes = [candidates.shape(hidden) for hidden in widths]
-    answers = exact_answers([candidates.plan(shape).recipe for shape in shapes], candidates.rule, data, progress)
+    answers = exact_answers([candidates.plan(shape).recipe for shape in shapes], data, progress)
     accuracies = (answers == data.validation_y).mean(axis=1).tolist()
     return list(map(Trial, shapes, accuracies))
 
@@ -142,7 +136,7 @@ def advise(
     store_accuracy, held_out = chosen.accuracy, len(data.validation_y)
     if descent is not None:
         # A store solves for its readout, so it does not score just what gradient descent did.
-        answers = exact_answers([candidates.plan(chosen.shape).recipe], candidates.rule, data)
+        answers = exact_answers([candidates.plan(chosen.shape).recipe], data)
         store_accuracy = float((answers == data.validation_y).mean())
     ram = candidates.device and candidates.device.ram
     return {

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.head.classifier import solution_type
 from pelm.head.hidden import HiddenLayers, to_rows
 from pelm.head.recipe import Recipe
-from pelm.head.scoring import Rule
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm.target import Progress
 from pelm_host.sizing.split import Split
 
 
-def exact_answers(recipes: Sequence[Recipe], rule: Rule, data: Split, progress: Progress = lambda *_: None) -> Array:
+def exact_answers(recipes: Sequence[Recipe], data: Split, progress: Progress = lambda *_: None) -> Array:
     """(recipes, validation samples): the class number that a store of each recipe would answer.
 
     The recipes grow in width, and differ in nothing else. Several must have one layer at most.
@@ -31,7 +31,7 @@ def exact_answers(recipes: Sequence[Recipe], rule: Rule, data: Split, progress: 
     readouts, room = [], np.empty_like(sums.m)
     for done, recipe in enumerate(recipes, 1):
         own = sums if done == len(recipes) else sums.leading(recipe.width, room)
-        readouts.append(rule.fit_readout(Solver.from_sums(recipe, own), numbers))
+        readouts.append(solution_type(recipe).fit_readout(Solver.from_sums(recipe, own), numbers))
         progress(done, len(recipes))
     answers = np.empty((len(recipes), len(data.validation_x)), np.intp)
     for span, hidden in layers.blocks(to_rows(widest, data.validation_x)):

@@ -11,7 +11,7 @@ from pelm.arrays import Array
 from pelm.head.hidden import HiddenLayers, column_scale, to_rows
 from pelm.head.readout import solve_beta
 from pelm.head.recipe import make_recipe
-from pelm.head.scoring import NEWEST, RULES
+from pelm.head.score import EmbeddingSolution
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
@@ -85,7 +85,7 @@ class PElm:
         return Solver.from_sums(self.recipe, deepcopy(self.sums))
 
     def learn(self, x: Array, y: Array) -> None:
-        self.readout = RULES[NEWEST].fit_readout(self._solver_after(x, y), self.taught)
+        self.readout = EmbeddingSolution.fit_readout(self._solver_after(x, y), self.taught)
 
     def predict(self, x: Array) -> Array:
         best = [self.readout(hidden).argmax(axis=1) for _, hidden in self.layers.blocks(to_rows(self.recipe, x))]
