@@ -10,9 +10,11 @@ from playwright.sync_api import expect
 
 from pelm import Learner
 from pelm.inputs.samples import Sample
+from pelm_bridge.http.page.routes import Routes
+from pelm_bridge.http.page.server import PageServer
+from pelm_bridge.http.page.session import Session
 from pelm_host.commands.options import Line
-from pelm_host.page.desk import Desk
-from pelm_host.page.server import PageServer
+from pelm_host.exports import Exports
 from pelm_host.targets import open_target
 from tests.page import scenes
 
@@ -23,8 +25,8 @@ expect.set_options(timeout=PATIENCE_MS)
 @contextmanager
 def page_server(target, listen="127.0.0.1:0", baud=115200, certificate=None, **options):
     """Its URL."""
-    with closing(Desk(str(target), lambda: open_target(str(target), Line(baud), threads=1, **options))) as desk:
-        server = PageServer(desk, listen, certificate)
+    with closing(Session(str(target), lambda: open_target(str(target), Line(baud), threads=1, **options))) as session:
+        server = PageServer(Routes(session, Exports(session).handlers), listen, certificate)
         thread = threading.Thread(target=server.run)
         thread.start()
         try:

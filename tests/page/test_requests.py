@@ -11,9 +11,9 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from pelm_host.page import takes
-from pelm_host.page.fields import MAX_JSON_BYTES, MAX_UPLOAD_BYTES
-from pelm_host.page.guard import is_our_name
+from pelm_bridge.http.page import takes
+from pelm_bridge.http.page.routes import MAX_JSON_BYTES, MAX_UPLOAD_BYTES
+from pelm_bridge.http.page.server import is_our_name
 from tests.bridge.rig import wait_for
 from tests.helpers import need
 from tests.host.running import run
@@ -102,6 +102,7 @@ def test_malformed_fields_are_refused_and_change_nothing(url, taught):
         ("forget", "red"),
         ("forget", "[" * 100_000),
         ("forget", '{"label": ["red"]}'),
+        ("rename", '{"old": "red", "new": "\\ud800"}'),
         ("remove", '{"ids": [1]}'),
         ("config", '{"strictness": NaN}'),
         ("config", '{"strictness": true}'),
@@ -109,7 +110,6 @@ def test_malformed_fields_are_refused_and_change_nothing(url, taught):
         ("model", '{"format": "../x"}'),
     ):
         assert request(url, f"api/{route}", body).status == 400, body[:40]
-    assert call(url, "rename", old="red", new="\ud800")["failure"]["kind"] == "InputError"
     assert summary(taught) == before
 
 

@@ -10,7 +10,6 @@ import pytest
 from playwright.sync_api import expect
 
 from pelm import InputError, Learner
-from pelm_host.page import desk
 from tests.helpers import need
 from tests.host.running import run
 from tests.page.rig import summary, teach
@@ -26,7 +25,7 @@ def test_a_store_is_made_from_the_page_after_a_failed_download(visit, tmp_path, 
         downloaded.wait(60)
         return tiny_backbone
 
-    monkeypatch.setattr(desk, "backbone_file", download)
+    monkeypatch.setattr("pelm_export.backbone_file", download)
     tab = visit(tmp_path / "new", camera=False)
     tab.button("Make the store").click()
     expect(tab.page.get_by_role("alert")).to_contain_text("check the network")

@@ -167,7 +167,7 @@ def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_pa
         "1.jpg 2.jpg": [],
     }
     labels_of = """async (names) => {
-        const { classFolders } = await import("./folders.js");
+        const { classFolders } = await import("./drops.js");
         return classFolders(names.map((name) => ({ name }))).labelled.map(({ label }) => label);
     }"""
     assert {names: tab.page.evaluate(labels_of, names.split()) for names in layouts} == layouts

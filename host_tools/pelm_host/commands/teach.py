@@ -40,17 +40,19 @@ def teach(
     It prints the page's address, and runs until Ctrl-C. Whoever has that address can see and change the store.
     """
     from pelm.cameras import parse_cameras
-    from pelm_host.page.desk import Desk
-    from pelm_host.page.server import PageServer, open_browser
+    from pelm_bridge.http.page.routes import Routes
+    from pelm_bridge.http.page.server import PageServer, open_browser
+    from pelm_bridge.http.page.session import Session
+    from pelm_host.exports import Exports
 
-    # The page shows what goes wrong with the target, and waits. These it could only wait on for ever.
+    # The page waits for a target that fails, but waiting would never mend these two mistakes.
     if cameras and is_port(target):
         raise typer.BadParameter("a device's cameras are given to its `pelm serve`.", param_hint="--camera")
     for camera in parse_cameras(cameras or ()).values():
         camera.check()
-    desk = Desk(target, lambda: open_target(target, line, threads=threads, cameras=cameras, timeout_s=_SILENCE_S))
-    with closing(desk), suppress(KeyboardInterrupt):
-        server = PageServer(desk, listen, certificate)
+    session = Session(target, lambda: open_target(target, line, threads=threads, cameras=cameras, timeout_s=_SILENCE_S))
+    with closing(session), suppress(KeyboardInterrupt):
+        server = PageServer(Routes(session, Exports(session).handlers), listen, certificate)
         show(server.url)
         say(f"The page for {target} is at the address above. Ctrl-C stops it.")
         if not server.is_private and certificate is None:

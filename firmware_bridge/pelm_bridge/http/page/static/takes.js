@@ -6,7 +6,7 @@ import { find, sleep } from "./dom.js";
 import { attempt, complain, tell } from "./notices.js";
 import { cameraOnDevice, grab } from "./stage.js";
 import { refresh, state } from "./state.js";
-import { picturesOf, plural, quoted, total } from "./words.js";
+import { picturesOf, plural, quoted } from "./words.js";
 
 /**
  * @typedef {{ file: Blob, name: string, label?: string }} Upload
@@ -56,7 +56,7 @@ export async function teachFromCamera(lesson, strip, released) {
   const teach = async () => {
     filmings++;
     try {
-      const fields = { ...lesson, ...onDevice, sift: find("sift", HTMLInputElement).checked };
+      const fields = { ...lesson, ...onDevice, filter: find("filter", HTMLInputElement).checked };
       const enrolment = await withTake(fields, { held: true }, async (take) => {
         await (onDevice ? waitOnDevice(take, strip, released) : sendFrames(take, strip, released, kept));
         strip.released();
@@ -184,14 +184,13 @@ async function waitOnDevice(take, strip, released) {
 }
 
 /**
- * A device of the first release does not say which classes it added to.
  * @param {Enrolment} enrolment
  * @param {string[]} refusals
  */
 function report({ added, skipped, classes, failed, warnings }, refusals) {
   const bad = [...refusals, ...failed];
   const sentences = [
-    added ? `Learned ${total(classes) ? picturesOf(classes) : plural(added, "picture")}.` : "",
+    added ? `Learned ${picturesOf(classes)}.` : "",
     skipped ? `It knew ${plural(skipped, "picture")} already.` : "",
     bad.length ? `${plural(bad.length, "file")} could not be used.` : "",
   ];

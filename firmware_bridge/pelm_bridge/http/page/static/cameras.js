@@ -96,8 +96,7 @@ export async function watchTargetCamera(camera, watcher, closed) {
     } catch (error) {
       const failure = asFailure(error);
       if (closed.aborted) return;
-      const isBlind = ["NotSharedError", "OlderDeviceError"].includes(failure.kind);
-      if (isBlind)
+      if (failure.kind === "NotSharedError")
         return watcher.failed("No preview, but it can still learn and answer", new Failure("Blind", failure.message));
       // A lost line has a banner of its own.
       if (!["LineError", "Stopped"].includes(failure.kind)) watcher.failed("The camera gives no picture", failure);

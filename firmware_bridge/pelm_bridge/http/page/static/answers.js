@@ -7,10 +7,10 @@ import { chooseFiles, find, setText, sleep } from "./dom.js";
 import { attempt, setMessage, speak } from "./notices.js";
 import { addRecent } from "./recent.js";
 import { colourOf } from "./roster.js";
-import { ScoreBar } from "./score.js";
+import { ScoreBar } from "./card.js";
 import { cameraOnDevice, grab, hasCamera } from "./stage.js";
 import { state } from "./state.js";
-import { checkSize, isTeaching } from "./teaching.js";
+import { checkSize, isTeaching } from "./takes.js";
 import { quoted } from "./words.js";
 
 const FRAME_INTERVAL_MS = 120;

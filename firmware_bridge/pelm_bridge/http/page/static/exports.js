@@ -11,7 +11,7 @@ import { loadWhileOpen } from "./tabs.js";
 
 const checkButton = find("check-boards", HTMLButtonElement);
 
-export function startShipping() {
+export function startExports() {
   loadWhileOpen("export", async () => {
     if (!state.is_port) return showBoards();
     find("boards-found").hidden = true;

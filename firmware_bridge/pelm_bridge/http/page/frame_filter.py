@@ -8,7 +8,7 @@ from PIL import Image
 
 from pelm.arrays import Array
 
-Verdict: TypeAlias = Literal["kept", "blurred", "repeat"]
+FrameVerdict: TypeAlias = Literal["kept", "blurred", "repeat"]
 
 _EDGE_SIDE = 112
 _EDGE_SPAN = 6
@@ -26,9 +26,9 @@ _EMPTY_SCENE_REPEATS = 8
 
 
 def steepness(pixels: Array) -> float:
-    """The share of its height that a strong edge climbs in one pixel: near 1 if sharp, 1 / `_EDGE_SPAN` at worst.
+    """Measure the share of its height that a strong edge climbs in one pixel: near 1 if sharp, 1 / `_EDGE_SPAN` at worst.
 
-    It is that of the worse axis, since a moving hand smears one. `pixels` is (height, width, 3) uint8.
+    The worse axis counts, since a moving hand smears only one. `pixels` is (height, width, 3) uint8.
     """
     small = Image.fromarray(pixels).convert("L").resize((_EDGE_SIDE, _EDGE_SIDE), Image.Resampling.BOX)
     grey = np.asarray(small, np.float32)
@@ -42,13 +42,13 @@ def steepness(pixels: Array) -> float:
 
 
 @dataclass
-class Sieve:
+class FrameFilter:
     """Judges the frames of one take, each against those that it kept."""
 
     empty_scene: bool = False
     _outlines: list[Array] = field(default_factory=list)
 
-    def judge(self, pixels: Array) -> Verdict:
+    def judge(self, pixels: Array) -> FrameVerdict:
         """`pixels` is (height, width, 3) uint8."""
         # An empty scene often lies out of focus, and that is how it will be seen.
         if not self.empty_scene and steepness(pixels) < _LEAST_STEEPNESS:

@@ -6,7 +6,7 @@ import { listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
 import { find, make, setText } from "./dom.js";
 import { recall, remember } from "./memory.js";
 import { setMessage } from "./notices.js";
-import { fitRegion, regionCrop, startRegion } from "./region.js";
+import { fitRegion, regionCrop, startRegion } from "./square.js";
 import { onRevision, state } from "./state.js";
 
 /** The shorter side of a kept picture. */

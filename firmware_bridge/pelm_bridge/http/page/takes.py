@@ -17,59 +17,59 @@ from pelm import CancelledError, DeviceCamera, Enrolment, InputError
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Sample, load
 from pelm.target import Target
-from pelm_host.page.desk import Activity, Desk, scratch_folder
-from pelm_host.page.sifting import Sieve, Verdict
+from pelm_bridge.http.page.frame_filter import FrameFilter, FrameVerdict
+from pelm_bridge.http.page.session import Activity, Session, scratch_folder
 
 ABANDONED_AFTER_S = 30.0
 MAX_TAKES = 8
 MAX_FILMED_FRAMES = 60
 _FILM_INTERVAL_S = 0.25
 _WAITING_PICTURES = 4
-"""An upload waits while so many are in memory, so a large drop never is."""
+"""An upload waits while this many are queued, which bounds the memory that a large drop takes."""
 _POLL_S = 0.05
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Subject:
     """What a take teaches."""
 
     label: str | None
     """None where each picture brings its own, as from class folders."""
     kind: str = "thing"
-    sift: bool = False
+    filter: bool = False
     camera: int | None = None
     """The device's camera, if that takes the frames in place of the browser."""
     crop: Crop | None = None
 
 
 class Take:
-    def __init__(self, desk: Desk, lesson: Lesson) -> None:
-        summary = desk.summary()
+    def __init__(self, session: Session, subject: Subject) -> None:
+        summary = session.summary()
         if summary.input_size is None:
             raise InputError("This store takes vectors, not pictures; teach it with `pelm learn`.")
         self.id = secrets.token_hex(8)
-        self._lesson = lesson
+        self._subject = subject
         self._framing = Framing(*summary.input_size, summary.fit)
-        self._sieve = Sieve(empty_scene=lesson.kind == "background")
+        self._frame_filter = FrameFilter(empty_scene=subject.kind == "background")
         self._pictures: queue.Queue[Sample] = queue.Queue(_WAITING_PICTURES)
         self._count = 0
         self._heard_at = time.monotonic()
         self._finished = threading.Event()
         self._cancelled = threading.Event()
         self._outcome: Future[Enrolment] = Future()
-        self._activity = Activity(f"Teaching “{lesson.label}”" if lesson.label else "Teaching", take=self.id)
-        threading.Thread(target=self._teach, args=(desk,), name="pelm-take", daemon=True).start()
+        self._activity = Activity(f"Teaching “{subject.label}”" if subject.label else "Teaching", take=self.id)
+        threading.Thread(target=self._teach, args=(session,), name="pelm-take", daemon=True).start()
 
     @property
     def is_abandoned(self) -> bool:
         return not self._finished.is_set() and time.monotonic() - self._heard_at > ABANDONED_AFTER_S
 
-    def add(self, name: str, picture: bytes, label: str | None = None) -> Verdict:
-        """A bad picture is refused here, by name, and the take goes on."""
+    def add(self, name: str, picture: bytes, label: str | None = None) -> FrameVerdict:
+        """Queue a picture. A bad one is refused by name, and the take goes on."""
         self._hear()
         sample = Sample(name, picture, label)
         pixels = load(sample).pixels(self._framing)
-        verdict = self._sieve.judge(pixels) if self._lesson.sift else "kept"
+        verdict = self._frame_filter.judge(pixels) if self._subject.filter else "kept"
         while verdict == "kept":
             try:
                 self._pictures.put(sample, timeout=_POLL_S)
@@ -93,24 +93,24 @@ class Take:
         if self._outcome.done():
             raise CancelledError("This teaching has ended, so the picture was not added; start it again.")
 
-    def _teach(self, desk: Desk) -> None:
+    def _teach(self, session: Session) -> None:
         try:
-            self._outcome.set_result(desk.change(self._activity, self._call))
+            self._outcome.set_result(session.change(self._activity, self._call))
         except Exception as error:
             self._outcome.set_exception(error)
 
     def _call(self, target: Target) -> Enrolment:
-        lesson = self._lesson
-        if lesson.label is None:
+        subject = self._subject
+        if subject.label is None:
             return target.learn(self._arrivals(), cancel=self._cancelled, progress=self._activity.progress)
         return target.enroll(
-            lesson.label,
-            self._arrivals() if lesson.camera is None else self._film(lesson.camera),
-            background=lesson.kind == "background",
-            not_this=lesson.kind == "not_this",
-            crop=lesson.crop,
+            subject.label,
+            self._arrivals() if subject.camera is None else self._film(subject.camera),
+            background=subject.kind == "background",
+            not_this=subject.kind == "not_this",
+            crop=subject.crop,
             cancel=self._cancelled,
-            progress=self._activity.progress if lesson.camera is None else self._count_filmed,
+            progress=self._activity.progress if subject.camera is None else self._count_filmed,
         )
 
     def _film(self, camera: int) -> DeviceCamera:
@@ -134,18 +134,18 @@ class Take:
 class Takes:
     """The takes that have begun and have not been finished or cancelled."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._open: dict[str, Take] = {}
         self._lock = threading.Lock()
 
-    def begin(self, lesson: Lesson) -> str:
+    def begin(self, subject: Subject) -> str:
         with self._lock:
             for take in [take for take in self._open.values() if take.is_abandoned]:
                 self._open.pop(take.id).cancel()
             if len(self._open) >= MAX_TAKES:
                 raise InputError(f"{MAX_TAKES} teachings are under way already; let one of them end.")
-            take = Take(self._desk, lesson)
+            take = Take(self._session, subject)
             self._open[take.id] = take
             return take.id
 
@@ -155,27 +155,25 @@ class Takes:
         except KeyError:
             raise CancelledError("This teaching was stopped before its end; start it again.") from None
 
-    def finish(self, take_id: str) -> Enrolment:
+    def finish(self, take: str) -> Enrolment:
         try:
-            return self.find(take_id).finish()
+            return self.find(take).finish()
         finally:
-            self.cancel(take_id)
+            self.cancel(take)
 
-    def cancel(self, take_id: str) -> None:
-        with self._lock:
-            take = self._open.pop(take_id, None)
-        if take is not None:
-            take.cancel()
+    def cancel(self, take: str) -> None:
+        if found := self._open.pop(take, None):
+            found.cancel()
 
     def close(self) -> None:
         for take_id in list(self._open):
             self.cancel(take_id)
 
 
-def learn_archive(desk: Desk, name: str, content: bytes) -> Enrolment:
+def learn_archive(session: Session, name: str, content: bytes) -> Enrolment:
     """A zip of class folders, or a Teachable Machine project. Its `name` is only shown, and is never a path."""
     activity = Activity(f"Teaching {name}")
     with scratch_folder() as scratch:
         file = Path(scratch, "upload.tm" if name.lower().endswith(".tm") else "upload.zip")
         file.write_bytes(content)
-        return desk.change(activity, lambda target: target.learn(file, progress=activity.progress))
+        return session.change(activity, lambda target: target.learn(file, progress=activity.progress))

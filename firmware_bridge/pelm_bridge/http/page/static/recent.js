@@ -5,7 +5,7 @@ import { askLabel } from "./dialogs.js";
 import { button, find, icon, make, showPicture } from "./dom.js";
 import { colourOf, lessonFor, roster } from "./roster.js";
 import { onRevision } from "./state.js";
-import { teachFiles } from "./teaching.js";
+import { teachFiles } from "./takes.js";
 import { quoted } from "./words.js";
 
 const MOST_ANSWERS = 5;

@@ -5,7 +5,7 @@ import { call } from "./api.js";
 import { find, setText } from "./dom.js";
 import { attempt, setMessage } from "./notices.js";
 import { onState, state } from "./state.js";
-import { ownTakes } from "./teaching.js";
+import { ownTakes } from "./takes.js";
 
 /** Quicker work than this would only make the bar flicker. A line takes 2 s for one picture. */
 const SLOW_S = { folder: 1, port: 3 };

@@ -5,7 +5,7 @@ import { asFailure, call } from "./api.js";
 import { Card } from "./card.js";
 import { openClass } from "./corrections.js";
 import { arrange, find, setText } from "./dom.js";
-import { startHolding } from "./holding.js";
+import { startHolds } from "./holds.js";
 import { attempt } from "./notices.js";
 import { addDraft, dropDraft, freeLabel, roster, updateRoster } from "./roster.js";
 import { onRevision, singly, storedClasses } from "./state.js";
@@ -30,7 +30,7 @@ const viewWatcher = new IntersectionObserver((changes) => {
 });
 
 export function startClasses() {
-  startHolding((key) => keys.get(key));
+  startHolds((key) => keys.get(key));
   onRevision(({ keeps_pictures: keepsPictures, strictness, input_size: inputSize }) => {
     document.body.style.setProperty("--strictness", String(strictness));
     document.body.classList.toggle("vectors", !inputSize);

@@ -4,7 +4,7 @@
 import { find, setText, sleep } from "./dom.js";
 import { complain } from "./notices.js";
 import { hasCamera } from "./stage.js";
-import { teachFromCamera } from "./teaching.js";
+import { teachFromCamera } from "./takes.js";
 
 const COUNT_FROM = 3;
 const TIMED_TAKE_MS = 4000;
@@ -15,7 +15,7 @@ hold.abort();
 let heldKey = "";
 
 /** @param {(key: string) => Card | undefined} cardForKey */
-export function startHolding(cardForKey) {
+export function startHolds(cardForKey) {
   addEventListener("keydown", (event) => {
     if (event.key === "Escape") hold.abort();
     const isTyping = event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");

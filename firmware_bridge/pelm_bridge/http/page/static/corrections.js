@@ -1,7 +1,7 @@
 // One class opened up, with its pictures, to be renamed, joined or forgotten. And undo.
 
 /** @import { Removal } from "./types.js" */
-import { asFailure, call } from "./api.js";
+import { call } from "./api.js";
 import { askLabel, chooseLabel, confirm } from "./dialogs.js";
 import { find, setText } from "./dom.js";
 import { Gallery } from "./gallery.js";
@@ -106,7 +106,7 @@ async function forget(label) {
 
 function undo() {
   return attempt("Nothing was undone.", async () => {
-    const text = await whatUndoRemoves();
+    const text = `That removes ${picturesOf((await call("undo", { dry_run: true })).removed)}.`;
     await refresh();
     const revision = state.summary?.revision;
     const question = {
@@ -127,15 +127,6 @@ function undo() {
     const removal = await call("undo");
     tell(`Removed ${picturesOf(removal.removed)}.`, residueWarnings(removal));
   });
-}
-
-async function whatUndoRemoves() {
-  try {
-    return `That removes ${picturesOf((await call("undo", { dry_run: true })).removed)}.`;
-  } catch (error) {
-    if (asFailure(error).kind !== "OlderDeviceError") throw error;
-    return "This device’s pelm is too old to say beforehand what that removes.";
-  }
 }
 
 /** @param {Removal} removal */
