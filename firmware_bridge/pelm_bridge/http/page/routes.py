@@ -21,8 +21,8 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from pelm import DeviceCamera, limits
-from pelm.inputs.framing import parse_crop
 from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample
 from pelm.results import Kind
 from pelm_bridge.http.page.session import Activity, Failure, Session, scratch_folder
