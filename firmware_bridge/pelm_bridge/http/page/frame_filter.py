@@ -26,7 +26,7 @@ _EMPTY_SCENE_REPEATS = 8
 
 
 def steepness(pixels: Array) -> float:
-    """Measure the share of its height that a strong edge climbs in one pixel: near 1 if sharp, 1 / `_EDGE_SPAN` at worst.
+    """Measure the share of its height that a strong edge climbs in one pixel: from 1 / `_EDGE_SPAN` to 1 if sharp.
 
     The worse axis counts, since a moving hand smears only one. `pixels` is (height, width, 3) uint8.
     """
