@@ -52,7 +52,8 @@ class Routes:
             *(self.state, self.preview, self.answer, self.answer_camera, self.tune, self.config, self.backup),
             *(self.check_label, self.begin, self.add, self._takes.finish, self._takes.cancel, self.learn_archive),
             *(self.standings, self.samples, self.picture, self.review),
-            *(self.remove, self.relabel, self.rename, self.forget, self.undo, *self._more),
+            *(self.remove, self.relabel, self.rename, self.forget, self.undo),
+            *self._more,
         ]
         return [*_static_files(), *map(_route, handlers)]
 
