@@ -1,7 +1,7 @@
-"""Models in and out. The names in `__all__` are the public interface."""
+"""Makes backbone files, and exports what a store has learned as a model."""
 
 from pelm_export.backbones import DEFAULT_BACKBONE, backbone_file, random_cnn_file
-from pelm_export.exporting import export_backbone, export_model
+from pelm_export.exports import export_backbone, export_model
 from pelm_export.presets import PRESETS, preset
 
 __all__ = [

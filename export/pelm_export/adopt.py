@@ -1,4 +1,4 @@
-"""A user's own classifier or feature extractor → a backbone, which always takes and gives float32."""
+"""Makes a backbone of a user's own classifier or feature extractor. A backbone always takes and gives float32."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,16 +9,27 @@ import numpy as np
 import onnx
 
 from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, Triple, one_line
-from pelm.backbone.task_metadata import stated_scaling
+from pelm.backbone.model_file import check_file
+from pelm.backbone.tflite_metadata import is_tflite, stated_scaling
 from pelm.errors import Argument, InputError, PelmError
 from pelm_export.choices import MEAN_AND_STD, STAGES, Choices, one_of, scaling
-from pelm_export.features import Features
 from pelm_export.graph import INPUT, Graph, Shape, shape_of
 from pelm_export.network import Input, Network, Survey
-from pelm_export.pooling import Layout, pooling_piece
+from pelm_export.onnx_network import OnnxNetwork
+from pelm_export.taps import MapLayout, TapFinder, pooling_piece
 
 # ITU-R BT.601, as Pillow and OpenCV make grey.
 _LUMA = (0.299, 0.587, 0.114)
+
+
+def read_network(path: Path) -> Network:
+    """Read an ONNX or TFLite file, going by its content."""
+    check_file(path)
+    if is_tflite(path):
+        from pelm_export.tflite.network import TfliteNetwork
+
+        return TfliteNetwork.read(path)
+    return OnnxNetwork.read(path)
 
 
 @dataclass(frozen=True)
@@ -36,14 +47,14 @@ def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
     _check_range(end, mean, std)
     shape = (1, channels, height, width) if layout == "nchw" else (1, height, width, channels)
     survey = _survey(network, path, shape, f"{width} × {height}")
-    maps = Layout(height, width, usually_channels_last=network.format == "tflite")
-    features = Features(survey, maps)
+    maps = MapLayout(height, width, usually_channels_last=network.format == "tflite")
+    finder = TapFinder(survey, maps)
     by_stages = choices.taps == (STAGES,) and STAGES not in survey.shapes
     pooling = one_of("pooling", choices.pooling, ("centre", "average")) or ("centre" if by_stages else "average")
     if by_stages:
-        taps = features.stage_ends()
+        taps = finder.stage_ends()
     else:
-        taps = features.named(choices.taps) if choices.taps else [features.before_classifier(pooling)]
+        taps = finder.named(choices.taps) if choices.taps else [finder.before_classifier(pooling)]
     piece = pooling_piece({tap: survey.shapes[tap] for tap in taps}, pooling, maps)
     network.cut(taps)
     network.append(piece)
@@ -63,7 +74,7 @@ def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
         parts=tuple(Part(output.name, shape_of(output)[1]) for output in piece.graph.output),
         pooling=pooling,
     )
-    return Adopted(description, suggests_stages=not choices.taps and features.has_stages())
+    return Adopted(description, suggests_stages=not choices.taps and finder.has_stages())
 
 
 def _scaling(path: Path, choices: Choices) -> tuple[Triple, Triple]:
@@ -92,7 +103,7 @@ def _survey(network: Network, path: Path, shape: Shape, size: str) -> Survey:
 
 
 def _input_form(shape: Shape, choices: Choices) -> tuple[str, int, int, int]:
-    """The layout, channels, height and width."""
+    """Return the layout, channels, height and width of the model's input."""
     if len(shape) not in (0, 4):
         raise InputError(f"The model's input is {list(shape)}, which is no picture; give an image model.")
     shape = shape or (0, 0, 0, 0)
@@ -118,7 +129,7 @@ def _input_form(shape: Shape, choices: Choices) -> tuple[str, int, int, int]:
 
 
 def _check_range(end: Input, mean: Sequence[float], std: Sequence[float]) -> None:
-    """An integer input tells the range that it was made for, so a wrong mean or deviation shows."""
+    """Refuse a mean and deviation that do not fit the range of an integer input."""
     if end.dtype.kind not in "iu" or end.dtype.itemsize > 1:
         return
     (step, zero), integers = end.grid or (1.0, 0), np.iinfo(end.dtype)
@@ -136,7 +147,7 @@ def _check_range(end: Input, mean: Sequence[float], std: Sequence[float]) -> Non
 
 
 def _input_piece(end: Input, shape: Shape, layout: str, bgr: bool) -> onnx.ModelProto:
-    """Three channels of float32 → the model's own input, short of a grid, which the network applies."""
+    """Build the piece that turns three channels of float32 into the model's own input, short of quantising it."""
     graph, axis, x = Graph("pelm/input/"), layout.index("c"), INPUT
     if shape[axis] == 1:
         luma = np.reshape(_LUMA[:: -1 if bgr else 1], [3 if i == axis else 1 for i in range(4)])

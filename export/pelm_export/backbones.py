@@ -1,6 +1,6 @@
-"""A name, a folder of weights or a model file → a backbone file that describes itself.
+"""Makes a backbone file from a hub name, a folder of weights or a model file, and caches it.
 
-One that is in the cache is found without importing onnx.
+A file that is in the cache already is found without importing onnx.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from pelm import disk
 from pelm.backbone.cache import cache_folder
 from pelm.backbone.description import METADATA_KEY, Description
-from pelm.backbone.task_metadata import stated_scaling
+from pelm.backbone.tflite_metadata import stated_scaling
 from pelm.errors import InputError
 from pelm.extras import require
 from pelm_export import presets
@@ -23,7 +23,7 @@ from pelm_export.hub import RESNET_18, Weights, find_weights
 if TYPE_CHECKING:
     import onnx
 
-    from pelm_export.building import Built
+    from pelm_export.families import Built
 
 DEFAULT_BACKBONE = RESNET_18
 RANDOM_CNN = "random-cnn"
@@ -37,9 +37,9 @@ def is_model_file(name: str) -> bool:
 
 
 def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
-    """The file to give `Learner.create`, for anything that `pelm init --backbone` takes but `none`.
+    """Return the file to give `Learner.create`, for anything that `pelm init --backbone` takes but `none`.
 
-    It is cached. Weights become int8 where that takes no calibration, as the default's do, and else float32.
+    It is cached. Weights become int8 where that needs no calibration, and otherwise float32.
     """
     name = os.fspath(name)
     if is_model_file(name):
@@ -63,7 +63,7 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
 
 
 def random_cnn_file(filters: Sequence[int] = _RANDOM_FILTERS, size: int = _RANDOM_SIZE, seed: int = 0) -> Path:
-    """A backbone file of random 5 × 5 filters, with so many in each layer. The defaults are `random-cnn`."""
+    """Return a backbone file with so many random 5 × 5 filters in each layer. The defaults are `random-cnn`."""
     return _keep_onnx("random", *_build_random_cnn(filters, parse_size(size), seed))
 
 
@@ -72,18 +72,18 @@ def is_preset(name: str) -> bool:
 
 
 def build_named(name: str, choices: Choices) -> "Built":
-    """In float32, from a hub name, a folder of weights, a preset's backbone or `random-cnn`."""
+    """Build a float32 backbone from a hub name, a folder of weights, a preset's backbone or `random-cnn`."""
     require("onnx", None, "Making a backbone")
-    from pelm_export import building
+    from pelm_export import families
 
     if name == RANDOM_CNN:
         choices.refuse_all_but(["size"], f"{name} has nothing else to choose")
         return _build_random_cnn(_RANDOM_FILTERS, choices.size, 0)
     if is_preset(name):
         choices.refuse_all_but([], "a preset is fixed but for its format and precision")
-        return building.build_preset(name, _preset(name), _weights(name))
+        return families.build_preset(name, _preset(name), _weights(name))
     choices.refuse_all_but(["size", "taps", "pooling", "mean", "std"], "hub weights take RGB in any layout")
-    return building.build(find_weights(name), choices)
+    return families.build(find_weights(name), choices)
 
 
 def _preset(name: str) -> presets.Preset:
@@ -103,10 +103,9 @@ def _build_random_cnn(filters: Sequence[int], size: tuple[int, int] | None, seed
 
 
 def _adopted(path: Path) -> Path:
-    """A TFLite model that states its own preprocessing needs no flag to become a backbone."""
+    """Make a backbone of a TFLite model that states its own preprocessing."""
     require("onnx", None, "Making a backbone")
-    from pelm_export.adopt import adopt
-    from pelm_export.reading import read_network
+    from pelm_export.adopt import adopt, read_network
 
     network = read_network(path)
     description = adopt(network, path, Choices()).description
@@ -119,7 +118,7 @@ def _keep_onnx(key: str, model: "onnx.ModelProto", description: Description) -> 
 
 
 def _keep(key: str, data: bytes, format: str) -> Path:
-    """A cached file's name holds its checksum, so that a damaged one is made again."""
+    """Write a file to the cache. Its name holds its checksum, so that a damaged one is made again."""
     checksum = hashlib.sha256(data).hexdigest()
     path = cache_folder() / f"{key}-{checksum}.{format}"
     try:

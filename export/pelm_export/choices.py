@@ -1,4 +1,4 @@
-"""What a user may choose about a backbone, checked once. None means the model's own, or the default."""
+"""Parses and checks what a user may choose about a backbone. None means the model's own value, or the default."""
 
 import math
 import re
@@ -33,7 +33,7 @@ class Choices:
 
 
 def scaling(mean: object, std: object) -> tuple[Argument, str, Argument]:
-    """For a message that gives both values."""
+    """Return the part of a message that gives a mean and a deviation."""
     return Argument("mean", mean), " ", Argument("std", std)
 
 
@@ -44,7 +44,7 @@ def one_of(argument: str, value: str | None, allowed: Sequence[str]) -> str | No
 
 
 def parse_size(size: str | int | None) -> tuple[int, int] | None:
-    """`224`, or width and height as `320x240` → (height, width)."""
+    """Read `224`, or a width and height like `320x240`, and return (height, width)."""
     if size is None:
         return None
     match = re.fullmatch(r"([0-9]{1,5})(?:[x×]([0-9]{1,5}))?", str(size).strip().lower())
@@ -89,5 +89,5 @@ def _triple(argument: str, given: Numbers) -> Triple:
 
 
 def short_name(tensor: str) -> str:
-    """TensorFlow names a tensor after every operation that it fused into it. The first is enough to tell it by."""
+    """Return a tensor's first name. TensorFlow joins the names of all the operations that it fused into one."""
     return tensor.partition(";")[0]

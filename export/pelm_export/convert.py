@@ -1,4 +1,4 @@
-"""A backbone in one format and precision → the same in another."""
+"""Converts a backbone to another format or precision."""
 
 import os
 from dataclasses import dataclass, replace
@@ -14,9 +14,9 @@ from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import PathName, find_images
 from pelm_export import int8
+from pelm_export.int8 import Ranges, measure_ranges
 from pelm_export.network import Network
 from pelm_export.onnx_network import OnnxNetwork
-from pelm_export.quantise import Ranges, measure_ranges
 
 CALIBRATION_PICTURES = 100
 _COMPARED_PICTURES = 8
@@ -33,7 +33,7 @@ class Backbone:
     warnings: tuple[str, ...] = ()
 
     def embed(self, pictures: list[Array]) -> Array:
-        """(n, dim), for pictures (height, width, 3) of uint8 RGB."""
+        """Embed pictures of (height, width, 3) uint8 RGB as (n, dim)."""
         outputs = self.network.run([to_tensor(self.description, pixels) for pixels in pictures])
         return np.array([join_parts(self.description, parts) for parts in outputs])
 
@@ -41,7 +41,7 @@ class Backbone:
 def convert(
     source: Backbone, format: str, dtype: str | None, calibrate: PathName | None, fit: str = "crop"
 ) -> Backbone:
-    """`dtype` None keeps the precision, but for float16, which becomes float32 in another format."""
+    """Convert a backbone. With no `dtype` it keeps its precision, but float16 becomes float32 in another format."""
     old = source.description
     kept = "float32" if old.precision == "float16" and format != old.format else old.precision
     new = replace(old, format=format, precision=dtype or kept)
@@ -87,7 +87,7 @@ def _as_onnx(network: Network) -> onnx.ModelProto:
 
 
 def _ranges(model: onnx.ModelProto, description: Description, pictures: list[Array]) -> Ranges:
-    """A model that needs none only has its int8 form compared on the pictures."""
+    """Measure each layer's range on the pictures, or else find ranges that need none."""
     if pictures and int8.needs_ranges(model):
         tensors = (to_tensor(description, pixels) for pixels in pictures)
         return measure_ranges(model, tensors, int8.input_range(description))
@@ -102,7 +102,7 @@ def _ranges(model: onnx.ModelProto, description: Description, pictures: list[Arr
 
 
 def _compared(source: Backbone, result: Backbone, pictures: list[Array], warnings: list[str]) -> Backbone:
-    """Run both. A float32 conversion must change nothing, and the user is told what calibration changed."""
+    """Run both backbones. Refuse a float32 conversion that differs, and report what calibration changed."""
     old, new = source.description, result.description
     noise = np.random.default_rng(0).integers(0, 256, (old.height, old.width, 3), np.uint8)
     tried = pictures[:: -(-len(pictures) // _COMPARED_PICTURES)] if pictures else [noise]
@@ -123,7 +123,7 @@ def _compared(source: Backbone, result: Backbone, pictures: list[Array], warning
 
 
 def _pictures(folder: PathName, framing: Framing) -> tuple[list[Array], list[str]]:
-    """Evenly spaced ones, so that class folders each get a share, with any warnings."""
+    """Load evenly spaced pictures, so that every class folder gets a share. Also return any warnings."""
     samples = find_images(folder, dim=0, pictures=True)
     wanted = set(np.linspace(0, (samples.total or 1) - 1, CALIBRATION_PICTURES).round().tolist())
     pictures, warnings = [], []

@@ -1,4 +1,4 @@
-"""Building an ONNX graph a node at a time, and looking into one."""
+"""Builds an ONNX graph one node at a time, and inspects an existing one."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -36,7 +36,7 @@ class Graph:
         return output
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """`add`, with a name made up. An input that is no name becomes a constant: float32, unless it is integers."""
+        """Add a node under a made-up name. An input that is not a name becomes a constant, with floats as float32."""
         names = []
         for value in inputs:
             if not isinstance(value, str):
@@ -46,13 +46,20 @@ class Graph:
             names.append(value)
         return self.add(operator, names, f"{self._prefix}{operator}{len(self.nodes)}", **attributes)
 
+    def squared_length(self, rows: str) -> str:
+        return self("ReduceSum", self("Mul", rows, rows), longs(1))
+
+    def unit(self, rows: str) -> str:
+        """Scale each row to unit length."""
+        return self("Div", rows, self("Sqrt", self("Max", self.squared_length(rows), 1e-30)))
+
     def to_model(
         self,
         inputs: Mapping[str, Sequence[int]],
         outputs: Mapping[str, Sequence[int]],
         dtypes: Mapping[str, Any] | None = None,
     ) -> onnx.ModelProto:
-        """`inputs` and `outputs` give shapes by name. Those not in `dtypes` are float32."""
+        """Make a model whose ends have these names and shapes. Ends that are not in `dtypes` are float32."""
         ends = [
             [declare(name, shape, (dtypes or {}).get(name, np.float32)) for name, shape in side.items()]
             for side in (inputs, outputs)
@@ -62,34 +69,41 @@ class Graph:
             graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name=PRODUCER
         )
 
-    def replace_body(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """A model with `model`'s ends and operator sets, and these nodes between."""
-        graph = helper.make_graph(self.nodes, PRODUCER, model.graph.input, model.graph.output, self.constants)
+    def rewriting(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Make a model with `model`'s ends and these nodes, which may read its constants. Drop what no output needs."""
+        ours = {tensor.name for tensor in self.constants}.union(*(node.output for node in self.nodes))
+        constants = self.constants + [tensor for tensor in model.graph.initializer if tensor.name not in ours]
+        graph = helper.make_graph(self.nodes, PRODUCER, model.graph.input, model.graph.output, constants)
+        prune(graph)
         return helper.make_model(
             graph, opset_imports=model.opset_import, ir_version=model.ir_version, producer_name=PRODUCER
         )
 
-    def rewriting(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """`replace_body`, for nodes that may read `model`'s constants. What no output needs is left out."""
-        self.constants += model.graph.initializer
-        needed = {end.name for end in model.graph.output}
-        kept = []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output):
-                needed.update(name for inner in within(node) for name in inner.input if name)
-                kept.append(node)
-        self.nodes = kept[::-1]
-        self.constants = [tensor for tensor in self.constants if tensor.name in needed]
-        return self.replace_body(model)
+
+def prune(graph: onnx.GraphProto) -> None:
+    """Delete the nodes and constants that no output needs."""
+    needed = {end.name for end in graph.output}
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(name for node in within(graph.node[index]) for name in node.input if name)
+        else:
+            del graph.node[index]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
 
 
 def longs(*values: Any) -> Array:
-    """(n,) int64, as ONNX takes axes and shapes."""
+    """Return (n,) int64, as ONNX takes axes and shapes."""
     return np.array(values, np.int64)
 
 
+def permuted(shape: Sequence[int], order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
+
+
 def within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The node, and those in its branches, which may read the outer graph's tensors."""
+    """Yield the node and the nodes in its branches, which may read the outer graph's tensors."""
     yield node
     for attribute in node.attribute:
         for inner in attribute.g.node:
@@ -101,7 +115,7 @@ def declare(name: str, shape: Sequence[int], dtype: Any = np.float32) -> onnx.Va
 
 
 def shape_of(end: onnx.ValueInfoProto) -> Shape:
-    """A side that is left open is 0."""
+    """Return an input's or output's shape, with 0 for a side that is left open."""
     return tuple(max(side.dim_value, 0) for side in end.type.tensor_type.shape.dim)
 
 
@@ -118,7 +132,7 @@ def constants_of(model: onnx.ModelProto) -> dict[str, Array]:
 
 
 def readers_of(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
-    """The nodes that read each tensor. Being an output of the graph counts as being read by an empty node."""
+    """List the nodes that read each tensor. An output of the graph counts as being read by an empty node."""
     readers = {end.name: [onnx.NodeProto()] for end in model.graph.output}
     for node in model.graph.node:
         for name in node.input:
@@ -127,7 +141,7 @@ def readers_of(model: onnx.ModelProto) -> dict[str, list[onnx.NodeProto]]:
 
 
 def clip_bounds(node: onnx.NodeProto, constants: Mapping[str, Array]) -> tuple[float, float] | None:
-    """The limits of a ReLU, or of a Clip that has fixed ones."""
+    """Return the limits of a ReLU, or of a Clip whose limits are constant."""
     if node.op_type == "Relu":
         return 0.0, np.inf
     low, high = [*node.input[1:], "", ""][:2]
@@ -137,7 +151,7 @@ def clip_bounds(node: onnx.NodeProto, constants: Mapping[str, Array]) -> tuple[f
 
 
 def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
-    """A session from which the tensors with these names can be fetched."""
+    """Open a session from which the tensors with these names can be fetched."""
     probe, ends = onnx.ModelProto(), {end.name for end in model.graph.output}
     probe.CopyFrom(model)
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in ends)
@@ -145,7 +159,7 @@ def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
 
 
 def trace(model: onnx.ModelProto) -> Seen:
-    """Running the model tells shapes and types where ONNX's own inference cannot."""
+    """Run the model to find each tensor's shape and type, which ONNX's own inference cannot always do."""
     names = [name for node in model.graph.node for name in node.output if name]
     feed = {end.name: np.zeros(shape_of(end), dtype_of(end)) for end in model.graph.input}
     values = {**feed, **dict(zip(names, open_probe(model, names).run(names, feed), strict=True))}

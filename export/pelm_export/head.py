@@ -15,18 +15,17 @@ from pelm.head.hidden import activate, random_weights
 from pelm.head.readout import ScaledRows
 from pelm.head.recipe import Recipe, index_scale, output_scale
 from pelm.head.solution import LOGIT_LIMIT
-from pelm_export.graph import INPUT, TO_NCHW, Graph
+from pelm_export.graph import INPUT, TO_NCHW, Graph, longs
 
 SCORES = "scores"
-_COLUMNS = np.array([1], np.int64)
 
 
 def preprocessing_piece(description: Description) -> onnx.ModelProto:
-    """uint8 RGB (1, height, width, 3) → the backbone's input."""
+    """Build the piece that turns (1, height, width, 3) uint8 RGB into the backbone's input."""
     graph, shape = Graph("pelm/pixels/"), [1, description.height, description.width, 3]
     x = graph("Cast", INPUT, to=onnx.TensorProto.FLOAT)
     if description.channels == "bgr":
-        x = graph("Gather", x, np.array([2, 1, 0], np.int64), axis=3)
+        x = graph("Gather", x, longs(2, 1, 0), axis=3)
     x = graph("Div", graph("Sub", x, np.array(description.mean, float)), np.array(description.std, float))
     if description.layout == "nhwc":
         return graph.to_model({INPUT: shape}, {x: shape}, {INPUT: np.uint8})
@@ -35,19 +34,19 @@ def preprocessing_piece(description: Description) -> onnx.ModelProto:
 
 
 def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.ModelProto, list[str]]:
-    """The backbone's outputs → (1, classes) scores, with the labels in their order. Only things get one."""
+    """Build the piece that turns the backbone's outputs into (1, things) scores. Also return their labels."""
     graph = Graph("pelm/head/")
     recipe = classifier.recipe
     inputs = {f"pelm/head/part{number}": [1, part.width] for number, part in enumerate(description.parts)}
-    parts = [_unit(graph, name) for name in inputs]
-    x = graph("Mul", _unit(graph, _joined(graph, parts)), float(recipe.input_scale))
+    parts = [graph.unit(name) for name in inputs]
+    x = graph("Mul", graph.unit(_joined(graph, parts)), float(recipe.input_scale))
     if recipe.exact:
         x = graph("Round", graph("Clip", x, -127.0, 127.0))
     units = _hidden_units(graph, recipe, x)
     hidden = _joined(graph, [x] * recipe.direct_link + [units] * bool(recipe.layers))
     scores = _scores(graph, classifier, hidden, x if recipe.direct_link else hidden)
     order = classifier.things
-    graph.add("Gather", [scores, graph.constant("pelm/head/order", np.array(order, np.int64))], SCORES, axis=1)
+    graph.add("Gather", [scores, graph.constant("pelm/head/order", longs(*order))], SCORES, axis=1)
     return graph.to_model(inputs, {SCORES: [1, len(order)]}), [classifier.labels[index] for index in order]
 
 
@@ -55,16 +54,8 @@ def _joined(graph: Graph, names: list[str]) -> str:
     return graph("Concat", *names, axis=1) if len(names) > 1 else names[0]
 
 
-def _squared_length(graph: Graph, x: str) -> str:
-    return graph("ReduceSum", graph("Mul", x, x), _COLUMNS)
-
-
-def _unit(graph: Graph, x: str) -> str:
-    return graph("Div", x, graph("Sqrt", graph("Max", _squared_length(graph, x), 1e-30)))
-
-
 def _matrix(graph: Graph, values: Array) -> Any:
-    """int8 stays so in the file, at a quarter of the size."""
+    """Return a constant matrix as float32. An int8 one stays int8 in the file, at a quarter of the size."""
     return graph("Cast", values, to=onnx.TensorProto.FLOAT) if values.dtype == np.int8 else values
 
 
@@ -108,11 +99,11 @@ class _Formula:
         return self("Mul", self("Gather", _matrix(self._graph, rows.values), self._best), self.of_best(rows.scale))
 
     def squared_length(self, x: str) -> str:
-        return _squared_length(self._graph, x)
+        return self._graph.squared_length(x)
 
 
 def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -> str:
-    """Every class's score, as `Classifier` gives it. The rule writes its own logit."""
+    """Compute every class's score as `Classifier` does."""
     solution = classifier.solution
     beta = solution.readout.beta
     raw = graph("Mul", graph("Gemm", hidden, _matrix(graph, beta.values), transB=1), beta.scale)

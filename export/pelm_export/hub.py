@@ -1,4 +1,4 @@
-"""Weights from the Hugging Face hub, or from a folder of the same files."""
+"""Finds weights on the Hugging Face hub, or in a folder of the same files."""
 
 import json
 import os
@@ -14,8 +14,9 @@ from pelm.backbone.description import one_line
 from pelm.backbone.model_file import refuse_lookalike
 from pelm.errors import Argument, InputError
 from pelm.extras import require
-from pelm_export.families import FAMILIES, unknown_family
 
+FAMILIES = {"resnet": "ResNet", "dinov2": "DINOv2"}
+"""The title of each module of `pelm_export.families`, whose name is also its `model_type` in transformers."""
 WEIGHTS_FILE = "model.safetensors"
 RESNET_18 = "timm/resnet18.a1_in1k"
 DINOV2_SMALL = "facebook/dinov2-small"
@@ -24,6 +25,7 @@ _PINNED = {
     RESNET_18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     DINOV2_SMALL: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
+_USE_ONNX = "export the model to ONNX and give that file"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -43,7 +45,7 @@ class Weights:
             raise InputError(f"Cannot read {self.file} ({one_line(error)}); fetch it again.") from error
 
     def scaling(self, key: str) -> tuple[float, float, float]:
-        """The `mean` or `std` of the weights' training, for pixels in 0..255. ImageNet's, if none is stated."""
+        """Return the `mean` or `std` of the weights' training, for pixels in 0..255. The default is ImageNet's."""
         try:
             red, green, blue = {**_IMAGENET, **self.config.get("pretrained_cfg", {})}[key]
             return round(255 * red, 4), round(255 * green, 4), round(255 * blue, 4)
@@ -52,7 +54,7 @@ class Weights:
 
 
 def find_weights(name: str) -> Weights:
-    """A folder, a safetensors file or a hub name. The hub is asked only for what its cache lacks."""
+    """Find the weights of a folder, a safetensors file or a hub name. Download only what the hub's cache lacks."""
     path = Path(name)
     if path.is_dir() or (path.is_file() and path.suffix == ".safetensors"):
         file = path / WEIGHTS_FILE if path.is_dir() else path
@@ -71,8 +73,16 @@ def find_weights(name: str) -> Weights:
     return Weights(name, file, config, file.parent.name)
 
 
+def unknown_family(name: str) -> InputError:
+    return InputError(f"{name} is not a {' or '.join(FAMILIES.values())} from timm or transformers; {_USE_ONNX}.")
+
+
+def unknown_variant(family: str, reason: str) -> InputError:
+    return InputError(f"These weights are not a plain {FAMILIES[family]}'s ({reason}); {_USE_ONNX}.")
+
+
 def _settings(find: Callable[[str], Path]) -> dict[str, Any]:
-    """The model's config, with its preprocessing where timm has it. transformers keeps that in a second file."""
+    """Read the model's config, with its preprocessing where timm has it. transformers keeps that in a second file."""
     config = _config(find("config.json"))
     if config.get("model_type") in tuple(FAMILIES):
         stated = _config(find("preprocessor_config.json"))

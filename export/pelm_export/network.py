@@ -1,4 +1,4 @@
-"""A model in either format, with the few edits that exporting needs."""
+"""The interface to a model in either format, with the few edits that exporting needs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Survey:
 
 
 class Network(Protocol):
-    """Edits are in place. A piece is a small ONNX graph, joined by the order of its ends; its names win."""
+    """A model that is edited in place. A piece is a small ONNX graph, joined by the order of its ends."""
 
     format: str
     source: str
@@ -52,7 +52,7 @@ class Network(Protocol):
 
     @property
     def precision(self) -> str:
-        """float32, float16 or int8."""
+        """Return float32, float16 or int8."""
 
     def survey(self, shape: Shape) -> Survey:
         """Fix the input's shape, and run it once."""
@@ -65,13 +65,13 @@ class Network(Protocol):
     def append(self, piece: onnx.ModelProto) -> None: ...
 
     def run(self, tensors: Sequence[Array]) -> list[list[Array]]:
-        """The outputs for each input."""
+        """Return the outputs for each input."""
 
     def to_bytes(self, metadata: Mapping[str, str]) -> bytes: ...
 
 
 def unused_name(name: str, taken: set[str]) -> str:
-    """`name`, with as many underscores after it as it needs to be new. The result is added to `taken`."""
+    """Add underscores to `name` until it is not in `taken`, and then add it there."""
     while name in taken:
         name += "_"
     taken.add(name)
@@ -79,7 +79,7 @@ def unused_name(name: str, taken: set[str]) -> str:
 
 
 def downstream(steps: Sequence[Step], names: Sequence[str]) -> set[str]:
-    """These tensors, and all that depend on them."""
+    """Return these tensors, and all that depend on them."""
     reached = set(names)
     for step in steps:
         if reached.intersection(step.inputs):

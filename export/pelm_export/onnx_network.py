@@ -1,4 +1,4 @@
-"""Editing an ONNX model."""
+"""Edits an ONNX model."""
 
 import hashlib
 import tempfile
@@ -24,6 +24,7 @@ from pelm_export.graph import (
     Shape,
     declare,
     dtype_of,
+    prune,
     shape_of,
     trace,
     within,
@@ -121,15 +122,7 @@ class OnnxNetwork:
                 )
             graph.output.append(declare(name, shape))
         graph.node.extend(tail.nodes)
-        needed = {end.name for end in graph.output}
-        for index in reversed(range(len(graph.node))):
-            if needed.intersection(graph.node[index].output):
-                needed.update(name for node in within(graph.node[index]) for name in node.input if name)
-            else:
-                del graph.node[index]
-        for index in reversed(range(len(graph.initializer))):
-            if graph.initializer[index].name not in needed:
-                del graph.initializer[index]
+        prune(graph)
 
     def prepend(self, piece: onnx.ModelProto) -> None:
         self._make_room(piece)
@@ -156,7 +149,7 @@ class OnnxNetwork:
         return bytes(self.model.SerializeToString())
 
     def tidied(self) -> onnx.ModelProto:
-        """As the quantiser and the converter expect it: no float16, constants folded, batch norm in its convolution."""
+        """Return the model as the converters need it: no float16, and constants and batch norm folded."""
         if self.model.producer_name == PRODUCER:
             return self.model
         self._raise_opset(OPSET)
@@ -185,7 +178,7 @@ class OnnxNetwork:
                 ) from error
 
     def _make_room(self, piece: onnx.ModelProto) -> None:
-        """Give up the names that the piece uses, and take its constants."""
+        """Rename our tensors whose names the piece uses, and take in its constants."""
         ours, theirs = _names(self.model.graph), _names(piece.graph)
         taken = ours | theirs
         self._rename({name: unused_name(name, taken) for name in sorted(ours & theirs)})
@@ -218,13 +211,13 @@ def _load_outside_weights(model: onnx.ModelProto, outside: Sequence[onnx.TensorP
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    """Its weights, and the constants that its nodes hold."""
+    """Yield the graph's weights, and the constants that its nodes hold."""
     yield from graph.initializer
     yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
 
 
 def _widened(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with float32 wherever the model has float16."""
+    """Copy the model, with float32 wherever it has float16."""
     wide = onnx.ModelProto()
     wide.CopyFrom(model)
     half, single = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT

@@ -24,7 +24,7 @@ class Member:
 @dataclass(frozen=True)
 class Preset:
     side: int
-    """Of the picture, in pixels."""
+    """The side of the picture, in pixels."""
     members: tuple[Member, ...]
     hidden: int
 

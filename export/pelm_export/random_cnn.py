@@ -23,9 +23,9 @@ _FIRST_LAYER = 1000
 def build_random_cnn(
     name: str, filters: Sequence[int], height: int, width: int, seed: int
 ) -> tuple[onnx.ModelProto, Description]:
-    """A 5 × 5 convolution, ReLU and 2 × 2 max-pool for each count of filters. The last maps, flattened, are the output.
+    """Build a 5 × 5 convolution, ReLU and 2 × 2 max-pool for each count of filters.
 
-    Random filters say little on average, so where each one fires is kept.
+    The last maps are flattened and not pooled, since a random filter's average says little.
     """
     if not filters or not all(0 < count <= 1024 for count in filters) or not 0 <= seed < 2**63:
         raise InputError(f"{name} needs 1 to 1,024 filters in each layer, and a seed from 0 up; check them.")

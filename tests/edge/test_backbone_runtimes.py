@@ -13,10 +13,10 @@ import onnxruntime
 import pytest
 
 from pelm import InputError, Learner, MissingExtraError
-from pelm.backbone import kept_graph, tflite_runtime
+from pelm.backbone import cache, tflite_runtime
 from pelm.backbone.description import Description
 from pelm.backbone.embedder import Embedder, describe, embed, load_model
-from pelm.backbone.flatbuffer import read_metadata
+from pelm.backbone.tflite_metadata import read_metadata
 from pelm.errors import BackboneError
 from pelm_export import export_backbone
 from pelm_export.tflite.network import TfliteNetwork
@@ -141,7 +141,7 @@ class TestKeptGraph:
     @pytest.fixture(autouse=True)
     def graphs(self, tmp_path, monkeypatch):
         monkeypatch.setenv("PELM_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(kept_graph, "_KEPT_BYTES", range(2**30))
+        monkeypatch.setattr(cache, "_KEPT_BYTES", range(2**30))
         return tmp_path / "cache" / "graphs"
 
     @pytest.fixture

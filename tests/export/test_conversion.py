@@ -7,7 +7,7 @@ import pytest
 from pelm import InputError
 from pelm_export import export_backbone
 from pelm_export.graph import constants_of
-from pelm_export.quantise import dequantise, round_kernel
+from pelm_export.int8 import dequantise, round_kernel
 from pelm_export.tflite.network import TfliteNetwork
 from pelm_export.tflite.to_onnx import to_onnx
 from pelm_export.tflite.writer import Writer

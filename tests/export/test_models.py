@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.export_models import prepared
 from pelm import EmptyStoreError, InputError, Learner
-from pelm.backbone.flatbuffer import read_metadata
+from pelm.backbone.tflite_metadata import read_metadata
 from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
 from tests.export.networks import SCALING, SIZE, framed, mobile_net, pictures, run_stock, save
 from tests.helpers import ROOT

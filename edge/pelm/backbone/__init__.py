@@ -1,1 +1,1 @@
-"""The frozen CNN: what a backbone file says of itself, and the runtimes that run it."""
+"""The frozen network: the description inside a backbone file, and the runtimes that run it."""

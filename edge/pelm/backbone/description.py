@@ -1,4 +1,4 @@
-"""A backbone file's account of itself: how to feed it, and which outputs make the embedding.
+"""A backbone file's description: how to feed the network, and which of its outputs make the embedding.
 
 It is JSON under the model's metadata key `pelm`. A store keeps a copy.
 """
@@ -26,13 +26,13 @@ Triple = tuple[float, float, float]
 
 
 def advice(file_name: str, format: str) -> str:
-    """How to make a backbone of a user's own model."""
+    """Tell the user how to make a backbone of a model of their own."""
     command = f"pelm export backbone {shlex.quote(file_name)} --mean R,G,B --std R,G,B -o backbone.{format}"
     return f"run `{command}` and give that file instead ({PREPROCESSING_HELP})"
 
 
 def one_line(error: BaseException) -> str:
-    """A runtime's complaint, cut to fit inside a sentence."""
+    """Shorten a runtime's error message so that it fits inside a sentence."""
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 
@@ -89,7 +89,7 @@ class Description:
         return sum(part.width for part in self.parts)
 
     def identity(self) -> dict[str, Any]:
-        """What, beside the weights, decides the embedding. The file's format does not."""
+        """List all that decides the embedding, other than the weights. The file's format is not part of it."""
         return {
             # A float16 model embeds as its float32 form does, so their stores may merge.
             "backbone's precision": "float32" if self.precision == "float16" else self.precision,

@@ -1,4 +1,4 @@
-"""Pixels → embedding."""
+"""Turns a picture's pixels into an embedding."""
 
 import os
 import shlex
@@ -11,24 +11,10 @@ from typing import Protocol
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.backbone.cores import available_threads
 from pelm.backbone.description import Description, one_line
-from pelm.backbone.flatbuffer import is_tflite
 from pelm.backbone.model_file import check_file
-from pelm.backbone.task_metadata import stated_scaling
+from pelm.backbone.tflite_metadata import is_tflite, stated_scaling
 from pelm.errors import BackboneError, InputError
-
-__all__ = [
-    "Embedder",
-    "Model",
-    "available_threads",
-    "check_file",
-    "describe",
-    "embed",
-    "join_parts",
-    "load_model",
-    "to_tensor",
-]
 
 
 class Model(Protocol):
@@ -40,11 +26,16 @@ class Model(Protocol):
     """Whether calls queue for one device or interpreter, so that a stream gains nothing from another session."""
 
     def run(self, tensor: Array, outputs: Sequence[str]) -> list[Array]:
-        """Float32 in the model's layout, with a batch of one → the named outputs, as floats."""
+        """Run one float32 picture in the model's layout, and return the named outputs."""
+
+
+def available_threads() -> int:
+    """Count the cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def load_model(path: Path, threads: int, gpu: bool = True, sha256: str | None = None) -> Model:
-    """The runtime goes by the file's content, and no other is imported."""
+    """Open a backbone file in the runtime that its content calls for. No other runtime is imported."""
     check_file(path)
     if is_tflite(path):
         from pelm.backbone.tflite_runtime import TfliteModel
@@ -70,7 +61,7 @@ def describe(path: Path) -> Description:
 
 
 def to_tensor(description: Description, pixels: Array) -> Array:
-    """(height, width, 3) uint8 RGB → the model's float32 input, with a batch of one."""
+    """Turn (height, width, 3) uint8 RGB into the model's float32 input, with a batch of one."""
     planes = np.array(pixels.transpose(2, 0, 1)[:: -1 if description.channels == "bgr" else 1], np.float32, order="C")
     planes -= np.array(description.mean, np.float32)[:, None, None]
     planes /= np.array(description.std, np.float32)[:, None, None]
@@ -78,7 +69,7 @@ def to_tensor(description: Description, pixels: Array) -> Array:
 
 
 def embed(model: Model, description: Description, pixels: Array) -> Array:
-    """(height, width, 3) uint8 RGB → (dim,) float32."""
+    """Embed (height, width, 3) uint8 RGB pixels as (dim,) float32."""
     try:
         outputs = model.run(to_tensor(description, pixels), [part.output for part in description.parts])
         return join_parts(description, outputs)
@@ -90,7 +81,7 @@ def embed(model: Model, description: Description, pixels: Array) -> Array:
 
 
 def join_parts(description: Description, outputs: Sequence[Array]) -> Array:
-    """Each part scaled to unit length, then the whole."""
+    """Scale each part to unit length, join them, and scale the whole to unit length."""
     parts = [np.asarray(x, np.float64).reshape(p.width) for x, p in zip(outputs, description.parts, strict=True)]
     return np.asarray(_unit(np.concatenate([_unit(part) for part in parts])), np.float32)
 
@@ -126,13 +117,13 @@ class Embedder:
             return self._held[1]
 
     def release(self) -> None:
-        """Give back the model's memory. The next picture loads it again. A GPU's is kept, being slow to start."""
+        """Free the model until the next picture. A model on a GPU is kept, because it is slow to start."""
         with self._lock:
             if self._held is not None and not (self._held[1].takes_turns and self.description.format == "onnx"):
                 self._held = None
 
     def _start_afresh(self) -> None:
-        """A fork copies no threads, so using the parent's model would wait for ever, and so would freeing it."""
+        """Abandon the parent's model after a fork. Its threads are gone, so using or freeing it would hang."""
         if self._held is not None:
             import ctypes
 

@@ -1,4 +1,4 @@
-"""What can be told of a model file before any runtime opens it."""
+"""Checks a model file before any runtime opens it, so that a wrong file is refused with a useful message."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ _TAR_MARK = slice(257, 262)
 
 
 def check_file(path: Path) -> None:
-    """Refuse by its true name what is no model at all."""
+    """Refuse a file that is missing, too large, or something other than a model."""
     if not os.path.isfile(path):
         raise InputError(f"There is no backbone file {path}; `pelm export backbone` makes one from a hub name.")
     if path.stat().st_size > limits.MAX_BACKBONE_BYTES:
@@ -48,7 +48,7 @@ def refuse_lookalike(path: Path) -> None:
 
 
 def _zip_kind(path: Path) -> str:
-    """PyTorch and Keras save their own models as zip files too."""
+    """Say what a zip file holds. PyTorch and Keras save their own models as zip files too."""
     import zipfile
 
     try:

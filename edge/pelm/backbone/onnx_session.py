@@ -1,4 +1,4 @@
-"""Opening an onnxruntime session with pelm's settings."""
+"""Opens onnxruntime sessions with pelm's settings."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 
 def import_onnxruntime() -> ModuleType:
-    """The only place that imports it: its telemetry can be turned off only before the first import."""
+    """Import onnxruntime. Nothing else may, since its telemetry can be turned off only before the first import."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     runtime = require("onnxruntime", None, "An ONNX backbone")
     runtime.disable_telemetry_events()
@@ -20,7 +20,7 @@ def import_onnxruntime() -> ModuleType:
 
 
 def session_options(threads: int) -> Any:
-    """0 threads means all."""
+    """Return the options for a session with so many threads, where 0 means all cores."""
     options = import_onnxruntime().SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
@@ -32,9 +32,9 @@ def session_options(threads: int) -> Any:
 
 
 def open_session(model: bytes | Path, options: Any = None, providers: Sequence[Any] = ((CPU_PROVIDER, {}),)) -> Any:
-    """Give a model from elsewhere as bytes, so that it cannot name other files as its external data.
+    """Open a session, which has one thread unless `options` say otherwise.
 
-    Without `options`, the session has one thread.
+    Give a model from elsewhere as bytes, so that it cannot name other files as its external data.
     """
     # Its own fall-back is reported only on stdout, where results go.
     session = import_onnxruntime().InferenceSession(

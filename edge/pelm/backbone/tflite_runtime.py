@@ -1,4 +1,4 @@
-"""Running a TFLite backbone, in LiteRT or in the older `tflite-runtime`."""
+"""Runs a TFLite backbone, in LiteRT or in the older `tflite-runtime`."""
 
 import importlib
 import threading
@@ -12,13 +12,13 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.backbone.description import METADATA_KEY, one_line
-from pelm.backbone.flatbuffer import read_metadata
+from pelm.backbone.tflite_metadata import read_metadata
 from pelm.errors import InputError, MissingExtraError
 from pelm.extras import require
 
 
 def import_interpreter() -> tuple[ModuleType, str]:
-    """The `interpreter` module, with its package's name and version. LiteRT comes first, being the one still kept."""
+    """Import LiteRT's `interpreter` module, or else tflite-runtime's. Also return the package's name and version."""
     older = find_spec("ai_edge_litert") is None and find_spec("tflite_runtime") is not None
     package = "tflite_runtime" if older else "ai_edge_litert"
     if older and not np.__version__.startswith("1."):
@@ -32,14 +32,14 @@ def import_interpreter() -> tuple[ModuleType, str]:
 
 
 def open_interpreter(**options: Any) -> Any:
-    """Ready to run. The options are `Interpreter`'s."""
+    """Make an `Interpreter` with these options, and allocate its tensors."""
     interpreter = import_interpreter()[0].Interpreter(**options)
     interpreter.allocate_tensors()
     return interpreter
 
 
 class TfliteModel:
-    """Threads take turns: an interpreter is not thread-safe, and a second would hold the weights again."""
+    """A TFLite backbone. Threads take turns, since an interpreter is not thread-safe and a second doubles memory."""
 
     takes_turns = True
 

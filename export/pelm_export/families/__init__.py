@@ -1,20 +1,25 @@
-"""The kinds of hub weights from which pelm builds a graph itself, with no torch.
+"""Builds a float32 graph and its description from hub weights, with no torch.
 
-To add one, write a module here that offers what `Family` lists, and give it a row in `FAMILIES`.
+To add a family, write a module here that offers what `Family` lists, and give it a row in `pelm_export.hub.FAMILIES`.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
+import onnx
+
+from pelm import disk
 from pelm.arrays import Array
-from pelm.errors import InputError
+from pelm.backbone.description import Description, Part
+from pelm_export.choices import Choices, one_of
+from pelm_export.graph import INPUT, Graph, shape_of
+from pelm_export.hub import FAMILIES, Weights, unknown_family
+from pelm_export.presets import Preset
 
-if TYPE_CHECKING:
-    import onnx
-
-FAMILIES = {"resnet": "ResNet", "dinov2": "DINOv2"}
-"""Each family's module, which is also its `model_type` in transformers, and its title."""
+DEFAULT_SIDE = 224
+Built = tuple[onnx.ModelProto, Description]
 
 
 class Family(Protocol):
@@ -22,7 +27,7 @@ class Family(Protocol):
     """The first is the default."""
 
     def recognises(self, weights: Mapping[str, Array]) -> bool:
-        """Whether these are meant as the family's weights. `build` refuses a variant that it would run wrongly."""
+        """Say whether these look like the family's weights. `build` refuses a variant that it would run wrongly."""
 
     def build(
         self,
@@ -31,8 +36,8 @@ class Family(Protocol):
         size: tuple[int, int],
         taps: Sequence[str] | None,
         pooling: str,
-    ) -> "onnx.ModelProto":
-        """Float32, from (1, 3, height, width) normalised RGB to one output (1, width) under each tap's name."""
+    ) -> onnx.ModelProto:
+        """Build a float32 graph from (1, 3, height, width) normalised RGB to one (1, width) output for each tap."""
 
 
 def family_of(weights: Mapping[str, Array], name: str) -> Family:
@@ -43,8 +48,54 @@ def family_of(weights: Mapping[str, Array], name: str) -> Family:
     raise unknown_family(name)
 
 
-def unknown_family(name: str) -> InputError:
-    return InputError(
-        f"{name} is not a {' or '.join(FAMILIES.values())} as transformers or, for a ResNet, timm saves it; "
-        "export the model to ONNX and give that file."
+def build(weights: Weights, choices: Choices) -> Built:
+    arrays = weights.arrays()
+    family = family_of(arrays, weights.name)
+    height, width = choices.size or (DEFAULT_SIDE, DEFAULT_SIDE)
+    pooling = one_of("pooling", choices.pooling, family.POOLINGS) or family.POOLINGS[0]
+    model = family.build(arrays, weights.config, (height, width), choices.taps, pooling)
+    return model, Description(
+        name=weights.name,
+        source=disk.sha256(weights.file),
+        format="onnx",
+        precision="float32",
+        height=height,
+        width=width,
+        layout="nchw",
+        channels="rgb",
+        mean=choices.mean or weights.scaling("mean"),
+        std=choices.std or weights.scaling("std"),
+        parts=_parts(model),
+        pooling=pooling,
+        revision=weights.revision,
     )
+
+
+def build_preset(name: str, preset: Preset, weights: Sequence[Weights]) -> Built:
+    """Build a preset's members side by side on one input. They must all take the same preprocessing."""
+    graph = Graph("pelm/join/")
+    outputs: dict[str, Sequence[int]] = {}
+    descriptions = []
+    for member, own in zip(preset.members, weights, strict=True):
+        model, description = build(own, Choices((preset.side, preset.side), member.taps, member.pooling))
+        descriptions.append(description)
+        graph.nodes.extend(model.graph.node)
+        graph.constants.extend(model.graph.initializer)
+        if member.merged_as:
+            graph.add("Concat", [graph.unit(tap) for tap in member.taps], member.merged_as, axis=1)
+            outputs[member.merged_as] = [1, description.dim]
+        else:
+            outputs.update({part.output: [1, part.width] for part in description.parts})
+    model = graph.to_model({INPUT: [1, 3, preset.side, preset.side]}, outputs)
+    return model, replace(
+        descriptions[0],
+        name=name,
+        source="+".join(description.source for description in descriptions),
+        parts=_parts(model),
+        pooling="+".join(member.pooling for member in preset.members),
+        revision="+".join(str(description.revision) for description in descriptions),
+    )
+
+
+def _parts(model: onnx.ModelProto) -> tuple[Part, ...]:
+    return tuple(Part(end.name, shape_of(end)[1]) for end in model.graph.output)

@@ -7,6 +7,7 @@ layer, and LayerScale and the attention's scale are folded into the weights befo
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ import onnx
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm_export.graph import INPUT, TO_NHWC, Graph, longs
-from pelm_export.pooling import centre_window
+from pelm_export.hub import unknown_variant
+from pelm_export.taps import centre_window
 
+_refusal = partial(unknown_variant, "dinov2")
 POOLINGS = ("attention", "centre", "average")
 CLASS_TOKEN = "class"
 
@@ -40,7 +43,7 @@ def build(
     taps: Sequence[str] | None,
     pooling: str,
 ) -> onnx.ModelProto:
-    """A tap is `block1` and so on, for that block's patches after the final norm, or `class` for the class token."""
+    """Build the graph. A tap is `class`, the class token, or `block1` and so on: its patches after the final norm."""
     plain = _plain_weights(weights, config)
     depth = sum(key.endswith(".layer_scale1.lambda1") for key in plain)
     blocks = {f"block{number}": number for number in range(1, depth + 1)} | {CLASS_TOKEN: depth}
@@ -64,14 +67,8 @@ def build(
     return network.graph.to_model({INPUT: [1, 3, *size]}, {tap: [1, network.width] for tap in taps})
 
 
-def _refusal(reason: str) -> InputError:
-    return InputError(
-        f"These weights are not a plain DINOv2's ({reason}); export the model to ONNX and give that file."
-    )
-
-
 def _plain_weights(weights: Mapping[str, Array], config: Mapping[str, Any]) -> dict[str, Array]:
-    """Without any classifier. A variant, such as one with registers or SwiGLU, is refused and never run wrongly."""
+    """Return the weights without any classifier. Refuse a variant, such as one with registers or SwiGLU."""
     if config.get("hidden_act", "gelu") != "gelu":
         raise _refusal(f"hidden_act is {config['hidden_act']}")
     plain = {key.removeprefix("dinov2."): value for key, value in weights.items() if not key.startswith("classifier.")}
@@ -105,7 +102,7 @@ class _Transformer:
         return graph("Concat", self._array("embeddings.cls_token")[0] + positions[:1], x, axis=0)
 
     def block(self, x: str, name: str) -> tuple[str, str]:
-        """The tokens after it, and its attention (heads, tokens, tokens)."""
+        """Add a block. Return the tokens after it, and its attention (heads, tokens, tokens)."""
         graph = self.graph
         y, attention = self._attend(self._norm(x, f"{name}.norm1"), f"{name}.attention.attention")
         x = graph("Add", x, self._dense(y, f"{name}.attention.output.dense", f"{name}.layer_scale1.lambda1"))
@@ -115,7 +112,7 @@ class _Transformer:
         return graph("Add", x, self._dense(y, f"{name}.mlp.fc2", f"{name}.layer_scale2.lambda1")), attention
 
     def patch_weights(self, pooling: str, attention: str) -> str | Array:
-        """(1, tokens): what each counts for in a tap. The class token counts for nothing.
+        """Return (1, tokens) weights for pooling, in which the class token counts for nothing.
 
         A narrow window tells similar products apart, but loses what is off centre. The class token attends to the
         main thing wherever it is, so `attention` takes a wider window, and weights it by the root of that attention.
@@ -159,7 +156,7 @@ class _Transformer:
         return self.graph("LayerNormalization", x, *self._layer(name), epsilon=self._epsilon)
 
     def _layer(self, name: str) -> tuple[Array, Array]:
-        """Its weights and its bias, which a model may do without."""
+        """Return a layer's weights and its bias, which is zero if it has none."""
         weights = self._array(f"{name}.weight")
         return weights, self._array(f"{name}.bias") if f"{name}.bias" in self._weights else np.zeros(len(weights))
 
@@ -168,7 +165,7 @@ class _Transformer:
 
 
 def _patches(size: tuple[int, int], patch: int) -> tuple[int, int]:
-    """The rows and columns of them in a picture of this height and width."""
+    """Count the rows and columns of patches in a picture of this height and width."""
     for side in size:
         if side % patch:
             nearest = sorted({max(side // patch, 1) * patch, (side // patch + 1) * patch})
@@ -185,7 +182,7 @@ def _patches(size: tuple[int, int], patch: int) -> tuple[int, int]:
 
 
 def _resized(positions: Array, rows: int, columns: int) -> Array:
-    """A square grid's (side², width) position embeddings → (rows · columns, width)."""
+    """Resample a square grid's (side², width) position embeddings to (rows · columns, width)."""
     side = math.isqrt(len(positions))
     # einsum, since BLAS's rounding differs between processors.
     grid = np.einsum("ri,ijw->rjw", _bicubic(side, rows), positions.reshape(side, side, -1))
@@ -193,7 +190,7 @@ def _resized(positions: Array, rows: int, columns: int) -> Array:
 
 
 def _bicubic(old: int, new: int) -> Array:
-    """(new, old) weights that resample as torch does: Keys's cubic with a = −0.75, edges repeated, no antialiasing."""
+    """Return (new, old) weights that resample as torch does: Keys's cubic, a = −0.75, with edges repeated."""
     a = -0.75
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     neighbours = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)

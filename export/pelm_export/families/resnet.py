@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm_export.choices import STAGES
 from pelm_export.graph import INPUT, Graph
-from pelm_export.pooling import centre_window
+from pelm_export.hub import unknown_variant
+from pelm_export.taps import centre_window
 
+_refusal = partial(unknown_variant, "resnet")
 POOLINGS = ("centre", "average")
 
 _BATCH_NORM_EPSILON = 1e-5
@@ -41,7 +44,7 @@ def build(
     taps: Sequence[str] | None,
     pooling: str,
 ) -> onnx.ModelProto:
-    """Taps are blocks, such as `layer3.1`."""
+    """Build the graph. Taps are blocks, such as `layer3.1`."""
     plain = plain_weights(weights, config)
     blocks = block_names(plain)
     if not taps:
@@ -53,14 +56,8 @@ def build(
     return _graph(plain, blocks, size, taps, pooling)
 
 
-def _refusal(reason: str) -> InputError:
-    return InputError(
-        f"These weights are not a plain ResNet's ({reason}); export the model to ONNX and give that file."
-    )
-
-
 def plain_weights(weights: Mapping[str, Array], config: Mapping[str, Any]) -> dict[str, Array]:
-    """Named as timm and torchvision name them, without the classifier. A variant is refused, never run wrongly."""
+    """Return the weights under timm's names, without the classifier. Refuse a variant that would run wrongly."""
     for key, pattern in _PLAIN_CONFIG.items():
         if key in config and not re.fullmatch(pattern, str(config[key])):
             raise _refusal(f"{key} is {config[key]}")
@@ -82,7 +79,7 @@ def _timm_name(key: str) -> str:
 
 
 def block_names(weights: Mapping[str, Array]) -> list[str]:
-    """`layer1.0`, `layer1.1` and so on, for weights named as timm and torchvision name them."""
+    """List the blocks, `layer1.0` and so on, of weights that have timm's names."""
     blocks = {(int(m[1]), int(m[2])) for key in weights if (m := re.fullmatch(r"layer(\d)\.(\d+)\.conv1\.weight", key))}
     if {layer for layer, _ in blocks} != {1, 2, 3, 4} or "conv1.weight" not in weights:
         raise _refusal("they lack the four stages of blocks")
@@ -94,7 +91,7 @@ def _stage_ends(blocks: Sequence[str]) -> list[str]:
 
 
 def _default_taps(weights: Mapping[str, Array], blocks: Sequence[str]) -> list[str]:
-    """Middle blocks cost no extra convolution and hold the colour and texture that tell products apart.
+    """Choose middle blocks too: they cost nothing, and hold the colour and texture that tell products apart.
 
     A bottleneck network's blocks are four times as wide, and M grows with the square, so it gets fewer.
     """
@@ -111,13 +108,8 @@ def _graph(
 
     def convolve(x: str, conv: str, norm: str, stride: int) -> str:
         try:
-            kernel, gamma, beta, mean, variance = (
-                weights[key].astype(np.float64)
-                for key in (
-                    f"{conv}.weight",
-                    *(f"{norm}.{k}" for k in ("weight", "bias", "running_mean", "running_var")),
-                )
-            )
+            keys = [f"{conv}.weight", *(f"{norm}.{k}" for k in ("weight", "bias", "running_mean", "running_var"))]
+            kernel, gamma, beta, mean, variance = (weights[key].astype(np.float64) for key in keys)
         except KeyError as error:
             raise _refusal(f"they lack {error}") from error
         if kernel.ndim != 4 or kernel.shape[1] != channels[x.removesuffix(".relu")]:
@@ -126,14 +118,8 @@ def _graph(
         factor, side = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON), kernel.shape[2]
         folded = graph.constant(f"{conv}.weight", (kernel * factor[:, None, None, None]).astype(np.float32))
         bias = graph.constant(f"{conv}.bias", (beta - factor * mean).astype(np.float32))
-        return graph.add(
-            "Conv",
-            [x, folded, bias],
-            conv,
-            kernel_shape=[side] * 2,
-            strides=[stride] * 2,
-            pads=[side // 2] * 4,
-        )
+        window = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [side // 2] * 4}
+        return graph.add("Conv", [x, folded, bias], conv, **window)
 
     x = graph.add("Relu", [convolve(INPUT, "conv1", "bn1", 2)], "conv1.relu")
     x = graph.add("MaxPool", [x], "maxpool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)

@@ -1,1 +1,1 @@
-"""TFLite files: editing them, and converting to and from ONNX. Only LiteRT's schema is needed, not TensorFlow."""
+"""Edits TFLite files, and converts them to and from ONNX. It needs only LiteRT's schema, and no TensorFlow."""

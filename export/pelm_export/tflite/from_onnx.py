@@ -1,4 +1,4 @@
-"""ONNX → TFLite, for the operators of ResNets, MobileNets, vision transformers and pelm's own head.
+"""Converts ONNX to TFLite, for the operators of ResNets, MobileNets, vision transformers and pelm's own head.
 
 An operator between DequantizeLinear and QuantizeLinear becomes one integer operator, where TFLite has one.
 """
@@ -12,12 +12,11 @@ import numpy as np
 import onnx
 
 from pelm_export import graph as graphs
-from pelm_export.graph import TO_NCHW, TO_NHWC, attributes_of, clip_bounds
-from pelm_export.quantise import real_values
+from pelm_export.graph import TO_NCHW, TO_NHWC, attributes_of, clip_bounds, permuted
+from pelm_export.int8 import real_values
 from pelm_export.tflite import layers
-from pelm_export.tflite.lowering import lowered
-from pelm_export.tflite.translation import ACTIVATIONS, Node, Translation, refusal
-from pelm_export.tflite.values import Value, permuted
+from pelm_export.tflite.rewrites import lowered
+from pelm_export.tflite.translation import ACTIVATIONS, Node, Translation, Value, refusal
 from pelm_export.tflite.writer import Writer, schema
 
 _UNARY = {
@@ -41,7 +40,7 @@ _REDUCING = {
 
 
 def from_onnx(model: onnx.ModelProto, move_input: bool = False) -> Writer:
-    """With `move_input`, an NCHW input becomes NHWC. All other ends keep their shapes, and all their names."""
+    """Convert a model, keeping the names and shapes of its ends. With `move_input`, an NCHW input becomes NHWC."""
     model = lowered(model)
     if others := sorted({node.op_type for node in model.graph.node} - _HANDLERS.keys()):
         raise refusal(f"the operator{'s' * (len(others) > 1)} {', '.join(others)}")

@@ -1,4 +1,4 @@
-"""Convolutions, poolings and dense layers, from ONNX to TFLite."""
+"""Converts convolutions, poolings and dense layers from ONNX to TFLite."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm_export.graph import TO_NHWC, attributes_of, clip_bounds
-from pelm_export.tflite.translation import Node, Translation, refusal
-from pelm_export.tflite.values import Value
+from pelm_export.tflite.translation import Node, Translation, Value, refusal
 from pelm_export.tflite.writer import schema
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -56,7 +55,7 @@ def pool(t: Translation, node: Node) -> Value:
 
 
 def dense(t: Translation, node: Node) -> Value:
-    """Gemm, and MatMul by a matrix or between two stacks of them."""
+    """Convert a Gemm, or a MatMul by a matrix or between two stacks of matrices."""
     stated, shape = attributes_of(node), t.shape(node.output[0], False)
     if stated.get("transA") or stated.get("alpha", 1) != 1 or stated.get("beta", 1) != 1:
         raise refusal("a Gemm that scales, or transposes its input,")
@@ -84,7 +83,7 @@ def dense(t: Translation, node: Node) -> Value:
 def _window(
     t: Translation, node: Node, x: Value, kernel: Sequence[int], fill: float | None
 ) -> tuple[int, dict[str, int]]:
-    """The input as NHWC, with any padding that SAME does not give, and the options for stride and padding.
+    """Return the input as NHWC, padded where SAME would not do, and the options for stride and padding.
 
     `fill` is the value that SAME's padding amounts to, or None if it amounts to none.
     """
@@ -110,7 +109,7 @@ def _window(
 
 
 def _integer_weights(t: Translation, name: str, axis: int = 0) -> tuple[Array, Array] | None:
-    """Their int8 values and the step of each unit along `axis`, if they are quantised as TFLite needs."""
+    """Return int8 weights and the step of each unit along `axis`, if they are quantised as TFLite needs."""
     maker = t.makers.get(name)
     if maker is None or maker.op_type != "DequantizeLinear":
         return None

@@ -1,4 +1,4 @@
-"""Editing a TFLite model."""
+"""Edits a TFLite model."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -144,7 +144,7 @@ class TfliteNetwork:
         return tuple(self.writer.name(index) for index in indices if index >= 0)
 
     def _name_apart(self, ends: set[int]) -> None:
-        """TFLite lets tensors share a name, or have none. `ends` keep theirs."""
+        """Give each tensor a name of its own, which TFLite does not require. `ends` keep theirs."""
         taken: set[str] = set()
         first = ends or set(self.graph.outputs)
         for index in sorted(range(len(self.graph.tensors)), key=lambda index: index not in first):
@@ -170,7 +170,7 @@ def _sides(holder: Any) -> list[str]:
 
 
 def _renumber(graph: Any, numbers: Mapping[int, int]) -> None:
-    """−1 stands for an input that is left out."""
+    """Renumber a graph's tensors. An index of −1 stands for an input that is left out, and stays."""
     for holder in (graph, *graph.operators):
         for side in _sides(holder):
             setattr(holder, side, [numbers[index] if index >= 0 else -1 for index in getattr(holder, side)])

@@ -1,4 +1,4 @@
-"""TFLite → ONNX, for the operators of ResNets and MobileNets.
+"""Converts TFLite to ONNX, for the operators of ResNets, MobileNets and vision transformers.
 
 Every tensor of four axes is NCHW here, the input too. One with a grid passes through QuantizeLinear and
 DequantizeLinear, which onnxruntime fuses into integer operators.
@@ -12,10 +12,9 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm_export import dynamic_int8
-from pelm_export.graph import TO_NCHW, TO_NHWC, longs
-from pelm_export.tflite.operands import Operands, refusal
-from pelm_export.tflite.values import permuted
+from pelm.errors import Argument, InputError
+from pelm_export.graph import TO_NCHW, TO_NHWC, Graph, Shape, longs, permuted
+from pelm_export.int8 import dynamic_dense
 from pelm_export.tflite.writer import Writer, schema
 
 _PLAIN = {
@@ -44,6 +43,16 @@ _BOUNDS = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0
 _FUSED = {code: name for name, code in vars(schema.ActivationFunctionType).items() if name.isupper()}
 
 
+def refusal(what: str) -> InputError:
+    return InputError(
+        f"pelm cannot convert {what} from TFLite; keep the file's own ",
+        Argument("format"),
+        " and ",
+        Argument("dtype"),
+        ", or start from an ONNX file of the model.",
+    )
+
+
 def to_onnx(source: Writer) -> onnx.ModelProto:
     converter = _Converter(source)
     if others := sorted({source.kind(operator) for operator in source.graph.operators} - converter.handlers.keys()):
@@ -57,9 +66,12 @@ def to_onnx(source: Writer) -> onnx.ModelProto:
     return converter.graph.to_model(inputs, outputs)
 
 
-class _Converter(Operands):
+class _Converter:
     def __init__(self, source: Writer) -> None:
-        super().__init__(source)
+        self.source = source
+        self.graph = Graph("pelm/tflite/")
+        self.folded: dict[int, Array] = {}
+        """The outputs of operators that only dequantise a constant."""
         self.handlers: dict[str, Callable[[Any], str]] = {
             **dict.fromkeys(_PLAIN, self._plain),
             **dict.fromkeys(_BOUNDS, lambda op: self._activate(source.kind(op), self.read(op.inputs[0]))),
@@ -105,7 +117,7 @@ class _Converter(Operands):
         return self.graph(_PLAIN[self.source.kind(op)], *(self.operand(index, rank) for index in op.inputs))
 
     def _add(self, op: Any) -> str:
-        """As TFLite's kernel sums: with each input's step, as a share of the output's, rounded to 21 bits.
+        """Add as TFLite's kernel does: with each input's step, as a share of the output's, rounded to 21 bits.
 
         onnxruntime's fused sum rounds a few values the other way, and the layers after it spread the difference.
         """
@@ -123,7 +135,7 @@ class _Converter(Operands):
         return graph("Mul", graph("Round", graph("Add", *operands)), output_step)
 
     def _quantise(self, op: Any) -> str:
-        """TFLite multiplies by the step's reciprocal, where ONNX divides.
+        """Quantise as TFLite does: it multiplies by the step's reciprocal, where ONNX divides.
 
         With a mean of 127.5 every pixel lies half way between two integers, so that decides which it becomes.
         """
@@ -214,7 +226,7 @@ class _Converter(Operands):
         return self.graph("Concat", *inputs, axis=self.axis(op.builtinOptions.axis, op.outputs[0]))
 
     def _sliced(self, op: Any, bounds: Sequence[slice]) -> str:
-        """`bounds` has one for each axis, in TFLite's order."""
+        """Slice the input by `bounds`, which has one slice for each axis in TFLite's order."""
         index = op.inputs[0]
         sides = self.source.shape(index)
         starts, ends, steps = zip(*(one.indices(side) for one, side in zip(bounds, sides, strict=True)), strict=True)
@@ -250,7 +262,7 @@ class _Converter(Operands):
         return self.graph("Softmax", x, axis=self.axis(-1, op.inputs[0]))
 
     def _gelu(self, op: Any) -> str:
-        """Also for its approximation by tanh, which differs by under 0.001."""
+        """Convert GELU, and also its approximation by tanh, which differs by under 0.001."""
         graph, x = self.graph, self.read(op.inputs[0])
         return graph("Mul", graph("Mul", x, graph("Add", graph("Erf", graph("Div", x, math.sqrt(2))), 1.0)), 0.5)
 
@@ -274,7 +286,62 @@ class _Converter(Operands):
         # Only pelm's own int8 weights are known not to saturate on x86.
         if integers is not None and integers.dtype == np.int8 and self.source.is_pelms and not self.source.grid(x):
             steps = np.array(self.source.graph.tensors[weights].quantization.scale, np.float32)
-            y = self.graph("Add", dynamic_int8.dense(self.graph, flat, integers.T, steps), self.fixed(bias))
+            y = self.graph("Add", dynamic_dense(self.graph, flat, integers.T, steps), self.fixed(bias))
         else:
             y = self.graph("Gemm", flat, matrix, *([self.fixed(bias)] if bias >= 0 else []), transB=1)
         return self.reshaped(y, (rows, len(matrix)), self.source.shape(op.outputs[0]))
+
+    def shape(self, index: int) -> Shape:
+        shape = self.source.shape(index)
+        return permuted(shape, TO_NCHW) if len(shape) == 4 else shape
+
+    def grid(self, index: int) -> tuple[float, Array]:
+        step, zero = self.source.grid(index) or (1.0, 0)
+        if self.source.dtype(index).itemsize > 1:
+            raise refusal("16-bit activations")
+        return step, np.array(zero + (128 if self.source.dtype(index) == np.int8 else 0), np.uint8)
+
+    def constant(self, index: int) -> Array | None:
+        """Return a tensor's real values, or None if it is not constant."""
+        values, stated = self.source.data(index), self.source.graph.tensors[index].quantization
+        if values is None:
+            return self.folded.get(index)
+        if grid := self.source.grid(index):
+            shape = [-1 if axis == stated.quantizedDimension or values.ndim == 1 else 1 for axis in range(values.ndim)]
+            values = (values.astype(np.float64) - grid[1]) * np.reshape(stated.scale, shape)
+        return np.asarray(values, np.float32) if np.asarray(values).dtype.kind == "f" else values
+
+    def fixed(self, index: int) -> Array:
+        if (values := self.constant(index)) is None:
+            raise refusal(f"weights or axes that are computed, as {self.source.name(index)} is,")
+        return values
+
+    def stored(self, index: int) -> Array:
+        """Return a quantised constant's integers."""
+        if (values := self.source.data(index)) is None:
+            raise refusal(f"quantised weights that are computed, as {self.source.name(index)} is,")
+        return values
+
+    def read(self, index: int) -> str:
+        name = self.source.name(index)
+        return self.graph("DequantizeLinear", name, *self.grid(index)) if self.source.grid(index) else name
+
+    def operand(self, index: int, rank: int) -> str | Array:
+        """Return a tensor or constant in a shape that broadcasts to a tensor of this rank."""
+        values, shape = self.constant(index), self.source.shape(index)
+        if values is not None:
+            return values[(None,) * (4 - values.ndim)].transpose(TO_NCHW) if rank == 4 else values
+        if rank == 4 and len(shape) < 4:
+            return self.reshaped(self.read(index), shape, (1,) * (4 - len(shape)) + shape)
+        return self.read(index)
+
+    def axis(self, axis: int, index: int) -> int:
+        rank = len(self.source.shape(index))
+        return TO_NCHW.index(axis % 4) if rank == 4 else int(axis % rank)
+
+    def reshaped(self, x: str, old: Shape, new: Shape) -> str:
+        """Reshape `x` from `old` to `new`, which are both TFLite's shapes."""
+        if math.prod(old) == max(old, default=1) == max(new, default=1):
+            return self.graph("Reshape", x, longs(*permuted(new, TO_NCHW) if len(new) == 4 else new))
+        x = self.graph("Reshape", self.graph("Transpose", x, perm=TO_NHWC) if len(old) == 4 else x, longs(*new))
+        return self.graph("Transpose", x, perm=TO_NCHW) if len(new) == 4 else x

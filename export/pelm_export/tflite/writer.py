@@ -1,4 +1,4 @@
-"""Adding tensors and operators to a TFLite model."""
+"""Adds tensors and operators to a TFLite model."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ _PRODUCER = b"pelm"
 
 
 class _AlignedBuffer:
-    """Weights are used where they lie in the mapped file, and the schema's own packing aligns them to 4 bytes."""
+    """A buffer aligned for use in place in the mapped file. The schema's own packing aligns only to 4 bytes."""
 
     def __init__(self, data: Array) -> None:
         self.data = data
@@ -53,7 +53,7 @@ def make(kind: str, **fields: Any) -> Any:
 
 
 class Writer:
-    """Works on the model's first subgraph, where a tensor is known by its index."""
+    """Edits a model's first subgraph, where a tensor is known by its index."""
 
     def __init__(self, model: Any = None) -> None:
         empty = make("SubGraph", name="main", tensors=[], operators=[], inputs=[], outputs=[])
@@ -75,7 +75,7 @@ class Writer:
         return () if shape is None else tuple(map(int, shape))
 
     def dtype(self, index: int) -> np.dtype[Any]:
-        """`object` for strings and the like."""
+        """Return a tensor's type, which is `object` for strings and the like."""
         return next((dtype for dtype, code in _TYPES.items() if code == self.graph.tensors[index].type), np.dtype("O"))
 
     def grid(self, index: int) -> Grid | None:
@@ -85,7 +85,7 @@ class Writer:
         return float(stated.scale[0]), 0 if stated.zeroPoint is None else int(stated.zeroPoint[0])
 
     def data(self, index: int) -> Array | None:
-        """A constant's values."""
+        """Return a tensor's values, or None if it is not constant."""
         data = self.model.buffers[self.graph.tensors[index].buffer].data
         if data is None or not len(data):
             return None
@@ -106,7 +106,7 @@ class Writer:
         return len(self.graph.tensors) - 1
 
     def constant(self, values: Array, steps: Array | None = None, axis: int = 0, zero: int = 0) -> int:
-        """`steps` has one step for the whole, or one for each slice along `axis`."""
+        """Add a constant. `steps` has one step for the whole, or one for each slice along `axis`."""
         index = self.tensor(f"constant{len(self.graph.tensors)}", values.shape, values.dtype)
         self.graph.tensors[index].buffer = self.buffer(values.tobytes())
         if steps is not None:
@@ -123,7 +123,7 @@ class Writer:
         return len(self.model.buffers) - 1
 
     def operator(self, kind: str, inputs: Sequence[int], output: int, options: str = "", **fields: Any) -> int:
-        """`options` names the table that takes `fields`, such as Conv2D."""
+        """Add an operator. `options` names the table that takes `fields`, such as Conv2D."""
         number = getattr(schema.BuiltinOperator, kind)
         version = _INT8_VERSIONS.get(kind, 1) if self.dtype(inputs[0]) == np.int8 else 1
         code = make("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127), version=version)
@@ -141,7 +141,7 @@ class Writer:
         return [*known, vars(code)].index(vars(code))
 
     def to_bytes(self, metadata: Mapping[str, str]) -> bytes:
-        """Whatever the model said of its old ends, in metadata or a signature, is left out."""
+        """Serialise the model with this metadata. Its old metadata and signatures, which name old ends, are dropped."""
         model, ends = make("Model", **vars(self.model)), {}
         used = {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}
         model.buffers = [

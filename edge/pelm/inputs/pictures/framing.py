@@ -1,4 +1,4 @@
-"""Which part of a picture the backbone sees, and at what size."""
+"""Decides which part of a picture the backbone sees, and at what size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,14 +52,14 @@ class Framing:
     """`crop` keeps the centre of the region; `pad` keeps all of it, on grey."""
 
     def scale(self, size: tuple[int, int], orientation: int, crop: Crop | None) -> float:
-        """Output pixels for each pixel of a stored picture of this size."""
+        """Return the output pixels for each pixel of a stored picture of this size."""
         width, height = size[::-1] if orientation >= 5 else size
         _, _, w, h = crop or (0, 0, 1, 1)
         ratios = self.width / (w * width), self.height / (h * height)
         return max(ratios) if self.fit == "crop" else min(ratios)
 
     def for_keeping(self, size: tuple[int, int], orientation: int, crop: Crop | None) -> "Framing":
-        """The framing of a kept picture: all of the region in its own shape, and never enlarged."""
+        """Return the framing of a kept picture: all of the region in its own shape, and never enlarged."""
         width, height = size[::-1] if orientation >= 5 else size
         _, _, w, h = crop or (0, 0, 1, 1)
         shorter, longer = sorted((w * width, h * height))
@@ -67,9 +67,9 @@ class Framing:
         return Framing(max(1, round(w * width * scale)), max(1, round(h * height * scale)), "crop")
 
     def place(self, extent: tuple[float, float], orientation: int, crop: Crop | None) -> tuple[tuple[int, int], Box]:
-        """The size to scale to, and the box to scale, in a stored picture that fills `extent`.
+        """Return the size to scale to, and the box to scale, for a stored picture that fills `extent`.
 
-        Both are as the picture is stored. Turning comes last, so that a large photo is never copied at full size.
+        Both are in the stored orientation. Turning comes last, so that a large photo is never copied at full size.
         """
         turned = orientation >= 5
         width, height = extent[::-1] if turned else extent

@@ -1,4 +1,4 @@
-"""`export backbone` and `export model`. Nothing heavy is imported until one is called."""
+"""The work of `export backbone` and `export model`. Nothing heavy is imported until one is called."""
 
 import json
 import os
@@ -30,7 +30,7 @@ class Exported:
     input_size: tuple[int, int]
     """Width and height."""
     cosine_to_float32: float | None
-    """Of the embeddings of some calibration pictures, if there were any."""
+    """The mean cosine to the float32 embeddings of some calibration pictures, if there were any."""
     warnings: tuple[str, ...]
 
 
@@ -122,9 +122,9 @@ def export_model(
     """
     path, format = Path(output), _check(output, format, dtype)
     from pelm import Learner
+    from pelm_export.adopt import read_network
     from pelm_export.convert import Backbone, convert
     from pelm_export.head import head_piece, preprocessing_piece
-    from pelm_export.reading import read_network
 
     with Learner.open(store) as learner:
         if path.parent.samefile(learner.name) or (path.exists() and path.samefile(learner.name)):
@@ -159,7 +159,7 @@ def export_model(
 
 
 def _summary(path: Path, data: bytes, made: "Backbone") -> dict[str, Any]:
-    """The fields of `Exported`."""
+    """Return the fields of `Exported`."""
     return {
         "file": str(path),
         "bytes": len(data),
@@ -172,7 +172,7 @@ def _summary(path: Path, data: bytes, made: "Backbone") -> dict[str, Any]:
 
 
 def _check(output: PathName, format: str | None, dtype: str | None) -> str:
-    """Refuse before the slow work, and return the format, which the file's ending can tell."""
+    """Check the arguments before the slow work begins, and return the format."""
     path = Path(output)
     ending = path.suffix.lower()[1:]
     one_of("dtype", dtype, ("float32", "int8"))
@@ -188,11 +188,10 @@ def _check(output: PathName, format: str | None, dtype: str | None) -> str:
 
 
 def _backbone(name: str, choices: Choices) -> "tuple[Backbone, bool]":
-    """The backbone as its source has it, and whether to suggest tapping its stages."""
-    from pelm_export.adopt import adopt
+    """Return the backbone as its source has it, and whether to suggest tapping its stages."""
+    from pelm_export.adopt import adopt, read_network
     from pelm_export.convert import Backbone
     from pelm_export.onnx_network import OnnxNetwork
-    from pelm_export.reading import read_network
 
     if not backbones.is_model_file(name):
         model, description = backbones.build_named(name, choices)

@@ -1,4 +1,4 @@
-"""ONNX operators that TFLite lacks, spelled out in ONNX operators that it has."""
+"""Rewrites the ONNX operators that TFLite lacks in terms of ONNX operators that it has."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm_export.dynamic_int8 import with_float_inputs
 from pelm_export.graph import Graph, Seen, attributes_of, constants_of, longs, trace
+from pelm_export.int8 import with_float_inputs
 
 Node = onnx.NodeProto
 # onnxruntime's own Gelu, which it runs whatever the model's opset.
@@ -94,7 +94,7 @@ class _Lowering:
         return graph("Add", scaled, bias[0]) if any(bias) else scaled
 
     def _gelu(self, node: Node) -> str | None:
-        """x · (erf(x / √2) + 1) · 0.5, in the order in which torch and pelm write it. TFLite has no Erf."""
+        """Fuse x · (erf(x / √2) + 1) · 0.5, in the order in which torch and pelm write it. TFLite has no Erf."""
         chain = [node]
         for operator, position in (("Mul", 0), ("Add", 1), ("Erf", 0), ("Div", 0)):
             maker = self._makers.get(chain[-1].input[position])

@@ -1,14 +1,19 @@
-"""Finding the tensors worth tapping in somebody else's network."""
+"""Finds the tensors worth tapping in a user's own network, and pools each into one vector."""
 
 import difflib
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+import onnx
+
+from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm_export.choices import STAGES, short_name
+from pelm_export.graph import TO_NCHW, Graph, Shape, longs, permuted
 from pelm_export.network import Step, Survey, downstream
-from pelm_export.pooling import Layout, is_maps, is_vector
 
 _WEIGHTED = ("dense", "conv")
 # How many times fewer channels than its maps a layer must have to be taken for the old task's head. Before a pooling
@@ -20,8 +25,68 @@ _WIDEST_FLAT = 4096
 _STAGES_TAPPED = 3
 
 
-class Features:
-    def __init__(self, survey: Survey, layout: Layout) -> None:
+def centre_window(rows: int, columns: int) -> Array:
+    """Return (rows, columns) float32 weights with a mean of 1: half a sine wave each way, as people aim at things."""
+    window = np.outer(*(np.sin(np.pi * (np.arange(side) + 0.5) / side) for side in (rows, columns)))
+    return np.asarray(window / window.mean(), np.float32)
+
+
+def is_vector(shape: Shape) -> bool:
+    return math.prod(shape) == max(shape, default=1)
+
+
+def is_maps(shape: Shape) -> bool:
+    return len(shape) == 4 and not is_vector(shape)
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    """Tells which axis of a map holds its channels, in a network whose picture has this height and width."""
+
+    height: int
+    width: int
+    usually_channels_last: bool
+
+    def channels_last(self, shape: Shape) -> bool:
+        """Find the two axes that keep the picture's proportions, which a count of channels hardly ever does."""
+        last, first = (abs(math.log(shape[i] / shape[i + 1] * self.width / self.height)) for i in (1, 2))
+        return self.usually_channels_last if last == first else last < first
+
+    def channels_first(self, shape: Shape) -> Shape:
+        return permuted(shape, TO_NCHW) if self.channels_last(shape) else shape
+
+
+def pooling_piece(taps: dict[str, Shape], pooling: str, layout: MapLayout) -> onnx.ModelProto:
+    """Build the piece that pools each tap into a (1, width) output of the same name."""
+    graph, inputs, outputs = Graph("pelm/pool/"), {}, {}
+    for number, (tap, shape) in enumerate(taps.items()):
+        x = f"pelm/pool/tap{number}"
+        inputs[x] = shape
+        width = math.prod(shape)
+        if is_maps(shape):
+            _, width, rows, columns = layout.channels_first(shape)
+            if layout.channels_last(shape):
+                x = graph("Transpose", x, perm=TO_NCHW)
+            if pooling == "centre":
+                x = graph("Mul", x, centre_window(rows, columns)[None, None])
+            x = graph("GlobalAveragePool", x)
+        elif pooling == "centre":
+            raise InputError(
+                Argument("pooling", "centre"),
+                f" needs maps, and {tap} is {list(shape)}; name some with ",
+                Argument("taps"),
+                ".",
+            )
+        elif len(shape) == 3 and not is_vector(shape):
+            _, tokens, width = shape
+            x = graph("Div", graph("ReduceSum", x, longs(1)), float(tokens))
+        graph.add("Reshape", [x, graph.constant(f"{x}.shape", longs(1, width))], tap)
+        outputs[tap] = 1, width
+    return graph.to_model(inputs, outputs)
+
+
+class TapFinder:
+    def __init__(self, survey: Survey, layout: MapLayout) -> None:
         self._survey = survey
         self._shapes = shapes = survey.shapes
         self._layout = layout
@@ -31,7 +96,9 @@ class Features:
         self._makers = {name: step for step in survey.steps for name in step.outputs}
 
     def before_classifier(self, pooling: str) -> str:
-        """The tensor that a classifier reads, or a feature extractor gives. For `centre`, the maps behind it."""
+        """Find the tensor that a classifier reads or a feature extractor gives. For `centre`, find the maps behind
+        it.
+        """
         if pool := self._last_pooling():
             later = downstream(self._survey.steps, pool.outputs)
             kinds = {step.kind for step in self._steps if step.inputs[0] in later}
@@ -55,7 +122,7 @@ class Features:
         return self._trunk_behind(hidden, _NARROWING) or (too_wide and self._maps_behind(hidden)) or hidden
 
     def stage_ends(self) -> list[str]:
-        """The last of the widest maps at each of the three coarsest scales, finest first."""
+        """Find the last of the widest maps at each of the three coarsest scales, finest first."""
         if not self.has_stages():
             raise InputError(
                 Argument("taps", STAGES),
@@ -67,7 +134,7 @@ class Features:
         return len(self._stage_ends()) > 1
 
     def named(self, taps: Sequence[str]) -> list[str]:
-        """The tensors' whole names, from those or from parts that only one name has."""
+        """Find tensors by their whole names, or by a part that only one name has."""
         names = [self._whole_name(tap) for tap in taps]
         if len(set(names)) != len(names):
             raise InputError(Argument("taps"), " names a tensor twice; name each once.")
@@ -84,7 +151,7 @@ class Features:
         return None
 
     def _chain(self, name: str) -> Iterator[tuple[Step, str]]:
-        """Each step with its input, backwards from this tensor, until two paths from the picture meet."""
+        """Yield each step with its input, backwards from this tensor, until two paths from the picture meet."""
         while step := self._makers.get(name):
             sources = [source for source in step.inputs if source in self._shapes]
             if len(sources) != 1:
@@ -93,7 +160,7 @@ class Features:
             yield step, name
 
     def _maps_behind(self, name: str) -> str | None:
-        """The nearest maps from which this tensor was made, as a layer gave them. The picture itself is none."""
+        """Find the nearest layer's maps from which this tensor was made. The picture itself does not count."""
         for _, source in self._chain(name):
             maker = self._makers.get(source)
             if maker and maker.kind != "transpose" and is_maps(self._shapes[source]):
@@ -101,7 +168,7 @@ class Features:
         return None
 
     def _trunk_behind(self, name: str, narrowing: int) -> str | None:
-        """The maps before the layer that made this tensor, if that layer squeezes them to suit the old task."""
+        """Find the maps before the layer that made this tensor, if that layer squeezes them to suit the old task."""
         layer = next((step for step, _ in self._chain(name) if step.kind in _WEIGHTED), None)
         trunk = layer and self._maps_behind(layer.outputs[0])
         if not layer or not trunk:
@@ -117,7 +184,7 @@ class Features:
         return self._layout.channels_first(self._shapes[name])[1]
 
     def _stage_ends(self) -> list[str]:
-        """A MobileNet's widest maps lie inside its blocks, and hold more than the narrow ones between blocks."""
+        """Search inside blocks too: a MobileNet's widest maps lie there, and hold more than those between blocks."""
         trunk = {self.before_classifier("average")}
         for step in reversed(self._survey.steps):
             if trunk.intersection(step.outputs):
