@@ -8,7 +8,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from pelm import Learner
-from pelm.backbone.onnx_runtime import import_onnxruntime
+from pelm.backbone.onnx_session import import_onnxruntime
 from tests.helpers import pairs
 from tests.host.running import run
 from tests.page import scenes

@@ -10,8 +10,8 @@ from typing import Any
 
 from pelm import InputError
 from pelm.backbone.description import METADATA_KEY, Description, one_line
-from pelm.backbone.embedder import check_file
-from pelm.backbone.flatbuffer import is_tflite, read_metadata
+from pelm.backbone.model_file import check_file
+from pelm.backbone.tflite_metadata import is_tflite, read_metadata
 from pelm.errors import MissingExtraError, StoreDamagedError
 from pelm.extras import require
 from pelm.settings import Settings

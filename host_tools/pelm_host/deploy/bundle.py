@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pelm
 from pelm import InputError, Learner, disk
-from pelm.backbone.devices import suits_tensorrt
+from pelm.backbone.onnx_runtime import suits_tensorrt
 from pelm.cameras import parse_cameras
 from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device.jetson import FOR_TENSORRT

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pelm.backbone.description import Description
-from pelm.backbone.devices import suits_tensorrt
+from pelm.backbone.onnx_runtime import suits_tensorrt
 from pelm_host.boards import format_size
 from pelm_host.deploy.device import jetson
 from pelm_host.deploy.device.jetson import board_model, read_text

@@ -9,7 +9,7 @@ from torch.nn import functional
 from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm_export.families.resnet import block_names
-from pelm_export.pooling import centre_window
+from pelm_export.taps import centre_window
 
 _STATISTICS = ("running_mean", "running_var")
 
