@@ -14,7 +14,7 @@ from benchmarks.made_video import Conditions, Stage
 from benchmarks.watch_events import cast, teach
 from pelm import DeviceCamera, Learner
 from pelm.cameras import Camera
-from pelm.cameras.clips import Frame
+from pelm.cameras.video import Frame
 from pelm.watching import Watcher, WatchOptions
 from pelm_export import backbone_file
 from pelm_host.output import show_table

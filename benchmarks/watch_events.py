@@ -12,7 +12,7 @@ from benchmarks.harness import arguments
 from benchmarks.made_video import Conditions, Stage, Visit
 from pelm import Event, Learner
 from pelm.cameras import Camera
-from pelm.cameras.clips import Clip
+from pelm.cameras.video import Clip
 from pelm_export import backbone_file
 from pelm_host.output import percent, show_table
 

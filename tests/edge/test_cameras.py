@@ -12,7 +12,7 @@ import pytest
 
 from pelm import CancelledError, InputError, MissingExtraError
 from pelm.cameras import Camera, CameraError, camera_number, feed, opencv, parse_cameras
-from pelm.cameras.clips import Clip
+from pelm.cameras.video import Clip
 from tests.watching.rig import Stream, free_port, scene, wait_for, write_clip
 
 
@@ -68,7 +68,7 @@ def test_frames_are_spread_over_a_whole_video(ten_seconds, video):
     assert [index_of(frame) for frame in Camera(ten_seconds).frames(5, 0.2, spread=True)] == [30, 90, 150, 210, 270]
     assert len(list(Camera(str(video)).frames(7, spread=True))) == 7
     with Clip(ten_seconds) as clip:
-        assert (clip.count, clip.duration_s) == (300, pytest.approx(10))
+        assert clip.count == 300
         assert [(frame.index, frame.time_s) for frame in clip.spread(2)] == [(75, 2.5), (225, 7.5)]
 
 

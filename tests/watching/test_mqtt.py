@@ -17,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pelm import Event
 from pelm.watching import WatchOptions
 from pelm.watching.outputs import mqtt
-from pelm.watching.outputs.courier import Courier
+from pelm.watching.outputs.queued import QueuedOutput
 from pelm_host.doctor.outputs import check_outputs
 from tests.helpers import need
 from tests.host.running import run
@@ -78,7 +78,7 @@ def broker(tmp_path):
 
 @contextmanager
 def publisher(options):
-    courier = Courier("The broker", mqtt.Mqtt(options))
+    courier = QueuedOutput("The broker", mqtt.MqttOutput(options))
     try:
         yield courier
     finally:
@@ -210,7 +210,7 @@ def test_tls_and_a_password(broker, tmp_path, monkeypatch, caplog):
         with publisher(options):
             wait_for(lambda complaint=complaint: complaint in caplog.text)
     monkeypatch.setenv("PELM_MQTT_PASSWORD", "pass word")
-    courier = Courier("The broker", mqtt.Mqtt(WatchOptions(**tls)), patience_s=60)
+    courier = QueuedOutput("The broker", mqtt.MqttOutput(WatchOptions(**tls)), patience_s=60)
     courier.send(Event(1, "empty", None, 0))
     courier.close(give_up=lambda: False)
     assert "had not taken" not in caplog.text and "pass word" not in caplog.text

@@ -9,9 +9,8 @@ import pytest
 
 from pelm import Event, Learner, PelmError
 from pelm.cameras import Camera
-from pelm.watching import Watcher, WatchOptions, buttons
-from pelm.watching.outputs import pin
-from pelm.watching.wiring import parse_wiring
+from pelm.watching import Watcher, WatchOptions, gpio
+from pelm.watching.options import parse_wiring
 from pelm_host.doctor.outputs import check_outputs
 from tests.helpers import ROOT, need
 from tests.watching.rig import HOSTILE_LABEL, Recorder, Stream, running, scene, wait_for
@@ -22,13 +21,12 @@ def board(tmp_path, monkeypatch):
     need(sys.platform == "linux", "needs gpiod")
     from tests.watching.gpio_chip import Board
 
-    monkeypatch.setattr(pin, "_RETRY_S", 0.02)
-    monkeypatch.setattr(buttons, "_RETRY_S", 0.02)
+    monkeypatch.setattr(gpio, "_RETRY_S", 0.02)
     return Board(tmp_path).install(monkeypatch)
 
 
 def pin_output(text, patient=False):
-    return pin.PinOutput(parse_wiring([text], [])[0][0], patient)
+    return gpio.PinOutput(parse_wiring([text], [])[0][0], patient)
 
 
 def test_levels_follow_labels_and_states_and_end_safe(board, store, clip):

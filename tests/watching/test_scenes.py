@@ -5,9 +5,8 @@ import pytest
 from PIL import Image
 
 from pelm import Prediction
-from pelm.watching.glances import Glance
-from pelm.watching.settling import Reason, Settling
-from pelm.watching.verdicts import Verdicts
+from pelm.watching.hysteresis import Hysteresis
+from pelm.watching.scene_change import Reason, Thumbnail, Trigger
 from tests.watching.rig import scene
 
 CLUTTER = np.asarray(
@@ -18,7 +17,7 @@ CLUTTER = np.asarray(
 def filmed(pixels, rng, light=1.0, noise=10, shake=5):
     top, left = rng.integers(0, 2 * shake + 1, 2)
     shaken = pixels[top : top + 290, left : left + 390]
-    return Glance((shaken * light + rng.normal(0, noise, shaken.shape)).clip(0, 255).astype(np.uint8))
+    return Thumbnail((shaken * light + rng.normal(0, noise, shaken.shape)).clip(0, 255).astype(np.uint8))
 
 
 def test_noise_shake_and_a_little_light_are_no_change():
@@ -34,18 +33,20 @@ def test_a_thing_is_seen_coming_and_going(thing):
     laden = bare.copy()
     laden[thing] = 70
     assert filmed(laden, rng).differs_from(filmed(bare, rng)) and filmed(bare, rng).differs_from(filmed(laden, rng))
-    assert not Glance(laden, (0, 0, 0.4, 1)).differs_from(Glance(bare, (0, 0, 0.4, 1)))
+    assert not Thumbnail(laden, (0, 0, 0.4, 1)).differs_from(Thumbnail(bare, (0, 0, 0.4, 1)))
 
 
 def test_another_light_or_plain_colour_is_a_change():
-    assert Glance(CLUTTER // 2).differs_from(Glance(CLUTTER))
-    assert Glance(np.full((8, 8, 3), (200, 0, 0), np.uint8)).differs_from(Glance(np.full((8, 8, 3), 200, np.uint8)))
+    assert Thumbnail(CLUTTER // 2).differs_from(Thumbnail(CLUTTER))
+    assert Thumbnail(np.full((8, 8, 3), (200, 0, 0), np.uint8)).differs_from(
+        Thumbnail(np.full((8, 8, 3), 200, np.uint8))
+    )
 
 
 def questions(frames, settle_s=0.4, views=3):
     """The frames, at 10 a second, at which it asks, with the reasons."""
-    settling, glances = Settling(settle_s, views), {id(frame): Glance(frame) for frame in frames}
-    reasons = [settling.see(index / 10, glances[id(frame)]) for index, frame in enumerate(frames)]
+    trigger, glances = Trigger(settle_s, views), {id(frame): Thumbnail(frame) for frame in frames}
+    reasons = [trigger.see(index / 10, glances[id(frame)]) for index, frame in enumerate(frames)]
     return [(index, reason) for index, reason in enumerate(reasons) if reason is not Reason.NONE]
 
 
@@ -80,11 +81,11 @@ def test_what_never_rests_is_asked_about_in_the_end():
 
 
 def test_teaching_and_doubt_bring_a_question():
-    settling, glance = Settling(0, 1), Glance(scene())
-    assert [settling.see(time_s, glance) for time_s in (0, 0.1)] == [Reason.TAUGHT, Reason.NONE]
-    settling.note_teaching()
-    assert [settling.see(time_s, glance) for time_s in (0.2, 2)] == [Reason.TAUGHT, Reason.NONE]
-    assert settling.see(3.5, glance, in_doubt=True) is Reason.DRIFTED
+    trigger, thumbnail = Trigger(0, 1), Thumbnail(scene())
+    assert [trigger.see(time_s, thumbnail) for time_s in (0, 0.1)] == [Reason.TAUGHT, Reason.NONE]
+    trigger.note_teaching()
+    assert [trigger.see(time_s, thumbnail) for time_s in (0.2, 2)] == [Reason.TAUGHT, Reason.NONE]
+    assert trigger.see(3.5, thumbnail, in_doubt=True) is Reason.DRIFTED
 
 
 def answer(**scores):
@@ -98,8 +99,10 @@ EMPTY = Prediction("", None, "kiwi", 0.001, state="empty")
 
 def reported(answers, reason, frames=None):
     frames = frames or [scene() if each is EMPTY else scene("green") for each in answers]
-    verdicts, reasons = Verdicts(), [Reason.TAUGHT] + [reason] * (len(answers) - 1)
-    heard = [verdicts.hear(a, Glance(frame), 0.5, why) for a, frame, why in zip(answers, frames, reasons, strict=True)]
+    hysteresis, reasons = Hysteresis(), [Reason.TAUGHT] + [reason] * (len(answers) - 1)
+    heard = [
+        hysteresis.update(a, Thumbnail(frame), 0.5, why) for a, frame, why in zip(answers, frames, reasons, strict=True)
+    ]
     return [verdict.label or verdict.state for verdict in heard if verdict]
 
 

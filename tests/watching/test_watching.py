@@ -18,10 +18,10 @@ from typer.testing import CliRunner
 from pelm import BackboneError, Event, InputError, Learner, PelmError
 from pelm.cameras import Camera
 from pelm.watching import Watcher, WatchOptions
-from pelm.watching.outputs import command, courier
-from pelm.watching.outputs.log import Log
+from pelm.watching.outputs import command, queued
+from pelm.watching.outputs.log import LogOutput
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
+from pelm_host.commands.watch import WatchCamera, WatchFlags
 from pelm_host.doctor.outputs import check_outputs
 from tests.host.running import run
 from tests.watching.rig import (
@@ -130,10 +130,10 @@ def test_a_failure_ends_the_watch_of_a_video_rather_than_replaying_it(store, cli
 
 
 def test_a_backlog_is_bounded_and_keeps_the_newest(monkeypatch, caplog):
-    monkeypatch.setattr(courier, "BACKLOG", 3)
+    monkeypatch.setattr(queued, "BACKLOG", 3)
     output, entered, freed = Recorder(), threading.Event(), threading.Event()
     output.send = lambda event: entered.set() or (freed.wait(60) and Recorder.send(output, event))
-    carrier = courier.Courier("The output", output)
+    carrier = queued.QueuedOutput("The output", output)
     for label in "abcdefg":
         carrier.send(Event(0, "known", label, 1))
         entered.wait(60)
@@ -145,7 +145,7 @@ def test_a_backlog_is_bounded_and_keeps_the_newest(monkeypatch, caplog):
 def test_the_log_stays_within_its_size_and_recovers(tmp_path):
     folder = tmp_path / "logs"
     folder.mkdir()
-    log = Log(str(folder / "events"), 2000, patient=False)
+    log = LogOutput(str(folder / "events"), 2000, patient=False)
     for number in range(100):
         log.send(Event(number, "known", "bolt", 1))
         assert sum(file.stat().st_size for file in folder.iterdir()) <= 2000
@@ -162,10 +162,10 @@ def test_the_log_stays_within_its_size_and_recovers(tmp_path):
 def test_a_command_that_hangs_or_fails_is_named(monkeypatch):
     event = Event(0, "empty", None, 0)
     with pytest.raises(PelmError, match="failed with status 3"):
-        command.Command(python("raise SystemExit(3)")).send(event)
+        command.CommandOutput(python("raise SystemExit(3)")).send(event)
     monkeypatch.setattr(command, "TIMEOUT_S", 0.1)
     with pytest.raises(PelmError, match="was ended after"):
-        command.Command(python("import time; time.sleep(600)")).send(event)
+        command.CommandOutput(python("import time; time.sleep(600)")).send(event)
 
 
 def test_sigterm_ends_a_watch_whose_stdout_and_command_are_stuck(store, tmp_path):

@@ -14,8 +14,8 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.cameras import opencv, picamera
-from pelm.cameras.clips import Clip, Frame, Playback, spread_over
 from pelm.cameras.feed import CameraError, Feed
+from pelm.cameras.video import Clip, Frame, Playback, spread_over
 from pelm.errors import InputError
 from pelm.inputs.pictures.framing import parse_crop
 
@@ -32,7 +32,7 @@ _STALE_FRAMES = 2
 
 
 def camera_number(name: object) -> int | None:
-    """The N of `camera:N`, or None for anything else."""
+    """Return the N of `camera:N`, or None for anything else."""
     if not isinstance(name, str) or not name.startswith("camera:") or os.path.lexists(name):
         return None
     if not re.fullmatch(r"camera:[0-9]{1,3}", name):
@@ -41,7 +41,7 @@ def camera_number(name: object) -> int | None:
 
 
 def parse_cameras(assignments: Iterable[str]) -> "dict[int, Camera]":
-    """From the values of `--camera N=SOURCE`."""
+    """Make the cameras that the values of `--camera N=SOURCE` name."""
     cameras: dict[int, Camera] = {}
     for assignment in assignments:
         if not (match := re.fullmatch(r"([0-9]{1,3})=(.+)", assignment)):
@@ -53,7 +53,7 @@ def parse_cameras(assignments: Iterable[str]) -> "dict[int, Camera]":
 
 
 class Camera:
-    """Opens at the first frame, and again after a failure or `close`. Any number of threads may share it.
+    """A camera, which opens at the first frame and again after a failure or `close`. Threads may share it.
 
     `source` is an OpenCV index, a device, `picamera[:N]`, a video file, a URL or a GStreamer pipeline, and may end
     in `@X,Y,W,H` to crop it. Messages use `name`, since a URL may hold a password.
@@ -70,7 +70,7 @@ class Camera:
 
     @property
     def kind(self) -> str:
-        """picamera, device, stream, gstreamer or file. All but the first go through OpenCV."""
+        """One of picamera, device, stream, gstreamer and file. All but the first go through OpenCV."""
         kind = next((kind for kind, form in _KINDS.items() if form.fullmatch(self.source)), "file")
         return "file" if kind != "picamera" and not self.source.isdecimal() and os.path.isfile(self.source) else kind
 
@@ -87,7 +87,7 @@ class Camera:
             opencv.import_opencv(gstreamer=self.kind == "gstreamer")
 
     def frame(self) -> Array:
-        """(height, width, 3) uint8 RGB, taken after this call began."""
+        """Return a (height, width, 3) uint8 RGB frame that was taken after this call began."""
         return next(self.frames(1))
 
     def frames(
@@ -97,7 +97,7 @@ class Camera:
         sleep: Callable[[float], object] = time.sleep,
         spread: bool = False,
     ) -> Iterator[Array]:
-        """At least `interval_s` apart, which for a video is in its own time. With no `count` they never end.
+        """Yield frames at least `interval_s` apart, in a video's own time. With no `count` they never end.
 
         `spread` takes a video's frames evenly from the whole of it instead. `sleep` does the waiting, is called
         often, and may raise to give up.
@@ -115,7 +115,7 @@ class Camera:
             yield from map(self._cropped, frames)
 
     def stream(self, rate: float, sleep: Callable[[float], object] = time.sleep) -> Iterator[Frame]:
-        """What the camera sees, at most `rate` times a second. A video is played once, from its start."""
+        """Yield what the camera sees, at most `rate` times a second. A video is played once, from its start."""
         with self._naming():
             if self.kind == "file":
                 self.check()
@@ -130,7 +130,7 @@ class Camera:
                     yield Frame(self._cropped(self._take(feed, 0, sleep)), time.monotonic(), index)
 
     def rest(self, after_s: float) -> None:
-        """Let go of a live camera that has not been used for this long."""
+        """Close a live camera that has not been used for this long."""
         with self._lock:
             if self._feed is not None and time.monotonic() - self._used_at > after_s:
                 self.close()

@@ -26,30 +26,30 @@ class CameraError(PelmError):
 
 
 class Driver(Protocol):
-    """An open camera, used by one thread. A CameraError's message is a clause, for the caller to put a name before."""
+    """An open camera, used by one thread. Its errors are clauses, which the caller puts after a name."""
 
     def grab(self) -> bool:
-        """Wait for the next frame. False while the camera is still finding its exposure or focus."""
+        """Wait for the next frame. Returns False while the camera is still finding its exposure or focus."""
 
     def retrieve(self) -> Array:
-        """The frame last grabbed, as (height, width, 3) uint8 RGB."""
+        """Return the frame last grabbed, as (height, width, 3) uint8 RGB."""
 
     def close(self) -> None: ...
 
 
 @dataclass(eq=False)
-class _Wish:
+class _FrameRequest:
     frames_to_skip: int
     frame: Array | None = None
 
 
 class Feed:
-    """`silence` is the clause for a driver that hangs."""
+    """Reads a driver without a pause. `silence` is the error's clause if the driver hangs."""
 
     def __init__(self, open_driver: Callable[[], Driver], silence: str) -> None:
         self._silence = silence
         self._changed = threading.Condition()
-        self._wishes: list[_Wish] = []
+        self._requests: list[_FrameRequest] = []
         self._deadline = time.monotonic() + OPEN_TIMEOUT_S + FRAME_TIMEOUT_S + _GRACE_S
         self._failure = ""
         self._thread = threading.Thread(target=self._drain, args=(open_driver,), name="pelm-camera", daemon=True)
@@ -60,16 +60,16 @@ class Feed:
         return bool(self._failure)
 
     def frame(self, frames_to_skip: int, pause: Callable[[], object]) -> Array:
-        """`pause` is called ten times a second meanwhile, and may raise to give up."""
-        wish = _Wish(frames_to_skip)
+        """Wait for a new frame. `pause` is called ten times a second meanwhile, and may raise to give up."""
+        request = _FrameRequest(frames_to_skip)
         with self._changed:
-            self._wishes.append(wish)
+            self._requests.append(request)
         try:
             while True:
                 with self._changed:
-                    self._changed.wait_for(lambda: wish.frame is not None or self._failure, _PAUSE_S)
-                if wish.frame is not None:
-                    return wish.frame
+                    self._changed.wait_for(lambda: request.frame is not None or self._failure, _PAUSE_S)
+                if request.frame is not None:
+                    return request.frame
                 if time.monotonic() > self._deadline:
                     self._fail(self._silence)
                 if self._failure:
@@ -77,7 +77,7 @@ class Feed:
                 pause()
         finally:
             with self._changed:
-                self._wishes.remove(wish)
+                self._requests.remove(request)
 
     def close(self) -> None:
         self._fail("it was closed meanwhile; try again")
@@ -95,20 +95,20 @@ class Feed:
                     is_ready = driver.grab()
                     self._deadline = time.monotonic() + FRAME_TIMEOUT_S + _GRACE_S
                     if is_ready:
-                        self._grant(driver)
+                        self._deliver(driver)
         except CameraError as error:
             self._fail(str(error))
         except Exception as error:
             self._fail(f"its driver failed ({type(error).__name__}: {error}); check the camera with another program")
 
-    def _grant(self, driver: Driver) -> None:
+    def _deliver(self, driver: Driver) -> None:
         with self._changed:
-            waiting = [wish for wish in self._wishes if wish.frame is None]
-            due = [wish for wish in waiting if wish.frames_to_skip <= 0]
-            for wish in waiting:
-                wish.frames_to_skip -= 1
+            waiting = [request for request in self._requests if request.frame is None]
+            due = [request for request in waiting if request.frames_to_skip <= 0]
+            for request in waiting:
+                request.frames_to_skip -= 1
             if due:
                 due[0].frame = frame = driver.retrieve()
-                for wish in due[1:]:
-                    wish.frame = frame.copy()
+                for request in due[1:]:
+                    request.frame = frame.copy()
                 self._changed.notify_all()

@@ -36,7 +36,7 @@ def import_opencv(gstreamer: bool = False) -> ModuleType:
 
 
 def retrieve_rgb(capture: Any) -> Array:
-    """(height, width, 3) uint8: the frame that a VideoCapture last grabbed."""
+    """Return the frame that a VideoCapture last grabbed, as (height, width, 3) uint8 RGB."""
     found, frame = capture.retrieve()
     if not found:
         raise CameraError("one of its frames cannot be decoded; choose another format for it")

@@ -1,20 +1,30 @@
-"""GPIO lines, through the kernel's character devices. A chip's number may move between kernels; names do not."""
+"""Pins and buttons, through the kernel's GPIO devices. Lines are found by name, since a chip's number can change."""
 
 import errno
 import glob
+import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
 from pelm.errors import PelmError
+from pelm.events import Event
 from pelm.extras import require
+from pelm.watching.faults import FaultLog
+from pelm.watching.options import Button, Pin
 
 CHIPS = "/dev/gpiochip*"
 CONSUMER = "pelm"
+_DEBOUNCE = timedelta(milliseconds=20)
+_WAKE_S = 0.2
+_RETRY_S = 1.0
 
 
 class PinError(PelmError):
@@ -22,12 +32,12 @@ class PinError(PelmError):
 
 
 @dataclass(frozen=True)
-class Line:
+class GpioLine:
     chip: str
-    """The path of its device."""
+    """The path of the chip's device."""
     offset: int
     consumer: str | None
-    """Who holds it now. None if it is free."""
+    """The program that holds the line now, or None if it is free."""
 
 
 def import_gpiod() -> ModuleType:
@@ -37,12 +47,12 @@ def import_gpiod() -> ModuleType:
     return gpiod
 
 
-def find_line(name: str) -> Line:
-    """`name` is a line's own, or CHIP:OFFSET with the chip's label or device."""
+def find_line(name: str) -> GpioLine:
+    """Find a line by its own name, or by CHIP:OFFSET, where CHIP is a label or a device."""
     gpiod, place = import_gpiod(), re.fullmatch(r"(.+):([0-9]+)", name)
     # A Pi 5 has /dev/gpiochip4 as a link to gpiochip0.
     paths = sorted(glob.glob(CHIPS))
-    found: dict[str, Line] = {}
+    found: dict[str, GpioLine] = {}
     closed: list[str] = []
     for path in paths:
         try:
@@ -56,7 +66,7 @@ def find_line(name: str) -> Line:
         for line in lines:
             if line.name == name or (place and is_named_chip and line.offset == int(place[2])):
                 consumer = (line.consumer or "the kernel") if line.used else None
-                found[f"{about.name}:{line.offset}"] = Line(path, line.offset, consumer)
+                found[f"{about.name}:{line.offset}"] = GpioLine(path, line.offset, consumer)
     if len(found) == 1:
         return next(iter(found.values()))
     if found:
@@ -68,16 +78,16 @@ def find_line(name: str) -> Line:
     raise PinError(f"There is no GPIO line {name}; give a name that `gpioinfo` lists, or CHIP:OFFSET.")
 
 
-def request_line(name: str, settings: Any) -> tuple[Any, int]:
-    """gpiod's request for one line, and the line's offset."""
+def _request_line(name: str, settings: Any) -> tuple[Any, int]:
+    """Take a line. Returns gpiod's request and the line's offset."""
     line = find_line(name)
-    with explained(name, line.consumer):
+    with _explained(name, line.consumer):
         request = import_gpiod().request_lines(line.chip, {line.offset: settings}, consumer=CONSUMER)
     return request, line.offset
 
 
 @contextmanager
-def explained(name: str, consumer: str | None = None) -> Iterator[None]:
+def _explained(name: str, consumer: str | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -88,3 +98,120 @@ def explained(name: str, consumer: str | None = None) -> Iterator[None]:
             f"The GPIO line {name} cannot be used ({error.strerror}); check it with `gpioinfo`, and that Linux is "
             "5.10 or newer."
         ) from error
+
+
+class PinOutput:
+    """Drives one pin, whose safe level is the inactive one. Unless `patient`, it must get its line at once."""
+
+    def __init__(self, pin: Pin, patient: bool) -> None:
+        self._pin, self._gpiod = pin, import_gpiod()
+        self._faults = FaultLog(f"The pin {pin.line}")
+        self._changed = threading.Condition()
+        self._active_until = -math.inf
+        self._is_closed = False
+        self._held: tuple[Any, int] | None = None if patient else self._request()
+        threading.Thread(target=self._keep, name="pelm-pin", daemon=True).start()
+
+    def send(self, event: Event) -> None:
+        if self._pin.is_for(event):
+            self._activate_until(time.monotonic() + (self._pin.pulse_s or math.inf))
+        elif not self._pin.pulse_s:
+            self._activate_until(-math.inf)
+
+    def pause(self) -> None:
+        self._activate_until(-math.inf)
+
+    def close(self) -> None:
+        with self._changed:
+            self.pause()
+            self._is_closed = True
+            self._release()
+
+    def _request(self) -> tuple[Any, int]:
+        line = self._gpiod.line
+        settings = self._gpiod.LineSettings(
+            direction=line.Direction.OUTPUT, active_low=self._pin.active_low, output_value=line.Value.INACTIVE
+        )
+        return _request_line(self._pin.line, settings)
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held is not None:
+            with suppress(OSError):
+                held[0].release()
+
+    def _activate_until(self, moment: float) -> None:
+        with self._changed:
+            if not self._is_closed:
+                self._active_until = moment
+                self._drive()
+                self._changed.notify()
+
+    def _keep(self) -> None:
+        """End each pulse, and take the line again after a failure."""
+        with self._changed:
+            while not self._is_closed:
+                self._changed.wait(self._drive())
+
+    def _drive(self) -> float | None:
+        """Set the level that is due now. Returns the seconds until that must be done again, if it must."""
+        left_s, levels = self._active_until - time.monotonic(), self._gpiod.line.Value
+        try:
+            request, offset = self._held = self._held or self._request()
+            with _explained(self._pin.line):
+                request.set_value(offset, levels.ACTIVE if left_s > 0 else levels.INACTIVE)
+        except PinError as error:
+            self._faults.failed(error)
+            self._release()
+            return _RETRY_S
+        self._faults.works()
+        return left_s if 0 < left_s < math.inf else None
+
+
+class ButtonListener:
+    """Calls `teach` for each press, on a thread of its own. Unless `patient`, it must get its line at once."""
+
+    def __init__(self, button: Button, teach: Callable[[Button], None], patient: bool) -> None:
+        self._button, self._teach = button, teach
+        self._gpiod = import_gpiod()
+        self._faults = FaultLog(f"The button on {button.line}")
+        self._closing = threading.Event()
+        first_request = None if patient else self._request()
+        self._thread = threading.Thread(target=self._keep_listening, args=(first_request,), name="pelm-button")
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _request(self) -> Any:
+        line, active_high = self._gpiod.line, self._button.active_high
+        settings = self._gpiod.LineSettings(
+            direction=line.Direction.INPUT,
+            # Edges are those of the logical value, so a press rises whichever way the button is wired.
+            active_low=not active_high,
+            edge_detection=line.Edge.RISING,
+            bias=line.Bias.PULL_DOWN if active_high else line.Bias.PULL_UP,
+            debounce_period=_DEBOUNCE,
+        )
+        return _request_line(self._button.line, settings)[0]
+
+    def _keep_listening(self, request: Any) -> None:
+        while True:
+            try:
+                with request or self._request() as held, _explained(self._button.line):
+                    self._faults.works()
+                    self._listen(held)
+            except PinError as error:
+                self._faults.failed(error)
+            request = None
+            if self._closing.wait(_RETRY_S):
+                return
+
+    def _listen(self, request: Any) -> None:
+        while not self._closing.is_set():
+            if request.wait_edge_events(_WAKE_S):
+                self._teach(self._button)
+                # A press that came during the teaching is dropped, since its thing may have gone by now.
+                while request.wait_edge_events(0):
+                    request.read_edge_events()

@@ -5,22 +5,21 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-import pelm
+from pelm.cameras import DeviceCamera
 from pelm.errors import CancelledError, InputError, MissingExtraError, PelmError
-from pelm.watching.buttons import ButtonListener
-from pelm.watching.complaints import Complaints, log
-from pelm.watching.options import WatchOptions
-from pelm.watching.outputs import Output
-from pelm.watching.outputs.courier import Courier
-from pelm.watching.wiring import Button, parse_wiring
-
-if TYPE_CHECKING:
-    from pelm.target import Target
+from pelm.events import Output
+from pelm.target import Target
+from pelm.watching.faults import FaultLog, log
+from pelm.watching.gpio import ButtonListener, PinOutput
+from pelm.watching.options import LOG_MIB, Button, WatchOptions, parse_wiring
+from pelm.watching.outputs import mqtt
+from pelm.watching.outputs.command import CommandOutput
+from pelm.watching.outputs.log import LogOutput
+from pelm.watching.outputs.queued import QueuedOutput
 
 RETRY_S = 1.0
 _FAREWELL_S = 2.0
@@ -32,40 +31,37 @@ _PRESS_FRAMES, _PRESS_INTERVAL_S = 5, 0.1
 class Watcher:
     """Sends `target.watch`'s events to the outputs that `options` name, and to any `outputs` of the caller's own.
 
-    A camera, store or line that fails pauses the outputs, and is tried again. What does not work even at the start
-    is an error, unless `patient`. Troubles go to the logger "pelm.watch".
+    A camera, store or line that fails pauses the outputs, and is tried again. A failure at the very start
+    is an error, unless `patient`. Faults go to the logger "pelm.watch".
     """
 
     def __init__(
         self,
-        target: "Target",
+        target: Target,
         options: WatchOptions | None = None,
         *,
         outputs: Iterable[Output] = (),
         patient: bool = False,
     ) -> None:
-        from pelm.watching.outputs.opening import open_outputs
-
         self._target, self._options = target, options or WatchOptions()
         self._camera = f"camera:{self._options.camera}"
-        self._complaints = Complaints(f"The watch of {self._camera}")
+        self._faults = FaultLog(f"The watch of {self._camera}")
         self._cancel = threading.Event()
-        # Of all that can wake a thread, only this is safe to use in a signal handler.
+        # A SimpleQueue is the only way to wake a thread that is safe in a signal handler.
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped_at = math.inf
-        self._turned_at = time.monotonic()
+        self._looked_at = time.monotonic()
         self._may_retry = patient
         self._fatal: Exception | None = None
         self.failure: Exception | None = None
-        """Why the outputs are paused, while they are."""
-        self._couriers: list[Courier] = []
+        """The error that has paused the outputs, or None."""
+        self._outputs: list[QueuedOutput] = []
         self._buttons: list[ButtonListener] = []
         self._loop = threading.Thread(target=self._keep_watching, name="pelm-watch", daemon=True)
         try:
             self._check_store()
-            for courier in open_outputs(self._options, patient):
-                self._couriers.append(courier)
-            self._couriers += [Courier(f"The output {type(output).__name__}", output) for output in outputs]
+            self._outputs.extend(_open_outputs(self._options, patient))
+            self._outputs += [QueuedOutput(f"The output {type(output).__name__}", output) for output in outputs]
             for button in parse_wiring((), self._options.buttons)[1]:
                 self._buttons.append(ButtonListener(button, self._teach, patient))
         except BaseException:
@@ -74,11 +70,11 @@ class Watcher:
 
     @property
     def stalled_s(self) -> float:
-        """The time since it last looked at a frame, or tried to."""
-        return time.monotonic() - self._turned_at if self._loop.is_alive() else 0.0
+        """The seconds since the watch last looked at a frame, or tried to."""
+        return time.monotonic() - self._looked_at if self._loop.is_alive() else 0.0
 
     def run(self) -> None:
-        """Until a video ends, or `stop` is called. Then the pins are safe, and the outputs closed."""
+        """Watch until a video ends or `stop` is called. Then make the pins safe, and close the outputs."""
         # The work has a thread of its own, so that the pins need not wait for a camera or a backbone.
         self._loop.start()
         try:
@@ -94,12 +90,12 @@ class Watcher:
             raise self._fatal
 
     def stop(self) -> None:
-        """For any thread, or a signal handler. It returns at once."""
+        """Ask `run` to end, and return at once. Any thread or signal handler may call this."""
         self._stopped_at = min(self._stopped_at, time.monotonic())
         self._wakings.put(None)
 
     def close(self) -> None:
-        """Let go of the outputs and buttons of a watcher that is not running."""
+        """Close the outputs and buttons of a watcher that is not running."""
         self.stop()
         self._finish()
 
@@ -111,10 +107,10 @@ class Watcher:
 
     def _finish(self) -> None:
         self._cancel.set()
-        couriers, self._couriers = self._couriers, []
+        outputs, self._outputs = self._outputs, []
         buttons, self._buttons = self._buttons, []
-        for courier in couriers:
-            courier.close(give_up=lambda: time.monotonic() > self._stopped_at + _FAREWELL_S)
+        for output in outputs:
+            output.close(give_up=lambda: time.monotonic() > self._stopped_at + _FAREWELL_S)
         for button in buttons:
             button.close()
         if self._loop.is_alive():
@@ -145,36 +141,36 @@ class Watcher:
                         cancel=self._cancel,
                         progress=self._note_frame,
                     ):
-                        # A video would start again, and repeat its events.
+                        # A video is not retried, since it would start again and repeat its events.
                         self._may_retry = not event.in_video
                         self.failure = None
-                        self._complaints.works()
+                        self._faults.works()
                         numbered = replace(event, number=next(numbers))
-                        for courier in self._couriers:
-                            courier.send(numbered)
+                        for output in self._outputs:
+                            output.send(numbered)
                     return
                 except (PelmError, MemoryError) as error:
-                    self._ride_out(error)
+                    self._pause_and_wait(error)
         except Exception as error:
             self._fatal = error
         finally:
             self._wakings.put(None)
 
     def _note_frame(self, *_: object) -> None:
-        self._turned_at = time.monotonic()
+        self._looked_at = time.monotonic()
 
-    def _ride_out(self, error: Exception) -> None:
+    def _pause_and_wait(self, error: Exception) -> None:
         if isinstance(error, InputError | MissingExtraError) or not self._may_retry:
             raise error
         if self.failure is None:
-            for courier in self._couriers:
-                courier.pause()
-        self.failure, self._turned_at = error, time.monotonic()
-        self._complaints.failed(error)
+            for output in self._outputs:
+                output.pause()
+        self.failure, self._looked_at = error, time.monotonic()
+        self._faults.failed(error)
         self._cancel.wait(RETRY_S)
 
     def _teach(self, button: Button) -> None:
-        frames = pelm.DeviceCamera(self._options.camera, _PRESS_FRAMES, _PRESS_INTERVAL_S)
+        frames = DeviceCamera(self._options.camera, _PRESS_FRAMES, _PRESS_INTERVAL_S)
         try:
             summary = self._target.summary()
             result = self._target.enroll(
@@ -191,3 +187,15 @@ class Watcher:
             log.warning("warning: The button on %s taught nothing: %s", button.line, error)
         else:
             log.info("Taught %d frames as %r, by the button on %s.", result.added, button.label, button.line)
+
+
+def _open_outputs(options: WatchOptions, patient: bool) -> Iterator[QueuedOutput]:
+    """Open the outputs in the order in which they are closed. Pins come first, so that they never wait."""
+    for pin in parse_wiring(options.pins, options.buttons)[0]:
+        yield QueuedOutput(f"The pin {pin.line}", PinOutput(pin, patient))
+    if options.log:
+        yield QueuedOutput("The log", LogOutput(options.log, round((options.log_size or LOG_MIB) * 2**20), patient))
+    if options.mqtt:
+        yield QueuedOutput("The broker", mqtt.MqttOutput(options), mqtt.PATIENCE_S)
+    for command in options.run:
+        yield QueuedOutput(f"The command `{command}`", CommandOutput(command))

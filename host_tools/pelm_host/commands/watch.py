@@ -1,24 +1,101 @@
-"""`watch`."""
+"""`watch`, and the flags that it shares with `serve` and `deploy`."""
 
 import logging
+import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
+from pelm import InputError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.watch_flags import WatchFlags
-from pelm_host.output import say
+from pelm_host.commands.options import Crop
+from pelm_host.output import say, sentence
 from pelm_host.targets import open_target
 
 if TYPE_CHECKING:
-    from pelm.watching import Event
+    from pelm.watching import Event, WatchOptions
 
 _STOPPING_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
+WatchCamera = Annotated[
+    str | None, Option("--watch", metavar="camera:N", help="Act on what this camera sees, as `pelm watch` does.")
+]
+
+
+@dataclass(frozen=True)
+class WatchFlags:
+    crop: Crop = None
+    settle_s: Annotated[
+        float | None, Option("--settle", metavar="SECONDS", help="How long a scene must be still. Default: 0.4.")
+    ] = None
+    views: Annotated[int | None, Option(metavar="N", help="Frames to each answer. Default: 3.")] = None
+    pins: Annotated[
+        list[str] | None,
+        Option(
+            "--pin",
+            metavar="LINE=WHEN",
+            help="Set a GPIO line for a label, or for known, unknown or empty: GPIO17=bolt. For a pulse: "
+            "GPIO17,200ms=bolt. For active low: GPIO17,low=bolt. May be repeated.",
+        ),
+    ] = None
+    buttons: Annotated[
+        list[str] | None,
+        Option(
+            "--button",
+            metavar="LINE=LABEL",
+            help="A button between this line and ground teaches what is in view. For the empty scene: "
+            "GPIO27,background=tray. May be repeated.",
+        ),
+    ] = None
+    mqtt: Annotated[
+        str | None, Option(metavar="URL", help="Publish to mqtt://[USER@]HOST[:PORT], or with TLS mqtts://...")
+    ] = None
+    mqtt_name: Annotated[
+        str | None, Option(metavar="NAME", help="The name in topics and in Home Assistant. Default: the host's.")
+    ] = None
+    mqtt_password_file: Annotated[
+        str | None, Option(metavar="FILE", help="A file that holds USER's password. Default: $PELM_MQTT_PASSWORD.")
+    ] = None
+    mqtt_ca_file: Annotated[
+        str | None, Option(metavar="FILE", help="The certificate of the broker's authority, if it is a private one.")
+    ] = None
+    run: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COMMAND",
+            help="Run this for each event, with no shell. It gets PELM_STATE, PELM_LABEL and the JSON on stdin. "
+            "May be repeated.",
+        ),
+    ] = None
+    log: Annotated[str | None, Option(metavar="FILE", help="Add each event to this file, as a line of JSON.")] = None
+    log_size: Annotated[
+        float | None, Option(metavar="MIB", help="The most that FILE and FILE.1 take together. Default: 10.")
+    ] = None
+
+    def options(self, camera: str | None) -> "WatchOptions | None":
+        """Return the options, or None if there is no camera to watch."""
+        if camera is not None:
+            return self.for_camera(camera)
+        if self != WatchFlags():
+            raise typer.BadParameter("The flags for acting on what is seen need --watch camera:N.")
+        return None
+
+    def for_camera(self, camera: str) -> "WatchOptions":
+        from pelm.cameras import camera_number
+        from pelm.watching import WatchOptions
+
+        try:
+            if (number := camera_number(camera)) is None:
+                raise InputError("Only a camera can be watched; give camera:0, and name its source with --camera 0=...")
+            return WatchOptions(number, **{name: value for name, value in asdict(self).items() if value is not None})
+        except InputError as error:
+            raise typer.BadParameter(sentence(error)) from error
 
 
 @expanded
@@ -38,10 +115,9 @@ def watch(
     a video file.
     """
     from pelm.watching import Watcher
-    from pelm.watching.outputs.console import Console
 
     wanted = watching.for_camera(camera)
-    console = Console(_as_json if as_json else _as_text, on_gone=lambda: watcher.stop())
+    console = _Console(as_json, on_gone=lambda: watcher.stop())
     with (
         _logging_to_stderr(),
         open_target(target, line, threads=threads, cameras=cameras) as learner,
@@ -51,15 +127,31 @@ def watch(
         watcher.run()
 
 
-def _as_json(event: "Event") -> str:
-    return event.to_json()
+class _Console:
+    """Prints a line for each event. `on_gone` is called when nobody reads any more, as after `| head -1`."""
+
+    def __init__(self, as_json: bool, on_gone: Callable[[], None]) -> None:
+        self._as_json, self._on_gone, self._stdout = as_json, on_gone, sys.stdout
+
+    def send(self, event: "Event") -> None:
+        line = event.to_json() if self._as_json else f"{event.clock}  {event}"
+        try:
+            if self._stdout is sys.__stdout__:
+                # Stuck on a full pipe, `print` would hold the lock that Python needs to flush stdout and exit.
+                os.write(self._stdout.fileno(), f"{line}\n".encode(self._stdout.encoding, "backslashreplace"))
+            else:
+                print(line, file=self._stdout, flush=True)
+        except BrokenPipeError:
+            self._on_gone()
+
+    def pause(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
 
 
-def _as_text(event: "Event") -> str:
-    return f"{event.clock}  {event}"
-
-
-class _Sayer(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             say(record.getMessage())
@@ -69,13 +161,13 @@ class _Sayer(logging.Handler):
 
 @contextmanager
 def _logging_to_stderr() -> Iterator[None]:
-    log, sayer = logging.getLogger("pelm.watch"), _Sayer()
+    log, handler = logging.getLogger("pelm.watch"), _StderrHandler()
     log.setLevel(logging.INFO)
-    log.addHandler(sayer)
+    log.addHandler(handler)
     try:
         yield
     finally:
-        log.removeHandler(sayer)
+        log.removeHandler(handler)
 
 
 @contextmanager

@@ -9,23 +9,22 @@ import threading
 from contextlib import suppress
 
 from pelm.errors import InputError, PelmError
-from pelm.watching.broker import PASSWORD_VARIABLE
-from pelm.watching.events import Event
-from pelm.watching.options import split_command
+from pelm.events import Event
+from pelm.watching.options import PASSWORD_VARIABLE, split_command
 
 TIMEOUT_S = 30.0
 _STDERR = 2
 
 
 def find_program(command: str) -> list[str]:
-    """The command's words, with the program as a full path."""
+    """Return the command's words, with the program as a full path."""
     program, *arguments = split_command(command)
     if (path := shutil.which(os.path.expanduser(program))) is None:
         raise InputError(f"There is no program {program} to run; give its path, and make it executable.")
     return [os.path.abspath(path), *arguments]
 
 
-class Command:
+class CommandOutput:
     def __init__(self, command: str) -> None:
         self._words = find_program(command)
         self._lock = threading.Lock()
@@ -65,7 +64,7 @@ class Command:
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
-    """With whatever it has started."""
+    """Kill a process and whatever it has started."""
     with suppress(ProcessLookupError):
         if sys.platform == "win32":
             process.kill()

@@ -21,7 +21,7 @@ class Topics:
 
     @property
     def state(self) -> str:
-        """The last event, retained."""
+        """The topic that retains the last event."""
         return f"pelm/{self.name}/state"
 
     @property
@@ -30,7 +30,7 @@ class Topics:
 
 
 def discovery(topics: Topics) -> dict[str, str]:
-    """Payloads by topic, for one device with three sensors and an event."""
+    """Return the payloads, by topic, that announce one device with three sensors and an event."""
 
     def sensor(template: str, **more: Any) -> dict[str, Any]:
         return {"state_topic": topics.state, "value_template": f"{{{{ {template} }}}}", **more}

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pelm.errors import PelmError
-from pelm.watching.events import Event
+from pelm.events import Event
 
 
-class Log:
-    """At half of `most_bytes`, FILE becomes FILE.1. It is opened for each event, so it may be moved or deleted."""
+class LogOutput:
+    """At half of `most_bytes`, FILE becomes FILE.1. FILE is opened for each event, so it may be moved."""
 
     def __init__(self, path: str, most_bytes: int, patient: bool) -> None:
         self._path, self._half_bytes = Path(path).expanduser().absolute(), most_bytes // 2

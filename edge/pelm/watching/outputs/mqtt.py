@@ -1,4 +1,4 @@
-"""MQTT. Labels travel only inside JSON, never in a topic."""
+"""Publish events to an MQTT broker. Labels travel only inside JSON, never in a topic."""
 
 import os
 import socket
@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pelm.errors import Argument, InputError
+from pelm.events import Event
 from pelm.extras import require
-from pelm.watching.broker import NOT_IN_NAMES, PASSWORD_VARIABLE, Broker, parse_broker
-from pelm.watching.complaints import Complaints
-from pelm.watching.events import Event
-from pelm.watching.options import WatchOptions
+from pelm.watching.faults import FaultLog
+from pelm.watching.options import NOT_IN_NAMES, PASSWORD_VARIABLE, Broker, WatchOptions, parse_broker
 from pelm.watching.outputs.home_assistant import Topics, discovery
 
 PATIENCE_S = 5.0
@@ -23,7 +22,7 @@ _FAREWELL_S = 1.0
 
 
 def make_client(options: WatchOptions, client_id: str) -> Any:
-    """paho's client, with the user, password and TLS of these options, but not yet connected."""
+    """Return paho's client, with the user, password and TLS of these options, but not yet connected."""
     paho, broker = require("paho.mqtt.client", "mqtt", "MQTT"), parse_broker(options.mqtt or "")
     if not hasattr(paho, "CallbackAPIVersion"):
         raise InputError('This paho-mqtt is of version 1, and pelm needs 2; run `pip install ".[mqtt]"` in its folder.')
@@ -70,18 +69,18 @@ def hung_up(broker: Broker) -> str:
     )
 
 
-class Mqtt:
+class MqttOutput:
     """One event is in flight at a time: after a reconnection, paho would send a new one ahead of those it repeats."""
 
     def __init__(self, options: WatchOptions) -> None:
         self._broker = parse_broker(options.mqtt or "")
         self._topics = Topics(options.mqtt_name or _default_name(options.camera))
-        self._complaints = Complaints(f"The broker {self._broker}")
+        self._faults = FaultLog(f"The broker {self._broker}")
         self._changed = threading.Condition()
         self._is_connected = self._is_closed = self._was_refused = False
         self._acknowledged: set[int] = set()
         self._retained = {**discovery(self._topics), self._topics.availability: "offline"}
-        """What the broker should hold. One that restarts may have forgotten it all."""
+        """The messages that the broker should hold. A broker that restarts may have forgotten them."""
         self._client = client = make_client(options, f"pelm-{self._topics.name}")
         client.will_set(self._topics.availability, "offline", qos=1, retain=True)
         client.reconnect_delay_set(1, _LONGEST_RETRY_S)
@@ -117,7 +116,7 @@ class Mqtt:
         self._publish(topic, payload, retain=True)
 
     def _publish(self, topic: str, payload: str, retain: bool) -> None:
-        """Returns once the broker has it, however long that takes, or once this is closed."""
+        """Publish, and wait until the broker has the message or this output is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_connected or self._is_closed)
             if self._is_closed:
@@ -133,9 +132,9 @@ class Mqtt:
         if self._is_closed:
             client.disconnect()
         elif reason.is_failure:
-            self._complaints.failed(refused(self._broker, reason))
+            self._faults.failed(refused(self._broker, reason))
         else:
-            self._complaints.works()
+            self._faults.works()
             for topic, payload in self._retained.items():
                 client.publish(topic, payload, qos=1, retain=True)
             with self._changed:
@@ -144,12 +143,12 @@ class Mqtt:
 
     def _on_connect_fail(self, *_: Any) -> None:
         # paho passes no error, but calls this while it handles one.
-        self._complaints.failed(unreachable(self._broker, sys.exc_info()[1]))
+        self._faults.failed(unreachable(self._broker, sys.exc_info()[1]))
 
     def _on_disconnect(self, *_: Any) -> None:
         self._is_connected = False
         if not self._is_closed and not self._was_refused:
-            self._complaints.failed(hung_up(self._broker))
+            self._faults.failed(hung_up(self._broker))
 
     def _on_publish(self, _client: Any, _user: Any, message_id: int, *_: Any) -> None:
         with self._changed:

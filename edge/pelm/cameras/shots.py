@@ -1,17 +1,15 @@
-"""A target's own cameras, in place of pictures."""
+"""A target's cameras, and requests for their frames that stand in for pictures."""
 
 import io
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from PIL import Image
+
+from pelm.arrays import Array
+from pelm.cameras.camera import Camera, camera_number
 from pelm.errors import Argument, InputError, check_cancelled
-
-if TYPE_CHECKING:
-    from pelm.cameras import Camera
-    from pelm.inputs.pictures.framing import Crop
-    from pelm.inputs.samples import Sample
 
 _PREVIEW_QUALITY = 70
 
@@ -22,7 +20,7 @@ class DeviceCamera:
 
     number: int
     count: int | None = 1
-    """None goes on predicting for as long as the answers are read."""
+    """The number of frames. With None, they go on for as long as the answers are read."""
     interval_s: float = 0.0
     spread: bool = False
     """If the camera is a video file, take the frames evenly from the whole of it."""
@@ -39,40 +37,30 @@ class DeviceCamera:
 
 
 def as_camera(image: object) -> DeviceCamera | None:
-    """The camera that an image stands for, if it is one or is named `camera:N`."""
+    """Return the frames that an image asks for, if it is a `DeviceCamera` or `camera:N`."""
     if isinstance(image, DeviceCamera):
         return image
-    if not (isinstance(image, str) and image.startswith("camera:")):
-        return None
-    from pelm.cameras import camera_number
-
     number = camera_number(image)
     return None if number is None else DeviceCamera(number)
 
 
 class Cameras:
-    """Those that a learner was given. Any other number stands for OpenCV's camera of that number."""
+    """The cameras that a learner was given. Any other number stands for OpenCV's camera of that number."""
 
-    def __init__(self, given: "Mapping[int, Camera] | None") -> None:
+    def __init__(self, given: Mapping[int, Camera] | None) -> None:
         self._cameras = dict(given or {})
         self.numbers = tuple(sorted(self._cameras))
 
-    def __getitem__(self, number: int) -> "Camera":
-        from pelm.cameras import Camera
-
+    def __getitem__(self, number: int) -> Camera:
         return self._cameras.setdefault(number, Camera(str(number), f"camera:{number}"))
 
-    def named(self, camera: str | DeviceCamera) -> "Camera":
+    def named(self, camera: str | DeviceCamera) -> Camera:
         if (shot := as_camera(camera)) is None:
             raise InputError(f"{camera!r} is no camera's name; give its number, as in camera:0.")
         return self[shot.number]
 
-    def film(
-        self, shot: DeviceCamera, crop: "Crop | None", teaching: bool, cancel: threading.Event | None
-    ) -> "Iterator[Sample]":
-        """Frames that are taught get a name each, so that feedback can tell them apart."""
-        from pelm.inputs.samples import Sample
-
+    def film(self, shot: DeviceCamera, teaching: bool, cancel: threading.Event | None) -> Iterator[tuple[str, Array]]:
+        """Yield each frame with its name. Frames to teach are numbered, so that feedback can tell them apart."""
         if teaching and shot.count is None:
             raise InputError("A camera that teaches needs a count; say how many frames to take.")
 
@@ -81,14 +69,12 @@ class Cameras:
             check_cancelled(cancel)
 
         for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep, spread=shot.spread)):
-            yield Sample(f"{shot.name}[{index}]" if teaching else shot.name, frame, crop=crop)
+            yield f"{shot.name}[{index}]" if teaching else shot.name, frame
             if shot.until is not None and shot.until.is_set():
                 return
 
     def preview(self, number: int, side: int) -> bytes:
-        """A JPEG of the whole frame, at most `side` pixels each way."""
-        from PIL import Image
-
+        """Return a JPEG of the whole frame, at most `side` pixels each way."""
         if not 16 <= side <= 4096:
             raise InputError(Argument("side"), f" must be from 16 to 4,096 pixels, not {side}.")
         picture = Image.fromarray(self[number].frame())

@@ -1,4 +1,4 @@
-"""A queue and a thread before each output, so that one that is slow or down holds up nothing else."""
+"""A queue and a thread in front of each output, so that one that is slow or down holds up nothing else."""
 
 import math
 import threading
@@ -7,20 +7,19 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from pelm.watching.complaints import Complaints, log
-from pelm.watching.events import Event
-from pelm.watching.outputs import Output
+from pelm.events import Event, Output
+from pelm.watching.faults import FaultLog, log
 
 BACKLOG = 10_000
 _WAKE_S = 0.05
 
 
-class Courier:
-    """`name` starts a sentence. When a video has ended, a delivery is waited for during `patience_s` at most."""
+class QueuedOutput:
+    """`name` starts a sentence. On closing, one delivery is waited for no longer than `patience_s`."""
 
     def __init__(self, name: str, output: Output, patience_s: float = math.inf) -> None:
         self._name, self._output, self._patience_s = name, output, patience_s
-        self._complaints, self._overflow = Complaints(name), Complaints(name)
+        self._faults, self._overflow = FaultLog(name), FaultLog(name)
         self._changed = threading.Condition()
         self._backlog: deque[Callable[[], None]] = deque(maxlen=BACKLOG)
         self._is_busy = self._is_closed = False
@@ -34,7 +33,7 @@ class Courier:
         self._post(self._output.pause)
 
     def close(self, give_up: Callable[[], bool]) -> None:
-        """Deliver what is left, until `give_up` says otherwise, and close the output."""
+        """Deliver the remaining events until `give_up` returns true, and then close the output."""
         with self._changed:
             while (self._backlog or self._is_busy) and not give_up() and not self._is_stuck():
                 self._changed.wait(_WAKE_S)
@@ -46,7 +45,7 @@ class Courier:
         try:
             self._output.close()
         except Exception as error:
-            self._complaints.failed(error)
+            self._faults.failed(error)
 
     def _is_stuck(self) -> bool:
         return self._is_busy and time.monotonic() - self._busy_since > self._patience_s
@@ -62,7 +61,7 @@ class Courier:
 
     def _send_now(self, event: Event) -> None:
         self._output.send(event)
-        self._complaints.works()
+        self._faults.works()
 
     def _deliver(self) -> None:
         while True:
@@ -78,4 +77,4 @@ class Courier:
                 delivery()
             except Exception as error:
                 if not self._is_closed:
-                    self._complaints.failed(error)
+                    self._faults.failed(error)

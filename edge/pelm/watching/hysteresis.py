@@ -1,10 +1,9 @@
-"""Whether an answer changes what is reported. Near a threshold, what was said before stands."""
+"""Decide whether an answer changes what is reported. Near a threshold, the last report stands."""
 
 from dataclasses import dataclass
 
 from pelm.results import Prediction, State
-from pelm.watching.glances import Glance
-from pelm.watching.settling import Reason
+from pelm.watching.scene_change import Reason, Thumbnail
 
 RIVALS = 5
 """How many of the likeliest labels an answer should hold."""
@@ -13,7 +12,7 @@ _ODDS_MARGIN = 3.0
 _RIVAL_MARGIN = 2.0
 """To take a known thing's place, another label must score this many times as much."""
 _LIKE_ANSWERS = 3
-"""In a row, before a change that came with no movement is believed."""
+"""A change that came with no movement is believed after this many equal answers in a row."""
 
 
 @dataclass(frozen=True)
@@ -22,21 +21,21 @@ class Verdict:
     label: str | None = None
 
 
-class Verdicts:
+class Hysteresis:
     def __init__(self) -> None:
         self._standing: Verdict | None = None
         self._doubts: list[Verdict] = []
-        """The like answers in a row that contradict it."""
-        self._empty_scene: Glance | None = None
-        """As it looked when it was last recognised."""
+        """The equal answers in a row that contradict the standing verdict."""
+        self._empty_scene: Thumbnail | None = None
+        """The empty scene, as it looked when it was last recognised."""
 
     @property
     def in_doubt(self) -> bool:
         return bool(self._doubts)
 
-    def hear(self, answer: Prediction, glance: Glance, strictness: float, reason: Reason) -> Verdict | None:
-        """The new verdict, if this answer about that glance brings one."""
-        verdict = self._verdict_for(answer, glance, reason)
+    def update(self, answer: Prediction, thumbnail: Thumbnail, strictness: float, reason: Reason) -> Verdict | None:
+        """Take an answer about a frame, and return the new verdict if it brings one."""
+        verdict = self._verdict_for(answer, thumbnail, reason)
         if verdict == self._standing or (
             reason is not Reason.TAUGHT and self._still_holds(verdict, answer, strictness)
         ):
@@ -49,12 +48,12 @@ class Verdicts:
         self._standing, self._doubts = verdict, []
         return verdict
 
-    def _verdict_for(self, answer: Prediction, glance: Glance, reason: Reason) -> Verdict:
+    def _verdict_for(self, answer: Prediction, thumbnail: Thumbnail, reason: Reason) -> Verdict:
         if answer.state == "empty":
-            self._empty_scene = glance
+            self._empty_scene = thumbnail
         elif reason is Reason.TAUGHT:
             self._empty_scene = None
-        elif answer.state == "unknown" and self._empty_scene is not None and glance.is_relit(self._empty_scene):
+        elif answer.state == "unknown" and self._empty_scene is not None and thumbnail.is_relit(self._empty_scene):
             # In a light that it was not taught in, the store may no longer know the empty scene.
             return Verdict("empty")
         return Verdict(answer.state, answer.label)

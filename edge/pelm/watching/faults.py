@@ -1,4 +1,4 @@
-"""What a watch says of its own troubles. It may run for months, so a lasting fault is logged once."""
+"""A watch's own faults. It may run for months, so a lasting fault is logged once."""
 
 import logging
 
@@ -7,8 +7,8 @@ from pelm.errors import PelmError
 log = logging.getLogger("pelm.watch")
 
 
-class Complaints:
-    """About one part, such as "The log"."""
+class FaultLog:
+    """Logs the faults of one part. `part` starts a sentence, as "The log" does."""
 
     def __init__(self, part: str) -> None:
         self._part = part

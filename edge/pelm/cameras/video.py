@@ -23,12 +23,12 @@ class Frame:
     pixels: Array
     """(height, width, 3) uint8 RGB."""
     time_s: float
-    """From the start of a video, or for a live camera by the monotonic clock."""
+    """Seconds since the start of a video, or by the monotonic clock for a live camera."""
     index: int
 
 
 class Clip:
-    """An open video, for one thread. A CameraError's message is a clause."""
+    """An open video, for one thread. Its errors are clauses, which the caller puts after a name."""
 
     def __init__(self, path: "str | os.PathLike[str]") -> None:
         self._cv2, self._path = import_opencv(), os.path.abspath(path)
@@ -44,7 +44,7 @@ class Clip:
         self.time_s = 0.0
 
     def advance(self) -> bool:
-        """Go on to the next frame, without the cost of its pixels. False after the last."""
+        """Go on to the next frame, without converting its pixels. Returns False after the last."""
         if not self._capture.grab():
             if self.index < 0:
                 raise CameraError(_NO_VIDEO)
@@ -61,12 +61,12 @@ class Clip:
 
     @property
     def end_s(self) -> float:
-        """When the current frame is over."""
+        """The time at which the current frame ends."""
         return self.time_s + self._period_s
 
     @cached_property
     def count(self) -> int:
-        """The number of frames. The header's is believed only if the video does end there."""
+        """The number of frames. The header's count is believed only if the video does end there."""
         claimed = int(self._capture.get(self._cv2.CAP_PROP_FRAME_COUNT))
         with Clip(self._path) as probe:
             if not (claimed > _SEEK_FROM and probe._move_to(claimed - 1)):
@@ -75,12 +75,8 @@ class Clip:
                 pass
             return probe.index + 1
 
-    @property
-    def duration_s(self) -> float:
-        return self.count * self._period_s
-
     def spread(self, count: int) -> Iterator[Frame]:
-        """The middle frame of each of `count` equal parts, or every frame of a video that has fewer."""
+        """Yield the middle frame of each of `count` equal parts, or every frame of a video that has fewer."""
         parts = min(count, self.count)
         self.rewind()
         for part in range(parts):
@@ -88,7 +84,7 @@ class Clip:
                 yield self.current()
 
     def sampled(self, rate: float) -> Iterator[Frame]:
-        """From here to the end, at most `rate` frames for each second."""
+        """Yield the frames from here to the end, at most `rate` for each second."""
         last_slot = -1
         while self.advance():
             if (slot := int((self.time_s + _ROUNDING_S) * rate)) > last_slot:
@@ -111,7 +107,7 @@ class Clip:
 
 
 class Playback:
-    """A video that stands in for a camera: each frame follows the last, whoever took that, and the end wraps round."""
+    """A video that stands in for a camera. Each request gets the next frame, and the end wraps round."""
 
     def __init__(self, path: str) -> None:
         self._clip = Clip(path)
@@ -135,7 +131,7 @@ class Playback:
 
 
 def spread_over(path: str, count: int) -> Iterator[Array]:
-    """`count` frames from the whole of a video. One that has fewer gives its frames again."""
+    """Yield `count` frames from the whole of a video. A shorter video repeats its frames."""
     with Clip(path) as clip:
         rounds = (clip.spread(count) for _ in range(count))
         for frame in itertools.islice(itertools.chain.from_iterable(rounds), count):
