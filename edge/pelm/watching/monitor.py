@@ -13,7 +13,7 @@ from pelm.cameras import Camera
 from pelm.errors import CancelledError, EmptyStoreError, InputError
 from pelm.events import Event
 from pelm.inputs.pictures.framing import Crop, parse_crop
-from pelm.results import Prediction, Summary
+from pelm.results import Prediction
 from pelm.target import CropArgument, Progress, Target
 from pelm.watching.hysteresis import RIVALS, Hysteresis
 from pelm.watching.options import SETTLE_S, VIEWS, check_pace
@@ -58,7 +58,7 @@ def follow(
             if not trigger.wants_a_frame(frame.time_s):
                 continue
             latest.append(frame.pixels)
-            thumbnail = Thumbnail(frame.pixels, _seen_region(frame.pixels, region, summary))
+            thumbnail = Thumbnail(frame.pixels, region or (0, 0, 1, 1))
             reason = trigger.see(frame.time_s, thumbnail, hysteresis.in_doubt)
             if reason is Reason.NONE:
                 continue
@@ -75,13 +75,3 @@ def _ask(target: Target, frames: list[Array], region: Crop | None) -> Prediction
         return target.predict(frames, top=RIVALS, views=len(frames), crop=region)[0]
     except EmptyStoreError:
         return _NOTHING_TAUGHT
-
-
-def _seen_region(frame: Array, region: Crop | None, summary: Summary) -> Crop:
-    """Return the part of the region that the backbone sees. Movement outside it does not matter."""
-    x, y, w, h = region or (0, 0, 1, 1)
-    if summary.fit != "crop" or summary.input_size is None:
-        return x, y, w, h
-    excess_width = (w * frame.shape[1] / (h * frame.shape[0])) / (summary.input_size[0] / summary.input_size[1])
-    seen_w, seen_h = w / max(excess_width, 1), h * min(excess_width, 1)
-    return x + (w - seen_w) / 2, y + (h - seen_h) / 2, seen_w, seen_h

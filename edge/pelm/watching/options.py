@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 from pelm.errors import Argument, InputError
 from pelm.events import Event
-from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import parse_crop
 
 SETTLE_S = 0.4
 VIEWS = 3

@@ -1,8 +1,7 @@
 """JSON lines in a file of bounded size."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from pelm.errors import PelmError
@@ -15,12 +14,19 @@ class LogOutput:
     def __init__(self, path: str, most_bytes: int, patient: bool) -> None:
         self._path, self._half_bytes = Path(path).expanduser().absolute(), most_bytes // 2
         if not patient:
-            with self._explained():
-                self._path.open("ab").close()
+            self._append(b"")
 
     def send(self, event: Event) -> None:
-        line = f"{event.to_json()}\n".encode()
-        with self._explained():
+        self._append(f"{event.to_json()}\n".encode())
+
+    def pause(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _append(self, line: bytes) -> None:
+        try:
             if self._path.is_file() and self._path.stat().st_size + len(line) > self._half_bytes:
                 os.replace(real := self._path.resolve(), f"{real}.1")
             with self._path.open("ab", buffering=0) as file:
@@ -29,17 +35,6 @@ class LogOutput:
                     with suppress(OSError):
                         file.truncate(file.tell() - written)
                     raise OSError("The disk is full")
-
-    def pause(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
         except OSError as error:
             cause = error.strerror or error
             raise PelmError(f"Cannot write the log {self._path} ({cause}); check its folder and space.") from error
