@@ -136,7 +136,7 @@ class _Console:
     def send(self, event: "Event") -> None:
         line = event.to_json() if self._as_json else f"{event.clock}  {event}"
         try:
-            if self._stdout is sys.__stdout__:
+            if sys.__stdout__ and self._stdout is sys.__stdout__:
                 # Stuck on a full pipe, `print` would hold the lock that Python needs to flush stdout and exit.
                 os.write(self._stdout.fileno(), f"{line}\n".encode(self._stdout.encoding, "backslashreplace"))
             else:
