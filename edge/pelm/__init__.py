@@ -40,12 +40,12 @@ from pelm.results import (
 )
 
 if TYPE_CHECKING:
-    from pelm.filming import DeviceCamera
+    from pelm.cameras import DeviceCamera
+    from pelm.events import Event
     from pelm.inputs.data_source import DataSource
     from pelm.learner import Learner
     from pelm.setup import Setup
     from pelm.target import Target
-    from pelm.watching.events import Event
 
 __version__ = "0.2.0"
 __all__ = [
@@ -87,8 +87,8 @@ __all__ = [
 # Imported on first use, so that `pelm --help` loads neither numpy nor SQLite.
 _LATE = {
     "DataSource": "pelm.inputs.data_source",
-    "DeviceCamera": "pelm.filming",
-    "Event": "pelm.watching.events",
+    "DeviceCamera": "pelm.cameras",
+    "Event": "pelm.events",
     "Learner": "pelm.learner",
     "Setup": "pelm.setup",
     "Target": "pelm.target",

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pelm.cameras import Cameras, DeviceCamera, as_camera
 from pelm.errors import check_cancelled
-from pelm.filming import Cameras, DeviceCamera, as_camera
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, find_images
@@ -35,7 +35,8 @@ def gather(
         return find(images)  # type: ignore[arg-type]
 
     def filmed(shot: DeviceCamera) -> Samples:
-        return Samples(partial(cameras.film, shot, parse_crop(crop), teaching, cancel), shot.count)
+        box, frames = parse_crop(crop), partial(cameras.film, shot, teaching, cancel)
+        return Samples(lambda: (Sample(name, frame, crop=box) for name, frame in frames()), shot.count)
 
     items: Sequence[Any] = images if isinstance(images, list | tuple) else [images]
     parts = [filmed(shot) if (shot := as_camera(item)) else find([item]) for item in items]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pelm.arrays import Array
-from pelm.filming import DeviceCamera
+from pelm.cameras import DeviceCamera
 from pelm.inputs.sources import Data, Images, OneImage, PathName
 from pelm.results import (
     CheckReport,
@@ -25,8 +25,8 @@ from pelm.results import (
 )
 
 if TYPE_CHECKING:
+    from pelm.events import Event
     from pelm.setup import Setup
-    from pelm.watching.events import Event
 
 Progress: TypeAlias = Callable[[int, int | None], None]
 """Called with the samples done and, where it is known, their total."""

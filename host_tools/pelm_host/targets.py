@@ -130,7 +130,7 @@ def camera_frames(
     images: Sequence[Image], count: int | None = 1, interval_s: float = 0.0, spread: bool = False
 ) -> "list[Image | DeviceCamera]":
     """With `count` frames (None: no end) in place of each `camera:N`."""
-    from pelm.filming import as_camera
+    from pelm.cameras import as_camera
 
     return [
         replace(camera, count=count, interval_s=interval_s, spread=spread) if (camera := as_camera(image)) else image
@@ -139,6 +139,6 @@ def camera_frames(
 
 
 def names_camera(images: Sequence[str]) -> bool:
-    from pelm.filming import as_camera
+    from pelm.cameras import as_camera
 
     return any(map(as_camera, images))

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pelm.cameras.clips import Clip
 from pelm.cameras.feed import CameraError
+from pelm.cameras.video import Clip
 from pelm.errors import InputError, MissingExtraError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.files import Place, ending, is_file, is_video

@@ -9,9 +9,9 @@ import numpy as np
 from pelm.answering import predicting
 from pelm.arrays import Array
 from pelm.batches import batched
+from pelm.cameras import DeviceCamera
 from pelm.encoding import Encoded, sound
 from pelm.errors import InputError
-from pelm.filming import DeviceCamera
 from pelm.gathering import gather
 from pelm.head.classifier import Classifier
 from pelm.inputs.samples import load
@@ -21,7 +21,7 @@ from pelm.results import Prediction, Solved
 from pelm.target import CropArgument, OnError, Pictures, Progress
 
 if TYPE_CHECKING:
-    from pelm.watching.events import Event
+    from pelm.events import Event
 
 
 class Answers(Opened):
@@ -66,7 +66,7 @@ class Answers(Opened):
         progress: Progress | None = None,
     ) -> "Iterator[Event]":
         """An event for each change of scene, until a video ends or `cancel` is set."""
-        from pelm.watching.following import follow
+        from pelm.watching.monitor import follow
 
         source = self._cameras.named(camera)
         return follow(self._target, source, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)

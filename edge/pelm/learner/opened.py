@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, cast
 
 from pelm.answering.solving import Answering
 from pelm.backbone.embedder import available_threads
+from pelm.cameras import Cameras
 from pelm.encoding import Encoder
 from pelm.errors import Argument, InputError
-from pelm.filming import Cameras
 from pelm.inputs.sources import PathName
 from pelm.opening import open_store, resolved
 from pelm.settings import Settings

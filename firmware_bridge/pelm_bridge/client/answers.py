@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pelm import DeviceCamera, limits
 from pelm.arrays import Array
 from pelm.batches import batched
+from pelm.cameras import as_camera
 from pelm.errors import Argument, InputError
-from pelm.filming import as_camera
 from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, load
 from pelm.results import Prediction

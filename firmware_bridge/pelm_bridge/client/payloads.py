@@ -8,8 +8,8 @@ from typing import Any
 
 from pelm import DeviceCamera
 from pelm.batches import map_ahead
+from pelm.cameras import as_camera
 from pelm.errors import InputError
-from pelm.filming import as_camera
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Loaded, Sample, is_embedding, load
 from pelm.inputs.sources import Samples, find_images

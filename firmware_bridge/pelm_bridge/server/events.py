@@ -16,7 +16,7 @@ import cbor2
 from pelm import InputError, Learner
 from pelm.cameras import Camera
 from pelm.watching import Event, Watcher, WatchOptions
-from pelm.watching.complaints import Complaints, log
+from pelm.watching.faults import FaultLog, log
 from pelm_bridge.server.fields import Fields
 from pelm_bridge.server.intake import read_crop
 from pelm_bridge.wire.messages import Map
@@ -77,7 +77,7 @@ class _Watch:
             self.watcher.run()
         except Exception as error:
             self.error = error
-            Complaints("The watch").failed(error)
+            FaultLog("The watch").failed(error)
         finally:
             self.ended.set()
 

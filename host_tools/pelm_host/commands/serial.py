@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.watch_flags import WatchCamera, WatchFlags
+from pelm_host.commands.watch import WatchCamera, WatchFlags
 from pelm_host.output import say, show, show_json, show_table, warn
 from pelm_host.targets import open_target
 

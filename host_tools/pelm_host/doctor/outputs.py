@@ -9,10 +9,9 @@ from typing import Any
 
 from pelm import PelmError
 from pelm.watching import WatchOptions, gpio
-from pelm.watching.broker import parse_broker
+from pelm.watching.options import parse_broker, parse_wiring
 from pelm.watching.outputs import mqtt
 from pelm.watching.outputs.command import find_program
-from pelm.watching.wiring import parse_wiring
 from pelm_host.doctor.findings import Finding, may_write, problem
 from pelm_host.output import sentence
 
