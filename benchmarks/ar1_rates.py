@@ -13,17 +13,17 @@ import numpy as np
 
 from benchmarks import harness
 from pelm import InputError
+from pelm.inputs.sources import find_data
 from pelm_export import DEFAULT_BACKBONE, export_backbone
-from pelm_host.research.datasets.finding import find_samples
-from pelm_host.research.datasets.halves import HELD_OUT, Halves
-from pelm_host.research.studies import same_cnn
-from pelm_host.research.studies.scenarios import make_batches
-from pelm_host.research.studies.training import Training
+from pelm_host.research import same_cnn
+from pelm_host.research.data import HELD_OUT, Halves
+from pelm_host.research.methods import Training
+from pelm_host.research.scenarios import make_batches
 
 
 def held_out(data: Path) -> Halves:
     by_class = defaultdict(list)
-    for sample in find_samples(data):
+    for sample in find_data(data):
         by_class[sample.label].append(sample)
     halves = Halves([], [], layout=None)
     for samples in by_class.values():

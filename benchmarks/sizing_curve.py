@@ -15,9 +15,8 @@ from pelm import Learner, Setup
 from pelm.head.recipe import make_recipe
 from pelm.inputs.sources import find_data
 from pelm_export import DEFAULT_BACKBONE
-from pelm_host.sizing import split
+from pelm_host.sizing.data import find_source, holds_vectors, split
 from pelm_host.sizing.exact import exact_answers
-from pelm_host.sizing.source import find_source, holds_vectors
 
 WIDTHS = (0, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048)
 
@@ -57,7 +56,7 @@ def main() -> None:
         x, labels, _ = source.embed(samples, options.threads, lambda *_: None)
         # Idle BLAS threads spin, which would count as CPU time.
         with threadpool_limits(1):
-            good &= all([compare(name, split.split(x, labels, 0.2), dtype) for dtype in options.dtypes])  # noqa: C419
+            good &= all([compare(name, split(x, labels, 0.2), dtype) for dtype in options.dtypes])  # noqa: C419
     sys.exit(0 if good else "The curve differs from the stores, or is under 3 times faster.")
 
 

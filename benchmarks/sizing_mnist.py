@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks import harness
 from pelm.head.recipe import make_recipe
-from pelm_host.research.gradient_elm import GradientElm
+from pelm_host.solvers import GradientElm
 
 HEADS = {
     "ReLU, ±1 weights": {},

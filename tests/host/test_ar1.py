@@ -7,10 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from pelm_host.research.datasets.halves import find_halves
-from pelm_host.research.studies.continual import material
-from pelm_host.research.studies.methods import DECAY, MOMENTUM, SOFTMAX_LENGTH
-from pelm_host.research.studies.training import Training
+from pelm_host.research.continual import material
+from pelm_host.research.data import find_halves
+from pelm_host.research.methods import DECAY, MOMENTUM, SOFTMAX_LENGTH, Training
 from tests.helpers import clusters, need
 from tests.host.running import run, run_json
 
@@ -51,7 +50,7 @@ def batches():
 
 
 def ar1(network, **training):
-    from pelm_host.research.studies.fine_tuning import Ar1
+    from pelm_host.research.cnn_methods import Ar1
 
     return Ar1(network, DIM, CLASSES, Training(**training))
 
@@ -62,7 +61,7 @@ def softmax_error(logits, y):
 
 
 def test_two_steps_on_one_weight_give_the_importance_worked_out_on_paper(torch):
-    from pelm_host.research.studies.fine_tuning import SynapticIntelligence
+    from pelm_host.research.cnn_methods import SynapticIntelligence
 
     weight = torch.tensor([1.0], dtype=torch.float64, requires_grad=True)
     synapses, optimiser = SynapticIntelligence({"w": weight}), torch.optim.SGD([weight], lr=0.1)

@@ -130,16 +130,14 @@ def test_bytes_written_match_what_the_kernel_counts(tmp_path):
 def test_the_largest_width_fits_and_the_next_does_not(limit):
     figures = budget(*limit)
     largest = figures["largest_hidden"]
-    assert figures["plan"]["hidden"] == largest and budget(*limit, "--hidden", largest)["fits"]
+    assert figures["plan"]["hidden"] == 1024 and budget(*limit, "--hidden", largest)["fits"]
     assert "--hidden" in budget(*limit, "--hidden", largest + 1, status=1)["verdict"]
     for side in filter(None, figures["limits"].values()):
         assert side["reserve_bytes"] > 0 and side["needed_bytes"] <= side["total_bytes"] - side["reserve_bytes"]
 
 
 def test_the_verdict_on_the_head_that_init_would_make_comes_first():
-    needs = [
-        budget("--ram", "1G", *flags)["as_init"]["limits"]["ram"]["needed_bytes"] for flags in ((), ("--hidden", 9))
-    ]
+    needs = [budget("--ram", "1G", *flags)["limits"]["ram"]["needed_bytes"] for flags in ((), ("--hidden", 9))]
     limit = "--ram", sum(needs) // 2, "--ram-reserve", 0
     lines = run(*limit).stdout.splitlines()
     assert lines[0].startswith("With --hidden 1024: It does not fit") and lines[1].startswith("The largest that fits")

@@ -3,8 +3,8 @@ import pytest
 
 from pelm import InputError
 from pelm.head.recipe import make_recipe
-from pelm_host.research import gradient_elm
-from pelm_host.research.gradient_elm import GradientElm
+from pelm_host import solvers
+from pelm_host.solvers import GradientElm
 from tests.helpers import clusters
 
 
@@ -33,7 +33,7 @@ def test_the_highest_rate_is_stable_at_any_scale(scale, activation):
 def test_data_too_large_to_hold_gives_the_same_weights(monkeypatch):
     x, y = numbered(300)
     held = GradientElm(make_recipe(24, hidden=32), 3).fit(x, y, 3)
-    monkeypatch.setattr(gradient_elm, "_HELD_BYTES", 0)
+    monkeypatch.setattr(solvers, "_HELD_BYTES", 0)
     assert np.array_equal(GradientElm(make_recipe(24, hidden=32), 3).fit(x, y, 3).beta, held.beta)
 
 

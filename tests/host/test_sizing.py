@@ -6,9 +6,9 @@ import pytest
 
 from pelm import Learner, PelmError
 from pelm.head.recipe import make_recipe
+from pelm_host.sizing.data import split
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import search, slope_quality, tangent
-from pelm_host.sizing.split import split
 from pelm_host.sizing.trials import Goal, Shape, Trial
 from tests.helpers import clusters
 from tests.host.running import run, run_json

@@ -14,13 +14,12 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from sklearn.svm import SVC
 
 from pelm import Learner
-from pelm_host.research.datasets import core50
-from pelm_host.research.datasets.arrays import raw_values
-from pelm_host.research.datasets.halves import find_halves
-from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA, unit_rows
-from pelm_host.research.studies.continual import forgetting
-from pelm_host.research.studies.methods import METHODS, Setting
-from pelm_host.research.studies.scenarios import core50_batches, make_batches
+from pelm.inputs.datasets.benchmarks import CORE50_SESSIONS
+from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA, unit_rows
+from pelm_host.research.continual import forgetting
+from pelm_host.research.data import find_halves, raw_values
+from pelm_host.research.methods import METHODS, Setting
+from pelm_host.research.scenarios import core50_batches, make_batches
 from tests.helpers import clusters
 from tests.host.running import run, run_json
 
@@ -75,7 +74,7 @@ def test_the_default_scenarios_have_core50s_shape():
 
 
 def test_core50s_frames_follow_the_official_order():
-    frames = [f"/s9/o9/s{s}/o{o}/C_{s:02}_{o:02}_000.png" for s in core50.TRAIN_SESSIONS for o in range(1, 51)]
+    frames = [f"/s9/o9/s{s}/o{o}/C_{s:02}_{o:02}_000.png" for s in CORE50_SESSIONS["train"] for o in range(1, 51)]
     batches = core50_batches("nc", frames, 1)
     assert {row % 50 + 1 for row in batches[1]} == {27, 32, 37, 42, 47} and len(batches[1]) == 40
 

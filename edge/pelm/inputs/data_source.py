@@ -43,6 +43,8 @@ class DataSource:
     """The values of black and white in a 16-bit picture, as for a thermal camera."""
     frames: int = DEFAULT_FRAMES
     """How many frames are taken from each video, spread over it."""
+    min_per_class: int = 1
+    """Classes with fewer samples than this are left out."""
 
     def __post_init__(self) -> None:
         if self.part not in (None, *PARTS):

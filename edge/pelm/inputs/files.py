@@ -119,10 +119,6 @@ def footage_under(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Plac
     return _walk(folder, {os.path.realpath(str(place)) for place in above}, 0)
 
 
-def pictures_under(folder: Path) -> Iterator[Path]:
-    return (file for file in footage_under(folder) if isinstance(file, Path) and not is_video(file))
-
-
 def _walk(folder: Place, seen: set[str], depth: int) -> Iterator[Place]:
     real = os.path.realpath(str(folder))
     if real in seen:

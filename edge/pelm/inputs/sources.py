@@ -18,6 +18,7 @@ from pelm.arrays import Array
 from pelm.errors import InputError
 from pelm.inputs import files
 from pelm.inputs.data_source import STDIN, DataSource, PathName, as_source, expand
+from pelm.inputs.datasets.benchmarks import is_benchmark_file
 from pelm.inputs.files import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, ending, is_file, is_folder, locate
 from pelm.inputs.footage import count_samples, samples_of
 from pelm.inputs.labels import label_text
@@ -181,6 +182,8 @@ def read_images(source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) 
     for file in _files(source, takes.pictures):
         if isinstance(file, Path) and ending(file) in ARRAY_ENDINGS and is_file(file):
             parts.append(_from_array(file, source, takes, crop, bgr))
+        elif isinstance(file, Path) and is_benchmark_file(file):
+            parts.append(find_data(replace(source, path=file), crop=crop, bgr=bgr))
         elif takes.pictures or files.is_picture(file) or files.is_video(file) or not is_file(file):
             parts.append(_from_footage(file, source, crop))
         else:

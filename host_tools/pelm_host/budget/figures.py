@@ -1,23 +1,27 @@
 """Everything that `pelm budget` reports, as one JSON object."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from pelm import InputError
+from pelm import InputError, StoreError
+from pelm_export import PRESETS, preset
 from pelm_host.budget import thesis
-from pelm_host.budget.fit import Device, Limit, judge
-from pelm_host.budget.flash import Flash, predict_flash, room_bytes, written_bytes_a_sample
-from pelm_host.budget.plan import Plan, Use, whole
+from pelm_host.budget.backbones import find_backbone
+from pelm_host.budget.fit import Device, Limit, judge, largest_hidden
+from pelm_host.budget.flash import Flash, measure_flash, predict_flash, room_bytes, written_bytes_a_sample
+from pelm_host.budget.plan import Plan, Planner, Use, counts, plan_of_store, planner_like, whole
 from pelm_host.budget.ram import predict_ram
-from pelm_host.budget.serial_time import (
+from pelm_host.budget.times import (
     sample_bytes,
     seconds_on_the_line,
+    speeds,
     sync_bytes,
     synced_sample_bytes,
     whole_sync_bytes,
 )
-from pelm_host.budget.speed import speeds
+from pelm_host.output import sentence
 
 MAX_HN = 10**6
 Figures = dict[str, Any]
@@ -133,3 +137,73 @@ def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, m
 
 def _in_bytes(items: dict[str, int]) -> dict[str, int]:
     return {f"{name}_bytes": size for name, size in items.items()}
+
+
+@dataclass(frozen=True)
+class Budget:
+    figures: Figures
+    planner: Planner
+    device: Device | None
+
+
+def budget_for_flags(planner: Planner, hidden: int, ar1_hidden: int | None, use: Use, device: Device | None) -> Budget:
+    """Work out the budget of the head that `init` would make. If it would refuse, only the thesis's figures remain."""
+    narrowest, plan, refusal = _narrowest(planner), None, None
+    theirs = thesis_figures(narrowest, hidden, ar1_hidden, use.batch)
+    try:
+        plan = planner(hidden)
+    except InputError as error:
+        if not hidden:
+            raise
+        refusal = f"Only the thesis's figures are given, as `init` would refuse this head. {sentence(error)}"
+    ours = refused_figures() if plan is None else product_figures(plan, use)
+    others = _alternatives(planner, narrowest, use, device)
+    return Budget(theirs | ours | fit_figures(plan, device, refusal, None) | others, planner, device)
+
+
+def budget_for_store(
+    folder: Path,
+    classes: int | None,
+    samples: int | None,
+    threads: int,
+    ar1_hidden: int | None,
+    use: Use,
+    device: Device | None,
+) -> Budget:
+    """The store as it is, or with `classes` or `samples` as it will be when it has grown."""
+    try:
+        plan = replace(plan_of_store(folder, threads), removed=use.removed)
+    except StoreError as error:
+        raise InputError(f"--store: {error}") from error
+    measured: Flash | None = measure_flash(folder, plan)
+    if classes is not None or samples is not None:
+        classes = plan.classes if classes is None else classes
+        each = max(plan.samples // plan.classes, 1)
+        plan, measured = plan.learned(*counts(classes, max(classes * each, 1) if samples is None else samples)), None
+    planner = planner_like(plan)
+    figures = {
+        **thesis_figures(plan, plan.recipe.hidden, ar1_hidden, use.batch),
+        **product_figures(plan, use, measured),
+        **fit_figures(plan, device, None, measured),
+    }
+    return Budget(figures | _alternatives(planner, plan, use, device), planner, device)
+
+
+def _alternatives(planner: Planner, plan: Plan, use: Use, device: Device | None) -> Figures:
+    """The presets are for the same classes and samples. A store of vectors has none."""
+    presets = {}
+    for name in PRESETS if plan.backbone else ():
+        setup = preset(name)
+        backbone = find_backbone(str(setup.backbone), None, None)
+        assert backbone is not None
+        theirs = replace(plan, recipe=setup.recipe(backbone.dim), backbone=backbone, stored_interval=None)
+        figures = {**product_figures(theirs, use), **fit_figures(theirs, device, None, None)}
+        presets[name] = {key: figures[key] for key in ("fits", "flash_bytes", "peak_ram_bytes", "ram", "speed")}
+    return {"largest_hidden": largest_hidden(planner, device) if device else None, "presets": presets}
+
+
+def _narrowest(planner: Planner) -> Plan:
+    try:
+        return planner(0)
+    except InputError:
+        return planner(1)

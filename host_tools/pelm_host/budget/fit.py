@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pelm import InputError
 from pelm.limits import MAX_WIDTH
-from pelm_host.boards import Board, format_size, parse_size
-from pelm_host.boards.profiles import usual_flash_reserve, usual_ram_reserve
+from pelm_host.boards import Board, format_size, parse_size, usual_flash_reserve, usual_ram_reserve
 from pelm_host.budget.flash import Flash, measure_flash, predict_flash, room_bytes
 from pelm_host.budget.plan import Plan, Planner, plan_of_store
 from pelm_host.budget.ram import predict_ram

@@ -18,7 +18,7 @@ MIB = 2**20
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeFootprint:
     library_mib: float
     """With Pillow."""
     loading_copies: float
@@ -32,10 +32,10 @@ class Runtime:
 
 # Measured with ResNet-18 on x86-64 Linux. `python -m benchmarks.budget_predictions` checks them.
 RUNTIMES = {
-    ("onnx", "int8"): Runtime(25, 2.6, 1.0, 0, 165),
-    ("onnx", "float"): Runtime(25, 2.7, 1.9, 0, 165),
-    ("tflite", "int8"): Runtime(11, 2.0, 2.0, 40, 45),
-    ("tflite", "float"): Runtime(11, 2.0, 2.0, 135, 45),
+    ("onnx", "int8"): RuntimeFootprint(25, 2.6, 1.0, 0, 165),
+    ("onnx", "float"): RuntimeFootprint(25, 2.7, 1.9, 0, 165),
+    ("tflite", "int8"): RuntimeFootprint(11, 2.0, 2.0, 40, 45),
+    ("tflite", "float"): RuntimeFootprint(11, 2.0, 2.0, 135, 45),
 }
 _PROCESS_BYTES = 45 * MIB
 _TEACHING_BYTES = 4 * MIB

@@ -11,7 +11,7 @@ from typer import Option
 from pelm import InputError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import TableFlags
+from pelm_host.commands.input_flags import TableFlags
 from pelm_host.commands.setup_flags import Dtype, SetupFlags
 from pelm_host.output import show_json, warn
 
@@ -55,7 +55,7 @@ def budget(
         int | None, Option(metavar="N", help="AR1's hn in Eq. 3.2. Default: the embedding's width.")
     ] = None,
     threads: Annotated[int | None, Option(metavar="N", help="Default: the board's cores, or this machine's.")] = None,
-    per_day: Annotated[float, Option("--per-day", "--rate", metavar="N", help="Samples enrolled a day.")] = 100,
+    per_day: Annotated[float, Option(metavar="N", help="Samples enrolled a day.")] = 100,
     batch: Annotated[int, Option(metavar="N", help="Samples in each enrolment, and the thesis's bs.")] = 10,
     endurance: Annotated[str, Option(metavar="SIZE", help="What can be written before the card wears out.")] = "1TB",
     baud: options.Baud = options.DEFAULT_BAUD,
@@ -70,14 +70,13 @@ def budget(
     would make fits, and the largest that does. It exits 1 if none does, or if that of --hidden does not.
     """
     from pelm_host.boards import built_in_boards, find_board, parse_size
-    from pelm_host.budget import calculator, plan, table
+    from pelm_host.budget import figures, plan, report
     from pelm_host.budget.backbones import find_backbone
     from pelm_host.budget.fit import find_device
-    from pelm_host.budget.plot import plot_budget
     from pelm_host.plots import check_plot
 
     if boards:
-        return show_json({"boards": list(map(asdict, built_in_boards()))}) if as_json else table.show_boards()
+        return show_json({"boards": list(map(asdict, built_in_boards()))}) if as_json else report.show_boards()
     if plot is not None:
         check_plot(plot)
     profile = None if board is None else find_board(board)
@@ -87,7 +86,7 @@ def budget(
         unseen = {"backbone_params": backbone_params, "backbone_dtype": backbone_dtype, "runtime": runtime}
         for name in sorted(flags.given | {name for name, value in unseen.items() if value is not None}):
             raise InputError(f"--store fixes --{name.replace('_', '-')}; leave out one of the two.")
-        result = calculator.budget_for_store(store, classes, samples, threads, ar1_hidden, use, device)
+        result = figures.budget_for_store(store, classes, samples, threads, ar1_hidden, use, device)
     else:
         setup = flags.setup(reading=reading)
         is_named = bool(flags.given & {"backbone", "preset", "scale_from"})
@@ -99,17 +98,17 @@ def budget(
             backbone_dtype.value if backbone_dtype else None,
         )
         planner = plan.planner_for(setup, found, *plan.counts(classes, samples), threads, removed)
-        is_chosen = bool(flags.given & {"hidden", "preset"})
-        result = calculator.budget_for_flags(planner, setup.hidden, is_chosen, ar1_hidden, use, device)
+        result = figures.budget_for_flags(planner, setup.hidden, ar1_hidden, use, device)
     if as_json:
         show_json(result.figures)
     else:
-        table.show_budget(result.figures, thesis)
-    if result.figures["as_init"]["plan"] is None:
-        warn([result.figures["as_init"]["verdict"]])
+        report.show_budget(result.figures, thesis)
+    if result.figures["plan"] is None:
+        warn([result.figures["verdict"]])
     if plot is not None:
-        plot_budget(result, plot)
-    if result.figures["fits"] is False:
+        report.plot_budget(result, plot)
+    is_chosen = store is not None or flags.given & {"hidden", "preset"}
+    if result.figures["fits"] is False and (is_chosen or result.figures["largest_hidden"] is None):
         raise typer.Exit(1)
 
 

@@ -12,12 +12,12 @@ from pelm import InputError
 from pelm.limits import MAX_DEPTH
 from pelm_host.commands import budget, options
 from pelm_host.commands.flag_sets import expanded, given
-from pelm_host.commands.reading import DataFlags, TableFlags
+from pelm_host.commands.input_flags import DataFlags, TableFlags
 from pelm_host.commands.setup_flags import Activation, SetupFlags
 from pelm_host.output import progress_bar, say, show_json, warn
 
 
-class Method(str, Enum):
+class SizingMethod(str, Enum):
     exact = "exact"
     slope = "slope"
 
@@ -28,8 +28,8 @@ def size(
     flags: SetupFlags,
     reading: DataFlags,
     method: Annotated[
-        Method, Option(help="exact: P-ELM at every width in one pass. slope: also depth and activation.")
-    ] = Method.exact,
+        SizingMethod, Option(help="exact: P-ELM at every width in one pass. slope: also depth and activation.")
+    ] = SizingMethod.exact,
     target: Annotated[str | None, Option(metavar="ACCURACY", help="What is enough, such as 0.9 or 90%.")] = None,
     tolerance: Annotated[
         float, Option(metavar="POINTS", help="Without --target, how far below the best is enough.")
@@ -67,14 +67,14 @@ def size(
     from pelm_host.budget import plan
     from pelm_host.budget.fit import find_device
     from pelm_host.plots import check_plot
-    from pelm_host.research.gradient_elm import DEFAULT_RATE
-    from pelm_host.sizing import advice, report, split
+    from pelm_host.sizing import advice, report
+    from pelm_host.sizing.data import check_share, find_source, holds_vectors
     from pelm_host.sizing.slope import Descent
-    from pelm_host.sizing.source import find_source, holds_vectors
     from pelm_host.sizing.trials import Goal
+    from pelm_host.solvers import DEFAULT_RATE
 
     descent = None
-    if method is Method.slope:
+    if method is SizingMethod.slope:
         descent = Descent(epochs, order, DEFAULT_RATE if rate is None else rate)
         step = advice.DEFAULT_STEP if step is None and widths is None else step
     elif 1 < flags.depth <= MAX_DEPTH:
@@ -87,7 +87,7 @@ def size(
     goal = Goal.parse(target, tolerance)
     profile = None if board is None else find_board(board)
     device = find_device(profile, ram, flash, ram_reserve, flash_reserve)
-    split.check_share(validation)
+    check_share(validation)
     if plot is not None:
         check_plot(plot)
     taught = find_data(reading.source(data), crop=crop)
@@ -95,7 +95,7 @@ def size(
         test = data
     asked = None if test is None else find_data(replace(reading, part=None).source(test), crop=crop, part="test")
     if holds_vectors(taught) and not flags.given & {"backbone", "preset"}:
-        flags = _for_vectors(flags, data)
+        flags = _for_vectors(flags, data, taught.shape)
     source = find_source(taught, flags.setup(reading=reading))
     candidates = advice.Candidates(source, *plan.counts(classes, samples), plan.thread_count(None, profile), device)
     # With the least that DATA could hold, so that a hopeless question is refused before the slow work.
@@ -125,9 +125,9 @@ def size(
         raise typer.Exit(1)
 
 
-def _for_vectors(flags: SetupFlags, data: str) -> SetupFlags:
+def _for_vectors(flags: SetupFlags, data: str, shape: tuple[int, ...] | None) -> SetupFlags:
     """Vectors need no backbone. A table's columns have their own units, so they are scaled unless a flag says how."""
-    is_table = os.path.splitext(data)[1].lower() not in (".npz", ".npy")
+    is_table = len(shape or ()) == 1 and os.path.splitext(data)[1].lower() not in (".npz", ".npy")
     if is_table and not flags.given & {"scale_from", "raw", "divide_by", "dtype"}:
         return replace(flags, scale_from=data, given=flags.given | {"scale_from"})
     return replace(flags, backbone="none", given=flags.given | {"backbone"})

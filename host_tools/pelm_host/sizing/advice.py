@@ -15,12 +15,10 @@ from pelm_host.budget.fit import Device, judge, largest_hidden, ram_needed
 from pelm_host.budget.flash import checkpoint_bytes, predict_flash, solution_bytes
 from pelm_host.budget.plan import Plan, counts, whole
 from pelm_host.budget.ram import predict_ram
-from pelm_host.sizing.doubts import doubts, standard_error
+from pelm_host.sizing.data import Source, Split
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import Descent, search, slope_quality, tangent
-from pelm_host.sizing.source import Source
-from pelm_host.sizing.split import Split
-from pelm_host.sizing.trials import Goal, Shape, Trial
+from pelm_host.sizing.trials import Goal, Shape, Trial, doubts, standard_error
 
 DEFAULT_MAX_HIDDEN = 4096
 DEFAULT_STEP = 256

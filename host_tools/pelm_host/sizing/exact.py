@@ -16,7 +16,7 @@ from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm.target import Progress
-from pelm_host.sizing.split import Split
+from pelm_host.sizing.data import Split
 
 
 def exact_answers(recipes: Sequence[Recipe], data: Split, progress: Progress = lambda *_: None) -> Array:

@@ -12,9 +12,9 @@ import numpy as np
 
 from pelm import InputError
 from pelm.head.recipe import Recipe
-from pelm_host.research.gradient_elm import GradientElm
-from pelm_host.sizing.split import Split
+from pelm_host.sizing.data import Split
 from pelm_host.sizing.trials import Goal, Shape, Trial
+from pelm_host.solvers import GradientElm
 
 EARLY_EPOCH = 5
 PATIENCE = 3

@@ -1,10 +1,12 @@
-"""Heads that were tried, and the rule that picks one."""
+"""Heads that were tried, the rule that picks one, and how far their accuracies can be trusted."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pelm import InputError
+from pelm_host.output import plural
 
 
 class Shape(NamedTuple):
@@ -56,3 +58,30 @@ class Goal:
         if not enough:
             return min(trials, key=lambda trial: (-trial.accuracy, trial.shape))
         return min(enough, key=lambda trial: (trial.shape.hidden, trial.shape.depth, -trial.accuracy))
+
+
+# With fewer mistakes than this, a head would have to make twice as many to be told from the best.
+_FEW_MISTAKES = 20
+_EASY_ACCURACY = 0.95
+_FEW_SAMPLES = 60
+
+
+def standard_error(accuracy: float, count: int) -> float:
+    """With two more right answers and two more wrong ones, so that a perfect score on a few samples is not certain."""
+    adjusted = (accuracy * count + 2) / (count + 4)
+    return math.sqrt(adjusted * (1 - adjusted) / (count + 4))
+
+
+def doubts(trials: Sequence[Trial], count: int) -> list[str]:
+    """Why these heads' accuracies on `count` samples may not rank them."""
+    best = max(trial.accuracy for trial in trials)
+    mistakes = round((1 - best) * count)
+    if best >= _EASY_ACCURACY and mistakes < _FEW_MISTAKES:
+        too = "few and too easy" if count < _FEW_SAMPLES else "easy"
+        return [
+            f"The held-out samples are too {too} to rank heads: the best makes {plural(mistakes, 'mistake')} in "
+            f"{count:,}. Give --test samples from another day or place."
+        ]
+    if count < _FEW_SAMPLES:
+        return [f"{plural(count, 'held-out sample')} cannot rank heads: one is worth {100 / count:.0f} points."]
+    return []

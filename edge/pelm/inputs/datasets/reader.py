@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from pelm.errors import Argument, InputError
 from pelm.inputs import npz
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets import lists
+from pelm.inputs.datasets.benchmarks import read_benchmark
 from pelm.inputs.datasets.entries import Contents, sifted
 from pelm.inputs.datasets.layouts import read_folder
 from pelm.inputs.datasets.lists import NoPicturesError
@@ -44,7 +46,9 @@ def read_data(
     place = locate(source, source.encoding)
     wanted = Wanted(source.part or part, insisted=source.part is not None)
     found: Contents | Samples
-    if is_folder(place):
+    if isinstance(place, Path) and (benchmark := read_benchmark(place, wanted)):
+        found = benchmark
+    elif is_folder(place):
         found = read_folder(place, source, wanted)
     elif not is_file(place):
         raise InputError(f"There is no folder or file {place}; check the path.")
@@ -61,7 +65,20 @@ def read_data(
     samples = _of_files(found, crop, source) if isinstance(found, Contents) else _as_seen(found, crop, bgr, source)
     if not samples.total:
         raise InputError(f"{place} holds no labelled samples; check that it is the right one.")
-    return samples
+    return samples if source.min_per_class == 1 else _without_small_classes(samples, source.min_per_class)
+
+
+def _without_small_classes(samples: Samples, least: int) -> Samples:
+    counts = Counter(sample.label for sample in samples)
+    kept = {label for label, count in counts.items() if count >= least}
+    if not kept:
+        raise InputError(
+            f"No class has {least:,} samples, and the largest has {max(counts.values()):,}; lower ",
+            Argument("min_per_class"),
+            ".",
+        )
+    total = sum(counts[label] for label in kept)
+    return replace(samples, walk=lambda: (sample for sample in samples if sample.label in kept), total=total)
 
 
 def _of_files(contents: Contents, crop: Crop | None, source: DataSource) -> Samples:

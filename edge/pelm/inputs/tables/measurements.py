@@ -26,7 +26,7 @@ _PROBED_CHARACTERS = 200_000
 _PLAIN_ROW = {mark: re.compile(rf"[-+0-9eE{mark}]*") for mark in ".,"}
 
 
-class _Table:
+class _DataRows:
     """A file's rows of data."""
 
     def __init__(self, sheet: Sheet, source: DataSource) -> None:
@@ -55,7 +55,7 @@ class _Table:
 
 def labelled_rows(sheet: Sheet, source: DataSource, wanted: Wanted, *, labels_needed: bool = True) -> Samples:
     """One bad row stops everything, as one bad vector does."""
-    table = _Table(sheet, source)
+    table = _DataRows(sheet, source)
     grid, columns = table.grid, table.finder.for_teaching(labels_needed)
     mark = table.decimal_mark(columns)
     values, lines, labels, parts, unlabelled = array("f"), array("L"), [], [], []
@@ -92,7 +92,7 @@ def labelled_rows(sheet: Sheet, source: DataSource, wanted: Wanted, *, labels_ne
 
 def unlabelled_rows(sheet: Sheet, source: DataSource, dim: int) -> Samples:
     """A bad row is a sample that fails when it is loaded, so that the rest can be answered."""
-    table = _Table(sheet, source)
+    table = _DataRows(sheet, source)
     grid, columns = table.grid, table.finder.for_asking(dim)
     mark, warnings = table.decimal_mark(columns), columns.warnings
     if columns.label is not None:

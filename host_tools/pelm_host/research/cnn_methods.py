@@ -15,8 +15,7 @@ from torch.nn import functional
 from pelm import InputError
 from pelm.arrays import Array
 from pelm.errors import Argument
-from pelm_host.research.studies.methods import DECAY, MINIBATCH, MOMENTUM, SOFTMAX_LENGTH
-from pelm_host.research.studies.training import Training
+from pelm_host.research.methods import DECAY, MINIBATCH, MOMENTUM, SOFTMAX_LENGTH, Training
 
 MOST_IMPORTANCE = 0.001
 """F is the importance sum S, cut off here."""
@@ -25,7 +24,7 @@ _DAMPING = 1e-7
 _ANSWERED_AT_ONCE = 128
 
 
-class Network(Protocol):
+class TrainableNetwork(Protocol):
     device: torch.device
     kernels: dict[str, Tensor]
     normalisation: dict[str, Tensor]
@@ -41,7 +40,7 @@ def _bytes(tensors: Iterable[Tensor]) -> int:
 class NaiveCnn:
     """The lower bound: the CNN and one softmax layer, fine-tuned on each batch alone."""
 
-    def __init__(self, network: Network, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
         self.network = network
         self.training = training
         self.head = torch.zeros(dim, classes, device=network.device)
@@ -113,7 +112,7 @@ class NaiveCnn:
 class CumulativeCnn(NaiveCnn):
     """The upper bound: it keeps every picture, and after each batch trains on them all again."""
 
-    def __init__(self, network: Network, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
         super().__init__(network, dim, classes, training)
         self.batches: list[tuple[Array, Array]] = []
 
@@ -164,7 +163,7 @@ class SynapticIntelligence:
 class Ar1(NaiveCnn):
     """Trains a temporary head on each batch and consolidates it, as CWR does. The CNN trains too, but is held back."""
 
-    def __init__(self, network: Network, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
         super().__init__(network, dim, classes, training)
         self.synapses = SynapticIntelligence(network.kernels)
 

@@ -17,8 +17,8 @@ from pelm.head.hidden import activate, random_weights
 from pelm.head.recipe import Layer
 from pelm.threads import blas_threads
 from pelm_host.cluster.connection import Cluster, check_version
-from pelm_host.research.datasets.arrays import Arrays
-from pelm_host.research.dual import difference, gram, solve_dual
+from pelm_host.research.data import Arrays
+from pelm_host.solvers import difference, gram, solve_dual
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitResult:
     parts: int
     hidden: int
     test_accuracy: float
@@ -81,7 +81,7 @@ def check_shape(samples: int, dim: int, hidden: int) -> None:
         raise InputError(f"The layer would hold over {limits.MAX_WEIGHTS:,} weights; lower ", Argument("hidden"), ".")
 
 
-def study_split(cluster: Cluster, data: Arrays, hidden: int, c: float = 1.0, seed: int = 0) -> Split:
+def study_split(cluster: Cluster, data: Arrays, hidden: int, c: float = 1.0, seed: int = 0) -> SplitResult:
     """One share for each task that the cluster can run at once, beside the whole layer in this process."""
     whole, targets = Share(0, hidden, seed), np.eye(len(data.labels))[data.y]
     # This also has a worker load pelm, before the clock starts.
@@ -99,7 +99,7 @@ def study_split(cluster: Cluster, data: Arrays, hidden: int, c: float = 1.0, see
     for part in np.array_split(np.arange(len(data.test_y)), len(data.test_y) * hidden // 2**25 + 1):
         test_rows = whole(data.test_x[part])
         right += [((test_rows @ b).argmax(axis=1) == data.test_y[part]).sum() for b in (beta, single)]
-    return Split(
+    return SplitResult(
         parts=len(shares),
         hidden=hidden,
         test_accuracy=float(right[0] / len(data.test_y)),

@@ -69,6 +69,7 @@ class DataFlags(ImageFlags):
     pictures: Annotated[
         str | None, Option(metavar="FOLDER", help="Where a list's pictures are, if its paths do not lead to them.")
     ] = None
+    min_per_class: Annotated[int, Option(min=1, metavar="N", help="Leave out classes with fewer samples.")] = 1
 
 
 def _items(text: str | None) -> tuple[str, ...]:

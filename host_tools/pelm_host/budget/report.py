@@ -1,9 +1,21 @@
-"""A budget's figures as tables, the verdict first. A `~` marks an estimate."""
+"""A budget as tables, with the verdict first, and as a plot. A `~` marks an estimate."""
 
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pelm import InputError
+from pelm.limits import MAX_WIDTH
 from pelm_host.boards import built_in_boards, format_size
 from pelm_host.budget import thesis
-from pelm_host.budget.figures import Figures
+from pelm_host.budget.figures import Budget, Figures
+from pelm_host.budget.fit import RAM_MARGIN, Limit, flash_needed, ram_needed
+from pelm_host.budget.flash import predict_flash
+from pelm_host.budget.ram import predict_ram
 from pelm_host.output import plural, show, show_table
+from pelm_host.plots import COLOURS, GREY, figure, log_axis
 
 _ITEMS = {
     "cnn": "CNN",
@@ -34,20 +46,18 @@ _COMMANDS = {
 
 
 def show_budget(figures: Figures, whole_thesis: bool = False) -> None:
-    """The tables are for the head that `init` would make."""
-    own = figures["as_init"]
-    if figures["limits"] is not None or own["limits"] is not None:
+    if figures["fits"] is not None:
         _show_verdict(figures)
-    _show_thesis(own, whole_thesis)
-    if own["plan"] is not None:
-        _show_product(own)
-        _show_speeds(own, figures["presets"])
+    _show_thesis(figures, whole_thesis)
+    if figures["plan"] is not None:
+        _show_product(figures)
+        _show_speeds(figures, figures["presets"])
         show("~ marks an estimate.")
 
 
 def _show_verdict(figures: Figures) -> None:
-    own, largest = figures["as_init"], figures["largest_hidden"]
-    show(f"With --hidden {own['eq_3_2']['hn']}: {own['verdict']}")
+    largest = figures["largest_hidden"]
+    show(f"With --hidden {figures['eq_3_2']['hn']}: {figures['verdict']}")
     show("No head fits, however narrow." if largest is None else f"The largest that fits is --hidden {largest}.")
     for name, preset in figures["presets"].items():
         show(f"--preset {name} {'fits' if preset['fits'] else 'does not fit'}.")
@@ -164,3 +174,37 @@ def show_boards() -> None:
         card = (f"{(size or 0) / 1e9:g} GB" for size in (board.flash_bytes, board.flash_reserve_bytes))
         rows.append((board.name, board.title, f"{board.cores} × {board.cpu}", *ram, next(card), next(card)))
     show_table(rows, "<<<>>>>")
+
+
+def plot_budget(budget: Budget, path: Path) -> None:
+    equation, device = budget.figures["eq_3_2"], budget.device
+    widths = np.unique(np.geomspace(32, max(MAX_WIDTH, equation["hn"]), 200).round().astype(int)).tolist()
+    plans = []
+    for hidden in widths:
+        with suppress(InputError):
+            plans.append(budget.planner(hidden))
+    made = [plan.recipe.hidden for plan in plans]
+    with figure(path, (10, 5.6)) as drawing:
+        flash, ram = drawing.subplots(1, 2, sharex=True)
+        flash.plot(made, [flash_needed(plan) for plan in plans], label="pelm, with room for a checkpoint")
+        flash.plot(made, [predict_flash(plan).total for plan in plans], label="pelm, at rest")
+        elements = [thesis.pelm_elements(equation["wb"], hidden, equation["c"]) for hidden in widths]
+        flash.plot(widths, thesis.ELEMENT_BYTES * np.array(elements), "--", label="Eq. 3.2, P-ELM in float32")
+        if equation["ar1"] is not None:
+            flash.axhline(equation["ar1_bytes"], ls="--", color=COLOURS[3], label="Eq. 3.2, AR1 in float32")
+        ram.plot(made, [ram_needed(plan) for plan in plans], label=f"needed, with a margin of {RAM_MARGIN:.0%}")
+        ram.plot(made, [predict_ram(plan).serve for plan in plans], color=COLOURS[2], label="serve")
+        ram.plot(made, [predict_ram(plan).peak for plan in plans], label="learn, solve or predict")
+        _finish(flash, "Flash (pelm's is estimated)", device.flash if device else None, equation["hn"])
+        _finish(ram, "Peak RAM (estimated)", device.ram if device else None, equation["hn"])
+
+
+def _finish(axes: Any, title: str, limit: Limit | None, hidden: int) -> None:
+    if limit is not None:
+        axes.axhline(limit.available_bytes, color="black", lw=2, label=f"limit: {limit}")
+    if hidden:
+        axes.axvline(hidden, color=GREY, ls=":", label=f"--hidden {hidden}")
+    log_axis(axes, "x", 2)
+    log_axis(axes, "y", 2, format_size)
+    axes.set(title=title, xlabel="hidden units")
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), frameon=False)

@@ -17,10 +17,8 @@ from pelm.target import Progress
 from pelm_export import presets
 from pelm_export.backbones import RANDOM_CNN, is_model_file
 from pelm_export.hub import find_weights
-from pelm_host.research.datasets.arrays import Arrays, embedder, pictures
-from pelm_host.research.datasets.halves import Halves
-from pelm_host.research.studies.methods import Method
-from pelm_host.research.studies.training import Training
+from pelm_host.research.data import Arrays, Halves, embedder, pictures
+from pelm_host.research.methods import Method, Training
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,8 @@ class SameCnn:
 
     def method(self, name: str, training: Training) -> Method:
         """One of `CNN_METHODS`, with its own copy of the pretrained weights."""
-        from pelm_host.research.studies.fine_tuning import LEARNERS
-        from pelm_host.research.studies.torch_resnet import ResNet
+        from pelm_host.research.cnn_methods import LEARNERS
+        from pelm_host.research.torch_resnet import ResNet
 
         network = ResNet(self.weights, self.description, training.device, training.bfloat16)
         return LEARNERS[name](network, self.embeddings.x.shape[1], len(self.embeddings.labels), training)

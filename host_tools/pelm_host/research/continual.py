@@ -17,15 +17,12 @@ from pelm.target import Progress
 from pelm.threads import blas_threads
 from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
 from pelm_host.budget.thesis import ar1_elements, pelm_elements
-from pelm_host.research.datasets import core50
-from pelm_host.research.datasets.arrays import Arrays, embeddings, raw_values
-from pelm_host.research.datasets.halves import Halves
-from pelm_host.research.studies import same_cnn
-from pelm_host.research.studies.baselines import unit_rows
-from pelm_host.research.studies.methods import METHODS, Method, Setting
-from pelm_host.research.studies.same_cnn import SameCnn
-from pelm_host.research.studies.scenarios import core50_batches, make_batches
-from pelm_host.research.studies.training import CNN_METHODS, Training
+from pelm_host.research import same_cnn
+from pelm_host.research.baselines import unit_rows
+from pelm_host.research.data import Arrays, Halves, embeddings, raw_values
+from pelm_host.research.methods import CNN_METHODS, METHODS, Method, Setting, Training
+from pelm_host.research.same_cnn import SameCnn
+from pelm_host.research.scenarios import core50_batches, make_batches, nc_order
 
 _CAFFENET_PARAMETERS = 62_378_344
 _CORE50_CLASSES = 50
@@ -113,16 +110,16 @@ def _backbone_at(name: str, size: int | None) -> Iterator[Path]:
         yield Path(export_backbone(name, Path(folder) / "backbone.onnx", size=size).file)
 
 
-def check_order(layout: str | None, count: int | None, run: int) -> None:
+def check_order(is_core50: bool, count: int | None, run: int) -> None:
     """Refuse before the embedding, not after it."""
-    if layout == "CORe50":
-        core50.nc_order(run)
+    if is_core50:
+        nc_order(run)
         if count is not None:
             raise InputError("CORe50's protocols fix their own batches; leave out ", Argument("batches"), ".")
 
 
-def plan(scenario: str, data: Arrays, layout: str | None, count: int | None, run: int) -> list[Array]:
-    if layout == "CORe50":
+def plan(scenario: str, data: Arrays, is_core50: bool, count: int | None, run: int) -> list[Array]:
+    if is_core50:
         return core50_batches(scenario, data.names, run)
     return make_batches(scenario, data.y, count, run)
 

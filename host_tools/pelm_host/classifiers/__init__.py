@@ -4,7 +4,6 @@ from pelm.extras import require
 
 require("sklearn", "sklearn", "pelm_host.classifiers")
 
-from pelm_host.research.classifiers.batch import ELMClassifier, PELMClassifier  # noqa: E402
-from pelm_host.research.classifiers.sequential import GradientELMClassifier, OSELMClassifier  # noqa: E402
+from pelm_host.classifiers.estimators import ELMClassifier, GradientELMClassifier, OSELMClassifier, PELMClassifier  # noqa: E402  # noqa: E402
 
 __all__ = ["ELMClassifier", "GradientELMClassifier", "OSELMClassifier", "PELMClassifier"]

@@ -1,5 +1,6 @@
 """The continual learners that are compared. All get the same unit vectors x (n, dim) and class numbers y (n,)."""
 
+import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -7,14 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
+from pelm import InputError
 from pelm.arrays import Array
+from pelm.errors import Argument
 from pelm.head.hidden import HiddenLayers, column_scale, to_rows
 from pelm.head.readout import solve_beta
 from pelm.head.recipe import make_recipe
 from pelm.head.score import EmbeddingSolution
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
-from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
+from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
 MINIBATCH = 32
 _EPOCHS = 10
@@ -245,3 +248,29 @@ METHODS: dict[str, Callable[[Setting], Method]] = {
     "nearest": lambda _: NearestNeighbour(),
 }
 DEFAULT_METHODS = tuple(METHODS)[:8]
+
+
+CNN_METHODS = ("ar1", "naive-cnn", "cumulative-cnn")
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rates were chosen by benchmarks/ar1_rates.py, on held-out training photos."""
+
+    epochs: int = 4
+    rate: float = 0.001
+    """The CNN's."""
+    later_rate: float = 0.00001
+    """AR1's in its place, after the first batch."""
+    head_rate: float = 0.03
+    importance: float = 0.0015
+    """AR1's c, the weight of each batch in the importance sum."""
+    device: str = "cpu"
+    bfloat16: bool = False
+    """For the convolutions. The weights stay in float32."""
+
+    def __post_init__(self) -> None:
+        for name in ("rate", "later_rate", "head_rate", "importance"):
+            value = getattr(self, name)
+            if not (math.isfinite(value) and value >= 0):
+                raise InputError(Argument(name), f" must be a number from 0 up, not {value!r}.")

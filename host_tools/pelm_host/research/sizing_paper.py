@@ -12,12 +12,12 @@ import numpy as np
 
 from pelm.head.recipe import Recipe, make_recipe
 from pelm.target import Progress
-from pelm_host.research.classifiers import ELMClassifier, GradientELMClassifier
-from pelm_host.research.datasets.arrays import Arrays
-from pelm_host.research.gradient_elm import DEFAULT_RATE
+from pelm_host.classifiers import ELMClassifier, GradientELMClassifier
+from pelm_host.research.data import Arrays
+from pelm_host.sizing.data import Split, split
 from pelm_host.sizing.slope import Descent, search, slope_quality, tangent
-from pelm_host.sizing.split import Split, split
 from pelm_host.sizing.trials import Goal, Shape, Trial
+from pelm_host.solvers import DEFAULT_RATE
 
 _VALIDATION = 0.2
 _DESCENT = Descent(epochs=20, order=6, rate=DEFAULT_RATE)

@@ -1,9 +1,9 @@
-"""The gradient-descent ELM: fixed hidden layers, and output weights learned by the delta rule.
+"""Two ways to find β that a store does not use. Sizing, the classifiers and the studies share them.
 
-    Δβ = rate · hᵀ(t − y),  y = hβ
+The gradient-descent ELM learns β by the delta rule, Δβ = rate · hᵀ(t − y) with y = hβ. It needs no width × width
+matrix, but it passes over the data many times and forgets what it is no longer shown.
 
-It needs no width × width matrix, but it passes over the data many times and forgets what it is no
-longer shown. So it sizes and compares heads; a store never uses it.
+The dual form, β = Hᵀ(HHᵀ + I/C)⁻¹T, has a matrix that grows with the samples and not with the width.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ import numpy as np
 from pelm import InputError
 from pelm.arrays import Array
 from pelm.errors import Argument
+from pelm.head import blas, packed
 from pelm.head.hidden import HiddenLayers, column_scale, to_rows
 from pelm.head.recipe import Recipe
 
@@ -108,3 +109,29 @@ class GradientElm:
             error[np.arange(len(h)), y[start : start + self.batch]] += 1
             error *= self._step
             self.beta += h.T @ error
+
+
+def gram(hidden: Array) -> Array:
+    """HHᵀ in float64, packed, for H (n, units). Those of several sets of units add up to the whole layer's."""
+    kernel = np.zeros(packed.size(len(hidden)))
+    blas.rank_update(kernel, np.asarray(hidden.T, np.float64), 1)
+    return kernel
+
+
+def solve_dual(kernel: Array, targets: Array, c: float) -> Array:
+    """α = (HHᵀ + I/C)⁻¹T, (n, classes). As in the primal solve, 1/C rises if rounding has swamped it."""
+    diagonal, strength = packed.diagonal_index(len(targets)), 1 / c
+    mean = float(kernel[diagonal].mean())
+    while True:
+        factor = kernel.copy()
+        factor[diagonal] += strength
+        if blas.cholesky(factor, len(targets)):
+            return blas.cholesky_solve(factor, targets.T).T
+        if not strength < mean:
+            raise InputError("The hidden rows overflowed; scale the inputs down.")
+        strength = max(10 * strength, 1e-13 * mean)
+
+
+def difference(beta: Array, reference: Array) -> float:
+    """How far one β is from another, as a share of the other's Frobenius norm."""
+    return float(np.linalg.norm(beta - reference) / (np.linalg.norm(reference) or 1))

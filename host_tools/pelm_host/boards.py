@@ -1,16 +1,20 @@
-"""Board profiles. A user's own is a JSON file with the keys of one entry of profiles.json."""
+"""Board profiles, and sizes as people type them.
+
+A user's own profile is a JSON file with the keys of one entry of boards.json. As in `dd`, a bare M and MiB are 2**20
+bytes, and MB is 10**6.
+"""
 
 import json
 import os
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from pelm import InputError
-from pelm_host.boards.sizes import parse_size
 
 _KEYS = ("like", "title", "cpu", "cores", "ram", "ram_reserve", "flash", "flash_reserve", "family", "systems")
 _MAX_FILE_BYTES = 2**20
@@ -96,7 +100,7 @@ def _plain(fields: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _profiles() -> dict[str, Any]:
-    return dict(json.loads(resources.files("pelm_host.boards").joinpath("profiles.json").read_bytes()))
+    return dict(json.loads(resources.files("pelm_host").joinpath("boards.json").read_bytes()))
 
 
 def _squeezed(name: str) -> str:
@@ -158,3 +162,31 @@ def _system(fields: dict[str, Any]) -> System:
 
     name, uart = str(fields["name"]), fields.get("uart")
     return System(name, str(fields.get("title", name)), version("python"), version("glibc"), uart and str(uart))
+
+
+_PREFIXES = "KMGTP"
+_LARGEST = 2**60
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(?:([KMGTP])(I?)(B?)|B|BYTES)?")
+
+
+def parse_size(text: object, flag: str, *, zero: bool = False) -> int:
+    """`512M`, `1.5 GB`, `64MiB` or a plain count → bytes. `flag` is what an error calls it."""
+    plain = re.sub(r"(?<=[0-9])[,_](?=[0-9]{3}(?![0-9]))", "", str(text).strip().upper())
+    match = _SIZE.fullmatch(plain)
+    if match is None:
+        raise InputError(f"{flag} must be a size such as 512M, 1.5GB or 64MiB, not {text!r}.")
+    number, prefix, binary, byte = match.groups()
+    unit = (1000 if byte and not binary else 1024) ** (_PREFIXES.index(prefix) + 1) if prefix else 1
+    size = int(Fraction(number) * unit)
+    if not (0 if zero else 1) <= size <= _LARGEST:
+        raise InputError(f"{flag} must be from {'0' if zero else '1 byte'} to {format_size(_LARGEST)}, not {text!r}.")
+    return size
+
+
+def format_size(size: float) -> str:
+    """In binary units, to three or four figures."""
+    power = next((p for p in range(len(_PREFIXES), 0, -1) if abs(size) >= 1024**p), 0)
+    if not power:
+        return f"{size:,.0f} B"
+    value = size / 1024**power
+    return f"{value:,.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f} {_PREFIXES[power - 1]}iB"

@@ -1,7 +1,10 @@
-"""How long a sample, or a sync, takes to cross the serial line."""
+"""Estimates of time: for a sample or a sync on the serial line, and for a picture on each board."""
+
+from dataclasses import dataclass
 
 from pelm.inputs.pictures.framing import Framing
 from pelm_bridge.wire.pictures import budget_bytes
+from pelm_host.budget.backbones import Backbone, known_backbones
 from pelm_host.budget.flash import checkpoint_bytes, kept_pictures, picture_bytes
 from pelm_host.budget.plan import Plan
 
@@ -38,3 +41,25 @@ def whole_sync_bytes(plan: Plan) -> int:
     sums = sum(checkpoint_bytes(plan)) if kept < plan.samples else 0
     rows = plan.samples * _SYNC_BYTES_A_SAMPLE + kept * plan.recipe.row_bytes
     return _SYNC_BYTES + rows + sums + kept_pictures(plan) * picture_bytes(plan)
+
+
+# ResNet-18 in int8 at 224 px on all cores, from ncnn's benchmark/README.md.
+_NCNN_MS = {"pi-zero-2w": 196, "pi-3b+": 160, "pi-4": 84, "pi-5": 17, "jetson-nano": 61, "jetson-orin-nano": 14}
+_RUNTIME_SLOWDOWN = 2
+"""onnxruntime's time over ncnn's, on a Pi 5, by Ultralytics' guide for the Raspberry Pi."""
+
+
+@dataclass(frozen=True)
+class Speed:
+    pictures_a_second: float
+    at_best: float
+    """If pelm's runtime is as quick there as ncnn."""
+
+
+def speeds(backbone: Backbone | None) -> dict[str, Speed]:
+    """By board. Empty for a backbone whose time has not been measured against the default's."""
+    facts = known_backbones().get(backbone.name, {}) if backbone else {}
+    if backbone is None or "cpu" not in facts or backbone.precision != facts["precision"]:
+        return {}
+    cpu = facts["cpu"] * backbone.height * backbone.width / facts["side"] ** 2
+    return {board: Speed(1000 / (ms * cpu * _RUNTIME_SLOWDOWN), 1000 / (ms * cpu)) for board, ms in _NCNN_MS.items()}

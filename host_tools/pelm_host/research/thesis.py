@@ -17,10 +17,10 @@ from pelm import InputError
 from pelm.arrays import Array
 from pelm.extras import require
 from pelm.head.recipe import make_recipe
-from pelm_host.research.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
-from pelm_host.research.datasets.arrays import PIXEL_SIDE, Arrays, embeddings
-from pelm_host.research.datasets.halves import Halves
-from pelm_host.research.dual import difference
+from pelm_host.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
+from pelm_host.research.data import PIXEL_SIDE, Arrays, Halves, embeddings
+from pelm_host.research.report import ResultTable
+from pelm_host.solvers import difference
 
 Row = dict[str, Any]
 _UNREGULARISED = 1e8
@@ -29,7 +29,7 @@ _BACKPROP_BATCH = 100
 
 
 @dataclass(frozen=True)
-class Plan:
+class Experiment:
     """Where a field is None, each experiment uses the thesis's value."""
 
     halves: Halves
@@ -48,12 +48,6 @@ class Plan:
     def head(self, hidden: int, activation: str = "relu", c: float = 1.0) -> dict[str, Any]:
         """In float32, as the thesis and a store with its head both are."""
         return {"hidden": hidden, "activation": activation, "C": c, "dtype": "float32", "random_state": self.seed}
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    rows: list[Row]
 
 
 def _timed(action: Callable[..., object], *arguments: object) -> float:
@@ -81,17 +75,17 @@ def _feed(model: Any, x: Array, y: Array, size: int) -> None:
         model.solve()
 
 
-def width(plan: Plan) -> Table:
+def width(plan: Experiment) -> ResultTable:
     rows = [
         {"activation": name, "hidden": units}
         | _fitted(ELMClassifier(**plan.head(units, name, _UNREGULARISED)), plan.data)
         for name in ("sigmoid", "relu")
         for units in plan.widths
     ]
-    return Table("Accuracy and time against width, C = 1e8", rows)
+    return ResultTable("Accuracy and time against width, C = 1e8", rows)
 
 
-def filters(plan: Plan) -> Table:
+def filters(plan: Experiment) -> ResultTable:
     require("onnx", None, "Random filters")
     from pelm_export import random_cnn_file
 
@@ -105,10 +99,10 @@ def filters(plan: Plan) -> Table:
         maps = replace(maps, x=maps.x * scale, test_x=maps.test_x * scale)
         name = "/".join(map(str, counts))
         rows.append({"filters": name, "inputs": maps.x.shape[1]} | _fitted(ELMClassifier(**head), maps))
-    return Table(f"Random filters before {head['hidden']:,} ReLU units, C = 1", rows)
+    return ResultTable(f"Random filters before {head['hidden']:,} ReLU units, C = 1", rows)
 
 
-def batch_size(plan: Plan) -> Table:
+def batch_size(plan: Experiment) -> ResultTable:
     data, head = plan.data, plan.head(plan.hidden or 3000)
     rows, reference = [], None
     for size in _sizes(plan.batch_sizes or [-(-len(data.y) // parts) for parts in (1, 10, 50)], len(data.y)):
@@ -117,14 +111,14 @@ def batch_size(plan: Plan) -> Table:
         reference = model.beta_ if reference is None else reference
         apart = difference(model.beta_, reference)
         rows.append({"batch_size": size, **_accuracies(model, data), "beta_difference": apart, "cpu_seconds": seconds})
-    return Table(f"P-ELM* in batches, {head['hidden']:,} ReLU units, C = 1", rows)
+    return ResultTable(f"P-ELM* in batches, {head['hidden']:,} ReLU units, C = 1", rows)
 
 
 def _sizes(wanted: Iterable[int], samples: int) -> list[int]:
     return list(dict.fromkeys(min(size, samples) for size in wanted))
 
 
-def sequential(plan: Plan) -> Table:
+def sequential(plan: Experiment) -> ResultTable:
     data, head = plan.data, plan.head(plan.hidden or 1000, "sigmoid")
     chosen = np.random.default_rng(plan.seed).permutation(len(data.y))[:_TIMED_SAMPLES]
     rows = []
@@ -138,10 +132,10 @@ def sequential(plan: Plan) -> Table:
             seconds = _timed(_feed, model, data.x[chosen], data.y[chosen], size)
             accuracy = float(model.score(data.test_x, data.test_y))
             rows.append({"method": name, "batch_size": size, "test_accuracy": accuracy, "cpu_seconds": seconds})
-    return Table(f"{len(chosen):,} samples in batches, {head['hidden']:,} sigmoid units, C = 1", rows)
+    return ResultTable(f"{len(chosen):,} samples in batches, {head['hidden']:,} sigmoid units, C = 1", rows)
 
 
-def one_class(plan: Plan) -> Table:
+def one_class(plan: Experiment) -> ResultTable:
     data, head = plan.data, plan.head(plan.hidden or 2000)
     model, rows = PELMClassifier(**head, solve_every=1), []
 
@@ -154,10 +148,10 @@ def one_class(plan: Plan) -> Table:
         rows.append(row("one at a time", model, _timed(model.partial_fit, data.x[own], data.y[own])))
     joint = ELMClassifier(**head)
     rows.append(row("all at once", joint, _timed(joint.fit, data.x, data.y)))
-    return Table(f"One class at a time, {head['hidden']:,} ReLU units, C = 1", rows)
+    return ResultTable(f"One class at a time, {head['hidden']:,} ReLU units, C = 1", rows)
 
 
-def backprop(plan: Plan) -> Table:
+def backprop(plan: Experiment) -> ResultTable:
     data, head = plan.data, plan.head(plan.hidden or 2000, c=_UNREGULARISED)
     elm = ELMClassifier(**head)
     seconds = _timed(elm.fit, data.x, data.y)
@@ -165,10 +159,10 @@ def backprop(plan: Plan) -> Table:
         {"method": "ELM", "epochs": 1, "test_accuracy": elm.score(data.test_x, data.test_y), "cpu_seconds": seconds}
     ]
     rows += _backprop_epochs(plan, head["hidden"])
-    return Table(f"ELM against backprop, {head['hidden']:,} ReLU units", rows)
+    return ResultTable(f"ELM against backprop, {head['hidden']:,} ReLU units", rows)
 
 
-def _backprop_epochs(plan: Plan, hidden: int) -> Iterator[Row]:
+def _backprop_epochs(plan: Experiment, hidden: int) -> Iterator[Row]:
     from sklearn.neural_network import MLPClassifier
 
     data, batch, seconds = plan.data, min(_BACKPROP_BATCH, len(plan.data.y)), 0.0
@@ -197,7 +191,7 @@ def _backprop_epochs(plan: Plan, hidden: int) -> Iterator[Row]:
         yield {"method": "backprop", "epochs": epoch, "test_accuracy": accuracy, "cpu_seconds": seconds}
 
 
-EXPERIMENTS: dict[str, Callable[[Plan], Table]] = {
+EXPERIMENTS: dict[str, Callable[[Experiment], ResultTable]] = {
     "width": width,
     "filters": filters,
     "batch-size": batch_size,

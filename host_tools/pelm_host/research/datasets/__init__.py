@@ -1,1 +1,0 @@
-"""Benchmark data sets in their published layouts, beside the forms of DATA that a device reads."""
