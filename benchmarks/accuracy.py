@@ -16,7 +16,7 @@ from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
 from pelm_host.embeddings import save_embeddings
 from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
-from pelm_host.research.studies.baselines import Imprinting, NearestNeighbour, StreamingLDA
+from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
 Set = tuple[Array, Array]
 

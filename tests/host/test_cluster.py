@@ -19,7 +19,7 @@ from pelm.inputs.sources import find_data
 from pelm_host.cluster import connection, learning
 from pelm_host.cluster.connection import open_cluster
 from pelm_host.cluster.learning import learn_on
-from pelm_host.research.studies.split import Share, solve_split
+from pelm_host.research.split import Share, solve_split
 from tests.helpers import clusters, pairs, pelm, pelm_json
 
 NODE = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from pelm import Enrolment
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded, given
-from pelm_host.commands.reading import IMAGES_HELP, ImageFlags
+from pelm_host.commands.input_flags import IMAGES_HELP, ImageFlags
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, warn
 from pelm_host.targets import camera_frames, names_camera, open_target
 

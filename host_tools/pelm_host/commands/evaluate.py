@@ -8,7 +8,7 @@ from typer import Option
 
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import DataFlags
+from pelm_host.commands.input_flags import DataFlags
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, show_table, warn
 from pelm_host.targets import open_target
 
@@ -34,15 +34,15 @@ def evaluate(
     Samples whose label the store lacks count as unknown ones, which it should reject. Of an export, the
     test part is used.
     """
+    from pelm.inputs.sources import find_data
     from pelm_host.evaluation.report import write_report
     from pelm_host.evaluation.scoring import evaluate as run
     from pelm_host.files import check_output
-    from pelm_host.research.datasets.finding import find_samples
 
     if report is not None:
         check_output(report)
     with open_target(target, line, threads=threads) as learner, progress_bar("Evaluating") as progress:
-        result = run(learner, find_samples(reading.source(data), test=True, crop=crop), progress=progress)
+        result = run(learner, find_data(reading.source(data), part="test", crop=crop), progress=progress)
         if report is not None:
             write_report(result, report, f"{target} on {data}", learner.summary())
     for failure in result.failed:

@@ -4,7 +4,7 @@ import typer
 
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import TableFlags
+from pelm_host.commands.input_flags import TableFlags
 from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
 from pelm_host.output import show, show_json
 

@@ -9,7 +9,7 @@ from pelm import Enrolment
 from pelm_host.commands import options
 from pelm_host.commands.enroll import Mirror, report_enrolment
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import DataFlags
+from pelm_host.commands.input_flags import DataFlags
 from pelm_host.output import plural, progress_bar, show
 from pelm_host.targets import is_port, open_target
 
@@ -22,7 +22,6 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Share the work on a running Dask cluster, which you must trust.")
 ]
-MinPerClass = Annotated[int, Option(min=1, metavar="N", help="Leave out classes with fewer samples, as for LFW.")]
 
 
 def check_one_cluster(workers: int | None, scheduler: str | None) -> None:
@@ -38,7 +37,6 @@ def learn(
     line: options.Line,
     strict: Annotated[bool, Option("--strict", help="Learn nothing if any picture is bad.")] = False,
     mirror: Mirror = False,
-    min_per_class: MinPerClass = 1,
     crop: options.Crop = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -52,12 +50,12 @@ def learn(
 
     Bad pictures are named and passed over. If it is interrupted, run it again: nothing counts twice.
     """
-    from pelm_host.research.datasets.finding import find_samples
+    from pelm.inputs.sources import find_data
 
     check_one_cluster(workers, scheduler)
     if workers is None and scheduler is None:
         with open_target(target, line, threads=threads) as learner, progress_bar("Learning") as progress:
-            samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
+            samples = find_data(reading.source(data), crop=crop)
             result = learner.learn(samples, strict=strict, mirror=mirror, progress=progress)
     else:
         from pelm import Learner
@@ -68,7 +66,7 @@ def learn(
         if is_port(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
         with Learner.open(target) as local:
-            samples = find_samples(reading.source(data), crop=crop, min_per_class=min_per_class)
+            samples = find_data(reading.source(data), crop=crop)
             samples = with_mirrored(samples) if mirror else samples
             with open_cluster(workers, scheduler, threads) as cluster, progress_bar("Learning") as progress:
                 result = learn_on(cluster, local, samples, strict=strict, progress=progress)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from pelm import Prediction
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import IMAGES_HELP, ImageFlags
+from pelm_host.commands.input_flags import IMAGES_HELP, ImageFlags
 from pelm_host.output import say, sentence, show, show_json
 from pelm_host.targets import camera_frames, names_camera, open_target
 

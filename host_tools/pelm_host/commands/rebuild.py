@@ -9,7 +9,7 @@ from typer import Argument
 from pelm import InputError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import TableFlags
+from pelm_host.commands.input_flags import TableFlags
 from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
 from pelm_host.output import counts, plural, progress_bar, show, show_json, warn
 from pelm_host.targets import open_target

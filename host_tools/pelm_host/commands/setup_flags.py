@@ -14,7 +14,7 @@ from pelm_host.output import say, warn
 
 if TYPE_CHECKING:
     from pelm import Setup
-    from pelm_host.commands.reading import TableFlags
+    from pelm_host.commands.input_flags import TableFlags
 
 
 class Preset(str, Enum):

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.commands.reading import DataFlags
+from pelm_host.commands.input_flags import DataFlags
 from pelm_host.output import progress_bar, show_json, warn
 from pelm_host.targets import open_target
 
@@ -50,15 +50,15 @@ def tune(
 
     Without DATA it uses the kept embeddings, and leaves out whole classes to stand in for strangers.
     """
+    from pelm.inputs.sources import find_data
     from pelm_host.evaluation.trade import plot_tuning, show_tuning
     from pelm_host.plots import check_plot
-    from pelm_host.research.datasets.finding import find_samples
 
     if data is None and (crop is not None or reading != DataFlags()):
         raise BadParameter("--crop and the flags for reading apply to DATA; give it, or leave them out.")
     if plot is not None:
         check_plot(plot)
-    samples = None if data is None else find_samples(reading.source(data), test=True, crop=crop)
+    samples = None if data is None else find_data(reading.source(data), part="test", crop=crop)
     with open_target(target, line, threads=threads) as learner, progress_bar("Tuning") as progress:
         tuning = learner.tune(samples, strangers=strangers, progress=progress)
     warn(tuning.warnings)
