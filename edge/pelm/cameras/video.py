@@ -35,7 +35,7 @@ class Clip:
         self._capture = self._cv2.VideoCapture()
         self.rewind()
         rate = self._capture.get(self._cv2.CAP_PROP_FPS)
-        self._period_s = 1 / float(rate if 0 < rate < 1000 else _USUAL_RATE)
+        self.period_s = 1 / float(rate if 0 < rate < 1000 else _USUAL_RATE)
 
     def rewind(self) -> None:
         if not self._capture.open(self._path):
@@ -53,16 +53,11 @@ class Clip:
         # A phone's frames come at no fixed rate, and a bare stream's carry no time at all.
         stamp_s = self._capture.get(self._cv2.CAP_PROP_POS_MSEC) / 1000
         if self.index:
-            self.time_s = stamp_s if stamp_s > self.time_s else self.time_s + self._period_s
+            self.time_s = stamp_s if stamp_s > self.time_s else self.time_s + self.period_s
         return True
 
     def current(self) -> Frame:
         return Frame(retrieve_rgb(self._capture), self.time_s, self.index)
-
-    @property
-    def end_s(self) -> float:
-        """The time at which the current frame ends."""
-        return self.time_s + self._period_s
 
     @cached_property
     def count(self) -> int:
@@ -118,7 +113,7 @@ class Playback:
         with self._lock:
             while not (found := self._clip.advance()) or self._clip.time_s + _ROUNDING_S < self._due_s:
                 if not found:
-                    length_s = self._clip.end_s
+                    length_s = self._clip.time_s + self._clip.period_s
                     self._due_s = (self._due_s + _ROUNDING_S) % length_s - _ROUNDING_S if self._due_s >= length_s else 0
                     self._clip.rewind()
             # Counted from when this frame was due, so that rounding to whole frames does not add up.

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import pelm
+from pelm import __version__
 
 _EVENT_TEMPLATE = (
     "{{ {'event_type': value_json.state, 'label': value_json.label, 'score': value_json.score} | tojson }}"
@@ -46,8 +46,8 @@ def discovery(topics: Topics) -> dict[str, str]:
     shared = {
         "availability_topic": topics.availability,
         "qos": 1,
-        "device": {"identifiers": [device_id], "name": topics.name, "model": "pelm", "sw_version": pelm.__version__},
-        "origin": {"name": "pelm", "sw_version": pelm.__version__},
+        "device": {"identifiers": [device_id], "name": topics.name, "model": "pelm", "sw_version": __version__},
+        "origin": {"name": "pelm", "sw_version": __version__},
     }
     return {
         f"homeassistant/{component}/{device_id}_{key}/config": json.dumps(
