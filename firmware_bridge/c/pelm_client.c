@@ -325,17 +325,11 @@ int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event) {
     return has_event ? PELM_OK : is_simple(find(client, "ended"), CBOR_TRUE) ? PELM_WATCH_ENDED : PELM_NO_EVENT;
 }
 
-static int call_predict(pelm_client *client, uint32_t camera, bool with_state) {
-    begin(client, COMMAND_PREDICT, with_state ? 2 : 1);
-    put_number(client, "camera", camera);
-    if (with_state) put_true(client, "state");
-    return call(client);
-}
-
 int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result) {
-    int rc = call_predict(client, camera, true);
-    /* A device of the first release refuses a key that it does not know. */
-    if (rc == PELM_MALFORMED) rc = call_predict(client, camera, false);
+    begin(client, COMMAND_PREDICT, 2);
+    put_number(client, "camera", camera);
+    put_true(client, "state");
+    const int rc = call(client);
     if (rc) return rc;
     reader label = find(client, "label"), best = find(client, "best"), score = find(client, "score");
     get_text(&best, result->best, sizeof result->best);

@@ -67,7 +67,7 @@ typedef struct {
     bool known;  /* False if the picture is of nothing that was taught. */
     float score; /* From 0 to 1. */
     char best[PELM_LABEL_SIZE];
-    pelm_state state; /* A device of pelm's first release never says PELM_EMPTY. */
+    pelm_state state;
 } pelm_prediction;
 
 #define PELM_UNCOUNTED 0xffffffffu

@@ -8,4 +8,8 @@ class LineError(PelmError):
 
 
 class OlderDeviceError(LineError):
-    """The device runs an older pelm, which lacks what was asked. Nothing was changed."""
+    """The device runs an older pelm, which lacks something that this one needs. Nothing was changed."""
+
+
+class IncompleteError(LineError):
+    """The device has lost the earlier parts of an enrolment or a file, as when it restarts."""

@@ -1,4 +1,4 @@
-"""What the line's peer may do, and one request as a handler sees it."""
+"""What a device lets its peers do, and the file that holds its key."""
 
 import codecs
 import os
@@ -6,27 +6,39 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pelm.errors import InputError
+from pelm.operations import Permission
 from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.numbers import Rc
-from pelm_bridge.wire.signing import Signature
+
+_LEAST_BYTES, _MOST_BYTES = 16, 1024
+_MAKE_ONE = "make one with `openssl rand -hex 32 > pelm.key`, and copy it to both ends"
+_DENIALS = {Permission.CHANGE: Rc.READ_ONLY, Permission.SHARE: Rc.NOT_SHARED, Permission.CAMERA: Rc.NOT_PERMITTED}
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The flags of `pelm serve` that say so."""
+    """The flags of `pelm serve` that grant or withhold permissions."""
 
     read_only: bool = False
     snapshots: bool = False
     share: bool = False
     key: bytes | None = field(default=None, repr=False)
 
-    def check_key(self, signature: Signature) -> None:
-        if self.key is not None and signature is not Signature.GOOD:
-            raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
+    @property
+    def allowed(self) -> Permission:
+        """What a peer that has the key may do."""
+        return (
+            Permission.PRIVATE
+            | (Permission.ASK if self.read_only else Permission.CHANGE)
+            | (Permission.SHARE if self.share else Permission.ASK)
+            | (Permission.CAMERA if self.snapshots else Permission.ASK)
+        )
 
-
-_LEAST_BYTES, _MOST_BYTES = 16, 1024
-_MAKE_ONE = "make one with `openssl rand -hex 32 > pelm.key`, and copy it to both ends"
+    def check(self, needed: Permission) -> None:
+        """Refuse what the flags forbid. Each transport checks the key in its own way."""
+        for permission, rc in _DENIALS.items():
+            if permission in needed and permission not in self.allowed:
+                raise denial(rc)
 
 
 def read_key(file: "str | os.PathLike[str]") -> bytes:

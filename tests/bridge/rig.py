@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import closing, contextmanager
+from enum import IntEnum
 
 import cbor2
 import numpy as np
@@ -22,8 +23,11 @@ from pelm_bridge.server.line import Server
 from pelm_bridge.server.service import Service
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
+from pelm_bridge.wire.numbers import NAMES
 from tests.helpers import need
 
+C = IntEnum("C", {name.upper(): number for number, name in NAMES.items()})
+"""Every command, whether or not it is a row of the table."""
 FAST = 4_000_000
 """A pseudo-terminal ignores the rate, but time-outs follow it."""
 BOOT_TEXT = b"[    2.718281] usb 1-1: new high-speed USB device\r\nATE0\r\nAT+GCAP\r\n\xff\x00~\x00x\xf0~"

@@ -11,10 +11,10 @@ import pytest
 from pelm import Enrolment, Learner, Removal
 from pelm_bridge import Client, DeviceCamera, LineError
 from pelm_bridge.wire.framing import Decoder, Framing, encode
-from pelm_bridge.wire.numbers import Command
 from tests.bridge.rig import (
     FAST,
     BadLine,
+    C,
     Killer,
     ServerProcess,
     connected,
@@ -53,7 +53,7 @@ def test_a_thousand_enrolments_through_noise(vector_store, clean_digest):
 
 @pytest.mark.slow
 def test_a_thousand_enrolments_through_kills(vector_store, clean_digest):
-    killer = Killer([(Command.ENROLL, 300), (Command.UNDO, 12), (Command.UPLOAD, 1), (Command.STAGE, 2)])
+    killer = Killer([(C.ENROLL, 300), (C.UNDO, 12), (C.UPLOAD, 1), (C.STAGE, 2)])
     with (
         virtual_cable(killer) as (device, host),
         ServerProcess(vector_store, device) as killer.server,

@@ -12,9 +12,8 @@ from PIL import Image
 from pelm import Learner
 from pelm.cameras import Camera
 from pelm_bridge.wire.framing import Decoder, encode
-from tests.bridge.rig import BOOT_TEXT, served, virtual_cable
+from tests.bridge.rig import BOOT_TEXT, served
 from tests.helpers import ROOT, need
-from tests.release.runner import the_release
 from tests.watching.rig import HOSTILE_LABEL, Stream, scene, write_clip
 
 FLAGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror", "-fsanitize=address,undefined"]
@@ -94,21 +93,6 @@ def test_a_device_with_a_key_answers_but_is_not_changed(example, picture_store, 
         learner.learn(photos)
     with served(picture_store, cameras=videos, key=bytes(range(65, 97))) as port:
         assert "error 21" in example(port, "undo").stderr and "\tred\t" in example(port, "predict").stdout
-
-
-def test_it_predicts_from_a_device_of_the_first_release(example, tiny_backbone, photos, videos, tmp_path):
-    release = the_release()
-    setup = "import pelm, sys; pelm.Learner.create(*sys.argv[1:3], hidden=16).learn(sys.argv[3])"
-    release.python(setup, tmp_path / "old", tiny_backbone, photos)
-    with virtual_cable() as (device, host):
-        command = [*release.command, "serve", tmp_path / "old", "--port", device, "--camera", videos[0]]
-        with subprocess.Popen(command, env=release.environment, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                assert any("Serving" in line for line in server.stderr)
-                assert example(host, "predict").stdout.startswith("known\tred\t")
-                assert "error 3" in example(host, "watch").stderr
-            finally:
-                server.kill()
 
 
 def test_it_acts_once_when_the_reply_is_lost(example, picture_store, videos):

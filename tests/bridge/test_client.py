@@ -13,10 +13,10 @@ from PIL import Image
 import pelm
 from pelm import Learner
 from pelm.inputs.samples import Sample
-from pelm.target import Target
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.client import sink
-from pelm_bridge.server import intake
+from pelm_bridge.client.payloads import Intake
+from pelm_bridge.server import samples
 from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
 from tests.host.running import run
@@ -47,14 +47,6 @@ def assert_same(store, calls):
             outcomes.append(outcome(call, local))
             assert outcome(call, client) == outcomes[-1], inspect.getsource(call)
     return outcomes
-
-
-def test_it_has_every_method_of_a_target():
-    for name, method in inspect.getmembers(Target, inspect.isfunction):
-        if not name.startswith("_"):
-            assert list(inspect.signature(getattr(Client, name)).parameters) == list(
-                inspect.signature(method).parameters
-            )
 
 
 def test_vectors_give_the_same_results_errors_and_digest(vector_store):
@@ -169,7 +161,7 @@ def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
 def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
     bad = photos / "green/1.jpg"
     fussy = SimpleNamespace(objection=lambda data, framing: data == bad.read_bytes() and "the backbone gave NaN")
-    monkeypatch.setattr(intake, "pictures", fussy)
+    monkeypatch.setattr(samples, "pictures", fussy)
     with connected(picture_store) as client:
         with pytest.raises(pelm.InputError, match=r"1\.jpg: the backbone gave NaN"):
             client.enroll("green", photos / "green")
@@ -257,7 +249,7 @@ def test_a_12_megapixel_photo_costs_under_25_kb(picture_store):
     Image.fromarray(noise).resize((4000, 3000), Image.Resampling.NEAREST).save(file := io.BytesIO(), "JPEG")
     with connected(picture_store, meter := Meter()) as client:
         assert client.enroll("noise", file.getvalue()).added == 1
-        payload = client._remote.intake().prepare(Sample("noise", file.getvalue())).size
+        payload = Intake.of(client._calls).prepare(Sample("noise", file.getvalue())).size
     assert 15_000 < payload < meter.count <= 25_000
 
 

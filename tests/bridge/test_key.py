@@ -16,9 +16,8 @@ from pelm_bridge.policy import read_key
 from pelm_bridge.wire import signing
 from pelm_bridge.wire.framing import Decoder, Framing, encode
 from pelm_bridge.wire.messages import Message
-from pelm_bridge.wire.numbers import Command as C
 from pelm_bridge.wire.numbers import Rc
-from tests.bridge.rig import FAST, BadLine, LiveCamera, connected, error, peer_of, served
+from tests.bridge.rig import FAST, BadLine, C, LiveCamera, connected, error, peer_of, served
 from tests.helpers import clusters
 
 KEY = b"0123456789abcdef" * 4
@@ -72,6 +71,8 @@ def test_a_stranger_may_only_ask(picture_store, photos, tmp_path, key, cause):
             lambda: client.picture(sample),
             lambda: client.snapshot("camera:0"),
             lambda: client.preview(),
+            lambda: client.history(samples=True),
+            lambda: client.review(),
         ]:
             with pytest.raises(pelm.StoreError, match=cause):
                 forbidden()

@@ -14,12 +14,11 @@ from PIL import Image, PngImagePlugin
 
 from pelm import Learner
 from pelm.head.classifier import solution_type
-from pelm_bridge.server import batch, idle
+from pelm_bridge.server import batch, service
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
-from pelm_bridge.wire.numbers import Command as C
 from pelm_bridge.wire.numbers import Rc
-from tests.bridge.rig import LiveCamera, error, peer_of, wait_for
+from tests.bridge.rig import C, LiveCamera, error, peer_of, wait_for
 from tests.helpers import ROOT, clusters
 
 X = [row.tobytes() for row in clusters(40)[0]]
@@ -84,7 +83,7 @@ def test_read_only_refuses_every_change(vector_store):
             (C.UNDO, {}),
             (C.FORGET, {"label": "a"}),
             (C.RENAME, {"old": "a", "new": "b"}),
-            (C.CONFIG, {"set": {"keep": 0}}),
+            (C.CONFIG, {"set": {"strictness": 0}}),
             (C.CHECK, {"repair": True}),
         ]:
             assert peer.change(command, **fields) == error(Rc.READ_ONLY)
@@ -206,9 +205,9 @@ def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
     rule = solution_type(peer.service.settings().recipe)
     fit = rule.fit
     monkeypatch.setattr(rule, "fit", lambda *given: (begun.set(), go_on.wait(60), fit(*given))[2])
-    monkeypatch.setattr(idle, "IDLE_S", 0)
+    monkeypatch.setattr(service, "IDLE_S", 0)
     peer.change(C.ENROLL, label="a", vector=X[0])
-    thread = threading.Thread(target=idle.run_chores, args=(peer.service, peer.dispatcher.jobs, stop))
+    thread = threading.Thread(target=peer.service.run_chores, args=(peer.dispatcher.jobs, stop))
     thread.start()
     try:
         assert begun.wait(60)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import socket
 import threading
@@ -16,10 +17,10 @@ from pelm.watching import WatchOptions
 from pelm_bridge import Client, DeviceCamera, LineError
 from pelm_bridge.server import line as server
 from pelm_bridge.server import watchdog
-from pelm_bridge.wire.numbers import Command as C
 from pelm_bridge.wire.numbers import Rc
 from tests.bridge.rig import (
     FAST,
+    C,
     LiveCamera,
     ServerProcess,
     connected,
@@ -140,7 +141,7 @@ def test_a_long_filming_that_nobody_asks_after_is_dropped(picture_store):
         assert peer.ask(C.JOB, job=job) == error(Rc.NO_BATCH)
 
 
-def test_each_change_is_logged_with_its_label(vector_store, caplog):
+def test_each_change_is_logged_with_ids_and_counts_and_no_label(vector_store, caplog):
     caplog.set_level(logging.INFO, "pelm.serve")
     with connected(vector_store) as client:
         client.enroll("mug", X[:4])
@@ -150,18 +151,19 @@ def test_each_change_is_logged_with_its_label(vector_store, caplog):
         client.remove(second)
         client.rename("mug", "cup")
         client.config(strictness=0.25)
-        client.undo()
         client.forget("cup")
-    assert caplog.messages == [
-        "Enrolled 'mug': 4 new, 0 known already.",
-        "Enrolled 'bowl': 5 new, 0 known already.",
-        "Relabelled 1 of 'mug' as 'bowl'.",
-        "Removed 1 of 'mug'.",
-        "Renamed 'mug' to 'cup'.",
-        "Set strictness=0.25.",
-        "Undid 5 of 'bowl'.",
-        "Forgot 2 of 'cup'.",
+        client.enroll("plate", X[:3])
+        client.undo()
+    assert not re.search("mug|bowl|cup|plate", caplog.text)
+    expected = [
+        "Enrolled 4 new",
+        "Enrolled 5 new",
+        f"relabel: {first}, 1 moved",
+        f"remove: {second}, 1 removed",
+        "rename",
     ]
+    expected += ["config: strictness=0.25", "forget: 2 removed", "Enrolled 3 new", "undo: 3 removed"]
+    assert all(words in message for words, message in zip(expected, caplog.messages, strict=True)), caplog.messages
 
 
 def test_a_store_that_is_swapped_under_the_server_is_seen_by_the_next_call(vector_store, tmp_path):

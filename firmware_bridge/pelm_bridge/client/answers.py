@@ -1,4 +1,4 @@
-"""Predictions and snapshots over the line."""
+"""A device's predictions, snapshots and events."""
 
 import itertools
 import time
@@ -14,8 +14,8 @@ from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, load
 from pelm.results import Prediction
 from pelm.target import CropArgument, OnError, Pictures
-from pelm_bridge.client.payloads import PART_BYTES, Payload, camera_fields, request_fields
-from pelm_bridge.client.remote import Remote
+from pelm_bridge.client.calls import Calls
+from pelm_bridge.client.payloads import PART_BYTES, Intake, Payload, camera_fields, request_fields
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
@@ -24,17 +24,22 @@ Question = list[Payload]
 
 
 def predict_each(
-    remote: Remote, images: Pictures, top: int, views: int, crop: CropArgument, bgr: bool, on_error: OnError | None
+    calls: Calls,
+    threads: int,
+    images: Pictures,
+    top: int,
+    views: int,
+    crop: CropArgument,
+    bgr: bool,
+    on_error: OnError | None,
 ) -> Iterator[Prediction]:
     for name, value in (("top", top), ("views", views)):
         if value < 1:
             raise InputError(Argument(name), f" must be 1 or more, not {value}.")
     if views > MAX_SAMPLES:
         raise InputError("Over the line, ", Argument("views"), f" may be at most {MAX_SAMPLES}.")
-    if views > 1:
-        remote.need_newer("answers from several views")
-    asking = _Asking(remote, min(int(top), limits.MAX_CLASSES), int(views), on_error)
-    intake = remote.intake().for_asking()
+    asking = _Asking(calls, min(int(top), limits.MAX_CLASSES), int(views), on_error)
+    intake = Intake.of(calls).for_asking()
     sources = intake.find(images, crop, bgr)
     totals = [source.count if isinstance(source, DeviceCamera) else source.total for source in sources]
     if None not in totals and sum(filter(None, totals)) % views:
@@ -45,19 +50,19 @@ def predict_each(
             if isinstance(source, DeviceCamera):
                 yield from _frames(source, parse_crop(crop), views)
             else:
-                yield from intake.prepare_each(source, remote.threads)
+                yield from intake.prepare_each(source, threads)
 
     yield from asking.answers(payloads(), live=None in totals)
 
 
-def snapshot(remote: Remote, image: Pictures, crop: CropArgument) -> Array:
+def snapshot(calls: Calls, image: Pictures, crop: CropArgument) -> Array:
     """(height, width, 3) uint8 RGB: a frame, or a picture of the host's, as the device's backbone sees it."""
-    intake = remote.intake().for_asking()
+    intake = Intake.of(calls).for_asking()
     if intake.framing is None:
         raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
     source = intake.find(image, crop, False)[0]
     if isinstance(source, DeviceCamera):
-        payload = Payload(source.name, remote.call(Command.SNAPSHOT, camera_fields(source, parse_crop(crop))))
+        payload = Payload(source.name, calls.call(Command.SNAPSHOT, camera_fields(source, parse_crop(crop))))
     else:
         payload = next(intake.prepare_each(source, 1), Payload("nothing"))
     if "image" not in payload.fields:
@@ -90,7 +95,7 @@ def _left_over(views: int) -> InputError:
 
 @dataclass(frozen=True)
 class _Asking:
-    remote: Remote
+    calls: Calls
     top: int
     views: int
     on_error: OnError | None
@@ -143,10 +148,10 @@ class _Asking:
         options = {
             "top": self.top if self.top > 1 else None,
             "views": views if views > 1 else None,
-            "state": not self.remote.calls.is_first_release,
+            "state": True,
         }
         samples = request_fields([view for question in questions for view in _filmed_together(question)])
-        reply = self.remote.call(Command.PREDICT, {**samples, **options})
+        reply = self.calls.call(Command.PREDICT, {**samples, **options})
         answers = zip(questions, reply.get("answers", [reply]), strict=True)
         return [_prediction(question[0].name, answer) for question, answer in answers]
 
@@ -159,7 +164,6 @@ def _filmed_together(question: Question) -> Iterator[Payload]:
 
 
 def _prediction(name: str, answer: Map) -> Prediction:
-    """An older device gives no `state`, so its empty scenes count as unknown."""
     label, best, score = answer["label"], answer["best"], answer["score"]
     ranked = tuple((other, value) for other, value in answer.get("top", [(best, score)]))
-    return Prediction(name, label, best, score, ranked, answer.get("state", "unknown" if label is None else "known"))
+    return Prediction(name, label, best, score, ranked, answer["state"])

@@ -14,7 +14,6 @@ from pelm.backbone.cache import cache_folder
 from pelm.errors import InputError
 from pelm.target import Progress
 from pelm_bridge.client.calls import Calls, until_whole
-from pelm_bridge.client.remote import Remote, as_pelm_errors
 from pelm_bridge.errors import LineError
 from pelm_bridge.wire.blocks import block_hash, pack, sha256_of, unpack
 from pelm_bridge.wire.messages import Map
@@ -23,15 +22,13 @@ from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
 _BACKBONE_SUFFIXES = (".onnx", ".tflite", ".backbone")
 
 
-def back_up(remote: Remote, file: Path, with_backbone: bool, progress: Progress) -> None:
+def back_up(calls: Calls, file: Path, with_backbone: bool, progress: Progress) -> None:
     from pelm import sync
 
-    remote.need_newer("backups over the line")
-    calls = remote.calls
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise InputError(f"Cannot write {file}; name a file in a folder that exists.")
     arriving = file.with_name(f"{file.name}.part")
-    with remote.sending, as_pelm_errors(), _explained(file):
+    with calls.sending, _explained(file):
         sha256 = until_whole(lambda: _download(calls, {}, arriving, progress))["backbone"]
         if with_backbone and sha256 is not None:
             sync.with_backbone(arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file)
@@ -40,26 +37,24 @@ def back_up(remote: Remote, file: Path, with_backbone: bool, progress: Progress)
         arriving.unlink()
 
 
-def restore(remote: Remote, file: Path, progress: Progress) -> None:
+def restore(calls: Calls, file: Path, progress: Progress) -> None:
     from pelm import sync
 
-    remote.need_newer("backups over the line")
-    calls = remote.calls
     if file.is_dir():
         raise InputError(f"{file} is a folder; make a backup of it with `pelm backup`, and restore that.")
     # Opening it checks it, before minutes are spent on sending it.
     with Learner.open(file) as backup:
         sha256 = backup.settings().backbone_sha256
-    with remote.sending, as_pelm_errors(), _explained(file), tempfile.TemporaryDirectory(prefix="pelm-") as scratch:
-        if sha256 is not None and calls.call(Command.RESTORE, {})["backbone"] == sha256:
+    with calls.sending, _explained(file), tempfile.TemporaryDirectory(prefix="pelm-") as scratch:
+        if calls.call(Command.RESTORE)["backbone"] == sha256 and sha256 is not None:
             sync.without_backbone(file, lighter := Path(scratch, "backup"))
             file = lighter
-        until_whole(lambda: _upload(calls, file, progress))
-    remote.greet()
+        until_whole(lambda: calls.call(Command.RESTORE, {"file": send_file(calls, file, progress), "commit": True}))
+    calls.greet(again=True)
 
 
 def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
-    """Any block that `path` holds already is only compared. So it also helps with a backup that has changed since."""
+    """A block that `path` already holds is only compared, even if the backup has changed since."""
     offer = calls.call(Command.BACKUP, wanted)
     length = offer["length"]
     path.touch(0o600)
@@ -80,7 +75,8 @@ def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
     return offer
 
 
-def _upload(calls: Calls, path: Path, progress: Progress) -> None:
+def send_file(calls: Calls, path: Path, progress: Progress) -> bytes:
+    """Send what the device still lacks of a file. Returns the SHA-256 by which a request can then name it."""
     digest, length = sha256_of(path), path.stat().st_size
     with path.open("rb") as file:
         offset, block = 0, b""
@@ -90,8 +86,7 @@ def _upload(calls: Calls, path: Path, progress: Progress) -> None:
             progress(offset, length)
             file.seek(offset)
             if not (block := file.read(BLOCK_BYTES)):
-                break
-    calls.call(Command.RESTORE, {"file": digest, "commit": True})
+                return digest
 
 
 def _cached_backbone(sha256: str) -> Path | None:
@@ -103,7 +98,7 @@ def _cached_backbone(sha256: str) -> Path | None:
 
 
 def _fetch_backbone(calls: Calls, sha256: str, progress: Progress) -> Path:
-    """Into the cache, so that it crosses once for a whole fleet."""
+    """Fetch it into the cache, so that it crosses once for a whole fleet."""
     # The name comes from the device, so only its digits are trusted.
     path = cache_folder() / f"{bytes.fromhex(sha256).hex()[:32]}.backbone"
     path.parent.mkdir(parents=True, exist_ok=True)

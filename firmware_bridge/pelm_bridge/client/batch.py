@@ -5,14 +5,15 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import msgspec
+
+from pelm.errors import InputError
 from pelm.results import Enrolment, Feedback
 from pelm.target import Progress
-from pelm_bridge.client.calls import Control, until_whole
+from pelm_bridge.client.calls import Calls, Control, until_whole
 from pelm_bridge.client.payloads import Payload, in_parts, request_fields
-from pelm_bridge.client.remote import Remote
-from pelm_bridge.client.replies import result
 from pelm_bridge.wire.messages import Map
-from pelm_bridge.wire.numbers import MAX_SAMPLES, Command, Rc, Refusal
+from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
 _LEASE_MS = 10_000
 """The device stops filming if it hears nothing for this long, so that the next host need not wait."""
@@ -22,7 +23,8 @@ _LEASE_MS = 10_000
 class Teaching:
     """What is the same for every request of one `enroll` or `learn`."""
 
-    remote: Remote
+    calls: Calls
+    threads: int
     progress: Progress
     cancel: threading.Event
     mirror: bool = False
@@ -40,10 +42,6 @@ class Teaching:
 
     def report(self, done: int) -> None:
         self.progress((self.earlier + done) * self.copies, self.total and self.total * self.copies)
-
-    def newer(self, **fields: object) -> Map:
-        """Keys that the first release's device would refuse, and can do without."""
-        return {} if self.remote.calls.is_first_release else fields
 
 
 def enrol(teaching: Teaching, payloads: Iterable[Payload], options: Map) -> Enrolment:
@@ -68,25 +66,24 @@ class _Batch:
         while (following := next(parts, [])) or (part and (self._teaching.lenient or "camera" in part[0].fields)):
             self._stage(part)
             part = following
-        reply = self._call(Command.ENROLL, part, {**options, "warnings": True, **self._teaching.newer(classes=True)})
-        classes = {self._teaching.label: reply["added"]} if self._teaching.label and reply["added"] else {}
+        reply = self._call(Command.ENROLL, part, {**options, "warnings": True, "classes": True})
         return Enrolment(
             reply["added"],
             reply["skipped"],
             failed=tuple(self._failed),
             warnings=tuple(reply["warnings"]),
             feedback=self._feedback(reply["feedback"]) if reply.get("feedback") else None,
-            classes=reply.get("classes", classes),
+            classes=reply["classes"],
         )
 
     def _stage(self, part: list[Payload]) -> None:
         if self._parts and part[0].until is not None and part[0].until.is_set():
             return
         try:
-            self._call(Command.STAGE, part, self._teaching.newer(lease_ms=_LEASE_MS))
+            self._call(Command.STAGE, part, {"lease_ms": _LEASE_MS})
             self._parts += 1
-        except Refusal as refusal:
-            if not self._teaching.lenient or refusal.rc != Rc.BAD_INPUT:
+        except InputError as refusal:
+            if not self._teaching.lenient:
                 raise
             if len(part) == 1:
                 self._failed.append(str(refusal))
@@ -104,7 +101,7 @@ class _Batch:
             **more,
         }
         until = (part[0].until if part else None) or threading.Event()
-        reply = teaching.remote.calls.call(
+        reply = teaching.calls.call(
             command, fields, Control(lambda done, _: self._report(done), teaching.cancel, until)
         )
         for payload in part:
@@ -119,6 +116,5 @@ class _Batch:
         self._teaching.report(len(self._names) + len(self._failed) + more)
 
     def _feedback(self, told: Map) -> Feedback:
-        names = told.get("names") or [self._names[place] for place, _ in told["suspects"]]
-        suspects = tuple((name, reason) for name, (_, reason) in zip(names, told["suspects"], strict=True))
-        return result(Feedback, told, suspects=suspects)
+        suspects = [(name, reason) for name, (_, reason) in zip(told["names"], told["suspects"], strict=True)]
+        return msgspec.convert({**told, "suspects": suspects}, Feedback)

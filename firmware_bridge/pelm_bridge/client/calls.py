@@ -1,20 +1,22 @@
-"""A command from start to end: sign and upload its request, wait for its job, and fetch its reply."""
+"""Calling a device: sign and upload a request, wait for its job, and fetch its reply."""
 
 import hashlib
+import itertools
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from pelm.errors import InputError, check_cancelled
 from pelm_bridge.client.link import Link
-from pelm_bridge.client.turns import Turns
-from pelm_bridge.errors import LineError
-from pelm_bridge.wire.errors import DENIALS, decode_parts, denial
+from pelm_bridge.errors import IncompleteError, LineError, OlderDeviceError
+from pelm_bridge.wire.errors import DENIALS, decode_parts, denial, to_error
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
-from pelm_bridge.wire.numbers import ASIDE, Command, Rc, Refusal
+from pelm_bridge.wire.numbers import NAMES, PROTOCOL, QUICK, Command, Rc, Refusal
 from pelm_bridge.wire.signing import NONCE_LIFE_S, Signer
 
 _SHORT_WAIT_MS, _LONG_WAIT_MS = 200, 1000
@@ -30,8 +32,45 @@ _MAX_CHALLENGES = 4
 _UNCHECKED_BYTES = 64
 """A request this short holds no picture, and makes do with its frame's CRC."""
 _START_AGAIN = (Rc.BAD_UPLOAD, Rc.NO_JOB, Rc.BUSY)
-_OUT_OF_ORDER = ASIDE | {Command.HELLO, Command.EVENTS}
+_OUT_OF_ORDER = QUICK | {Command.HELLO, Command.EVENTS}
+_SHARED_FOR_S = 5.0
+_TRUSTED_S = 2.0
+"""How long a `hello` is believed. The store behind a server can be set to keep pictures, or swapped for another."""
 T = TypeVar("T")
+
+
+class Turns:
+    """A lock that is given in the order in which it was asked for.
+
+    A plain lock lets the thread that has just released it take it again, so a long upload would starve a preview.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._queue: deque[int] = deque()
+        self._contested_at = -_SHARED_FOR_S
+
+    @property
+    def shared(self) -> bool:
+        """Whether some thread has had to wait lately, so that turns should be kept short."""
+        return time.monotonic() - self._contested_at < _SHARED_FOR_S
+
+    def __enter__(self) -> None:
+        me = threading.get_ident()
+        with self._changed:
+            self._queue.append(me)
+            if self._queue[0] != me:
+                self._contested_at = time.monotonic()
+            try:
+                self._changed.wait_for(lambda: self._queue[0] == me)
+            except BaseException:
+                self.__exit__()
+                raise
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._queue.remove(threading.get_ident())
+            self._changed.notify_all()
 
 
 @dataclass(frozen=True)
@@ -43,19 +82,12 @@ class Control:
     until: threading.Event = field(default_factory=threading.Event)
     """Ends a filming early, and keeps its frames."""
 
-    def check(self) -> None:
-        if self.cancel.is_set():
-            raise Refusal(Rc.CANCELLED, "It was cancelled before the device had changed anything more.")
-
 
 def until_whole(send: Callable[[], T]) -> T:
     """Send something of many requests, and again if the device has restarted and lost the earlier ones."""
     for _ in range(_MAX_STARTS - 1):
-        try:
+        with suppress(IncompleteError):
             return send()
-        except Refusal as refusal:
-            if refusal.rc != Rc.NO_BATCH:
-                raise
     return send()
 
 
@@ -65,39 +97,58 @@ class Calls:
     def __init__(self, link: Link, timeout_s: float, key: bytes | None) -> None:
         self.link = link
         self.timeout_s = timeout_s
-        self.hello: Map = {"abilities": [], "limits": {}}
+        self.hello: Map = {"abilities": []}
         """The device's latest reply to `hello`."""
+        self.features: tuple[str, ...] = ()
+        """The names of a vector's values, if the device's store knows any."""
+        self.sending = Turns()
+        """Held for a whole enrolment or transfer, since the device holds one of each."""
+        self._greeted_at = -_TRUSTED_S
         self._key = key
         self._used_at = -NONCE_LIFE_S
         self._line = Turns()
         self._in_order = Turns()
         """Held for a whole call, since the device has one upload and does one job at a time."""
 
-    @property
-    def is_first_release(self) -> bool:
-        """Whether the device has only the commands and keys of pelm 0.1.0."""
-        return "command" not in self.hello["limits"]
+    def greet(self, again: bool = False) -> Map:
+        """Return a recent `hello`. A device that lacks anything that this host may ask of it is refused here."""
+        if not again and time.monotonic() - self._greeted_at < _TRUSTED_S:
+            return self.hello
+        hello = self.call(Command.HELLO)
+        if hello["protocol"] > PROTOCOL:
+            raise LineError(f"The device on {self.link.name} runs a newer pelm; upgrade pelm on this machine.")
+        if hello["limits"].get("command", 0) < max(NAMES):
+            raise OlderDeviceError(
+                f"The device on {self.link.name} runs {hello['software']}, which is too old for this host; "
+                "upgrade it with `pelm deploy`, which keeps its store."
+            )
+        if hello != self.hello:
+            told = self.call(Command.HELLO, {"features": True}) if "features" in hello["input"] else {}
+            self.features = tuple(told.get("features", ()))
+        self.hello, self._greeted_at = hello, time.monotonic()
+        return hello
 
     def close(self) -> None:
         self.link.give_up()
         with self._line:
             self.link.close()
 
-    def call(self, command: Command, fields: Map, control: Control | None = None) -> Map:
-        """Raises a Refusal with the device's own words. The request acts once, however often it must be sent."""
-        request, control = {**fields, "rid": os.urandom(8)}, control or Control()
+    def call(self, command: int, fields: Map | None = None, control: Control | None = None) -> Map:
+        """The request acts once, however often it must be sent. A refusal is raised as a local store would raise it."""
+        request, control = {**(fields or {}), "rid": os.urandom(8)}, control or Control()
         with nullcontext() if command in _OUT_OF_ORDER else self._in_order:
-            control.check()
-            for _ in range(_MAX_STARTS - 1):
+            check_cancelled(control.cancel)
+            for starts in itertools.count(1):
                 try:
-                    return self._attempt(command, request, control)
+                    reply = self._attempt(command, request, control)
+                    break
                 except Refusal as refusal:
-                    if refusal.rc not in _START_AGAIN:
-                        raise
+                    if refusal.rc not in _START_AGAIN or starts == _MAX_STARTS:
+                        raise to_error(refusal) from None
                     time.sleep(1 if refusal.rc == Rc.BUSY else 0)
-            return self._attempt(command, request, control)
+        return reply
 
-    def _attempt(self, command: Command, request: Map, control: Control) -> Map:
+    def _attempt(self, command: int, request: Map, control: Control) -> Map:
         try:
             return self._follow(self._send(command, request), control)
         except KeyboardInterrupt:
@@ -105,13 +156,16 @@ class Calls:
                 self.link.exchange(lambda: (Command.CANCEL, {}), 0.5)
             raise
 
-    def _send(self, command: Command, request: Map) -> Map:
-        body = encode_map(request)
+    def _send(self, command: int, request: Map) -> Map:
+        try:
+            body = encode_map(request)
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object!r} is not valid text; type it again.") from None
         if len(body) <= _UNCHECKED_BYTES or command in _OUT_OF_ORDER:
             return self._ask(command, {"wait_ms": _SHORT_WAIT_MS, **request})
         offset, sha = 0, hashlib.sha256(body).digest()
 
-        def chunk() -> tuple[Command, Map]:
+        def chunk() -> tuple[int, Map]:
             end = offset + self._chunk_bytes()
             fields = {"data": body[offset:end], **({"off": offset} if offset else {})}
             if end < len(body):
@@ -142,7 +196,7 @@ class Calls:
             raise Refusal(Rc.TOO_LARGE, f"The device's reply has {size:,} bytes, too many for the line; ask for less.")
         data = bytearray()
 
-        def page() -> tuple[Command, Map]:
+        def page() -> tuple[int, Map]:
             return Command.JOB, {"job": job, "off": len(data), "page": min(self._chunk_bytes(), _MAX_PAGE_BYTES)}
 
         while len(data) < size and (more := self._exchange(page)[1]["data"]):
@@ -154,11 +208,11 @@ class Calls:
     def _chunk_bytes(self) -> int:
         return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if self._line.shared else self.link.chunk_bytes
 
-    def _ask(self, command: Command, fields: Map) -> Map:
+    def _ask(self, command: int, fields: Map) -> Map:
         return self._exchange(lambda: (command, fields))[1]
 
-    def _exchange(self, build: Callable[[], tuple[Command, Map]]) -> tuple[Command, Map]:
-        """One turn on the line. It includes fetching an error's text, which the next error would replace."""
+    def _exchange(self, build: Callable[[], tuple[int, Map]]) -> tuple[int, Map]:
+        """Take one turn on the line. That includes fetching an error's text, which the next error would replace."""
         with self._line:
             is_stale = self.link.signer is None or time.monotonic() - self._used_at > NONCE_LIFE_S / 2
             needs_challenge = is_stale and "key" in self.hello["abilities"]
@@ -174,13 +228,13 @@ class Calls:
                     break
             raise self._refusal(reply["err"]["rc"])
 
-    def _bare(self, command: Command, fields: Map) -> Map:
+    def _bare(self, command: int, fields: Map) -> Map:
         return self.link.exchange(lambda: (command, fields), self.timeout_s)[1]
 
     def _refusal(self, rc: int) -> Refusal:
         if rc in DENIALS:
             return denial(rc, self.link.name)
-        last = self._bare(Command.ERROR, {} if self.is_first_release else {"parts": True})
+        last = self._bare(Command.ERROR, {"parts": True})
         if last.get("code") == rc:
             return decode_parts(rc, last.get("parts") or [last["text"]])
         name = next((known.name.lower().replace("_", " ") for known in Rc if known == rc), "unknown")

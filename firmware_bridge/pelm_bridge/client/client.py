@@ -2,10 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from pelm import DeviceCamera
 from pelm.arrays import Array
@@ -13,32 +15,23 @@ from pelm.backbone.embedder import available_threads
 from pelm.errors import Argument, InputError
 from pelm.inputs.labels import clean_label
 from pelm.inputs.sources import Data, PathName
+from pelm.operations import OPERATIONS, Operation, Operations
 from pelm.results import (
-    CheckReport,
     Enrolment,
-    EnrolmentRecord,
-    Info,
     Prediction,
     Rebuilt,
-    Relabelling,
-    Removal,
-    Solved,
-    Standing,
     Summary,
-    Suspect,
     SyncReport,
     Tuning,
 )
 from pelm.target import Confirm, CropArgument, OnError, Pictures, Progress, Target
-from pelm_bridge.client import answers, backups, replies, sink
+from pelm_bridge.client import answers, backups, sink
 from pelm_bridge.client.batch import Teaching
 from pelm_bridge.client.calls import Calls, Control
 from pelm_bridge.client.link import Link
-from pelm_bridge.client.remote import Remote
 from pelm_bridge.policy import read_key
 from pelm_bridge.ports import DEFAULT_BAUD
-from pelm_bridge.wire.errors import encodable
-from pelm_bridge.wire.messages import Map
+from pelm_bridge.wire.messages import Map, to_plain
 from pelm_bridge.wire.numbers import Command
 
 if TYPE_CHECKING:
@@ -48,7 +41,7 @@ if TYPE_CHECKING:
 __all__ = ["Client", "DeviceCamera"]
 
 
-class Client:
+class Client(Operations):
     """Has `Learner`'s methods, results and errors, for a device that runs `pelm serve`. Threads may share it.
 
     A change is durable on the device when its method returns. Lost messages are sent again, through a restart of
@@ -69,11 +62,10 @@ class Client:
     ) -> None:
         key = None if key_file is None else read_key(key_file)
         self._calls = Calls(Link(os.fspath(port), baud, trace), connect_timeout_s, key)
-        self._remote = Remote(self._calls, threads or available_threads())
-        self._call = self._remote.call
+        self._threads = threads or available_threads()
         self._summary: Summary | None = None
         try:
-            self._remote.greet()
+            self._calls.greet()
         except BaseException:
             self.close()
             raise
@@ -119,7 +111,9 @@ class Client:
             raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
         kinds = {"background": background, "not_this": not_this, "feedback": feedback}
         options = {name: True for name, wanted in kinds.items() if wanted}
-        lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label))
+        lesson = Teaching(
+            self._calls, self._threads, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label)
+        )
         return sink.enroll(lesson, images, crop, bgr, options)
 
     def learn(
@@ -133,7 +127,7 @@ class Client:
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
     ) -> Enrolment:
-        lesson = Teaching(self._remote, progress or _ignore, cancel or threading.Event(), mirror)
+        lesson = Teaching(self._calls, self._threads, progress or _ignore, cancel or threading.Event(), mirror)
         return sink.learn(lesson, data, crop, bgr, strict)
 
     # Asking
@@ -153,7 +147,7 @@ class Client:
         bgr: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
-        return answers.predict_each(self._remote, images, top, views, crop, bgr, on_error)
+        return answers.predict_each(self._calls, self._threads, images, top, views, crop, bgr, on_error)
 
     def watch(
         self,
@@ -167,91 +161,40 @@ class Client:
     ) -> "Iterator[Event]":
         from pelm_bridge.client import events
 
-        ask, number = partial(self._call, Command.EVENTS), answers.camera_number(camera)
+        ask, number = partial(self._calls.call, Command.EVENTS), answers.camera_number(camera)
         return events.follow(ask, number, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
 
     def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> "list[Event]":
         """The events after that number which the device still holds."""
         from pelm_bridge.client import events
 
-        return events.since(partial(self._call, Command.EVENTS), answers.camera_number(camera), since)
+        return events.since(partial(self._calls.call, Command.EVENTS), answers.camera_number(camera), since)
 
     def snapshot(self, image: Pictures = "camera:0", *, crop: CropArgument = None) -> Array:
-        return answers.snapshot(self._remote, image, crop)
+        return answers.snapshot(self._calls, image, crop)
 
-    def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
-        return bytes(self._call(Command.PREVIEW, {"camera": camera, "side": side})["image"])
-
-    def solve(self) -> Solved:
-        return replies.result(Solved, self._call(Command.SOLVE))
-
-    # Seeing into it
+    def _perform(self, operation: Operation, arguments: Mapping[str, Any], progress: Progress | None = None) -> Any:
+        fields = to_plain(operation.arguments(**arguments))
+        control = Control(lambda done, total: progress and progress(done, total or None))
+        reply = self._calls.call(operation.number, {**fields, "whole": True}, control)
+        if operation.name == "config":
+            self._calls.greet(again=True)
+        return msgspec.convert(reply["result"], operation.returns, builtin_types=(bytes,))
 
     def summary(self) -> Summary:
-        if self._calls.is_first_release:
-            return replies.summary_from(self.info(), self.device["cameras"])
-        # A summary that is polled crosses the line only when it has changed.
+        """It crosses the line only when it has changed, so it may be polled."""
         last = self._summary
-        told = self._call(Command.SUMMARY, {"unless": last and last.revision})["summary"]
-        self._summary = current = last if last and told is None else replies.result(Summary, told)
+        told = self._calls.call(OPERATIONS["summary"].number, {"unless": last and last.revision})["summary"]
+        self._summary = current = last if last and told is None else msgspec.convert(told, Summary)
         return current
 
     def classes(self) -> dict[str, int]:
-        return dict(self._call(Command.CLASSES)["classes"])
-
-    def info(self) -> Info:
-        return replies.result(Info, self._call(Command.INFO)["info"])
-
-    def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]:
-        request = {"label": None if label is None else clean_label(label), "samples": samples}
-        return [replies.enrolment_record(one) for one in self._call(Command.HISTORY, request)["enrolments"]]
-
-    def review(self) -> list[Suspect]:
-        return [replies.result(Suspect, one) for one in self._call(Command.REVIEW)["suspects"]]
-
-    def standings(self) -> list[Standing]:
-        return [replies.result(Standing, one) for one in self._call(Command.STANDINGS)["standings"]]
-
-    def picture(self, id: str) -> bytes | None:
-        image: bytes | None = self._call(Command.PICTURE, {"id": encodable(id)})["image"]
-        return image
+        return dict(self.summary().classes)
 
     def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
         from pelm import sync
 
         return sync.save_pictures(self, folder, progress)
-
-    # Correcting
-
-    def undo(self, *, dry_run: bool = False) -> Removal:
-        if dry_run:
-            self._remote.need_newer("dry runs")
-        return replies.result(Removal, self._call(Command.UNDO, {"dry_run": dry_run}))
-
-    def remove(self, *ids: str, dry_run: bool = False) -> Removal:
-        return replies.result(Removal, self._call(Command.REMOVE, {"ids": [*map(encodable, ids)], "dry_run": dry_run}))
-
-    def relabel(self, label: str, *ids: str) -> Relabelling:
-        request = {"label": clean_label(label), "ids": [*map(encodable, ids)]}
-        return replies.result(Relabelling, self._call(Command.RELABEL, request))
-
-    def rename(self, old: str, new: str, *, join: bool = False) -> tuple[str, ...]:
-        if join:
-            self._remote.need_newer("joining classes")
-        request = {"old": clean_label(old), "new": clean_label(new), "join": join}
-        return tuple(self._call(Command.RENAME, request)["warnings"])
-
-    def forget(self, label: str) -> Removal:
-        return replies.result(Removal, self._call(Command.FORGET, {"label": clean_label(label)}))
-
-    def config(self, **changes: Any) -> dict[str, Any]:
-        for key in changes.keys() & {"keep_pictures", "picture_room"}:
-            self._remote.need_newer(f"the setting `{key}`")
-        texts = {encodable(key): encodable(str(value)) for key, value in changes.items()}
-        settings = dict(self._call(Command.CONFIG, {"set": texts})["settings"])
-        if "keep_pictures" in changes:
-            self._remote.greet()
-        return settings
 
     def tune(
         self, data: Data | None = None, *, strangers: float | None = None, progress: Progress | None = None
@@ -261,22 +204,16 @@ class Client:
         tuning.check_share(strangers)
         if data is not None:
             return tuning.conclude(self, tuning.score_data(self, data, progress), strangers)
-        control = Control(lambda done, total: progress and progress(done, total or None))
-        request = {"strangers": None if strangers is None else float(strangers)}
-        return replies.tuning(self._call(Command.TUNE, request, control)["tuning"])
-
-    # Keeping it, and passing it on
-
-    def check(self, *, repair: bool = False) -> CheckReport:
-        return replies.result(CheckReport, self._call(Command.CHECK, {"repair": repair})["report"])
+        result: Tuning = self._perform(OPERATIONS["tune"], {"strangers": strangers}, progress)
+        return result
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
         """`progress` counts bytes. After an interruption, the same call goes on from where it was."""
-        backups.back_up(self._remote, Path(file).expanduser(), backbone, progress or _ignore)
+        backups.back_up(self._calls, Path(file).expanduser(), backbone, progress or _ignore)
 
     def restore(self, file: PathName, *, progress: Progress | None = None) -> None:
         """Make the device's store hold what a backup holds, in place of anything that it holds now."""
-        backups.restore(self._remote, Path(file).expanduser(), progress or _ignore)
+        backups.restore(self._calls, Path(file).expanduser(), progress or _ignore)
 
     def merge(self, *others: PathName | Target) -> Enrolment:
         from pelm import sync
@@ -300,8 +237,7 @@ class Client:
         return sync.rebuild(self, new, setup, progress)
 
     def exchange(self, request: bytes) -> bytes:
-        self._remote.need_newer("sync and merge")
-        return bytes(self._call(Command.EXCHANGE, {"request": request})["reply"])
+        return bytes(self._calls.call(Command.EXCHANGE, {"request": request})["reply"])
 
 
 def _ignore(done: int, total: int | None) -> None:

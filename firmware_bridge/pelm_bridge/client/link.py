@@ -15,9 +15,8 @@ from pelm_bridge.errors import LineError
 from pelm_bridge.ports import PORT_ERRORS, diagnose, open_port, wire_time_s
 from pelm_bridge.wire import framing, numbers
 from pelm_bridge.wire.messages import VERSION_2, WRITE, Map, Message, decode_map, encode_map
-from pelm_bridge.wire.numbers import Command, Refusal
+from pelm_bridge.wire.numbers import Refusal
 from pelm_bridge.wire.signing import Signer
-from pelm_bridge.wire.tracing import describe
 
 _MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 128, 12_000
 _MIN_MARGIN_S, _MAX_MARGIN_S = 0.15, 2.0
@@ -35,7 +34,7 @@ class Link:
         self.chunk_bytes = _MAX_CHUNK_BYTES
         """How much to send at once. It shrinks on a line that damages long messages."""
         self._margin_s = _MIN_MARGIN_S
-        """What the device may take beyond what it was allowed. It grows on a board that replies late."""
+        """Extra time to wait for each reply. It grows on a board that replies late."""
         self._port: serial.Serial | None = self._open()
         self._decoder = framing.Decoder()
         self._sequence, self._tag = secrets.randbits(8), secrets.randbits(32)
@@ -53,11 +52,11 @@ class Link:
         self.give_up()
         self._drop_port()
 
-    def exchange(self, build: Callable[[], tuple[Command, Map]], patience_s: float) -> tuple[Command, Map]:
+    def exchange(self, build: Callable[[], tuple[int, Map]], patience_s: float) -> tuple[int, Map]:
         """`build` makes the request, afresh for each try. Returns the command that was answered, and its reply."""
         self._sequence, self._heard, self._stranger = (self._sequence + 1) % 256, b"", None
         give_up_at, chunk_bytes = time.monotonic() + patience_s, self.chunk_bytes
-        tries: dict[int, Command] = {}
+        tries: dict[int, int] = {}
         while time.monotonic() < give_up_at:
             if self._closed:
                 raise LineError(f"The client of {self.name} is closed; open another.")
@@ -89,7 +88,7 @@ class Link:
         raise LineError(self._silence())
 
     def forgive(self) -> None:
-        """Forget the losses so far, which were those of a device that was still starting."""
+        """Forget the messages that were lost while the device was still starting."""
         self.chunk_bytes = _MAX_CHUNK_BYTES
 
     def _open(self) -> serial.Serial:
@@ -101,9 +100,9 @@ class Link:
             with suppress(*PORT_ERRORS):
                 port.close()
 
-    def _try(self, message: Message, tries: dict[int, Command], until: float) -> Map | None:
+    def _try(self, message: Message, tries: dict[int, int], until: float) -> Map | None:
         if self._trace:
-            self._trace(f"> {describe(message)}{' (again)' if len(tries) > 1 else ''}")
+            self._trace(f"> {message.describe()}{' (again)' if len(tries) > 1 else ''}")
         try:
             port = self._port = self._port or self._open()
             port.write(framing.encode(message, framing.Framing.COBS))
@@ -120,14 +119,14 @@ class Link:
             time.sleep(min(max(until - time.monotonic(), 0.05), 0.5))
             return None
 
-    def _match(self, message: Message, tries: dict[int, Command]) -> Map | None:
+    def _match(self, message: Message, tries: dict[int, int]) -> Map | None:
         fields: Map = {}
         with suppress(Refusal):
             fields = decode_map(message.body, len(message.body))
         tag = fields.get("tag")
         is_ours = not message.is_request and isinstance(tag, int) and tries.get(tag) == message.command
         if self._trace:
-            self._trace(f"< {describe(message)}{'' if is_ours else ' (discarded)'}")
+            self._trace(f"< {message.describe()}{'' if is_ours else ' (discarded)'}")
         if not is_ours and message.sequence == self._sequence and (message.is_request or tag is None):
             self._stranger = message
         return fields if is_ours else None

@@ -14,6 +14,7 @@ from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Loaded, Sample, is_embedding, load
 from pelm.inputs.sources import Samples, find_images
 from pelm.target import CropArgument
+from pelm_bridge.client.calls import Calls
 from pelm_bridge.wire import pictures
 from pelm_bridge.wire.errors import encodable
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
@@ -51,9 +52,17 @@ class Intake:
     raw: bool
     framing: Framing | None
     keeps_pictures: bool
-    takes_names: bool
     features: tuple[str, ...]
     """The headings under which a table's columns are found, if the store knows any."""
+
+    takes_names: bool = True
+
+    @staticmethod
+    def of(calls: Calls) -> "Intake":
+        hello = calls.greet()
+        takes = hello["input"]
+        framing = Framing(takes["width"], takes["height"], takes["fit"]) if "width" in takes else None
+        return Intake(takes["dim"], takes["raw"], framing, "keep" in hello["abilities"], calls.features)
 
     def find(self, images: Any, crop: CropArgument, bgr: bool) -> list[Samples | DeviceCamera]:
         """The host's samples and the device's cameras among `images`, in order."""

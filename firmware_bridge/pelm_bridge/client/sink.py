@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
+import msgspec
+
 from pelm import DeviceCamera
-from pelm.errors import InputError
+from pelm.errors import InputError, check_cancelled
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import mirrored_id
 from pelm.inputs.sources import Data, Samples, find_data
@@ -14,9 +16,7 @@ from pelm.results import Enrolment, Suspect
 from pelm.target import CropArgument, Pictures
 from pelm_bridge.client.batch import Teaching, enrol
 from pelm_bridge.client.calls import Control
-from pelm_bridge.client.payloads import Payload, Spool, filming
-from pelm_bridge.client.remote import as_pelm_errors
-from pelm_bridge.client.replies import result
+from pelm_bridge.client.payloads import Intake, Payload, Spool, filming
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
@@ -26,36 +26,32 @@ _WORTH_ASKING_BYTES = 2048
 
 
 def enroll(teaching: Teaching, images: Pictures, crop: CropArgument, bgr: bool, options: Map) -> Enrolment:
-    remote, intake = teaching.remote, teaching.remote.intake()
+    intake = Intake.of(teaching.calls)
     sources = intake.find(images, crop, bgr)
-    if "not_this" in options:
-        remote.need_newer('"not this" classes')
-    if any(isinstance(source, DeviceCamera) and source.until for source in sources):
-        remote.need_newer("filming that ends early")
 
     def payloads() -> Iterator[Payload]:
         for source in sources:
             if isinstance(source, DeviceCamera):
-                yield from filming(source, parse_crop(crop), teaching.newer(spread=source.spread))
+                yield from filming(source, parse_crop(crop), {"spread": source.spread})
             else:
-                yield from _heeding_cancel(teaching, intake.prepare_each(source, remote.threads))
+                yield from _heeding_cancel(teaching, intake.prepare_each(source, teaching.threads))
 
     with _turn_to_teach(teaching), closing(Spool(payloads())) as spool:
         if any(isinstance(source, Samples) and source.total is None for source in sources):
             return enrol(teaching, spool, options)
-        total, most = spool.check_all(), remote.calls.hello["limits"]["batch"]
+        total, most = spool.check_all(), teaching.calls.hello["limits"]["batch"]
         if total * teaching.copies > most:
             raise InputError(f"One enrolment over the line holds at most {most:,} samples; split it, or use `learn`.")
         return enrol(replace(teaching, total=total), spool, options)
 
 
 def learn(teaching: Teaching, data: Data, crop: CropArgument, bgr: bool, strict: bool) -> Enrolment:
-    remote, intake = teaching.remote, teaching.remote.intake()
+    intake = Intake.of(teaching.calls)
     samples = find_data(data, crop=crop, bgr=bgr, features=intake.features)
     wants_suspects = intake.framing is not None or isinstance(data, str | os.PathLike | Samples)
     lenient = not strict and intake.framing is not None
     with _turn_to_teach(teaching), ExitStack() as stack:
-        payloads: Iterable[Payload] = _heeding_cancel(teaching, intake.prepare_each(samples, remote.threads, True))
+        payloads: Iterable[Payload] = _heeding_cancel(teaching, intake.prepare_each(samples, teaching.threads, True))
         if not lenient:
             payloads = spool = stack.enter_context(closing(Spool(payloads)))
             spool.check_all()
@@ -65,17 +61,16 @@ def learn(teaching: Teaching, data: Data, crop: CropArgument, bgr: bool, strict:
 
 @contextmanager
 def _turn_to_teach(teaching: Teaching) -> Iterator[None]:
-    if teaching.mirror:
-        teaching.remote.need_newer("mirrored copies")
-    with teaching.remote.sending, as_pelm_errors():
-        teaching.remote.need_writing()
+    with teaching.calls.sending:
+        # An empty batch brings the device's refusal before any picture is read or sent.
+        if "change" not in (abilities := teaching.calls.hello["abilities"]) or "key" in abilities:
+            teaching.calls.call(Command.STAGE, {"batch": b"?", "part": 0})
         yield
 
 
 def _heeding_cancel(teaching: Teaching, payloads: Iterable[Payload]) -> Iterator[Payload]:
-    control = Control(cancel=teaching.cancel)
     for payload in payloads:
-        control.check()
+        check_cancelled(teaching.cancel)
         yield payload
 
 
@@ -96,9 +91,9 @@ def _learn(teaching: Teaching, payloads: Iterable[Payload], wants_suspects: bool
         raise InputError(
             f"No sample could be learned. {failed[0]}" if failed else "The data is empty; give some samples."
         )
-    judging = teaching.newer(suspects=wants_suspects and learned.added > 0)
-    ending = teaching.remote.calls.call(Command.ENROLL, {"group": group, **judging})
-    return replace(learned, suspects=tuple(result(Suspect, suspect) for suspect in ending.get("suspects", ())))
+    judging = {"suspects": wants_suspects and learned.added > 0}
+    ending = teaching.calls.call(Command.ENROLL, {"group": group, **judging})
+    return replace(learned, suspects=msgspec.convert(ending.get("suspects", ()), tuple[Suspect, ...]))
 
 
 def _commits(payloads: Iterable[Payload]) -> Iterator[list[Payload]]:
@@ -118,7 +113,7 @@ def _unknown(teaching: Teaching, payloads: list[Payload]) -> list[Payload]:
 
     def known(hash_of: Callable[[bytes], bytes]) -> list[bool]:
         ids = [[payload.fields["label"], hash_of(payload.id)] for payload in payloads]
-        return list(teaching.remote.calls.call(Command.KNOWN, {"ids": ids}, Control(cancel=teaching.cancel))["known"])
+        return list(teaching.calls.call(Command.KNOWN, {"ids": ids}, Control(cancel=teaching.cancel))["known"])
 
     plain = known(bytes)
     mirrored = known(mirrored_id) if teaching.mirror else plain

@@ -10,11 +10,11 @@ from pelm import Learner, limits
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import Samples, with_mirrored
 from pelm.settings import Settings
-from pelm_bridge.server.fields import malformed
+from pelm_bridge.server.requests import malformed
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 _MAX_BYTES = 64 * 2**20
-"""The temporary folder may well be in memory."""
+"""A batch waits in the temporary folder, which may be in memory."""
 _MAX_SAMPLES = 100_000
 
 
@@ -29,7 +29,7 @@ class Batch:
         self.lesson = learner.lesson()
         self.touched_at = time.monotonic()
         self._name_hashes = array("q")
-        """In the order of arrival. The names themselves could fill the memory."""
+        """The samples' names in order, as hashes, since the names themselves could fill the memory."""
 
     def add(self, samples: Iterable[Sample], mirror: bool) -> None:
         """A part that is refused leaves the batch as it was."""
@@ -39,7 +39,7 @@ class Batch:
         def admitted() -> Iterator[Sample]:
             for sample in with_mirrored(stream) if mirror else stream:
                 if sample.label is None:
-                    raise malformed("label", "is missing")
+                    raise malformed("`label` is missing")
                 labels.add(sample.label)
                 name_hashes.append(hash(sample.name))
                 if len(self._name_hashes) + len(name_hashes) > most or len(labels) > limits.MAX_CLASSES:
@@ -60,7 +60,7 @@ class Batch:
 
 
 class Batches:
-    """The device holds one at a time."""
+    """Holds the one batch that a peer is sending."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
@@ -78,7 +78,7 @@ class Batches:
 
     @contextmanager
     def ending(self, name: bytes | None, part: int, samples: Iterable[Sample], mirror: bool) -> Iterator[Batch]:
-        """The batch with its last part. It is gone afterwards, committed or not."""
+        """Add the last part, and yield the batch. It is dropped afterwards, whether it was committed or not."""
         with self._lock:
             batch = self._next(name, part)
             batch.add(samples, mirror)

@@ -15,7 +15,7 @@ from pelm_bridge.server.line import Server
 from pelm_bridge.server.service import Service
 
 
-class _Teller(logging.Handler):
+class _LogPrinter(logging.Handler):
     def __init__(self, say: Callable[[str], None]) -> None:
         super().__init__()
         self._say = say
@@ -40,17 +40,17 @@ def serving(
     say: Callable[[str], None],
     trace: bool,
 ) -> Iterator[Server]:
-    """A server that is ready to `run`, and that SIGTERM and SIGINT will stop. For the main thread."""
+    """Yield a server that is ready to `run`, and that SIGTERM and SIGINT will stop. Call it on the main thread."""
     heap.keep_small()
     cameras = parse_cameras(camera_sources)
     with ExitStack() as stack:
         for camera in cameras.values():
             stack.enter_context(camera).check()
-        teller = _Teller(say)
+        printer = _LogPrinter(say)
         for log in map(logging.getLogger, ("pelm.serve", "pelm.watch")):
             log.setLevel(logging.INFO)
-            log.addHandler(teller)
-            stack.callback(log.removeHandler, teller)
+            log.addHandler(printer)
+            stack.callback(log.removeHandler, printer)
         learner = stack.enter_context(Learner.open(folder, threads=threads, cameras=cameras))
         service = stack.enter_context(closing(Service(learner, cameras, policy, watch)))
         server = Server(service, port, baud, say if trace else None)

@@ -1,20 +1,21 @@
-"""One request → one reply, within two seconds. What takes longer, or is too long, is left as a job to ask for."""
+"""Answers each request within two seconds. Slow work and long replies become jobs, which the peer asks after."""
 
 import hashlib
 import time
 
 import cbor2
 
-from pelm_bridge.server.access import Request
-from pelm_bridge.server.commands import HANDLERS
-from pelm_bridge.server.fields import Fields
+from pelm.operations import Permission
+from pelm_bridge.server import requests
+from pelm_bridge.server.commands import HANDLERS, Call
 from pelm_bridge.server.jobs import Job, Jobs, explain
+from pelm_bridge.server.requests import read, take
 from pelm_bridge.server.service import Service
 from pelm_bridge.wire import numbers
-from pelm_bridge.wire.errors import encodable, encode_parts
+from pelm_bridge.wire.errors import denial, encodable, encode_parts
 from pelm_bridge.wire.messages import HEADER, VERSION_1, VERSION_2, Map, Message, decode_map, encode_map
 from pelm_bridge.wire.numbers import Command, Rc, Refusal
-from pelm_bridge.wire.signing import AUTH_BYTES, Signature, Verifier
+from pelm_bridge.wire.signing import Signature, Verifier
 
 _TAG_BYTES = 9
 _PAGE_OVERHEAD_BYTES = HEADER.size + _TAG_BYTES + 9
@@ -26,8 +27,7 @@ class Dispatcher:
     def __init__(self, service: Service) -> None:
         self.service = service
         self.jobs = Jobs("pelm-job")
-        self.aside = Jobs("pelm-aside")
-        """For the few commands that are answered beside the others, such as a preview during an enrolment."""
+        self.quick_jobs = Jobs("pelm-quick-job")
         # With no key nothing needs a signature, so it does not matter that none can match.
         self._verifier = Verifier(service.policy.key or b"")
         self._upload = bytearray()
@@ -35,10 +35,10 @@ class Dispatcher:
 
     def close(self) -> None:
         self.jobs.close()
-        self.aside.close()
+        self.quick_jobs.close()
 
     def answer(self, message: Message) -> Message | None:
-        """None for what is no request: on a line that echoes, answering replies would never end."""
+        """Returns None for a reply, since on a line that echoes, answering replies would never end."""
         if not message.is_request:
             return None
         if message.version > VERSION_2:
@@ -49,13 +49,12 @@ class Dispatcher:
         try:
             if HEADER.size + len(message.body) > numbers.MAX_MESSAGE_BYTES:
                 raise Refusal(Rc.TOO_LARGE, f"A message holds at most {numbers.MAX_MESSAGE_BYTES} bytes; use `upload`.")
-            fields = Fields(decode_map(message.body))
+            fields = decode_map(message.body)
             if message.group == numbers.OS_GROUP:
                 return message.reply(_os_command(message.command, fields))
-            if "tag" in fields:
-                tag = {"tag": fields.integer("tag")}
-            signature = self._verifier.verify(message, fields.token("auth", AUTH_BYTES, AUTH_BYTES), time.monotonic())
-            reply = self._command(message.command, fields, signature)
+            if (number := take(fields, requests.Tag).tag) is not None:
+                tag = {"tag": number}
+            reply = self._command(message, fields)
         except Exception as error:
             reply = self._refuse(message, explain(error))
         return message.reply({**reply, **tag})
@@ -66,86 +65,80 @@ class Dispatcher:
             return {"rc": numbers.SMP_RC.get(Rc(refusal.rc), numbers.SMP_UNKNOWN)}
         return {"err": {"group": numbers.GROUP, "rc": int(refusal.rc)}}
 
-    def _command(self, command: int, fields: Fields, signature: Signature) -> Map:
-        wait_s = min(fields.integer("wait_ms", numbers.DEFAULT_WAIT_MS), numbers.MAX_WAIT_MS) / 1000
-        page = min(
-            fields.integer("page", numbers.DEFAULT_PAGE_BYTES, numbers.MIN_PAGE_BYTES), numbers.MAX_MESSAGE_BYTES
-        )
+    def _command(self, message: Message, fields: Map) -> Map:
+        envelope, command = take(fields, requests.Envelope), message.command
+        signature = self._verifier.verify(message, envelope.auth, time.monotonic())
+        wait_s, page = min(envelope.wait_ms, numbers.MAX_WAIT_MS) / 1000, min(envelope.page, numbers.MAX_MESSAGE_BYTES)
         if command in HANDLERS:
             return _report(self._start(command, fields, page, signature), wait_s, page)
-        fields.token("rid")
+        take(fields, requests.Retry)
         match command:
             case Command.HELLO:
-                return self._hello(fields, page)
+                return self._hello(read(fields, requests.Hello).features, page)
             case Command.ERROR:
-                return self._error(fields, page)
+                return self._error(read(fields, requests.LastError).parts, page)
             case Command.JOB:
-                return self._job(fields, wait_s, page, signature)
+                return self._job(read(fields, requests.Poll), wait_s, page, signature)
             case Command.CANCEL:
-                return self._cancel(fields, signature)
+                return self._cancel(read(fields, requests.Cancel), signature)
             case Command.UPLOAD:
-                return {"off": self._receive(fields)}
+                return {"off": self._receive(read(fields, requests.Chunk))}
             case Command.EVENTS:
-                return self.service.watches.answer(fields, wait_s, page)
+                return self.service.watches.answer(read(fields, requests.Events), wait_s, page)
             case Command.CHALLENGE:
-                fields.finish()
+                read(fields, requests.Keys)
                 return {"nonce": self._verifier.challenge(time.monotonic())}
         raise Refusal(Rc.UNKNOWN_COMMAND, f"The device has no command {command}; upgrade pelm on it.")
 
-    def _hello(self, fields: Fields, page: int) -> Map:
-        wants_features = fields.flag("features")
-        fields.finish()
-        if not self.aside.unfinished:
-            self.aside.start(Job(None), self._refresh).finished.wait(_FRESH_SETTINGS_S)
+    def _check_key(self, signature: Signature) -> None:
+        if self.service.policy.key is not None and signature is not Signature.GOOD:
+            raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
+
+    def _hello(self, wants_features: bool, page: int) -> Map:
+        if not self.quick_jobs.unfinished:
+            self.quick_jobs.start(Job(None), self._refresh).finished.wait(_FRESH_SETTINGS_S)
         reply = self.service.hello()
         if wants_features:
             reply["features"] = self.service.last_settings.features
-        return reply if _fits(encode_map(reply), page) else _report(self.aside.hold(reply), 0, page)
+        return reply if _fits(encode_map(reply), page) else _report(self.quick_jobs.hold(reply), 0, page)
 
     def _refresh(self, job: Job) -> Map:
         self.service.settings()
         return {}
 
-    def _error(self, fields: Fields, page: int) -> Map:
-        wants_parts = fields.flag("parts")
-        fields.finish()
+    def _error(self, wants_parts: bool, page: int) -> Map:
         code = int(self._last_error.rc)
         if wants_parts and _fits(encode_map(reply := {"code": code, "parts": encode_parts(self._last_error)}), page):
             return reply
         text = encodable(str(self._last_error)).encode()
         return {"code": code, "text": text[: page - _PAGE_OVERHEAD_BYTES - 8].decode(errors="ignore")}
 
-    def _job(self, fields: Fields, wait_s: float, page: int, signature: Signature) -> Map:
-        job = self._find(fields.integer("job"), signature)
-        offset = fields.integer("off") if "off" in fields else None
-        fields.finish()
+    def _job(self, request: requests.Poll, wait_s: float, page: int, signature: Signature) -> Map:
+        job, offset = self._find(request.job, signature), request.off
         if offset is None or not isinstance(job.outcome, bytes):
             return _report(job, wait_s, page)
         job.asked_at = time.monotonic()
         return {"data": job.outcome[offset : offset + page - _PAGE_OVERHEAD_BYTES]}
 
-    def _cancel(self, fields: Fields, signature: Signature) -> Map:
-        doomed = [self._find(fields.integer("job"), signature)] if "job" in fields else self.jobs.unfinished
-        keep = fields.flag("keep")
-        fields.finish()
+    def _cancel(self, request: requests.Cancel, signature: Signature) -> Map:
+        doomed = self.jobs.unfinished if request.job is None else [self._find(request.job, signature)]
         if any(job.guarded for job in doomed):
-            self.service.policy.check_key(signature)
+            self._check_key(signature)
         for job in doomed:
-            (job.enough if keep else job.cancelled).set()
+            (job.enough if request.keep else job.cancelled).set()
         return {}
 
     def _find(self, number: int, signature: Signature) -> Job:
-        job = self.jobs.find(number) or self.aside.find(number)
+        job = self.jobs.find(number) or self.quick_jobs.find(number)
         if job is None:
             raise Refusal(Rc.NO_JOB, "The device has restarted or forgotten that job; send its request again.")
         if job.guarded:
-            self.service.policy.check_key(signature)
+            self._check_key(signature)
         return job
 
-    def _receive(self, fields: Fields) -> int:
+    def _receive(self, chunk: requests.Chunk) -> int:
         """Put a chunk at its offset, in place of whatever lay there or beyond. So a repeat changes nothing."""
-        offset, data = fields.integer("off", 0), fields.optional("data", bytes) or b""
-        fields.finish()
+        offset, data = chunk.off, chunk.data
         if offset > len(self._upload):
             raise Refusal(Rc.BAD_UPLOAD, "The device lacks the earlier chunks of this upload; start it again.")
         if offset + len(data) > numbers.MAX_UPLOAD_BYTES:
@@ -153,27 +146,31 @@ class Dispatcher:
         self._upload[offset:] = data
         return len(self._upload)
 
-    def _start(self, command: int, fields: Fields, page: int, signature: Signature) -> Job:
+    def _start(self, command: int, fields: Map, page: int, signature: Signature) -> Job:
         # The signature covers `sha`, and so every chunk of an upload.
-        if (sha := fields.token("sha", 32, 32)) is not None:
-            self._receive(fields)
-            if hashlib.sha256(self._upload).digest() != sha:
+        if fields.get("sha") is not None:
+            self._receive(last := read(fields, requests.LastChunk))
+            if hashlib.sha256(self._upload).digest() != last.sha:
                 raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
-            fields = Fields(decode_map(bytes(self._upload)))
-        identity = None
-        if "rid" in fields:
-            # Of the whole request, so that a peer that repeats an id for something else is not answered from memory.
-            identity = hashlib.sha256(cbor2.dumps([command, sorted(fields.values.items())])).digest()[:16]
-            fields.token("rid", 4)
-        request = Request(fields, identity, page, self.service.policy, signature)
-        work = HANDLERS[command](self.service, request)
-        fields.finish()
-        return (self.aside if command in numbers.ASIDE else self.jobs).start(Job(identity, request.guarded), work)
+            fields = decode_map(bytes(self._upload))
+        # The whole request is hashed, so that a peer that reuses an id for something else is not answered from memory.
+        given = sorted((key, value) for key, value in fields.items() if value is not None)
+        has_id = take(fields, requests.Retry).rid is not None
+        job = Job(hashlib.sha256(cbor2.dumps([command, given])).digest()[:16] if has_id else None)
+
+        def need(permission: Permission) -> None:
+            self.service.policy.check(permission)
+            if permission is not Permission.ASK:
+                self._check_key(signature)
+                job.guarded = True
+
+        work = HANDLERS[command](self.service, Call(fields, job.identity, page, need))
+        return (self.quick_jobs if command in numbers.QUICK else self.jobs).start(job, work)
 
 
-def _os_command(command: int, fields: Fields) -> Map:
+def _os_command(command: int, fields: Map) -> Map:
     if command == numbers.OS_ECHO:
-        return {"r": fields.required("d", str)}
+        return {"r": read(fields, requests.Echo).d}
     if command == numbers.OS_PARAMETERS:
         return {"buf_size": numbers.MAX_MESSAGE_BYTES, "buf_count": 1}
     raise Refusal(Rc.UNKNOWN_COMMAND, "Of SMP's own commands the device has only echo and parameters; use group 77.")

@@ -15,10 +15,11 @@ import cbor2
 
 from pelm import InputError, Learner
 from pelm.cameras import Camera
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.watching import Event, Watcher, WatchOptions
 from pelm.watching.faults import FaultLog, log
-from pelm_bridge.server.fields import Fields
-from pelm_bridge.server.intake import read_crop
+from pelm_bridge.server.requests import Events
+from pelm_bridge.server.samples import find_camera
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import Rc, Refusal
 
@@ -31,7 +32,7 @@ _EVENT_KEYS = ("number", "time", "state", "label", "score")
 
 
 class _Watch:
-    """A running watcher, of which this is also one of the outputs."""
+    """Runs a watcher on a thread, and keeps its events by acting as one of its outputs."""
 
     def __init__(self, learner: Learner, options: WatchOptions, is_standing: bool) -> None:
         self.options, self.is_standing = options, is_standing
@@ -53,7 +54,7 @@ class _Watch:
             self.is_paused = False
             self.changed.notify_all()
         if self.is_standing:
-            log.info("Event %d, %s", event.number, event)
+            log.info("Event %d: %s.", event.number, event.state)
 
     def pause(self) -> None:
         self.is_paused = True
@@ -112,26 +113,29 @@ class Watches:
         for watch in watches:
             watch.ended.wait()
 
-    def answer(self, fields: Fields, wait_s: float, page: int) -> Map:
-        wanted, most = self._read_options(fields), fields.integer("most", KEPT_EVENTS, 1)
-        since = fields.integer("since") if "since" in fields else None
-        followed = fields.integer("watch") if "watch" in fields else None
-        fields.finish()
+    def answer(self, request: Events, wait_s: float, page: int) -> Map:
+        is_video = find_camera(self._cameras, request.camera).kind == "file"
+        crop, since = parse_crop(request.crop), request.since
+        wanted = WatchOptions(
+            request.camera,
+            crop=None if crop is None else ",".join(map(str, crop)),
+            settle_s=None if request.settle_ms is None else request.settle_ms / 1000,
+            views=request.views,
+        )
         watch = self._find_or_start(wanted, is_newcomer=since is None)
         watch.polled_at = time.monotonic()
-        is_video = self._cameras[wanted.camera].kind == "file"
         with watch.changed:
             if since is None:
-                # Of a live camera's past a newcomer needs only the state that holds now.
+                # A newcomer to a live camera gets only the state that holds now.
                 since = 0 if is_video else max(watch.last_number - (not watch.is_paused), 0)
-            elif followed not in (None, watch.id) or since > watch.last_number:
+            elif request.watch not in (None, watch.id) or since > watch.last_number:
                 since = 0
             if not watch.ended.is_set():
                 watch.changed.wait_for(lambda: watch.last_number > since, min(wait_s, _LONGEST_HOLD_S))
             has_ended, events = watch.ended.is_set(), watch.after(since)
         if not events and (error := watch.error or watch.watcher.failure):
             raise error.with_traceback(None)
-        sent = _within(events[:most], page)
+        sent = _within(events[: request.most], page)
         return {
             "watch": watch.id,
             "events": sent,
@@ -139,19 +143,6 @@ class Watches:
             "video": is_video,
             "ended": has_ended and not watch.error and len(sent) == len(events),
         }
-
-    def _read_options(self, fields: Fields) -> WatchOptions:
-        if (number := fields.integer("camera", 0)) not in self._cameras:
-            raise Refusal(
-                Rc.NO_CAMERA, f"The device has no camera:{number}; give `pelm serve` --camera {number}=SOURCE."
-            )
-        crop = read_crop(fields)
-        return WatchOptions(
-            number,
-            crop=None if crop is None else ",".join(map(str, crop)),
-            settle_s=fields.integer("settle_ms") / 1000 if "settle_ms" in fields else None,
-            views=fields.integer("views") if "views" in fields else None,
-        )
 
     def _find_or_start(self, wanted: WatchOptions, is_newcomer: bool) -> _Watch:
         watch = self._watches.get(wanted.camera)

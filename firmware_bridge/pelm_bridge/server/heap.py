@@ -19,6 +19,6 @@ def keep_small() -> None:
 
 
 def trim() -> None:
-    """By itself it gives back only the top of the heap, and never the holes."""
+    """Give back the holes in the heap. By itself glibc gives back only its top."""
     if malloc_trim := getattr(_LIBC, "malloc_trim", None):
         malloc_trim(0)

@@ -24,11 +24,11 @@ log = logging.getLogger("pelm.serve")
 @dataclass
 class Job:
     identity: bytes | None
-    """The same for a request and its retries."""
+    """A hash that a request shares with its retries."""
     guarded: bool = False
     """Whether only a signed message may ask after it, or cancel it."""
     number: int = field(default_factory=lambda: 1 + secrets.randbelow(2**31 - 1))
-    """Random, so that one from before a restart names nothing."""
+    """It is random, so that a number from before a restart names no job."""
     done: int = 0
     total: int = 0
     outcome: bytes | Refusal | None = None
@@ -42,9 +42,9 @@ class Job:
     """Ends its filming early, and keeps the frames so far."""
 
     def sleep(self, seconds: float = 0) -> None:
-        """The only place where a job can be cancelled, and it never comes within a change."""
+        """Wait, or raise if the job was cancelled. It is never called while a change is being written."""
         until = time.monotonic() + seconds
-        # In naps, which also show the watchdog that the thread is alive.
+        # Short naps also show the watchdog that the thread is alive.
         while not self.cancelled.wait(min(until - time.monotonic(), _NAP_S)):
             if time.monotonic() - self.asked_at > self.lease_s:
                 log.info("Dropped an enrolment whose host has gone.")
@@ -54,7 +54,7 @@ class Job:
         raise Refusal(Rc.CANCELLED, "The request was cancelled, and changed nothing; send it again if need be.")
 
     def report(self, done: int, total: int | None) -> None:
-        """A `progress` for the learner."""
+        """Serves as the learner's `progress`."""
         self.done, self.total = done, total or 0
         self.sleep()
 

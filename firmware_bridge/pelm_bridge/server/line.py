@@ -11,13 +11,11 @@ import serial
 from pelm_bridge.errors import LineError
 from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, NeverAPortError, diagnose, open_port
 from pelm_bridge.server.dispatch import Dispatcher
-from pelm_bridge.server.idle import run_chores
 from pelm_bridge.server.service import Service
 from pelm_bridge.server.watchdog import Stall, Watchdog, notify
 from pelm_bridge.wire import framing
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import MAX_MESSAGE_BYTES
-from pelm_bridge.wire.tracing import describe
 
 _QUIET_S = 0.25
 _REOPEN_S = 0.5
@@ -53,14 +51,14 @@ class Server:
     def run(self) -> None:
         """A change that has begun is finished. Other work is dropped unanswered, for the peer to send again."""
         stopped, dispatcher = threading.Event(), Dispatcher(self._service)
-        chores = threading.Thread(target=run_chores, args=(self._service, dispatcher.jobs, stopped), name="pelm-idle")
+        chores = threading.Thread(target=self._service.run_chores, args=(dispatcher.jobs, stopped), name="pelm-idle")
         chores.start()
 
         def watch_stalled_s() -> float:
             # The watch may be waiting for a job that is merely long.
             return 0.0 if dispatcher.jobs.unfinished else self._service.watches.stalled_s
 
-        watchdog = Watchdog([Stall(dispatcher.jobs).seconds, Stall(dispatcher.aside).seconds, watch_stalled_s])
+        watchdog = Watchdog([Stall(dispatcher.jobs).seconds, Stall(dispatcher.quick_jobs).seconds, watch_stalled_s])
         with ExitStack() as stack:
             stack.callback(chores.join)
             stack.callback(dispatcher.close)
@@ -114,11 +112,11 @@ class Server:
 
     def _answer(self, port: serial.Serial, dispatcher: Dispatcher, request: Message, kind: framing.Framing) -> None:
         if self._trace:
-            self._trace(f"< {describe(request)}")
+            self._trace(f"< {request.describe()}")
         if self._stopping or (reply := dispatcher.answer(request)) is None:
             return
         if self._trace:
-            self._trace(f"> {describe(reply)}")
+            self._trace(f"> {reply.describe()}")
         try:
             port.write(framing.encode(reply, kind))
         except serial.SerialTimeoutException:

@@ -1,22 +1,40 @@
-"""What the commands share: the learner, its cameras, and whatever a peer has left half sent."""
+"""What a device's peers share: the learner, its cameras and watches, and the chores that are done while it idles."""
 
+import logging
+import threading
 import time
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import asdict
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, is_dataclass
+from typing import Any
+
+import numpy as np
 
 import pelm
 from pelm import Learner, limits
 from pelm.cameras import Camera
+from pelm.errors import EmptyStoreError
+from pelm.operations import Operation, Permission
+from pelm.results import Enrolment
 from pelm.settings import Settings
 from pelm.watching import WatchOptions
 from pelm_bridge.policy import Policy
 from pelm_bridge.server.batch import Batches, max_batch
 from pelm_bridge.server.events import Watches
+from pelm_bridge.server.jobs import Jobs, explain
+from pelm_bridge.server.samples import find_camera
 from pelm_bridge.server.transfers import Transfers
 from pelm_bridge.wire import numbers, pictures
 from pelm_bridge.wire.messages import Map
+
+IDLE_S = 2.0
+_WRITE_AFTER = 15
+"""Times IDLE_S. A person pauses between enrolments, and a solution written after each would wear the card."""
+_TICK_S = 0.5
+_CAMERA_S, _BATCH_S, _TRANSFER_S = 60.0, 600.0, 3600.0
+"""How long each is kept when nobody uses it."""
+log = logging.getLogger("pelm.serve")
 
 
 class Service:
@@ -36,9 +54,37 @@ class Service:
         self.watches = Watches(learner, cameras, watch)
 
     def settings(self) -> Settings:
-        """Those of the store that is there now. Another process may have changed it, or even replaced it."""
+        """Read the store's settings again. Another process may have changed it, or even replaced it."""
         self.last_settings = self.learner.settings()
         return self.last_settings
+
+    def perform(self, operation: Operation, arguments: Any, **extras: Any) -> Any:
+        """Do a plain operation for a peer that has the permission. A change is logged, with no label."""
+        needed = operation.permission(arguments)
+        if Permission.CAMERA in needed:
+            find_camera(self.cameras, arguments.camera)
+        result = operation.call(self.learner, arguments, **extras)
+        if Permission.CHANGE in needed:
+            # A backup that waits to be fetched may hold what was just removed.
+            self.transfers.drop()
+            fields = vars(result) if is_dataclass(result) else {}
+            details = [
+                *getattr(arguments, "ids", ()),
+                *(f"{key}={value}" for key, value in getattr(arguments, "changes", {}).items()),
+                *(f"{sum(counts.values())} {key}" for key, counts in fields.items() if isinstance(counts, dict)),
+            ]
+            log.info("Did %s.", f"{operation.name}: {', '.join(details)}" if details else operation.name)
+        return result
+
+    def enrolled(self, result: Enrolment) -> None:
+        """Log an enrolment, and put off the next solve in case another follows."""
+        self.taught_at = time.monotonic()
+        if result.added or result.skipped:
+            log.info("Enrolled %d new samples, and skipped %d.", result.added, result.skipped)
+
+    def count_samples(self) -> int:
+        summary = self.learner.summary()
+        return sum({**summary.classes, **summary.background, **summary.not_this}.values())
 
     def hello(self) -> Map:
         settings, policy = self.last_settings, self.policy
@@ -74,9 +120,45 @@ class Service:
                 "frames": numbers.MAX_FRAMES,
                 "pixels": pictures.max_pixels(framing) if framing else 0,
                 "label": limits.MAX_LABEL_BYTES,
-                "command": int(max(numbers.Command)),
+                "command": max(numbers.NAMES),
             },
         }
+
+    def run_chores(self, jobs: Jobs, stop: threading.Event) -> None:
+        """Solve while nobody asks, so that the next answer is quick, and let go of what is unused."""
+        solved_revision = written_revision = complaint = ""
+        while not stop.wait(_TICK_S):
+            self.batches.drop_stale(_BATCH_S)
+            self.transfers.drop_stale(_TRANSFER_S)
+            for camera in self.cameras.values():
+                camera.rest(_CAMERA_S)
+            quiet_s = time.monotonic() - self.taught_at
+            if jobs.unfinished or quiet_s < IDLE_S:
+                continue
+            try:
+                # Another process may have changed the store, or even replaced it.
+                revision = self.learner.summary().revision
+                if revision != solved_revision:
+                    is_first, solved_revision = not solved_revision, revision
+                    if is_first:
+                        # The backbone's first start takes the most memory, so it comes before there is a factor.
+                        self._load_backbone()
+                    with suppress(EmptyStoreError):
+                        self.learner.classifier()
+                    # A solve may have unloaded it.
+                    self._load_backbone()
+                if revision != written_revision and quiet_s >= _WRITE_AFTER * IDLE_S:
+                    written_revision = revision
+                    with suppress(EmptyStoreError):
+                        self.learner.solve()
+            except Exception as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("warning: %s", explain(error))
+
+    def _load_backbone(self) -> None:
+        if (backbone := self.settings().backbone) is not None:
+            self.learner.embed([np.full((backbone.height, backbone.width, 3), 128, np.uint8)])
 
     def close(self) -> None:
         with ExitStack() as stack:

@@ -64,7 +64,7 @@ class Transfers:
 
     @contextmanager
     def arrived(self, digest: bytes) -> Iterator[Path]:
-        """The whole file, which is deleted afterwards."""
+        """Yield a file that has arrived whole, and delete it afterwards."""
         with self._using() as folder:
             try:
                 if not (path := folder / f"{digest.hex()}.in").exists() or sha256_of(path) != digest:
@@ -74,7 +74,6 @@ class Transfers:
                 self._empty()
 
     def drop(self) -> None:
-        """After a removal too, since the file may hold what was removed."""
         with self._lock:
             shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -24,7 +24,7 @@ def block_hash(block: bytes) -> bytes:
 
 
 def pack(block: bytes) -> bytes:
-    """A store's vacant slots are zeros, and its int8 values small, so this saves minutes."""
+    """Compress a block. A store's vacant slots are zeros and its int8 values are small, so this saves minutes."""
     return zlib.compress(block)
 
 

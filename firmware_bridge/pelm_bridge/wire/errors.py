@@ -5,7 +5,7 @@ from typing import Any
 from pelm import errors
 from pelm.cameras import CameraError
 from pelm.errors import Argument
-from pelm_bridge.errors import LineError, OlderDeviceError
+from pelm_bridge.errors import IncompleteError, LineError, OlderDeviceError
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 # A subclass comes before its base, and a class's own number before others that borrow it.
@@ -27,19 +27,20 @@ _CLASSES: dict[int, type[errors.PelmError]] = {
     Rc.NOT_PERMITTED: errors.NotSharedError,
     Rc.NO_CAMERA: errors.InputError,
     Rc.TOO_LARGE: errors.InputError,
+    Rc.NO_BATCH: IncompleteError,
     Rc.UNKNOWN_COMMAND: OlderDeviceError,
 }
 DENIALS: dict[int, str] = {
     Rc.READ_ONLY: "is served with --read-only; restart `pelm serve` without that",
     Rc.NOT_PERMITTED: "does not send its cameras' pictures; give `pelm serve` --snapshots",
-    Rc.NOT_SHARED: "gives out no embeddings or kept pictures; give `pelm serve` --share",
+    Rc.NOT_SHARED: "lets no peer take or discard its embeddings and kept pictures; give `pelm serve` --share",
     Rc.NEEDS_KEY: "changes and shares nothing without its key; give --key-file",
     Rc.BAD_KEY: "has another key; give --key-file a copy of its `pelm serve`'s file",
 }
 
 
 def denial(rc: int, port: str = "") -> Refusal:
-    """What `serve`'s flags forbid. A host says which device, since it may be talking to several."""
+    """The refusal of something that `serve`'s flags forbid. A host names the port, since it may have several."""
     return Refusal(rc, f"The device{f' on {port}' if port else ''} {DENIALS[rc]}.")
 
 
@@ -67,7 +68,7 @@ def encodable(text: str) -> str:
 
 
 def encode_parts(refusal: Refusal) -> list[Any]:
-    """Its sentence as text and [name, value] pairs, so that a command line can spell the arguments as flags."""
+    """Give its sentence as text and [name, value] pairs, so that a command line can spell the arguments as flags."""
 
     def plain(value: object) -> object:
         return value if isinstance(value, bool | int | float | None) else encodable(str(value))

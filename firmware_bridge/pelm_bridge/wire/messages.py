@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import cbor2
+import msgspec
 
-from pelm_bridge.wire.numbers import MAX_DEPTH, MAX_ITEMS, Rc, Refusal
+from pelm_bridge.wire.numbers import GROUP, MAX_DEPTH, MAX_ITEMS, NAMES, Rc, Refusal
 
 HEADER = struct.Struct(">BBHHBB")
 READ, WRITE = 0, 2
@@ -18,6 +19,7 @@ VERSION_1, VERSION_2 = 0, 1
 Map = dict[str, Any]
 
 _BREAK, _INDEFINITE = 0xFF, 31
+_SHOWN_BYTES, _SHOWN_CHARACTERS = 16, 400
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Message:
 
     @staticmethod
     def parse(data: bytes) -> "Message | None":
-        """None unless the header's length is that of the body."""
+        """Returns None unless the header gives the body's true length."""
         if len(data) < HEADER.size:
             return None
         first, _, length, group, sequence, command = HEADER.unpack_from(data)
@@ -49,6 +51,28 @@ class Message:
 
     def reply(self, fields: Map) -> "Message":
         return replace(self, op=self.op + 1, version=min(self.version, VERSION_2), body=encode_map(fields))
+
+    def describe(self) -> str:
+        """One line for `--trace`."""
+        name = NAMES.get(self.command) if self.group == GROUP else None
+        try:
+            fields = _brief(decode_map(self.body))[:_SHOWN_CHARACTERS]
+        except Refusal:
+            fields = _brief(self.body)
+        return f"{name or f'{self.group}/{self.command}'} #{self.sequence} ({len(bytes(self))} bytes) {fields}"
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, bytes):
+        return f"h'{value.hex()}'" if len(value) <= _SHOWN_BYTES else f"<{len(value)} bytes>"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
+    return f"[{', '.join(map(_brief, value))}]" if isinstance(value, list) else repr(value)
+
+
+def to_plain(value: Any) -> Any:
+    """Turn dataclasses and structs into maps, and numpy's numbers into Python's."""
+    return msgspec.to_builtins(value, builtin_types=(bytes,), enc_hook=lambda number: number.tolist())
 
 
 def encode_map(fields: Map) -> bytes:

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from pelm.operations import OPERATIONS
+
 PROTOCOL = 1
 GROUP = 77
 OS_GROUP, OS_ECHO, OS_PARAMETERS = 0, 0, 6
@@ -12,18 +14,20 @@ MAX_DEPTH = 8
 MAX_ITEMS = 8192
 """CBOR items in one request, which bounds the memory that decoding it takes."""
 MAX_SAMPLES = 256
-"""In one request."""
+"""The most samples in one request."""
 MAX_FRAMES = 1000
 MAX_FILMING_MS = 600_000
 MIN_PAGE_BYTES, DEFAULT_PAGE_BYTES = 128, 1024
 DEFAULT_WAIT_MS, MAX_WAIT_MS = 1500, 2000
 """How long a reply may wait for its job. Stock clients give up after 2.5 s."""
 BLOCK_BYTES = 2**16
-"""Of a backup, in one request or reply."""
+"""How much of a file crosses in one request or reply."""
 MAX_NAME_BYTES = 1024
 
 
 class Command(IntEnum):
+    """The commands that are not rows of `pelm.operations`, which gives the others their numbers."""
+
     HELLO = 0
     ERROR = 1
     JOB = 2
@@ -32,34 +36,20 @@ class Command(IntEnum):
     ENROLL = 5
     STAGE = 6
     PREDICT = 7
-    CLASSES = 8
-    INFO = 9
-    SOLVE = 10
-    UNDO = 11
-    FORGET = 12
-    RENAME = 13
-    CONFIG = 14
-    CHECK = 15
     SNAPSHOT = 16
     KNOWN = 17
     EVENTS = 18
     CHALLENGE = 19
-    SUMMARY = 20
-    PREVIEW = 21
-    HISTORY = 22
-    REVIEW = 23
-    STANDINGS = 24
-    PICTURE = 25
-    REMOVE = 26
-    RELABEL = 27
-    TUNE = 28
     EXCHANGE = 29
     BACKUP = 30
     RESTORE = 31
 
 
-ASIDE = frozenset({Command.SUMMARY, Command.PREVIEW, Command.PICTURE})
-"""Answered beside the other commands that use the store, which are done one at a time."""
+NAMES = {command.value: command.name.lower() for command in Command} | {
+    operation.number: operation.name for operation in OPERATIONS.values()
+}
+QUICK = frozenset(operation.number for operation in OPERATIONS.values() if operation.is_quick)
+"""These have a queue of their own. The other commands that use the store are done one at a time."""
 
 
 class Rc(IntEnum):

@@ -16,7 +16,7 @@ _QUALITIES = (92, 88, 84, 78, 70, 60, 50, 40, 30, 20)
 
 
 def budget_bytes(framing: Framing) -> int:
-    """The most that a picture's data costs: 22,579 bytes at 224 × 224."""
+    """The most bytes that a picture takes on the line: 22,579 at 224 × 224."""
     return max(int(framing.width * framing.height * _BYTES_A_PIXEL), _LEAST_BUDGET_BYTES)
 
 
@@ -25,7 +25,7 @@ def max_pixels(framing: Framing) -> int:
 
 
 def to_jpeg(pixels: Array, framing: Framing) -> bytes:
-    """(height, width, 3) uint8 RGB, at the best quality that fits the budget."""
+    """Encode (height, width, 3) uint8 RGB at the best quality that fits the budget."""
     image = Image.fromarray(pixels)
     for quality in _QUALITIES:
         file = io.BytesIO()
@@ -36,7 +36,7 @@ def to_jpeg(pixels: Array, framing: Framing) -> bytes:
 
 
 def objection(data: bytes, framing: Framing) -> str | None:
-    """Why a device will not decode this, as a clause. A few hundred bytes can describe gigabytes of pixels."""
+    """Say why a device will not decode this, if it will not. A few hundred bytes can describe gigabytes of pixels."""
     is_png = data.startswith(b"\x89PNG")
     # Each compressed note may unpack to a megabyte, and each scan of a JPEG is a pass over all of it.
     if sum(map(data.count, (b"zTXt", b"iTXt", b"iCCP"))) > 4 if is_png else data.count(b"\xff\xda") > 64:
