@@ -24,7 +24,7 @@ from benchmarks.served import served
 from pelm import Learner, Setup
 from pelm.backbone.embedder import available_threads
 from pelm_bridge import Client, DeviceCamera
-from pelm_bridge.server.idle import IDLE_S
+from pelm_bridge.server.service import IDLE_S
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
 from pelm_host.demo import SHAPES, draw_shape
 

@@ -14,7 +14,7 @@ import pelm
 from pelm import Learner
 from pelm_bridge import Client
 from pelm_bridge.client import backups
-from pelm_bridge.wire.numbers import BLOCK_BYTES, Command, Rc, Refusal
+from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
 from tests.bridge.rig import FAST, BadLine, Killer, Meter, ServerProcess, connected, served, virtual_cable
 from tests.helpers import clusters, pairs
 
@@ -179,7 +179,7 @@ def test_the_backbone_crosses_only_to_an_end_that_lacks_it(
         client.forget("red")
         lighter = cost(client.restore, files[1])
         assert len(client.classes()) == 3
-    with connected(vector_store, meter) as client:
+    with connected(vector_store, meter, share=True) as client:
         whole = cost(client.restore, files[1])
         assert client.predict(photos / "red/0.jpg")[0].best == "red"
     assert min(first - second, whole - lighter) > 0.8 * tiny_backbone.stat().st_size > max(second, lighter)
@@ -193,14 +193,14 @@ def test_what_arrives_is_checked_like_a_backup(device, host, tmp_path):
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
-    with connected(device, meter := Meter()) as client:
+    with connected(device, meter := Meter(), share=True) as client:
         with pytest.raises(pelm.StoreDamagedError):
             client.restore(file)
         assert meter.count < 2000
         # A host that does not check it first.
-        with pytest.raises(Refusal) as refused:
-            backups._upload(client._calls, file, lambda *_: None)
-        assert refused.value.rc == Rc.STORE_DAMAGED
+        sent = backups.send_file(client._calls, file, lambda *_: None)
+        with pytest.raises(pelm.StoreDamagedError):
+            client._calls.call(Command.RESTORE, {"file": sent, "commit": True})
         with pytest.raises(pelm.InputError):
             client.exchange(b"\xff" * 1000)
     assert digest(device) == before
