@@ -28,7 +28,7 @@ class System:
     name: str
     title: str
     python: tuple[int, int]
-    """The version that it comes with."""
+    """The version of Python that it comes with."""
     glibc: tuple[int, int]
     uart: str | None
     """The serial port on the pin header."""
@@ -41,19 +41,19 @@ class Board:
     cpu: str
     cores: int
     ram_bytes: int
-    """Of the smallest common model."""
+    """The RAM of the smallest common model."""
     ram_reserve_bytes: int
     """What the firmware, the kernel and the system's services take."""
     flash_bytes: int | None
-    """Of the smallest usual card."""
+    """The size of the smallest usual card."""
     flash_reserve_bytes: int
     family: str
     """raspberry-pi, jetson or other."""
     systems: tuple[System, ...]
-    """The default first. A user's own board may list none."""
+    """The systems that it runs, with the default first. A user's own board may list none."""
 
     def system(self, name: str | None = None) -> System:
-        """The system that `--os` names, or else the default."""
+        """Return the system that `--os` names, or else the default."""
         for system in self.systems:
             if name is None or _squeezed(name) == _squeezed(system.name):
                 return system
@@ -63,7 +63,7 @@ class Board:
 
 
 def usual_ram_reserve(ram_bytes: int) -> int:
-    """For a device that states none."""
+    """Return the RAM to leave to the OS on a device that states no reserve."""
     return min(ram_bytes // 4, _LARGEST_RAM_RESERVE)
 
 
@@ -76,7 +76,7 @@ def built_in_boards() -> list[Board]:
 
 
 def find_board(name: str) -> Board:
-    """A built-in board, however its name is spaced (`pi4`, `Raspberry Pi 4`), or a JSON file."""
+    """Find a built-in board, however its name is spaced (`pi4`, `Raspberry Pi 4`), or read a JSON file."""
     if known := _known_name(name):
         return _board(known, _profiles()[known])
     if not os.path.isfile(name):
@@ -91,11 +91,8 @@ def find_board(name: str) -> Board:
 
 
 def _plain(fields: dict[str, Any]) -> dict[str, Any]:
-    """Programs that write JSON give null for what they lack, and 4.0 for 4."""
-    present = {key: value for key, value in fields.items() if value is not None}
-    return {
-        key: int(value) if isinstance(value, float) and value.is_integer() else value for key, value in present.items()
-    }
+    """Drop nulls and turn 4.0 into 4, since programs that write JSON produce both."""
+    return {k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in fields.items() if v is not None}
 
 
 @cache
@@ -170,7 +167,7 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*(?:([KMGTP]
 
 
 def parse_size(text: object, flag: str, *, zero: bool = False) -> int:
-    """`512M`, `1.5 GB`, `64MiB` or a plain count → bytes. `flag` is what an error calls it."""
+    """Convert `512M`, `1.5 GB`, `64MiB` or a plain count to bytes. An error calls the value `flag`."""
     plain = re.sub(r"(?<=[0-9])[,_](?=[0-9]{3}(?![0-9]))", "", str(text).strip().upper())
     match = _SIZE.fullmatch(plain)
     if match is None:
@@ -184,7 +181,7 @@ def parse_size(text: object, flag: str, *, zero: bool = False) -> int:
 
 
 def format_size(size: float) -> str:
-    """In binary units, to three or four figures."""
+    """Write a size in binary units, to three or four figures."""
     power = next((p for p in range(len(_PREFIXES), 0, -1) if abs(size) >= 1024**p), 0)
     if not power:
         return f"{size:,.0f} B"

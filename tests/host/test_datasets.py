@@ -201,7 +201,7 @@ def test_every_way_in_reads_mnists_files(tiny_backbone, tmp_path):
     with Learner.create(tmp_path / "s", tiny_backbone, hidden=8) as learner:
         assert learner.learn(data).added == 9
         assert len(learner.embed(data / "t10k-images-idx3-ubyte")) == 4
-    run("embed", data, "-o", tmp_path / "x.npz", "--backbone", tiny_backbone)
+    run("embed", tmp_path / "s", data, "-o", tmp_path / "x.npz")
     assert len(np.load(tmp_path / "x.npz")["x"]) == 13
     figures = run_json("size", data, "--widths", "8")
     assert (figures["train_samples"], figures["validation_samples"]) == (9, 4)

@@ -1,4 +1,4 @@
-"""A zip file as a folder, read in place. Nothing is unpacked, so no name in it can lead anywhere."""
+"""Read a zip file in place, as if it were a folder. Nothing is unpacked, so no name in it can lead anywhere."""
 
 import posixpath
 import threading
@@ -17,7 +17,7 @@ from pelm.inputs.pictures.memory import check_file_size
 
 MAX_FILES = 1_000_000
 MAX_BYTES = 64 * 2**30
-"""Inflated. Members are read one at a time, so this bounds time, not memory."""
+"""The limit on the inflated size. Members are read one at a time, so it bounds time and not memory."""
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
 # Python inflates the other methods without a bound on memory, or not at all.
@@ -53,7 +53,7 @@ class Archive:
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
-        """An error's message is a clause."""
+        """Open a member. An error's message is a clause, for the caller to put the member's name before."""
         if name not in self.files:
             raise InputError("it is not in the archive; check the path")
         try:
@@ -65,7 +65,7 @@ class Archive:
 
 @dataclass(frozen=True)
 class Member:
-    """A file or folder in an archive. It answers to as much of `Path` as the readers use."""
+    """A file or folder in an archive, with as much of `Path`'s interface as the readers use."""
 
     archive: Archive
     inner: str = ""
@@ -101,7 +101,7 @@ class Member:
     def read(self) -> bytes:
         check_file_size(self.size)
         with self.archive.open(self.inner) as file:
-            # With a size, a member that lies about its own cannot inflate past it.
+            # Reading with a size stops a member that lies about its own from inflating without limit.
             return file.read(self.size + 1)
 
 
@@ -117,7 +117,7 @@ def _check(path: Path, members: list[zipfile.ZipInfo]) -> None:
 
 
 def _name(path: Path, member: zipfile.ZipInfo, encoding: str | None) -> str:
-    """macOS writes UTF-8 without saying so, and Windows writes its own code page, which nothing records."""
+    """Decode a member's name. macOS writes UTF-8 without saying so, and Windows a code page that it does not record."""
     if member.flag_bits & _UTF8_NAME or member.filename.isascii():
         return member.filename
     try:

@@ -1,4 +1,4 @@
-"""A path, with what its files do not say about how to read them."""
+"""A path together with the options that say how to read it."""
 
 import io
 import os
@@ -24,11 +24,11 @@ class DataSource:
     path: PathName
     _: KW_ONLY
     part: str | None = None
-    """Of an export: `train`, `test`, `valid` or `all`. By default, the one that suits the call."""
+    """Which part of a data set to use: `train`, `test`, `valid` or `all`. The default suits the call."""
     pictures: PathName | None = None
     """The folder that holds a list's pictures, if its paths do not lead to them."""
     encoding: str | None = None
-    """Of a list, a table or an old archive's names, such as `cp1251`."""
+    """The encoding of a list, a table or an old archive's names, such as `cp1251`."""
     label_column: str | int | None = None
     """A column's heading, or its number from 1."""
     columns: Sequence[str | int] = ()
@@ -90,7 +90,7 @@ def as_source(name: PathName) -> DataSource:
 
 
 def expand(name: PathName) -> Path:
-    """With `~` expanded, which Windows shells leave to the program."""
+    """Return the path with `~` expanded, which Windows shells leave to the program."""
     if not os.fspath(name):
         raise InputError("A path is empty; name a file or a folder.")
     return Path(name if os.path.lexists(name) else os.path.expanduser(name))

@@ -19,9 +19,9 @@ _CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "
 
 
 def locate(name: PathName, encoding: str | None = None) -> Place:
-    """A zip is taken as a folder, so a path may go on into it: `export.zip/train`."""
+    """Turn a name into a place. A zip counts as a folder, so a path may go on into it: `export.zip/train`."""
     path = expand(name)
-    if ending(path) in _OTHER_ARCHIVES and is_file(path):
+    if ending(path) in _OTHER_ARCHIVES and is_file(path) and not path.stem.endswith("-ubyte"):
         raise InputError(f"{path} is packed, and only a zip is read in place; unpack it, and give what it holds.")
     for outer in (path, *path.parents):
         # A download by `curl` has no ending.
@@ -44,7 +44,7 @@ def is_folder(place: Place) -> bool:
 
 
 def children(folder: Place) -> list[Place]:
-    """In sorted order, without the clutter that operating systems leave."""
+    """List a folder in sorted order, without hidden files and the clutter that operating systems leave."""
     try:
         names = os.listdir(folder) if isinstance(folder, Path) else folder.names()
     except OSError as error:
@@ -57,7 +57,7 @@ def subfolders(folder: Place) -> list[Place]:
 
 
 def first_bytes(file: Place, count: int) -> bytes:
-    """Nothing, if it cannot be read."""
+    """Return the start of a file, or no bytes if it cannot be read."""
     try:
         if not is_file(file):
             return b""
@@ -68,7 +68,7 @@ def first_bytes(file: Place, count: int) -> bytes:
 
 
 def read_list(file: Place) -> bytes:
-    """All of a list, a table or an export's file of labels."""
+    """Read the whole of a list, a table or an export's file of labels."""
     try:
         if (file.stat().st_size if isinstance(file, Path) else file.size) <= limits.MAX_CSV_BYTES:
             return file.read_bytes() if isinstance(file, Path) else file.read()
@@ -103,19 +103,19 @@ def is_video(file: Place) -> bool:
 
 
 def footage_in(folder: Place) -> list[Place]:
-    """The pictures and videos that lie directly in it."""
+    """List the pictures and videos that lie directly in a folder."""
     return footage_among([child for child in children(folder) if not is_folder(child)])
 
 
 def footage_among(files: list[Place]) -> list[Place]:
-    """The pictures and videos. A video with a picture's name is the moving part of a Live Photo, and is left out."""
+    """Pick the pictures and videos. A video with a picture's name is half of a Live Photo, and is left out."""
     found = [file for file in files if is_video(file) or is_picture(file)]
     stills = {os.path.splitext(str(file))[0] for file in found if not is_video(file)}
     return [file for file in found if not is_video(file) or os.path.splitext(str(file))[0] not in stills]
 
 
 def footage_under(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Place]:
-    """Every picture and video at any depth, in sorted order. Links are followed, but no folder is entered twice."""
+    """Yield every picture and video at any depth, in sorted order. Links are followed, but loops are not."""
     return _walk(folder, {os.path.realpath(str(place)) for place in above}, 0)
 
 

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,40 +15,29 @@ from pelm.inputs.files import Place, ending, is_file, is_video
 from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Sample
 
-
-def samples_of(file: Place, label: str | None, crop: Crop | None, source: DataSource) -> Iterator[Sample]:
-    sample = Sample(str(file), file, label, crop, levels=source.black_and_white)
-    if not is_video(file):
-        return iter([sample])
-    return frames_of(file, sample, source.frames)
-
-
-def count_samples(file: Place, source: DataSource) -> int:
-    if not is_video(file):
-        return 1
-    return count_frames(file, source.frames)
-
-
 _FAILURES = (CameraError, InputError, MissingExtraError)
 
 
-def count_frames(video: Place, most: int) -> int:
-    """How many samples `frames_of` gives."""
+def samples_of(file: Place, label: str | None, crop: Crop | None, source: DataSource) -> Iterator[Sample]:
+    """Yield a picture, or a video's frames. A video that cannot be read gives one sample, which fails to load."""
+    sample = Sample(str(file), file, label, crop, levels=source.black_and_white)
+    if not is_video(file):
+        yield sample
+        return
     try:
-        with _opened(video) as clip:
-            return max(min(most, clip.count), 1)
-    except _FAILURES:
-        return 1
-
-
-def frames_of(video: Place, like: Sample, most: int) -> Iterator[Sample]:
-    """`like` gives their name, label and crop. A video that cannot be read is one sample, which fails to load."""
-    try:
-        with _opened(video) as clip:
-            for frame in clip.spread(most):
-                yield replace(like, name=f"{like.name}[{frame.time_s:.2f}s]", source=frame.pixels)
+        with _opened(file) as clip:
+            for frame in clip.spread(source.frames):
+                yield replace(sample, name=f"{sample.name}[{frame.time_s:.2f}s]", source=frame.pixels)
     except _FAILURES as error:
-        yield replace(like, source=InputError(str(error).rstrip(".")))
+        yield replace(sample, source=InputError(str(error).rstrip(".")))
+
+
+def count_samples(file: Place, source: DataSource) -> int:
+    """Return how many samples `samples_of` will give."""
+    if is_video(file):
+        with suppress(*_FAILURES), _opened(file) as clip:
+            return max(min(source.frames, clip.count), 1)
+    return 1
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Labels are text, and nothing else: never a path, markup or a formula."""
+"""Cleaning and comparing labels. A label is only ever text: never a path, markup or a formula."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\ufeff\u200b
 
 
 def clean_label(label: str) -> str:
-    """The label in NFC, trimmed. Cleaning it again changes nothing, so a stored label stays as it is."""
+    """Return the label trimmed and in NFC. Cleaning it again changes nothing, so a stored label stays as it is."""
     if not isinstance(label, str):
         raise InputError(f"A label must be text, not {type(label).__name__}; pass str(label).")
     text = unicodedata.normalize("NFC", label.strip(_PADDING))
@@ -34,7 +34,7 @@ def clean_label(label: str) -> str:
 
 
 def label_text(value: object) -> str:
-    """A label from an array: text, UTF-8 bytes or a whole number."""
+    """Convert a label given as text, UTF-8 bytes or a whole number into clean text."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
@@ -50,7 +50,7 @@ def _look(label: str) -> str:
 
 
 def case_warnings(new_labels: Iterable[str], known_labels: Iterable[str]) -> list[str]:
-    """A warning for each new label that differs from another only by case or spacing."""
+    """Return a warning for each new label that differs from another only by case or spacing."""
     known = set(known_labels)
     seen = {_look(label): label for label in known}
     warnings = []

@@ -1,4 +1,4 @@
-"""An `.npz` with `x` and `y`, or an `.npy`, read a row at a time. Nothing is ever unpickled."""
+"""Read an `.npz` with `x` and `y`, or an `.npy`, one row at a time. Nothing is ever unpickled."""
 
 import math
 import zipfile
@@ -22,7 +22,7 @@ _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, SyntaxError, zipfile.Bad
 
 @contextmanager
 def _opened(path: Path, key: str) -> Iterator[tuple[IO[bytes], int]]:
-    """An array's bytes, and how many there are. An `.npy` holds one array, whatever the key."""
+    """Open an array's bytes, and give their count. An `.npy` holds one array, whatever the key."""
     if path.suffix.lower() == ".npy":
         with path.open("rb") as file:
             yield file, path.stat().st_size
@@ -68,7 +68,7 @@ def _whole(file: IO[bytes], shape: tuple[int, ...], fortran: bool, dtype: np.dty
 
 
 def npz_shape(path: Path) -> tuple[int, ...]:
-    """The shape of `x`, samples first. A flat `x` is one vector."""
+    """Return the shape of `x`, samples first. A flat `x` is one vector."""
     with _member(path, "x") as (_, shape, _, _):
         return shape if len(shape) > 1 else (1, math.prod(shape))
 
@@ -95,14 +95,14 @@ def is_one_sample(shape: tuple[int, ...], dim: int, pictures: bool) -> bool:
 
 
 def npz_samples(path: Path) -> Iterator[Sample]:
-    """Each row of `x`. One that `pelm embed` made has its picture's id, so the two count once."""
+    """Yield each row of `x` as a sample. A row from `pelm embed` has its picture's id, so the two count once."""
     ids = _ids(path)
     for row, x in enumerate(npz_rows(path)):
         yield Sample(f"{path}[{row}]", x, id=ids[row * ID_BYTES : (row + 1) * ID_BYTES] or None)
 
 
 def _ids(path: Path) -> bytes:
-    """Nothing if there is no `id`, or one that means something else."""
+    """Return the rows' ids end to end, or no bytes if the file has no `id` or uses that key for something else."""
     expected = npz_shape(path)[0], ID_BYTES
     with suppress(InputError), _member(path, "id") as (file, shape, fortran, dtype):
         if path.suffix.lower() == ".npz" and shape == expected and dtype == np.uint8:
@@ -118,7 +118,7 @@ def verify_npz(path: Path) -> None:
 
 
 def npz_labels(path: Path, count: int) -> tuple[list[str], Array]:
-    """The distinct labels of `y`, and (count,) indices into them."""
+    """Return the distinct labels of `y`, and (count,) indices into them."""
     with _member(path, "y") as header:
         y = _whole(*header)
     y = y.reshape(-1) if y.ndim == 0 or y.shape[1:] == (1,) else y

@@ -24,12 +24,12 @@ _NAMED_AT_MOST = 8
 
 
 def part_called(word: str) -> str:
-    """`train`, `test` or `valid`, or nothing if the word names no part."""
+    """Return `train`, `test` or `valid`, or an empty string if the word names no part."""
     return _WORDS.get(word.lower(), "")
 
 
 def part_of_folder(name: str) -> str:
-    """As `part_called`, but also for names such as `seg_train` and `test_set`."""
+    """Like `part_called`, but also accept names such as `seg_train` and `test_set`."""
     return _WORDS[match[1]] if (match := _DECORATED.fullmatch(name.lower())) else ""
 
 
@@ -41,10 +41,10 @@ def parts_among(parts: Iterable[str]) -> tuple[str, ...]:
 class Wanted:
     part: str
     insisted: bool
-    """Whether the user named it. If not, the next best will do."""
+    """Whether the user named the part. If not, the next best part will do."""
 
     def choose(self, present: Collection[str], whole: object) -> list[str]:
-        """The parts to take, of those that `whole` has."""
+        """Return the parts to use, out of those that are `present` in the data set `whole`."""
         if self.part == "all":
             return list(parts_among(present))
         for part in [self.part] if self.insisted else _NEXT_BEST[self.part]:
@@ -53,7 +53,7 @@ class Wanted:
         raise InputError(f"{whole} has no {_SPELLED[self.part]} part; leave out ", Argument("part"), ".")
 
     def told(self, taken: Sequence[str], whole: object, detail: str) -> list[str]:
-        """A warning that says what was taken, unless the user asked for just that."""
+        """Return a warning that says which part was used, unless the user asked for it."""
         if self.insisted:
             return []
         if self.part == "all":
@@ -65,7 +65,7 @@ class Wanted:
         return [f"{choice}{detail}; --part chooses another."]
 
     def keep(self, parts: Sequence[str], lines: Sequence[int], whole: object) -> tuple[list[bool], list[str]]:
-        """Whether to take each row of a list, and a warning that says so. A row with no part is for training."""
+        """Return whether to use each row of a list, and a warning. A row with no part is for training."""
         if not any(parts):
             if self.insisted and self.part != "all":
                 self.choose((), whole)
@@ -78,7 +78,7 @@ class Wanted:
 
 
 def some(items: Sequence[object]) -> str:
-    """The first few, and how many more there are."""
+    """List the first few items, and say how many more there are."""
     more = len(items) - _NAMED_AT_MOST
     return ", ".join(map(str, items[:_NAMED_AT_MOST])) + (f" and {more:,} more" if more > 0 else "")
 

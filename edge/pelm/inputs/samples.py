@@ -1,4 +1,4 @@
-"""One picture or vector on its way in, and the id by which it counts once."""
+"""A picture or vector on its way in, and the id that makes a repeat of it count only once."""
 
 import hashlib
 import io
@@ -26,33 +26,33 @@ _KEPT_QUALITY = 90
 @dataclass(frozen=True)
 class Sample:
     name: str
-    """What messages and results call it."""
+    """The name by which messages and results refer to it."""
     source: Path | Member | Picture | InputError
     """An error stands for a row or a video that cannot be used. `load` raises it, so it is reported in its turn."""
     label: str | None = None
     crop: Crop | None = None
     bgr: bool = False
     id: bytes | None = None
-    """Set where `source` is a stand-in for the original, as on the serial line. It is the unmirrored copy's."""
+    """The id of the unmirrored original, if `source` is only a stand-in for it, as on the serial line."""
     mirrored: bool = False
-    """Flipped left to right, after any crop."""
+    """Whether to flip it left to right, after any crop."""
     levels: tuple[int, int] | None = None
     """The values of black and white, if it turns out to be a 16-bit picture."""
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Can be walked again, unless it was made from a caller's iterator or a pipe."""
+    """A stream of samples. It can be walked again, unless it comes from a caller's iterator or a pipe."""
 
     walk: Callable[[], Iterator[Sample]]
     total: int | None
     warnings: tuple[str, ...] = ()
     shape: tuple[int, ...] | None = None
-    """Of each sample, if they are the rows of one table or array."""
+    """The shape of each sample, if they are the rows of one table or array."""
     features: tuple[str, ...] = ()
     """The headings of a table's columns."""
     parts: tuple[str, ...] = ()
-    """Those of `train`, `test` and `valid` that the data has, whichever these samples are."""
+    """Which of `train`, `test` and `valid` the data set has, whichever part these samples are."""
 
     def __iter__(self) -> Iterator[Sample]:
         return self.walk()
@@ -71,14 +71,14 @@ class Loaded:
         return mirrored_id(self.plain_id) if self.sample.mirrored else self.plain_id
 
     def pixels(self, framing: Framing) -> Array:
-        """(height, width, 3) uint8 RGB."""
+        """Return what the backbone sees: (height, width, 3) uint8 RGB."""
         with _naming(self.sample):
             return self._facing(
                 load_picture(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
             )
 
     def pixels_and_jpeg(self, framing: Framing) -> tuple[Array, bytes]:
-        """`pixels` and `kept_jpeg`, nearly always from one decoding."""
+        """Return `pixels` and `kept_jpeg`, nearly always from one decoding."""
         with _naming(self.sample):
             pixels, kept = load_and_keep(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
         kept = ImageOps.mirror(kept) if self.sample.mirrored else kept
@@ -89,15 +89,15 @@ class Loaded:
         return self._facing(pixels), file.getvalue()
 
     def kept_jpeg(self, framing: Framing) -> bytes:
-        """The upright region that is taught, a little larger than the backbone needs, with no EXIF."""
+        """Return the upright region that is taught, a little larger than the backbone needs, with no EXIF."""
         return self.pixels_and_jpeg(framing)[1]
 
     def vector(self) -> Array:
-        """(dim,) float32, for a sample that was loaded with a `dim`."""
+        """Return the (dim,) float32 values of a sample that was loaded with a `dim`."""
         return np.asarray(self.content)
 
     def detached(self) -> Sample:
-        """The same sample, with the same id, for a process that does not have its file."""
+        """Return the same sample with its content and id, for a process that does not have its file."""
         return replace(self.sample, source=self.content, id=self.plain_id)
 
     def _facing(self, pixels: Array) -> Array:
@@ -122,7 +122,7 @@ def _naming(sample: Sample) -> Iterator[None]:
 
 
 def is_embedding(sample: Sample, dim: int) -> bool:
-    """A flat array of the backbone's own width is no picture, so a store of pictures takes it as an embedding."""
+    """Whether the sample is a flat array of the backbone's width, which a store of pictures takes as an embedding."""
     return isinstance(sample.source, np.ndarray) and sample.source.shape == (dim,)
 
 
@@ -175,7 +175,7 @@ def _vector(sample: Sample, dim: int, raw: bool) -> Array:
 
 
 def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
-    """SHA-256 of the file's bytes or the float32 vector. Another crop or scaling of a file is another sample."""
+    """Hash the file's bytes or the float32 vector. Another crop or scaling of a file is another sample."""
     if isinstance(content, bytes):
         digest = hashlib.sha256(content)
     elif isinstance(content, Image.Image):
@@ -195,7 +195,7 @@ def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
 
 
 def order_of(headings: Sequence[str], features: Sequence[str]) -> list[int]:
-    """Where each of the store's `features` stands among `headings`. As they come, unless they are the same names."""
+    """Return the index among `headings` of each of `features`. Unless the names match, the order stays as it is."""
     given, wanted = [each.casefold() for each in headings], [each.casefold() for each in features]
     if len(set(given)) == len(given) and sorted(given) == sorted(wanted):
         return [given.index(name) for name in wanted]

@@ -52,7 +52,7 @@ def find_images(
     crop: str | Sequence[float] | None = None,
     bgr: bool = False,
 ) -> Samples:
-    """The samples in one IMAGE or several. `dim`, `pictures` and the headings `features` say what the store takes."""
+    """Find the samples in one IMAGE or several, for a store that takes what the other arguments say."""
     if isinstance(images, Samples):
         return in_order(images, features)
     if hasattr(images, "to_numpy"):
@@ -87,10 +87,10 @@ def find_data(
     bgr: bool = False,
     part: str = "train",
 ) -> Samples:
-    """The labelled samples at a path, or in (image, label) pairs.
+    """Find the labelled samples at a path, or in (image, label) pairs.
 
-    Of data that has parts, `part` is taken, unless a `DataSource` names another. A table's columns are put in the
-    order of `features`, if those are its headings.
+    Of data that has parts, `part` is used unless a `DataSource` names another. A table's columns are put in the order
+    of `features`, if those are its headings.
     """
     if isinstance(data, Samples):
         return in_order(data, features)
@@ -124,7 +124,7 @@ def _as_items(images: Any, dim: int, pictures: bool) -> Iterable[Any]:
 
 
 def _from_pandas(table: Any, features: Sequence[str] = ()) -> Array | list[Any]:
-    """A DataFrame or Series of numbers as an array, and a Series of paths or arrays as a list."""
+    """Convert a DataFrame or Series of numbers to an array, and a Series of paths or arrays to a list."""
     if table.ndim == 1:
         return table.to_numpy() if table.to_numpy().dtype.kind in "buif" else list(table)
     for heading, dtype in table.dtypes.items():
@@ -228,7 +228,7 @@ def _from_table(file: Place, source: DataSource, takes: Takes) -> Samples:
 
 
 def _from_stdin(source: DataSource, takes: Takes, crop: Crop | None) -> Samples:
-    """One picture, a table that the shell has opened, or rows as they come."""
+    """Read stdin as one picture, as a file that the shell has opened, or row by row from a pipe."""
     if sys.stdin is None:
         raise InputError("There is no stdin to read; name a file.")
     if takes.pictures:
@@ -252,7 +252,7 @@ def _from_stdin(source: DataSource, takes: Takes, crop: Crop | None) -> Samples:
 
 
 def _files(source: DataSource, pictures: bool) -> Iterator[Place]:
-    """Windows shells leave globs to the program. A name that exists is never taken for one."""
+    """Yield the files that a path or a glob names. A name that exists is never taken for a glob."""
     place = locate(source, source.encoding)
     if is_folder(place):
         yield from files.footage_under(place)
@@ -289,7 +289,7 @@ class Vectors:
 
 
 def read_vectors(data: PathName) -> Vectors:
-    """The training rows of a table of measurements, an `.npz` or an `.npy`. Labels are not needed."""
+    """Read all the training rows of a table, an `.npz` or an `.npy` at once. Labels are not needed."""
     from pelm.inputs.datasets.reader import read_data
 
     samples = read_data(as_source(data), "train", labels_needed=False)

@@ -35,14 +35,14 @@ class Backbone:
 
 
 def known_backbones() -> dict[str, Any]:
-    """The hub names that can be budgeted with no download."""
+    """Return the facts of each backbone that can be budgeted with no download."""
     return dict(json.loads(resources.files("pelm_host.budget").joinpath("backbones.json").read_bytes()))
 
 
 def find_backbone(
     name: str | None, parameters: int | None, dim: int | None, runtime: str | None = None, precision: str | None = None
 ) -> Backbone | None:
-    """From `--backbone`, `--backbone-params`, `--dim`, `--runtime` and `--backbone-dtype`. None means not given."""
+    """Describe the backbone that the flags name. A flag that was not given is None."""
     known = known_backbones()
     if parameters is not None:
         if name is not None:
@@ -85,7 +85,7 @@ def _unseen(name: str, facts: dict[str, Any], runtime: str | None, precision: st
 
 
 def read_backbone(path: Path, description: Description | None = None) -> Backbone:
-    """Where the library that parses the file is missing, as on a device, its size gives the parameters."""
+    """Describe a backbone's file. If its parser is missing, as on a device, the size gives the parameters."""
     check_file(path)
     tflite, size = is_tflite(path), path.stat().st_size
     parameters: int | None

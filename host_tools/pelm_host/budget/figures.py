@@ -9,7 +9,7 @@ from pelm import InputError, StoreError
 from pelm_export import PRESETS, preset
 from pelm_host.budget import thesis
 from pelm_host.budget.backbones import find_backbone
-from pelm_host.budget.fit import Device, Limit, judge, largest_hidden
+from pelm_host.budget.fit import Device, Limit, flash_needed, judge, largest_hidden
 from pelm_host.budget.flash import Flash, measure_flash, predict_flash, room_bytes, written_bytes_a_sample
 from pelm_host.budget.plan import Plan, Planner, Use, counts, plan_of_store, planner_like, whole
 from pelm_host.budget.ram import predict_ram
@@ -21,14 +21,13 @@ from pelm_host.budget.times import (
     synced_sample_bytes,
     whole_sync_bytes,
 )
-from pelm_host.output import sentence
 
 MAX_HN = 10**6
 Figures = dict[str, Any]
 
 
 def thesis_figures(plan: Plan, hidden: int, ar1_hidden: int | None, batch: int) -> Figures:
-    """For the plan with `hidden` units. AR1's output layer sits on the embedding, unless `ar1_hidden` is given."""
+    """Return the thesis's figures for `hidden` units. AR1's output layer sits on the embedding by default."""
     backbone, dim, classes = plan.backbone, plan.recipe.dim, plan.classes
     wb, hn = backbone.parameters if backbone else 0, whole("--hidden", hidden, 0, MAX_HN)
     ar1_hn = dim if ar1_hidden is None else whole("--ar1-hidden", ar1_hidden, 1, MAX_HN)
@@ -61,7 +60,7 @@ def thesis_figures(plan: Plan, hidden: int, ar1_hidden: int | None, batch: int) 
 
 
 def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figures:
-    """`measured` is a real store's flash. Every key that `estimates` lists is worked out, not measured."""
+    """Return what pelm itself needs. `measured` is a real store's flash, and `estimates` lists what was predicted."""
     recipe, flash, ram = plan.recipe, measured or predict_flash(plan), predict_ram(plan)
     daily = math.ceil(use.per_day * written_bytes_a_sample(plan, use.batch))
     estimates = ["checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial", "sync", "speed"]
@@ -108,14 +107,8 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
     }
 
 
-def refused_figures() -> Figures:
-    """The keys of `product_figures`, for a head that `init` would not make."""
-    keys = ("plan", "flash_bytes", "flash", "checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial")
-    return {**dict.fromkeys((*keys, "sync", "speed")), "estimates": []}
-
-
 def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, measured: Flash | None) -> Figures:
-    """`fits` is null where no limit was given."""
+    """Return the check against the device. `fits` is None if no limit was given."""
     if device is None or plan is None:
         return {"fits": None if device is None else False, "verdict": refusal, "limits": None}
     verdict = judge(plan, device, measured)
@@ -125,14 +118,11 @@ def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, m
             return None
         return {**asdict(limit), "available_bytes": limit.available_bytes, "needed_bytes": needed}
 
-    return {
-        "fits": verdict.fits,
-        "verdict": verdict.message,
-        "limits": {
-            "ram": side(device.ram, verdict.ram_needed_bytes),
-            "flash": side(device.flash, verdict.flash_needed_bytes),
-        },
+    limits = {
+        "ram": side(device.ram, verdict.ram_needed_bytes),
+        "flash": side(device.flash, flash_needed(plan, measured)),
     }
+    return {"fits": verdict.fits, "verdict": verdict.message, "limits": limits}
 
 
 def _in_bytes(items: dict[str, int]) -> dict[str, int]:
@@ -155,8 +145,13 @@ def budget_for_flags(planner: Planner, hidden: int, ar1_hidden: int | None, use:
     except InputError as error:
         if not hidden:
             raise
-        refusal = f"Only the thesis's figures are given, as `init` would refuse this head. {sentence(error)}"
-    ours = refused_figures() if plan is None else product_figures(plan, use)
+        cause = error.spelled(lambda argument: "--" + argument.name.replace("_", "-"))
+        refusal = f"Only the thesis's figures are given, as `init` would refuse this head. {cause}"
+    ours = (
+        dict.fromkeys(product_figures(narrowest, use)) | {"estimates": []}
+        if plan is None
+        else product_figures(plan, use)
+    )
     others = _alternatives(planner, narrowest, use, device)
     return Budget(theirs | ours | fit_figures(plan, device, refusal, None) | others, planner, device)
 
@@ -170,7 +165,7 @@ def budget_for_store(
     use: Use,
     device: Device | None,
 ) -> Budget:
-    """The store as it is, or with `classes` or `samples` as it will be when it has grown."""
+    """Work out the budget of a store as it is, or as it will be when it has `classes` and `samples`."""
     try:
         plan = replace(plan_of_store(folder, threads), removed=use.removed)
     except StoreError as error:
@@ -179,18 +174,16 @@ def budget_for_store(
     if classes is not None or samples is not None:
         classes = plan.classes if classes is None else classes
         each = max(plan.samples // plan.classes, 1)
-        plan, measured = plan.learned(*counts(classes, max(classes * each, 1) if samples is None else samples)), None
+        classes, samples = counts(classes, max(classes * each, 1) if samples is None else samples)
+        plan, measured = replace(plan, classes=classes, samples=samples), None
     planner = planner_like(plan)
-    figures = {
-        **thesis_figures(plan, plan.recipe.hidden, ar1_hidden, use.batch),
-        **product_figures(plan, use, measured),
-        **fit_figures(plan, device, None, measured),
-    }
+    figures = thesis_figures(plan, plan.recipe.hidden, ar1_hidden, use.batch)
+    figures |= product_figures(plan, use, measured) | fit_figures(plan, device, None, measured)
     return Budget(figures | _alternatives(planner, plan, use, device), planner, device)
 
 
 def _alternatives(planner: Planner, plan: Plan, use: Use, device: Device | None) -> Figures:
-    """The presets are for the same classes and samples. A store of vectors has none."""
+    """Return the widest head that fits, and the main figures of each preset for the same classes and samples."""
     presets = {}
     for name in PRESETS if plan.backbone else ():
         setup = preset(name)

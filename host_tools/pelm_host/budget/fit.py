@@ -11,7 +11,7 @@ from pelm_host.budget.plan import Plan, Planner, plan_of_store
 from pelm_host.budget.ram import predict_ram
 
 RAM_MARGIN = 0.1
-"""Added to the estimate of RAM before it is held against a limit."""
+"""The share that is added to the estimate of RAM before it is compared with a limit."""
 _COARSE_STEP = 64
 
 
@@ -41,7 +41,6 @@ class Verdict:
     fits: bool
     message: str
     ram_needed_bytes: int
-    flash_needed_bytes: int
 
 
 def find_device(
@@ -51,7 +50,7 @@ def find_device(
     ram_reserve: str | None = None,
     flash_reserve: str | None = None,
 ) -> Device | None:
-    """The limits that these flags give, if any. Sizes take the place of the board's own."""
+    """Return the limits that these flags give, if any. A size replaces the board's own."""
 
     def limit(flag: str, given: str | None, kept: str | None, own: tuple[int | None, int]) -> Limit | None:
         total = own[0] if given is None else parse_size(given, flag)
@@ -76,7 +75,7 @@ def find_device(
 
 
 def ram_needed(plan: Plan) -> int:
-    """For a server that goes on learning, or for one command if that takes more, as `learn` may on many cores."""
+    """Return the RAM for a server that goes on learning, or for one command if that takes more, with the margin."""
     ram = predict_ram(plan)
     return round(max(ram.serve, ram.peak) * (1 + RAM_MARGIN))
 
@@ -86,7 +85,7 @@ def flash_needed(plan: Plan, flash: Flash | None = None) -> int:
 
 
 def judge(plan: Plan, device: Device, flash: Flash | None = None) -> Verdict:
-    """`flash` is a real store's, in place of the prediction."""
+    """Say whether the plan fits the device. `flash` is a real store's, which replaces the prediction."""
     ram, disk = ram_needed(plan), flash_needed(plan, flash)
     needs = [
         (f"{format_size(needed)} of {kind}", limit, needed <= limit.available_bytes)
@@ -96,15 +95,15 @@ def judge(plan: Plan, device: Device, flash: Flash | None = None) -> Verdict:
     fits = all(ok for *_, ok in needs)
     clauses = ", and ".join(f"{need}, out of {limit}" for need, limit, ok in needs if fits or not ok)
     if fits:
-        return Verdict(True, f"It fits {device.name}: it needs about {clauses}.", ram, disk)
+        return Verdict(True, f"It fits {device.name}: it needs about {clauses}.", ram)
     short_of_ram = device.ram is not None and ram > device.ram.available_bytes
     fix = "backbone, or give --ram" if short_of_ram else "--keep, or give --flash"
     advice = f"use a smaller --hidden or {fix} if the device has more"
-    return Verdict(False, f"It does not fit {device.name}: it needs about {clauses}; {advice}.", ram, disk)
+    return Verdict(False, f"It does not fit {device.name}: it needs about {clauses}; {advice}.", ram)
 
 
 def largest_hidden(planner: Planner, device: Device) -> int | None:
-    """The most hidden units that `init` takes and that fit. None if no head fits."""
+    """Return the most hidden units that `init` takes and that fit, or None if no head fits."""
 
     def fits(hidden: int) -> bool:
         try:

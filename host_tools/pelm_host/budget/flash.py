@@ -19,7 +19,7 @@ _WIDENS_AT_SAMPLES = 2**31 // 90**2
 _PAGES_AN_ENROLMENT = 7
 _KEPT_SIDE = 256
 _JPEG_BYTES_A_PIXEL = 0.3
-"""Of a photo at the quality at which it is kept."""
+"""The size of a photo at the JPEG quality at which it is kept."""
 _LONG_SIDE = 4 / 3
 
 
@@ -43,7 +43,7 @@ class Flash:
 
 
 def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
-    """Of M and of P."""
+    """Return the bytes of M and of P in a checkpoint."""
     recipe = plan.recipe
     entry = 8 if recipe.exact and plan.samples >= _WIDENS_AT_SAMPLES else 4
     p = plan.classes * (recipe.width * (entry if recipe.exact else 8) + 16)
@@ -60,7 +60,7 @@ def rows_between_checkpoints(plan: Plan) -> int:
 
 
 def picture_bytes(plan: Plan) -> int:
-    """A kept photo of 4:3."""
+    """Return the bytes of a kept 4:3 photo."""
     side = max(_KEPT_SIDE, min(plan.backbone.height, plan.backbone.width) if plan.backbone else 0)
     return round(_JPEG_BYTES_A_PIXEL * _LONG_SIDE * side**2)
 
@@ -74,7 +74,7 @@ def kept_pictures(plan: Plan) -> int:
 
 
 def _one_picture_bytes(plan: Plan) -> float:
-    """On the card."""
+    """Return the bytes that one kept picture takes in the database."""
     return _picture_slots(plan) * page_use(plan.recipe.row_bytes).picture_slot_bytes if plan.picture_room else 0
 
 
@@ -94,7 +94,7 @@ def _database_bytes(plan: Plan) -> int:
 
 
 def predict_flash(plan: Plan) -> Flash:
-    """After one `learn` of all the samples, and a solve. M and P are in the log until the first checkpoint."""
+    """Predict the flash after one `learn` of all the samples and a solve. M and P wait for the first checkpoint."""
     m, p = checkpoint_bytes(plan) if plan.samples >= plan.interval else (0, 0)
     return Flash(
         backbone=plan.backbone.file_bytes if plan.backbone else 0,
@@ -108,7 +108,7 @@ def predict_flash(plan: Plan) -> Flash:
 
 
 def measure_flash(folder: Path, plan: Plan) -> Flash:
-    """The files are measured. How those of several items are shared out is worked out."""
+    """Measure a store's files. Where one file holds several items, their shares are estimated."""
 
     def size(pattern: str) -> int:
         total = 0
@@ -142,7 +142,7 @@ def room_bytes(plan: Plan) -> int:
 
 
 def written_bytes_a_sample(plan: Plan, batch: int) -> float:
-    """In the long run, when samples are enrolled `batch` at a time, and the solution is written after each."""
+    """Return the long-run bytes written for each sample, if `batch` are enrolled at a time and solved after each."""
     pages, every = page_use(plan.recipe.row_bytes), math.ceil(plan.interval / batch) * batch
     # A page that changes goes first to the journal, then to the database.
     enrolment = 2 * _PAGES_AN_ENROLMENT * pages.page_bytes + solution_bytes(plan)

@@ -26,7 +26,7 @@ class Plan:
     threads: int
     stored_interval: int | None = None
     picture_room: int = 0
-    """0 if no pictures are kept."""
+    """The room for kept pictures, or 0 if none are kept."""
     removed: int = 0
     """Samples that were removed, each of which leaves a mark."""
 
@@ -34,9 +34,6 @@ class Plan:
     def interval(self) -> int:
         """Samples between checkpoints."""
         return self.stored_interval or checkpoint_interval(self.recipe)
-
-    def learned(self, classes: int, samples: int) -> "Plan":
-        return replace(self, classes=classes, samples=samples)
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Use:
 
 
 Planner = Callable[[int], Plan]
-"""The plan for a given `--hidden`. It raises InputError where `init` would."""
+"""A function that gives the plan for a number of hidden units. It raises InputError where `init` would."""
 
 
 def whole(flag: str, value: int, least: int, most: int) -> int:
@@ -68,7 +65,7 @@ def whole(flag: str, value: int, least: int, most: int) -> int:
 
 
 def counts(classes: int | None, samples: int | None) -> tuple[int, int]:
-    """Checked, with a default for either that suits the other."""
+    """Check the numbers of classes and samples, and give either a default that suits the other."""
     if samples is not None:
         whole("--samples", samples, 1, MAX_SAMPLES)
     if classes is None:
@@ -86,7 +83,7 @@ def thread_count(given: int | None, board: Board | None) -> int:
 def planner_for(
     setup: Setup, backbone: Backbone | None, classes: int, samples: int, threads: int, removed: int
 ) -> Planner:
-    """For heads as `setup` says, but for their `hidden`."""
+    """Return a planner for heads that are as `setup` says, but for their hidden units."""
     if backbone is not None and setup.raw:
         raise InputError("--raw is for vectors; add `--backbone none`, or leave it out.")
     if backbone is None and setup.keep_pictures:
@@ -100,14 +97,14 @@ def planner_for(
 
 
 def planner_like(plan: Plan) -> Planner:
-    """For heads that differ from this one in width, and in nothing else that takes room."""
+    """Return a planner for heads that differ from this one only in width."""
     head = {key: getattr(plan.recipe, key) for key in ("dim", "direct_link", "raw", "dtype", "readout", "c")}
     head["depth"] = max(len(plan.recipe.layers), 1)
     return lambda hidden: replace(plan, recipe=make_recipe(**head, hidden=hidden), stored_interval=None)
 
 
 def plan_of_store(folder: Path, threads: int) -> Plan:
-    """An empty store counts as one class of one sample."""
+    """Describe a real store. An empty one counts as one class of one sample."""
     with Learner.open(folder) as learner:
         settings, summary = learner.settings(), learner.summary()
         backbone = stored_backbone(folder.expanduser(), settings)

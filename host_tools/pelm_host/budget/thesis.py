@@ -14,12 +14,12 @@ def pelm_elements(wb: int, hn: int, c: int) -> int:
 
 
 def ar1_elements(wb: int, hn: int, c: int) -> int | None:
-    """None if the network is smaller than the output layer that the equation subtracts from it."""
+    """Return AR1's side of Eq. 3.2, or None if the network is smaller than the output layer that it subtracts."""
     return 2 * (wb - c * hn) + c * hn if wb >= c * hn else None
 
 
 def crossing(wb: int, ar1: int, c: int) -> int:
-    """The largest hn at which P-ELM stores no more than AR1's `ar1` elements."""
+    """Return the largest hn at which P-ELM stores no more than AR1's `ar1` elements."""
     return math.isqrt(c * c + ar1 - wb) - c
 
 

@@ -17,7 +17,7 @@ _SYNC_BYTES_A_SAMPLE = 120
 
 
 def sample_bytes(plan: Plan) -> int:
-    """A vector in float32, or the most that the client sends for a picture."""
+    """Return the bytes of a vector in float32, or the most that the client sends for a picture."""
     backbone = plan.backbone
     return 4 * plan.recipe.dim if backbone is None else budget_bytes(Framing(backbone.width, backbone.height))
 
@@ -27,7 +27,7 @@ def seconds_on_the_line(payload_bytes: int, baud: int) -> float:
 
 
 def synced_sample_bytes(plan: Plan) -> int:
-    """At most: an embedding is deflated on its way."""
+    """Return an upper bound on the bytes that a sync sends for a sample. An embedding is deflated on its way."""
     return plan.recipe.row_bytes + _SYNC_BYTES_A_SAMPLE + (picture_bytes(plan) if plan.picture_room else 0)
 
 
@@ -36,7 +36,7 @@ def sync_bytes(plan: Plan, samples: float) -> int:
 
 
 def whole_sync_bytes(plan: Plan) -> int:
-    """To a device that has nothing. M crosses only if some embeddings are no longer kept."""
+    """Return the bytes of a sync to an empty device. M is sent only if some embeddings are no longer kept."""
     kept = plan.samples if plan.keep is None or plan.samples < plan.interval else min(plan.keep, plan.samples)
     sums = sum(checkpoint_bytes(plan)) if kept < plan.samples else 0
     rows = plan.samples * _SYNC_BYTES_A_SAMPLE + kept * plan.recipe.row_bytes
@@ -53,11 +53,11 @@ _RUNTIME_SLOWDOWN = 2
 class Speed:
     pictures_a_second: float
     at_best: float
-    """If pelm's runtime is as quick there as ncnn."""
+    """The rate if pelm's runtime is as quick on that board as ncnn."""
 
 
 def speeds(backbone: Backbone | None) -> dict[str, Speed]:
-    """By board. Empty for a backbone whose time has not been measured against the default's."""
+    """Estimate the speed on each board. A backbone that has not been timed has no estimates."""
     facts = known_backbones().get(backbone.name, {}) if backbone else {}
     if backbone is None or "cpu" not in facts or backbone.precision != facts["precision"]:
         return {}

@@ -20,7 +20,7 @@ _FLOATS = [np.float64, np.float32]
 
 
 def as_value_error(error: InputError) -> ValueError:
-    """As scikit-learn expects it, with the arguments under the names that they have here."""
+    """Convert to the ValueError that scikit-learn expects, with arguments spelled as the classifiers spell them."""
 
     def spell(argument: Argument) -> str:
         name = {"seed": "random_state", "c": "C"}.get(argument.name, argument.name)
@@ -96,7 +96,7 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(hidden @ self.beta_)
 
     def _accept(self, X: Any, y: Any, first: bool, classes: Any = None, C: Any = 1.0) -> tuple[Array, Array]:
-        """Checked vectors, and each one's class number. A `first` batch starts afresh."""
+        """Return the checked vectors and each one's class number. A `first` batch starts afresh."""
         if first and self.__sklearn_is_fitted__():
             del self.classes_
         x, y = validate_data(self, X, y, dtype=_FLOATS, reset=first)
@@ -138,11 +138,11 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(numbers[:, None] == np.arange(len(self._numbers)), np.float64)
 
     def _widened(self, beta: Array) -> Array:
-        """β by class number, with a zero column for each class that came after it."""
+        """Pad β with a zero column for each class that arrived after it was solved."""
         return np.pad(beta, [(0, 0), (0, len(self._numbers) - beta.shape[1])])
 
     def _pieces(self, x: Array, numbers: Array, rows: int) -> Iterator[tuple[Array, Array]]:
-        """H and T in float64, `rows` at a time."""
+        """Yield H and T in float64, `rows` at a time."""
         for start in range(0, len(x), rows):
             piece = slice(start, start + rows)
             yield np.asarray(self._layers(x[piece]), np.float64), self._targets(numbers[piece])

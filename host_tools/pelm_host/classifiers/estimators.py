@@ -18,7 +18,7 @@ from pelm_host.solvers import DEFAULT_BATCH, DEFAULT_RATE, GradientElm, gram, so
 
 
 def _solve_sums(recipe: Recipe, sums: Sums, classes: int) -> Array:
-    """β (width, classes) by class number. A class with no samples has a zero column. The sums are spent."""
+    """Return β (width, classes) by class number, with a zero column for a class without samples. Overwrites `sums`."""
     beta, taught = np.zeros((recipe.width, classes)), sorted(sums.classes.n)
     beta[:, taught] = solve_beta(Solver.from_sums(recipe, sums), taught).T
     return beta

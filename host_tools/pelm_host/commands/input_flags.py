@@ -33,7 +33,7 @@ class TableFlags:
         return DataSource(path, **self._options())
 
     def sources(self, images: Iterable[str | Other]) -> list[DataSource | Other]:
-        """What is no path, such as a camera, stays as it is."""
+        """Wrap each path with these options. Anything else, such as a camera, stays as it is."""
         return [self.source(image) if isinstance(image, str) else image for image in images]
 
     def _options(self) -> dict[str, Any]:

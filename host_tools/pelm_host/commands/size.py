@@ -134,7 +134,7 @@ def _for_vectors(flags: SetupFlags, data: str, shape: tuple[int, ...] | None) ->
 
 
 def _init_flags(flags: SetupFlags, reading: TableFlags, dim: int) -> list[str]:
-    """What `init` needs to make the same store, but for the head's shape."""
+    """Return the flags that `init` needs to make the same store, but for the head's shape."""
     typed = flags.given - {"depth", "activation"}
     if flags.backbone == "none" and flags.scale_from is None:
         flags, typed = replace(flags, dim=dim), typed | {"dim"}

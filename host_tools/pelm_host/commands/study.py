@@ -46,7 +46,7 @@ def halves_of(data: str, test: str | None, reading: DataFlags, limit: int | None
 
 
 def names_in(flag: str, text: str, choices: Collection[str], others: Collection[str] = ()) -> list[str]:
-    """`all` stands for the `choices`. The `others` must be named."""
+    """Parse a list of names. `all` stands for the `choices`, while the `others` must be named."""
     words = [word.strip().lower() for word in text.split(",")]
     names = list(dict.fromkeys(name for word in words for name in (choices if word == "all" else [word])))
     for name in names:

@@ -4,8 +4,7 @@ Each takes pictures (n, height, width, 3) uint8 and class numbers (n,). Their so
 P-ELM reads, as the frozen rivals' does: less the first batch's mean, and at `SOFTMAX_LENGTH`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -14,23 +13,14 @@ from torch.nn import functional
 
 from pelm import InputError
 from pelm.arrays import Array
-from pelm.errors import Argument
-from pelm_host.research.methods import DECAY, MINIBATCH, MOMENTUM, SOFTMAX_LENGTH, Training
+from pelm_host.research.methods import DECAY, MOMENTUM, SOFTMAX_LENGTH, Training, minibatches
+from pelm_host.research.torch_resnet import ResNet
 
 MOST_IMPORTANCE = 0.001
 """F is the importance sum S, cut off here."""
 _DAMPING = 1e-7
 """Keeps the importance of a weight that hardly moved from blowing up."""
 _ANSWERED_AT_ONCE = 128
-
-
-class TrainableNetwork(Protocol):
-    device: torch.device
-    kernels: dict[str, Tensor]
-    normalisation: dict[str, Tensor]
-    """Trained too, but with no importance."""
-
-    def __call__(self, pictures: Array) -> Tensor: ...
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:
@@ -40,7 +30,7 @@ def _bytes(tensors: Iterable[Tensor]) -> int:
 class NaiveCnn:
     """The lower bound: the CNN and one softmax layer, fine-tuned on each batch alone."""
 
-    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: ResNet, dim: int, classes: int, training: Training) -> None:
         self.network = network
         self.training = training
         self.head = torch.zeros(dim, classes, device=network.device)
@@ -70,19 +60,12 @@ class NaiveCnn:
             starts = range(0, len(x), _ANSWERED_AT_ONCE)
             return torch.cat([self.network(x[start : start + _ANSWERED_AT_ONCE]) for start in starts])
 
-    def _minibatches(self, count: int) -> Iterator[tuple[Array, float]]:
-        """Row numbers, with a share of the rates that falls to zero."""
-        steps, epochs = -(-count // MINIBATCH), self.training.epochs
-        for epoch in range(epochs):
-            for step, rows in enumerate(np.array_split(self.rng.permutation(count), steps)):
-                yield rows, 1 - (epoch * steps + step) / (epochs * steps)
-
     def _train(self, head: Tensor, x: Array, y: Array, rate: float) -> None:
         """SGD on the cross-entropy, of `head` and of the CNN, in place. At a rate of 0 the CNN is frozen."""
         cnn = [*self.network.kernels.values(), *self.network.normalisation.values()]
         groups = [{"params": cnn}, {"params": [head.requires_grad_()]}]
         optimiser = torch.optim.SGD(groups, momentum=MOMENTUM, weight_decay=DECAY)
-        for rows, share in self._minibatches(len(y)):
+        for rows, share in minibatches(len(y), self.training.epochs, self.rng):
             for group, full in zip(optimiser.param_groups, (rate, self.training.head_rate), strict=True):
                 group["lr"] = share * full
             with torch.set_grad_enabled(rate > 0):
@@ -90,15 +73,7 @@ class NaiveCnn:
             logits = SOFTMAX_LENGTH * (embeddings - self.centre) @ head
             loss = functional.cross_entropy(logits, torch.tensor(y[rows], device=head.device, dtype=torch.long))
             if not torch.isfinite(loss):
-                raise InputError(
-                    "Training diverged; lower ",
-                    Argument("rate"),
-                    ", ",
-                    Argument("later_rate"),
-                    " or ",
-                    Argument("head_rate"),
-                    ".",
-                )
+                raise InputError("Training diverged; lower --rate, --later-rate or --head-rate.")
             loss.backward()
             with torch.no_grad():
                 self._step(optimiser, share)
@@ -112,7 +87,7 @@ class NaiveCnn:
 class CumulativeCnn(NaiveCnn):
     """The upper bound: it keeps every picture, and after each batch trains on them all again."""
 
-    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: ResNet, dim: int, classes: int, training: Training) -> None:
         super().__init__(network, dim, classes, training)
         self.batches: list[tuple[Array, Array]] = []
 
@@ -163,7 +138,7 @@ class SynapticIntelligence:
 class Ar1(NaiveCnn):
     """Trains a temporary head on each batch and consolidates it, as CWR does. The CNN trains too, but is held back."""
 
-    def __init__(self, network: TrainableNetwork, dim: int, classes: int, training: Training) -> None:
+    def __init__(self, network: ResNet, dim: int, classes: int, training: Training) -> None:
         super().__init__(network, dim, classes, training)
         self.synapses = SynapticIntelligence(network.kernels)
 

@@ -1,4 +1,4 @@
-"""Methods meet the same batches of the same samples, and are tested after each."""
+"""The continual study: every method learns the same batches of the same samples, and is tested after each."""
 
 import tempfile
 import time
@@ -40,20 +40,20 @@ class Trace:
     """One method in one scenario. Lists have an entry for each batch."""
 
     accuracy: list[float]
-    """On the whole test set, classes not yet taught included."""
+    """The accuracy on the whole test set, including classes that are not yet taught."""
     seen_accuracy: list[float | None]
-    """On the test samples of the classes taught so far."""
+    """The accuracy on the test samples of the classes taught so far."""
     forgetting: float
     cpu_seconds: list[float]
-    """To learn the batch. For a frozen CNN, without the time to embed it."""
+    """The time to learn the batch. For a frozen CNN it leaves out the time to embed it."""
     storage_bytes: list[int]
-    """Without the CNN's weights."""
+    """What the method stores, without the CNN's weights."""
     wall_seconds: list[float]
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one method over a whole scenario, with its CNN."""
+    """What one method costs over a whole scenario, including its CNN."""
 
     cpu_seconds: float
     wall_seconds: float
@@ -77,15 +77,15 @@ class Material:
 
     backbone: str
     vectors: Arrays
-    """Of unit length."""
+    """The samples as vectors of unit length."""
     cnn: SameCnn | None = None
-    """If some method trains it."""
+    """The CNN, if some method trains it."""
 
 
 def material(
     halves: Halves, backbone: str | None, size: int | None, trainable: bool, progress: Progress | None = None
 ) -> Material:
-    """Unless a backbone is named, arrays that no method trains a CNN on get none, and all else gets the default."""
+    """Embed the samples. With no backbone named, arrays are used raw, unless a method trains a CNN on them."""
     name = backbone or (DEFAULT_BACKBONE if halves.are_files or trainable or size else "none")
     if name == "none":
         if size is not None:
@@ -111,7 +111,7 @@ def _backbone_at(name: str, size: int | None) -> Iterator[Path]:
 
 
 def check_order(is_core50: bool, count: int | None, run: int) -> None:
-    """Refuse before the embedding, not after it."""
+    """Refuse a wrong run or number of batches before the slow work of embedding."""
     if is_core50:
         nc_order(run)
         if count is not None:

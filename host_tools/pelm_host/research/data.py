@@ -32,7 +32,7 @@ class Halves:
 
     @property
     def are_files(self) -> bool:
-        """As against arrays, of pixels or of other values."""
+        """Whether the samples are files, and not arrays of pixels or other values."""
         return not isinstance(self.train[0].source, np.ndarray)
 
     @property
@@ -48,7 +48,7 @@ def find_halves(
     crop: CropArgument = None,
     limit: int | None = None,
 ) -> Halves:
-    """The test half is `test`, or else the data's own, or else a quarter of each class.
+    """Split the data. The test half is `test`, or else the data's own, or else a quarter of each class.
 
     `limit` draws at most that many samples from each half.
     """
@@ -118,11 +118,11 @@ class Arrays:
     test_y: Array
     labels: list[str]
     names: list[str]
-    """Of the training samples."""
+    """The names of the training samples."""
     failed: list[str]
 
     def centred(self) -> "Arrays":
-        """Pixels in 0..1 → in −1..1."""
+        """Rescale pixels from 0..1 to −1..1."""
         return replace(self, x=2 * self.x - 1, test_x=2 * self.test_x - 1)
 
     def summary(self) -> dict[str, object]:
@@ -131,7 +131,7 @@ class Arrays:
 
 
 def raw_values(halves: Halves, progress: Progress | None = None) -> Arrays:
-    """Arrays flattened as they are, and picture files as 32 × 32 RGB. Bytes are scaled to 0..1."""
+    """Flatten arrays as they are, and picture files as 32 × 32 RGB. Bytes are scaled to 0..1."""
     first = halves.train[0].source
     dim = first.size if isinstance(first, np.ndarray) else 3 * PIXEL_SIDE**2
     if dim > limits.MAX_DIM:
@@ -151,13 +151,13 @@ def raw_values(halves: Halves, progress: Progress | None = None) -> Arrays:
 
 
 def pictures(halves: Halves, framing: Framing, progress: Progress | None = None) -> Arrays:
-    """What a backbone with this framing sees."""
+    """Load the pixels that a backbone with this framing sees."""
     return _gather(halves, _each(halves, lambda sample: load(sample).pixels(framing)), progress)
 
 
 @contextmanager
 def embedder(backbone: Path, threads: int | None = None) -> Iterator[Learner]:
-    """A temporary store, for its `embed`."""
+    """Make a temporary store, whose `embed` is all that is used."""
     with (
         tempfile.TemporaryDirectory(prefix="pelm-") as folder,
         Learner.create(Path(folder) / "store", backbone, hidden=1, direct_link=False, threads=threads) as learner,
@@ -166,7 +166,7 @@ def embedder(backbone: Path, threads: int | None = None) -> Iterator[Learner]:
 
 
 def embeddings(halves: Halves, backbone: Path, progress: Progress | None = None) -> Arrays:
-    """What a store with this backbone would learn from."""
+    """Compute the embeddings that a store with this backbone would learn from."""
     with embedder(backbone) as learner:
         samples = [*halves.train, *halves.test]
         encoded = learner.embed_each(Samples(samples.__iter__, len(samples)))

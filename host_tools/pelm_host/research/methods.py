@@ -46,13 +46,12 @@ class Setting:
     classes: int
     hidden: int
     elm_share: float
-    """Of each batch, for the two backprop variants."""
+    """The share of each batch that the ELM learns, in the two backprop variants."""
 
 
-def _minibatches(count: int, rng: np.random.Generator) -> Iterator[tuple[Array, float]]:
-    """Row numbers, with a share of the rate that falls to zero."""
+def minibatches(count: int, epochs: int, rng: np.random.Generator) -> Iterator[tuple[Array, float]]:
+    """Yield each minibatch's row numbers, with a share of the learning rate that falls to zero."""
     steps = -(-count // MINIBATCH)
-    epochs = max(_EPOCHS, -(-_LEAST_STEPS // steps)) if count else 0
     for epoch in range(epochs):
         for step, rows in enumerate(np.array_split(rng.permutation(count), steps)):
             yield rows, 1 - (epoch * steps + step) / (epochs * steps)
@@ -63,7 +62,8 @@ def _descend(
 ) -> None:
     """SGD with the thesis's momentum and decay, in place. `gradients` sums them over the given rows."""
     speeds = [np.zeros_like(w) for w in weights]
-    for rows, share in _minibatches(count, rng):
+    epochs = max(_EPOCHS, -(-_LEAST_STEPS // -(-count // MINIBATCH)))
+    for rows, share in minibatches(count, epochs, rng):
         for w, speed, gradient in zip(weights, speeds, gradients(rows), strict=True):
             speed *= MOMENTUM
             speed += gradient / len(rows) + DECAY * w
@@ -255,19 +255,19 @@ CNN_METHODS = ("ar1", "naive-cnn", "cumulative-cnn")
 
 @dataclass(frozen=True)
 class Training:
-    """The rates were chosen by benchmarks/ar1_rates.py, on held-out training photos."""
+    """How the CNN is trained. The rates were chosen by benchmarks/ar1_rates.py, on held-out training photos."""
 
     epochs: int = 4
     rate: float = 0.001
-    """The CNN's."""
+    """The CNN's learning rate."""
     later_rate: float = 0.00001
-    """AR1's in its place, after the first batch."""
+    """AR1's learning rate for the CNN after the first batch."""
     head_rate: float = 0.03
     importance: float = 0.0015
     """AR1's c, the weight of each batch in the importance sum."""
     device: str = "cpu"
     bfloat16: bool = False
-    """For the convolutions. The weights stay in float32."""
+    """Whether the convolutions run in bfloat16. The weights stay in float32."""
 
     def __post_init__(self) -> None:
         for name in ("rate", "later_rate", "head_rate", "importance"):

@@ -27,11 +27,11 @@ class SameCnn:
     description: Description
     pictures: Arrays
     embeddings: Arrays
-    """Of `pictures`, row for row."""
+    """The embeddings of `pictures`, row for row."""
     embedding_seconds: float
     """CPU time for the training half."""
     file_bytes: int
-    """Of the frozen backbone."""
+    """The size of the frozen backbone's file."""
 
     @property
     def parameters(self) -> int:
@@ -43,7 +43,7 @@ class SameCnn:
         return sum(4 * array.size for array in self.weights.values() if array.ndim)
 
     def method(self, name: str, training: Training) -> Method:
-        """One of `CNN_METHODS`, with its own copy of the pretrained weights."""
+        """Make one of `CNN_METHODS`, with its own copy of the pretrained weights."""
         from pelm_host.research.cnn_methods import LEARNERS
         from pelm_host.research.torch_resnet import ResNet
 
@@ -52,7 +52,7 @@ class SameCnn:
 
 
 def check_trainable(backbone: str | None, training: Training) -> None:
-    """Refuse before any picture is read."""
+    """Refuse a backbone or a device that cannot be trained, before any picture is read."""
     torch = require("torch", "train", "Training the CNN")
     if backbone is not None and not _is_resnet(backbone):
         raise InputError(
@@ -85,7 +85,7 @@ def one_torch_thread() -> Iterator[None]:
 
 
 def prepare(halves: Halves, backbone: str, file: Path, progress: Progress | None = None) -> SameCnn:
-    """`file` is the backbone that was made of the weights named `backbone`."""
+    """Load the pictures, their embeddings and the weights. `file` is the backbone made from those weights."""
     from pelm_export.families.resnet import plain_weights
 
     found, description = find_weights(backbone), describe(file)

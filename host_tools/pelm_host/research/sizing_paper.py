@@ -43,7 +43,7 @@ class Comparison:
 
 
 def compare(data: Arrays, widths: Sequence[int], seed: int, progress: Progress) -> Comparison:
-    """`data` holds pixels in −1..1."""
+    """Run the comparison. `data` holds pixels in −1..1."""
     from sklearn.svm import SVC
 
     parts = split(data.x, [data.labels[number] for number in data.y], _VALIDATION)
@@ -85,7 +85,7 @@ def _elms(widths: Sequence[int], cs: Sequence[float], layers: dict[str, Any]) ->
 
 
 def _best(models: Sequence[Any], parts: Split, counted: Callable[[], None]) -> Any:
-    """The most accurate on the validation samples, and of equals the first."""
+    """Return the model that is most accurate on the validation samples, and of equals the first."""
 
     def accuracy(model: Any) -> float:
         counted()
@@ -116,7 +116,7 @@ def _chosen(model: Any) -> str:
 
 
 def _learned_values(model: Any) -> int:
-    """What it needs in order to answer. An ELM's random weights follow from their seed, so they are left out."""
+    """Count the values that it needs to answer. An ELM's random weights follow from their seed, and do not count."""
     if hasattr(model, "beta_"):
         return int(model.beta_.size)
     if model.kernel == "linear":

@@ -45,10 +45,10 @@ class SplitResult:
     test_accuracy: float
     single_test_accuracy: float
     beta_difference: float
-    """From a single process's β, as a share of its norm."""
+    """How far β is from a single process's, as a share of its norm."""
     seconds: float
     single_seconds: float
-    """Both on the wall clock."""
+    """Like `seconds`, this is wall-clock time."""
     hidden_bytes_each: int
     """The largest Hⱼ that a worker holds."""
     single_hidden_bytes: int
@@ -82,7 +82,7 @@ def check_shape(samples: int, dim: int, hidden: int) -> None:
 
 
 def study_split(cluster: Cluster, data: Arrays, hidden: int, c: float = 1.0, seed: int = 0) -> SplitResult:
-    """One share for each task that the cluster can run at once, beside the whole layer in this process."""
+    """Solve with one share for each task that the cluster can run at once, and again whole in this process."""
     whole, targets = Share(0, hidden, seed), np.eye(len(data.labels))[data.y]
     # This also has a worker load pelm, before the clock starts.
     cluster.result(cluster.submit(check_version, whole.version))

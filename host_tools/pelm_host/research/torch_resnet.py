@@ -29,6 +29,7 @@ class ResNet:
             if not name.endswith("num_batches_tracked")
         }
         self.statistics = {name: tensor for name, tensor in tensors.items() if name.endswith(_STATISTICS)}
+        # These are trained too, but AR1 gives them no importance.
         self.normalisation = {
             name: tensor.requires_grad_()
             for name, tensor in tensors.items()

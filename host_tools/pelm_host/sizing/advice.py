@@ -37,7 +37,7 @@ class Candidates:
     device: Device | None
 
     def for_data(self, data: Split, classes: int | None, samples: int | None) -> "Candidates":
-        """Budgeted for a store of all the data, unless `--classes` or `--samples` say otherwise."""
+        """Budget for a store of all the data, unless `--classes` or `--samples` say otherwise."""
         classes = len(data.labels) if classes is None else classes
         held = (len(data.train_y) + len(data.validation_y)) * classes // len(data.labels)
         classes, samples = counts(classes, held if samples is None else samples)
@@ -60,7 +60,7 @@ class Candidates:
         return self.device is None or judge(plan, self.device).fits
 
     def widths(self, listed: str | None, step: int | None, most: int | None) -> tuple[list[int], list[int]]:
-        """Those to try, from `--widths`, or `--step` and `--max-hidden`, and those that the device rules out."""
+        """Return the widths to try, and those that the device rules out."""
         if listed is not None:
             if step is not None or most is not None:
                 raise InputError("--widths lists every width to try; leave out --step and --max-hidden.")
@@ -129,7 +129,7 @@ def slope_trials(
 def advise(
     candidates: Candidates, trials: Sequence[Trial], data: Split, goal: Goal, descent: Descent | None, flags: list[str]
 ) -> dict[str, Any]:
-    """What `pelm size` reports. `flags` are those of `init`, but for the head's shape."""
+    """Return what `pelm size` reports. `flags` are those of `init`, but for the head's shape."""
     point, chosen = partial(_point, candidates, descent), goal.pick(trials)
     store_accuracy, held_out = chosen.accuracy, len(data.validation_y)
     if descent is not None:
@@ -173,7 +173,7 @@ def _point(candidates: Candidates, descent: Descent | None, trial: Trial) -> dic
 
 
 def _shape_flags(shape: Shape) -> list[str]:
-    """--hidden, and whatever else differs from `init`'s defaults."""
+    """Return --hidden, and whatever else of the shape differs from `init`'s defaults."""
     flags = ["--hidden", str(shape.hidden)]
     if shape.depth != Setup.depth:
         flags += ["--depth", str(shape.depth)]

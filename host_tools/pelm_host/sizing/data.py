@@ -20,7 +20,7 @@ from pelm_host.embeddings import embed_data
 @dataclass(frozen=True)
 class Split:
     labels: list[str]
-    """Sorted. A class's number is its place here."""
+    """The labels in sorted order. A class's number is its index here."""
     train_x: Array
     """(n, dim) float32"""
     train_y: Array
@@ -67,7 +67,7 @@ def against(x: Array, labels: list[str], test_x: Array, test_labels: list[str]) 
 
 
 def _members(x: Array, labels: list[str]) -> dict[str, list[int]]:
-    """The indices of each class's samples, by sorted label. Repeats count once, as in a store."""
+    """Return the indices of each class's samples, by sorted label. Repeats count once, as in a store."""
     members: dict[str, dict[bytes, int]] = {label: {} for label in sorted(set(labels))}
     for index, label in enumerate(labels):
         members[label].setdefault(hashlib.sha256(x[index].tobytes()).digest(), index)
@@ -77,7 +77,7 @@ def _members(x: Array, labels: list[str]) -> dict[str, list[int]]:
 
 
 def _numbered(labels: list[str], classes: list[str]) -> Array:
-    """−1 for a label that is not among the classes."""
+    """Return each label's class number, or −1 for a label that is not among the classes."""
     numbers = {label: number for number, label in enumerate(classes)}
     return np.array([numbers.get(label, -1) for label in labels], np.intp)
 
@@ -93,7 +93,7 @@ class Source:
     def read(
         self, taught: Samples, asked: Samples | None, share: float, threads: int | None, progress: Progress
     ) -> tuple[Split, list[str]]:
-        """What to train on and what to score on, with any warnings. With no `asked`, this share is held out."""
+        """Return what to train on and what to score on, with any warnings. With no `asked`, `share` is held out."""
         x, labels, failed = self.embed(taught, threads, progress)
         warnings = [*taught.warnings, *failed]
         if self.backbone is None and self.setup.scale is None and (swamping := swamping_warning(x, taught.features)):
@@ -106,7 +106,7 @@ class Source:
         return against(x, labels, test_x, test_labels), warnings
 
     def embed(self, samples: Samples, threads: int | None, progress: Progress) -> tuple[Array, list[str], list[str]]:
-        """(n, dim) vectors and their labels, with a sentence for each sample that was passed over."""
+        """Return (n, dim) vectors and their labels, with a sentence for each sample that was passed over."""
         file = None if self.backbone is None else backbone_file(str(self.setup.backbone))
         smallest = replace(self.setup, backbone=file, dim=self.dim, hidden=1, depth=1, direct_link=False)
         x = np.empty((samples.total or 0, self.dim), np.float32)
@@ -131,7 +131,7 @@ def holds_vectors(samples: Samples) -> bool:
 
 
 def find_source(samples: Samples, setup: Setup) -> Source:
-    """`setup.backbone` may still be a name. One that `budget` knows is not fetched here."""
+    """Work out what embeds the samples. A backbone that `budget` knows by name is not fetched yet."""
     if setup.backbone is not None:
         name = str(setup.backbone)
         try:

@@ -20,9 +20,9 @@ from pelm_host.sizing.data import Split
 
 
 def exact_answers(recipes: Sequence[Recipe], data: Split, progress: Progress = lambda *_: None) -> Array:
-    """(recipes, validation samples): the class number that a store of each recipe would answer.
+    """Return (recipes, validation samples): the class number that a store of each recipe would answer.
 
-    The recipes grow in width, and differ in nothing else. Several must have one layer at most.
+    The recipes must grow in width and differ in nothing else. If there are several, each has at most one layer.
     """
     widest, numbers = recipes[-1], list(range(len(data.labels)))
     layers, sums = HiddenLayers(widest), Sums(widest.width)

@@ -2,15 +2,13 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from pelm_host.boards import format_size
+from pelm_host.budget.figures import Figures
 from pelm_host.budget.ram import MIB
 from pelm_host.output import percent, plural, show, show_table
 from pelm_host.plots import GREY, figure, log_axis
 from pelm_host.sizing.slope import EARLY_EPOCH
-
-Figures = dict[str, Any]
 
 
 def _shape(point: Figures) -> tuple[int, int, str]:

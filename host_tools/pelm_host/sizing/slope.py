@@ -37,7 +37,7 @@ class Descent:
             raise InputError(f"--rate must be above 0 and below 2, not {self.rate}.")
 
     def accuracies(self, recipe: Recipe, data: Split) -> tuple[float, ...]:
-        """On the validation samples, after each epoch."""
+        """Train a head, and return its accuracy on the validation samples after each epoch."""
         model, hidden, curve = GradientElm(recipe, len(data.labels), rate=self.rate, seed=recipe.seed), None, []
         for _ in model.epochs(data.train_x, data.train_y, self.epochs):
             hidden = model.hidden(data.validation_x) if hidden is None else hidden
@@ -46,7 +46,7 @@ class Descent:
 
 
 def tangent(accuracies: Sequence[float], order: int) -> tuple[float, float]:
-    """The fitted curve's slope at the early epoch, and where its tangent there stands at the last."""
+    """Return the fitted curve's slope at the early epoch, and the value of that tangent at the last epoch."""
     fitted = np.polynomial.Polynomial.fit(np.arange(1, len(accuracies) + 1), accuracies, order)
     slope = float(fitted.deriv()(EARLY_EPOCH))
     return slope, min(max(float(fitted(EARLY_EPOCH)) + slope * (len(accuracies) - EARLY_EPOCH), 0), 1)
@@ -59,7 +59,7 @@ def search(
     depths: Sequence[int],
     goal: Goal,
 ) -> list[Trial]:
-    """Every head that was tried, in order. `train` gives None for a head that is ruled out."""
+    """Return every head that was tried, in order. `train` gives None for a head that is ruled out."""
     tried: dict[Shape, Trial | None] = {}
 
     def attempt(shape: Shape) -> Trial | None:
@@ -100,7 +100,7 @@ def search(
 
 
 def slope_quality(trials: Sequence[Trial], order: int) -> dict[str, float | None]:
-    """How well the early slope foretold the final accuracy, beside the early accuracy itself as a yardstick."""
+    """Measure how well the early slope predicted the final accuracy, beside the early accuracy as a baseline."""
     final = np.array([trial.accuracy for trial in trials])
     early = np.array([trial.epochs[EARLY_EPOCH - 1] for trial in trials])
     slopes, foretold = np.array([tangent(trial.epochs, order) for trial in trials]).T

@@ -32,7 +32,7 @@ class Goal:
 
     @staticmethod
     def parse(target: str | None, tolerance_points: float) -> "Goal":
-        """A target is 0.9, 90 or 90%."""
+        """Parse the flags. A target may be written as 0.9, 90 or 90%."""
         if not 0 <= tolerance_points < 100:
             raise InputError(f"--tolerance is in points of accuracy, from 0 to below 100, not {tolerance_points}.")
         if target is None:
@@ -53,7 +53,7 @@ class Goal:
         return trial.accuracy >= self.threshold(trials) - 1e-12
 
     def pick(self, trials: Sequence[Trial]) -> Trial:
-        """The smallest that is accurate enough, or the most accurate if none is."""
+        """Return the smallest head that is accurate enough, or the most accurate if none is."""
         enough = [trial for trial in trials if self.is_met(trial, trials)]
         if not enough:
             return min(trials, key=lambda trial: (-trial.accuracy, trial.shape))
@@ -67,13 +67,13 @@ _FEW_SAMPLES = 60
 
 
 def standard_error(accuracy: float, count: int) -> float:
-    """With two more right answers and two more wrong ones, so that a perfect score on a few samples is not certain."""
+    """Return an accuracy's standard error. Two right and two wrong answers are added, so that 3 of 3 is not certain."""
     adjusted = (accuracy * count + 2) / (count + 4)
     return math.sqrt(adjusted * (1 - adjusted) / (count + 4))
 
 
 def doubts(trials: Sequence[Trial], count: int) -> list[str]:
-    """Why these heads' accuracies on `count` samples may not rank them."""
+    """Return the reasons why these heads' accuracies on `count` samples may not rank them."""
     best = max(trial.accuracy for trial in trials)
     mistakes = round((1 - best) * count)
     if best >= _EASY_ACCURACY and mistakes < _FEW_MISTAKES:

@@ -92,7 +92,7 @@ _UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
 class Finder:
     """Names are relative to `base`. Given a folder of `pictures`, a name needs neither its folder nor its ending."""
 
-    def __init__(self, base: Place, pictures: "Place | None" = None) -> None:
+    def __init__(self, base: Place, pictures: Place | None = None) -> None:
         if pictures is not None and not is_folder(pictures):
             raise InputError(f"There is no folder {pictures}; check ", Argument("pictures"), ".")
         self._base = base if pictures is None else pictures
@@ -114,7 +114,7 @@ class Finder:
     def has(self, name: str) -> bool:
         return bool(name) and is_file(self.find(name))
 
-    def _look_up(self, name: str) -> "Place | None":
+    def _look_up(self, name: str) -> Place | None:
         for path in (name, unquote(name.partition("?d=")[2] or name.partition("?")[0])):
             *folders, last = path.split("/")
             files = self._by_name.get(last) or self._by_name.get(_UPLOAD_MARK.sub("", last), [])

@@ -113,7 +113,7 @@ def _read_parts(
     return Contents(whole, [entry for part in taken for entry in read[part].entries], warnings, parts_among(present))
 
 
-def _no_labels(folder: Place, whole: "Place | None" = None) -> InputError:
+def _no_labels(folder: Place, whole: Place | None = None) -> InputError:
     endings = (".csv", ".tsv", *ARRAY_ENDINGS, *ARCHIVE_ENDINGS)
     if files := [file for file in children(whole or folder) if ending(file) in endings and is_file(file)]:
         return InputError(f"{folder} has no class folders; give the file that has the labels: {some(files)}.")

@@ -14,7 +14,7 @@ from PIL import Image
 from pelm.inputs.pictures.framing import Box
 
 Bands: TypeAlias = Callable[[Sequence[int]], Iterator[Image.Image]]
-"""Given rising row numbers, it gives the rows from each up to the next."""
+"""A function that takes rising row numbers, and yields the band of rows from each number up to the next."""
 REDUCING_GAP = 3.0
 """Pillow first averages whole blocks of pixels, down to no less than this many times the size that is wanted."""
 BAND_PIXELS = 200_000
@@ -29,7 +29,7 @@ def bands_of(image: Image.Image) -> Bands:
 def shrink(
     bands: Bands, full: tuple[int, int], size: tuple[int, int], box: Box, convert: Callable[[Image.Image], Image.Image]
 ) -> Image.Image:
-    """As `convert(picture).resize(size, BICUBIC, box, REDUCING_GAP)`, for a picture of size `full`."""
+    """Return `convert(picture).resize(size, BICUBIC, box, REDUCING_GAP)`, for a picture of size `full`."""
     scale_x, scale_y = (box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1]
     across, down = int(scale_x / REDUCING_GAP) or 1, int(scale_y / REDUCING_GAP) or 1
     averages = across > 1 or down > 1
@@ -54,7 +54,7 @@ def shrink(
 
 _SIGNATURE_BYTES = 8
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-"""By colour type."""
+"""The number of channels of each PNG colour type."""
 _BYTES_AS_MODE = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 """A PNG's filters work on bytes, so any mode with as many bytes to a pixel undoes them and loses nothing."""
 _ANIMATION = (b"acTL", b"fcTL", b"fdAT")
@@ -72,7 +72,7 @@ class Png:
 
     @cached_property
     def stub(self) -> Image.Image:
-        """One pixel, with the mode, palette, transparency, profile and EXIF of the whole."""
+        """A picture of one pixel that has the mode, palette, transparency, profile and EXIF of the whole."""
         image = Image.open(io.BytesIO(self._stub_file), formats=("PNG",))
         image.load()
         return image

@@ -47,7 +47,7 @@ _FORMATS = (
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION_TAG = 0x0112
 _BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2, "I;16L": 2}
-"""In Pillow. Every other mode takes four."""
+"""What Pillow holds for each pixel of a mode. Every other mode takes four bytes."""
 _DECODER_BYTES_A_PIXEL = {"WEBP": 13, "AVIF": 9, "HEIF": 9, "JPEG2000": 18, "TIFF": 5, "PPM": 4, "QOI": 8}
 """What a decoder holds beside Pillow's picture, as measured. The others work a few rows at a time."""
 _CONVERTING_BYTES_A_PIXEL = 24
@@ -60,11 +60,11 @@ _pillow_settings = threading.Lock()
 @dataclass(frozen=True)
 class Decoded:
     image: Image.Image
-    """The pixels. Where they come in `bands`, only their mode and what the file says about them."""
+    """The pixels. If they come in `bands`, this has only their mode and the file's metadata."""
     size: tuple[int, int]
-    """As stored in the file."""
+    """The size that the file states."""
     extent: tuple[float, float]
-    """As decoded, which is less if the decoder skipped."""
+    """The size as decoded, which is smaller if a JPEG was decoded at a reduced scale."""
     orientation: int
     bands: Bands
     levels: Levels | None
@@ -76,7 +76,7 @@ class Decoded:
         )
 
     def region(self, framing: Framing, crop: Crop | None) -> Image.Image:
-        """Upright RGB, not yet padded."""
+        """Return the scaled region as upright RGB, not yet padded."""
         size, box = framing.place(self.extent, self.orientation, crop)
         scaled = self._scaled(size, box, lambda band: pixels.to_rgb(band, self.levels))
         if self.image.mode in ("RGBA", "LA") and np.asarray(scaled).min() == 255 and self._alpha_is_padding():
@@ -99,7 +99,7 @@ class Decoded:
         return bool(most[:-1].any() and not most[-1])
 
     def check_not_flat(self) -> None:
-        """For a 16-bit picture. Transparent parts show as white, so only the opaque are judged."""
+        """Refuse a 16-bit picture that uses too little of its range. Only the opaque parts are judged."""
         if self.image.has_transparency_data and self.image.mode not in ("RGBA", "LA"):
             return
         step = max(self.size) // _PROBED_SIDE + 1
@@ -119,7 +119,7 @@ class Decoded:
 def load_picture(
     source: Picture, framing: Framing, crop: Crop | None = None, bgr: bool = False, levels: Levels | None = None
 ) -> Array:
-    """(height, width, 3) uint8 RGB. An error's message is a clause, for the caller to put a name before."""
+    """Return (height, width, 3) uint8 RGB. An error's message is a clause, for the caller to put a name before."""
     with _decoding(source, framing, crop, bgr, levels) as decoded:
         return np.asarray(framing.pad(decoded.region(framing, crop)))
 
@@ -127,7 +127,7 @@ def load_picture(
 def load_and_keep(
     source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
 ) -> tuple[Array, Image.Image]:
-    """`load_picture`'s pixels, and the picture to keep."""
+    """Return `load_picture`'s pixels, and the picture to keep."""
     with _decoding(source, framing, crop, bgr, levels) as decoded:
         seen = np.asarray(framing.pad(decoded.region(framing, crop)))
         keeping = framing.for_keeping(decoded.size, decoded.orientation, crop)
@@ -204,7 +204,7 @@ def _open(data: bytes) -> Image.Image:
 
 
 def has_16_bits(image: Image.Image) -> bool:
-    """Pillow opens 16-bit colour as plain RGB, and only its plan for decoding tells, until it has loaded it."""
+    """Whether it has 16 bits a value. Pillow opens such colour as plain RGB, and only its decoding plan tells."""
     plan: list[Any] = getattr(image, "tile", None) or []
     is_colour = any(re.search(r";16[BLN]|', 65535", str(tile[3])) for tile in plan[:1])
     return is_colour or image.mode == "I" or image.mode.startswith("I;")
@@ -212,7 +212,7 @@ def has_16_bits(image: Image.Image) -> bool:
 
 @contextmanager
 def own_pixel_limit() -> Iterator[None]:
-    """Pillow's limit, which has no argument, refuses a 200-megapixel phone photo. It raises at twice its setting."""
+    """Apply pelm's limit on pixels, since Pillow's refuses a 200-megapixel photo. Pillow raises at twice its own."""
     with _pillow_settings:
         theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.MAX_PIXELS // 2
         try:
@@ -235,7 +235,7 @@ def decode_image(image: Image.Image, levels: Levels | None) -> Decoded:
 def decode_file(
     image: Image.Image, data: bytes, framing: Framing, crop: Crop | None, levels: Levels | None
 ) -> Iterator[Decoded]:
-    """`image` is `data`, opened and not yet loaded."""
+    """Decode `image`, which is `data` opened but not yet loaded."""
     pixels.check_size(*image.size)
     area, is_deep = image.width * image.height, has_16_bits(image)
     if image.format == "JPEG":

@@ -14,7 +14,7 @@ _LEAST_ZEROS = 64
 
 
 def coefficient_bytes(image: Any) -> int:
-    """A progressive JPEG is held whole, at two bytes a value, whatever size it is decoded to."""
+    """Return the memory for a progressive JPEG's coefficients: two bytes a value, whatever size it is decoded to."""
     if not image.info.get("progressive"):
         return 0
     across, down = [layer[1] for layer in image.layer], [layer[2] for layer in image.layer]

@@ -1,4 +1,4 @@
-"""Whether there is memory for a picture. Linux grants what it does not have, and then kills the process."""
+"""Check that there is memory for a picture. Linux grants what it does not have, and then kills the process."""
 
 import math
 import re
@@ -23,14 +23,14 @@ _one_large_picture = threading.Lock()
 
 @contextmanager
 def claimed(size: int) -> Iterator[None]:
-    """Around work that takes `size` bytes."""
+    """Wrap work that takes `size` bytes. Refuse it if they are not free, and let one large picture in at a time."""
     with _one_large_picture if size > SMALL_BYTES else nullcontext():
         check_room(size)
         yield
 
 
 def check_room(size: int) -> None:
-    """An error's message is a clause."""
+    """Raise if `size` bytes are not free. The message is a clause, for the caller to put a name before."""
     if size > SMALL_BYTES and size + _SPARE_BYTES > (free := available_bytes()):
         raise InputError(
             f"it needs about {(size + _SPARE_BYTES) >> 20:,} MiB of memory, and {max(int(free), 0) >> 20:,} MiB are "
@@ -39,7 +39,7 @@ def check_room(size: int) -> None:
 
 
 def available_bytes(root: Path = Path("/")) -> float:
-    """The least that the machine, this process's cgroups and its `ulimit` leave. Infinite where nothing says."""
+    """Return the least that the machine, this process's cgroups and its `ulimit` leave free, or infinity."""
     proc = root / "proc"
     rooms = [
         1024 * _field(proc / "meminfo", "MemAvailable:", math.inf),
@@ -67,7 +67,7 @@ def _text(file: Path) -> str:
 
 
 def check_file_size(size: int) -> None:
-    """Before a picture's file is read. An error's message is a clause."""
+    """Raise if a picture's file is too large to read. The message is a clause."""
     if size > limits.MAX_PICTURE_BYTES:
         raise InputError(f"it is over the limit of {limits.MAX_PICTURE_BYTES >> 30} GiB; scale it down")
     check_room(size)

@@ -1,6 +1,6 @@
-"""Any pixel format → 8-bit RGB. What cannot be read for certain is refused, since a misread is learned.
+"""Convert any pixel format to 8-bit RGB. What cannot be read for certain is refused, since a misread is learned.
 
-These refusals end up as plain text among a `learn`'s failures, as warnings do, so they spell out their flags.
+These refusals end up as plain text among the failures of a `learn`, so they spell out their flags.
 """
 
 import io
@@ -16,7 +16,7 @@ from pelm.extras import require
 Levels = tuple[int, int]
 """The values of black and of white in a 16-bit picture."""
 _FLAT_RANGE = 4096
-"""Out of 65,535: all that a 12-bit camera gives, and 16 shades of the 256."""
+"""The range of a 12-bit camera, which would leave a 16-bit picture only 16 shades of the 256."""
 _OUTLIERS_PERCENT = 0.1
 BACKGROUND = (255, 255, 255)
 """What shows through transparent pixels."""
@@ -60,7 +60,7 @@ def to_srgb(image: Image.Image, profile: object) -> Image.Image:
 
 
 def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) -> Image.Image:
-    """(H, W), (H, W, 1 to 4) or (3, H, W), of integers, or floats in 0..1 or 0..255."""
+    """Convert an array (H, W), (H, W, 1 to 4) or (3, H, W), of integers or of floats in 0..1 or 0..255."""
     shape = array.shape
     if array.ndim == 1:
         raise InputError(
@@ -87,7 +87,7 @@ def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) ->
 
 
 def _is_padding(array: Array) -> bool:
-    """A last channel that is 0 or 1 throughout, as in a camera's XRGB, would as opacity hide the whole picture."""
+    """Whether the last channel is 0 or 1 throughout, as in a camera's XRGB. As opacity it would hide the picture."""
     last = array[..., -1]
     return bool((not last.any() or (last == 1).all()) and array[..., :-1].any())
 
