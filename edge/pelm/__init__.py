@@ -1,6 +1,6 @@
 """Learn to recognise new things on the device, from a few pictures, without forgetting.
 
-The names in `__all__` are the public interface. Modules inside the package are not.
+docs/python.md describes the public interface. The modules inside the package are not part of it.
 """
 
 import importlib
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from pelm.events import Event
     from pelm.inputs.data_source import DataSource
     from pelm.learner import Learner
+    from pelm.quality.evaluate import Evaluation
     from pelm.setup import Setup
     from pelm.target import Target
 
@@ -57,6 +58,7 @@ __all__ = [
     "EmptyStoreError",
     "Enrolment",
     "EnrolmentRecord",
+    "Evaluation",
     "Event",
     "Feedback",
     "Info",
@@ -88,6 +90,7 @@ __all__ = [
 _LATE = {
     "DataSource": "pelm.inputs.data_source",
     "DeviceCamera": "pelm.cameras",
+    "Evaluation": "pelm.quality.evaluate",
     "Event": "pelm.events",
     "Learner": "pelm.learner",
     "Setup": "pelm.setup",

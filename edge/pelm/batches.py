@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+Progress: TypeAlias = Callable[[int, int | None], None]
+"""Called with the samples done and, where it is known, their total."""
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -39,7 +41,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> I
         pool.shutdown(wait=not is_abandoned, cancel_futures=True)
 
 
-def counted(items: Iterable[T], total: int | None, progress: Callable[[int, int | None], None] | None) -> Iterator[T]:
+def counted(items: Iterable[T], total: int | None, progress: Progress | None) -> Iterator[T]:
     for done, item in enumerate(items, 1):
         if progress is not None:
             progress(done, total)

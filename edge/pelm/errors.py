@@ -3,6 +3,10 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
+
+OnError: TypeAlias = Callable[[str, Exception], None]
+"""Called with the name of a sample that cannot be used, and the reason."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pelm.backbone.description import Description
 from pelm.errors import Argument, InputError, StoreDamagedError, StoreError
 from pelm.head import packed
 from pelm.head.recipe import Recipe
+from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import FITS, Framing
 from pelm.limits import DEFAULT_PICTURE_ROOM
 
@@ -37,6 +38,11 @@ class Settings:
     @property
     def framing(self) -> Framing | None:
         return Framing(self.backbone.width, self.backbone.height, self.fit) if self.backbone else None
+
+    @cached_property
+    def intake(self) -> Intake:
+        recipe = self.recipe
+        return Intake(recipe.dim, self.framing, recipe.raw, self.features, recipe.scale is not None, self.keep_pictures)
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """`Setup`: the options of `pelm init`, as one object."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,13 +48,14 @@ class Setup:
             return None
         return Path(self.backbone if os.path.lexists(self.backbone) else os.path.expanduser(self.backbone))
 
-    def over(self, other: "Setup | None") -> "Setup":
-        """The other, with each option that is not at its default here in its place."""
-        defaults = vars(Setup())
-        return replace(other or self, **{name: value for name, value in vars(self).items() if value != defaults[name]})
+    def changed(self, options: Mapping[str, Any]) -> "Setup":
+        """Return a copy with some options replaced."""
+        for name in options.keys() - vars(self).keys():
+            raise InputError(f"{name!r} is not an option of a store; those are {', '.join(vars(self))}.")
+        return replace(self, **options)
 
     def recipe(self, dim: int) -> Recipe:
-        """The head, for embeddings or vectors of `dim` values."""
+        """Return the head for embeddings or vectors of `dim` values."""
         return make_recipe(
             dim,
             hidden=self.hidden,
@@ -71,7 +73,7 @@ class Setup:
         )
 
     def settings(self, backbone: "Description | None") -> "Settings":
-        """Those of a store whose backbone describes itself so. Every option is checked here."""
+        """Check every option, and return the settings of a store with that backbone."""
         from pelm.inputs.pictures.framing import FITS
         from pelm.settings import Settings, checkpoint_interval
 

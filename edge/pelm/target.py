@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pelm.arrays import Array
+from pelm.batches import Progress
 from pelm.cameras import DeviceCamera
+from pelm.engine.frontend import CropArgument, Pictures
+from pelm.errors import OnError
 from pelm.inputs.sources import Data, Images, OneImage, PathName
 from pelm.results import (
     CheckReport,
@@ -28,14 +31,9 @@ if TYPE_CHECKING:
     from pelm.events import Event
     from pelm.setup import Setup
 
-Progress: TypeAlias = Callable[[int, int | None], None]
-"""Called with the samples done and, where it is known, their total."""
-OnError: TypeAlias = Callable[[str, Exception], None]
-"""Called with the name of a sample that cannot be used, and the reason."""
+__all__ = ["Confirm", "CropArgument", "OnError", "Pictures", "Progress", "Target"]
 Confirm: TypeAlias = Callable[[SyncReport], bool]
 """Called with what a sync is about to do. False stops it."""
-CropArgument: TypeAlias = str | Sequence[float] | None
-Pictures: TypeAlias = Images | DeviceCamera | Sequence[OneImage | DeviceCamera]
 
 
 class Target(Protocol):

@@ -94,7 +94,7 @@ def test_the_solution_is_written_on_solve_when_idle_and_on_close_but_not_after_e
     with small(tmp_path) as learner:
         teach_and_ask(0)
         assert not is_kept() and learner.solve().kept and is_kept()
-        monkeypatch.setattr("pelm.answering.solving.IDLE_S", 0.01)
+        monkeypatch.setattr("pelm.engine.solutions.IDLE_S", 0.01)
         teach_and_ask(1)
         wait_until(is_kept)
         monkeypatch.undo()

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pelm import InputError, Learner, tuning
-from pelm.tuning.trade import interval
+from pelm import InputError, Learner
+from pelm.quality import held_out
+from pelm.quality.tune import Scores, interval
 from tests.helpers import clusters
 from tests.host.running import run, run_json
 
@@ -53,7 +54,7 @@ def test_the_share_that_was_asked_for_holds_for_other_strangers(learner, classes
 def test_a_new_stranger_passes_no_more_often_than_asked_however_few_were_seen():
     rng = np.random.default_rng(0)
     for count in (9, 19, 200):
-        passing = [1 - tuning.Scores(strangers=list(rng.random(count))).strictness_for(0.1) for _ in range(300)]
+        passing = [1 - Scores(strangers=list(rng.random(count))).strictness_for(0.1) for _ in range(300)]
         assert np.mean(passing) == pytest.approx(0.1, abs=0.015)
 
 
@@ -110,8 +111,8 @@ def test_a_background_is_neither_known_nor_a_stranger_and_never_gets_a_label(lea
 
 def test_a_large_store_is_thinned_in_its_largest_classes():
     classes = np.repeat([0, 1, 2], [50_000, 7, 9000])
-    assert np.bincount(classes[tuning.choose(classes)]).tolist() == [1496, 7, 1496]
-    assert len(tuning.choose(np.arange(10_000))) == 300 and len(tuning.choose(np.empty(0, int))) == 0
+    assert np.bincount(classes[held_out.choose(classes)]).tolist() == [1496, 7, 1496]
+    assert len(held_out.choose(np.arange(10_000))) == 300 and len(held_out.choose(np.empty(0, int))) == 0
 
 
 def test_the_command(learner, tmp_path):

@@ -8,17 +8,16 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import numpy as np
 import psutil
 import pytest
 
 from pelm import InputError, Learner, PelmError
-from pelm.inputs.sources import find_data
-from pelm_host.cluster import connection, learning
+from pelm.engine.learn import TeachOptions, learn
+from pelm_host.cluster import connection, sink
 from pelm_host.cluster.connection import open_cluster
-from pelm_host.cluster.learning import learn_on
 from pelm_host.research.split import Share, solve_split
 from tests.helpers import clusters, pairs, pelm, pelm_json
 
@@ -67,8 +66,8 @@ def dask(tmp_path_factory):
 @pytest.fixture
 def cluster(dask, monkeypatch):
     """With shards so small, and commits so frequent, that a little data makes many of both."""
-    monkeypatch.setattr(learning, "SHARD_VECTORS", 25)
-    monkeypatch.setattr(learning, "COMMIT_S", 0)
+    monkeypatch.setattr(sink, "SHARD_VECTORS", 25)
+    monkeypatch.setattr(sink, "COMMIT_S", 0)
     with dask.staffed(2) as cluster:
         yield cluster
 
@@ -87,7 +86,10 @@ def twins(tmp_path):
 
 def teach(cluster, tmp_path, data, crop=None, **options):
     with Learner.open(tmp_path / "b") as store:
-        return learn_on(cluster, store, find_data(data, crop=crop), **options)
+        options = TeachOptions(**{"strict": False, **options})
+        return learn(
+            lambda given: nullcontext(sink.ClusterSink(cluster, store, given)), store.intake(), data, options, crop
+        )
 
 
 def test_the_command_on_a_scheduler_gives_a_single_process_digest(
@@ -185,7 +187,7 @@ def test_the_split_study(dask, cluster, tmp_path):
 
 def test_a_worker_with_another_pelm_is_refused(dask, cluster, twins, tmp_path, monkeypatch):
     twins()
-    monkeypatch.setattr(learning.pelm, "__version__", "0.0.0")
+    monkeypatch.setattr(sink.pelm, "__version__", "0.0.0")
     with pytest.raises(PelmError, match=r"install 0\.0\.0 on every worker"):
         teach(cluster, tmp_path, pairs(10))
     with pytest.raises(PelmError, match=r"The worker at tcp://127.* has pelm \d"), open_cluster(None, dask.address):
@@ -193,7 +195,7 @@ def test_a_worker_with_another_pelm_is_refused(dask, cluster, twins, tmp_path, m
 
 
 def test_a_worker_killed_midway_changes_nothing(dask, cluster, twins, tiny_backbone, tmp_path, monkeypatch):
-    monkeypatch.setattr(learning, "SHARD_PICTURES", 4)
+    monkeypatch.setattr(sink, "SHARD_PICTURES", 4)
     alone, shared = twins(tiny_backbone)
     data = list(zip(np.random.default_rng(0).integers(0, 256, (80, 8, 8, 3), np.uint8), "abcd" * 20, strict=True))
     alone.learn(data)
@@ -220,8 +222,8 @@ def test_a_worker_killed_midway_changes_nothing(dask, cluster, twins, tiny_backb
 def test_losing_every_worker_or_the_scheduler_is_an_error_and_a_rerun_completes(
     twins, tiny_backbone, photos, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(learning, "SHARD_PICTURES", 2)
-    monkeypatch.setattr(learning, "COMMIT_S", 0)
+    monkeypatch.setattr(sink, "SHARD_PICTURES", 2)
+    monkeypatch.setattr(sink, "COMMIT_S", 0)
     monkeypatch.setattr(connection, "WORKER_TIMEOUT_S", 0.5)
     alone, shared = twins(tiny_backbone)
     with ExitStack() as stack:

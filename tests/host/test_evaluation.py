@@ -13,7 +13,6 @@ from sklearn import metrics
 
 from pelm import Learner
 from pelm_host.evaluation.report import write_report
-from pelm_host.evaluation.scoring import evaluate
 from tests.helpers import clusters, need, pairs
 from tests.host.running import run
 
@@ -26,7 +25,7 @@ def test_figures_match_scikit_learn(tmp_path):
     x, y = x[np.arange(400) % 15 != 0], np.array(y)[np.arange(400) % 15 != 0]
     with Learner.create(tmp_path, dim=24, hidden=16) as learner:
         learner.learn([pair for pair in pairs(60, classes=5, noise=2) if pair[1] < "c3"])
-        figures = evaluate(learner, [(np.zeros(24), "c1"), *zip(x, y, strict=True)]).summary()
+        figures = vars(learner.evaluate([(np.zeros(24), "c1"), *zip(x, y, strict=True)]))
         answers = learner.predict(x)
     known, best, accepted = y < "c3", np.array([a.best for a in answers]), np.array([bool(a.label) for a in answers])
     assert 0.5 < figures["accuracy"] == metrics.accuracy_score(y[known], best[known]) < 1
@@ -71,7 +70,7 @@ def test_the_report_in_a_browser(tmp_path, tiny_backbone, photos):
         learner.learn(photos)
         learner.rename("red", NASTY)
         data = [(path, "blue") for path in (*photos.glob("blue/*"), *photos.glob("red/[01].jpg"))]
-        write_report(evaluate(learner, data), tmp_path / "report.html", NASTY, learner.summary())
+        write_report(learner.evaluate(data), tmp_path / "report.html", NASTY, learner.summary())
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert not re.search(r'(src|href)="(?!data:)', page)
     # The page forbids scripts, so the one that reports what the browser drew goes into a copy.

@@ -34,15 +34,13 @@ def evaluate(
     Samples whose label the store lacks count as unknown ones, which it should reject. Of an export, the
     test part is used.
     """
-    from pelm.inputs.sources import find_data
-    from pelm_host.evaluation.report import write_report
-    from pelm_host.evaluation.scoring import evaluate as run
+    from pelm_host.evaluation.report import headline, write_report
     from pelm_host.files import check_output
 
     if report is not None:
         check_output(report)
     with open_target(target, line, threads=threads) as learner, progress_bar("Evaluating") as progress:
-        result = run(learner, find_data(reading.source(data), part="test", crop=crop), progress=progress)
+        result = learner.evaluate(reading.source(data), crop=crop, progress=progress)
         if report is not None:
             write_report(result, report, f"{target} on {data}", learner.summary())
     for failure in result.failed:
@@ -51,13 +49,13 @@ def evaluate(
     if report is not None:
         say(f"Wrote {report}.")
     if as_json:
-        show_json(result.summary())
+        show_json({key: value for key, value in vars(result).items() if key != "tally"})
         return
     if result.per_class:
-        rows = [(label, result.totals[label], percent(recall)) for label, recall in result.per_class.items()]
+        rows = [(label, result.tally.totals[label], percent(recall)) for label, recall in result.per_class.items()]
         show_table([("class", "samples", "correct"), *rows], "<>>")
         show()
-    show_table(result.headline())
+    show_table(headline(result))
 
 
 @expanded

@@ -1,5 +1,6 @@
 """`learn`, in this process, on a device or on a cluster."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -50,26 +51,22 @@ def learn(
 
     Bad pictures are named and passed over. If it is interrupted, run it again: nothing counts twice.
     """
-    from pelm.inputs.sources import find_data
-
     check_one_cluster(workers, scheduler)
     if workers is None and scheduler is None:
         with open_target(target, line, threads=threads) as learner, progress_bar("Learning") as progress:
-            samples = find_data(reading.source(data), crop=crop)
-            result = learner.learn(samples, strict=strict, mirror=mirror, progress=progress)
+            result = learner.learn(reading.source(data), crop=crop, strict=strict, mirror=mirror, progress=progress)
     else:
         from pelm import Learner
-        from pelm.inputs.sources import with_mirrored
-        from pelm_host.cluster.connection import open_cluster
-        from pelm_host.cluster.learning import learn_on
+        from pelm.engine import learn as loop
+        from pelm_host.cluster.sink import cluster_sink
 
         if is_port(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
-        with Learner.open(target) as local:
-            samples = find_data(reading.source(data), crop=crop)
-            samples = with_mirrored(samples) if mirror else samples
-            with open_cluster(workers, scheduler, threads) as cluster, progress_bar("Learning") as progress:
-                result = learn_on(cluster, local, samples, strict=strict, progress=progress)
+        with Learner.open(target) as local, progress_bar("Learning") as progress:
+            sink = partial(cluster_sink, local, workers, scheduler, threads)
+            result = loop.learn(
+                sink, local.intake(), reading.source(data), loop.TeachOptions(mirror, strict, progress), crop
+            )
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
     if not as_json:
         _show_classes(result)

@@ -50,7 +50,6 @@ def tune(
 
     Without DATA it uses the kept embeddings, and leaves out whole classes to stand in for strangers.
     """
-    from pelm.inputs.sources import find_data
     from pelm_host.evaluation.trade import plot_tuning, show_tuning
     from pelm_host.plots import check_plot
 
@@ -58,9 +57,10 @@ def tune(
         raise BadParameter("--crop and the flags for reading apply to DATA; give it, or leave them out.")
     if plot is not None:
         check_plot(plot)
-    samples = None if data is None else find_data(reading.source(data), part="test", crop=crop)
     with open_target(target, line, threads=threads) as learner, progress_bar("Tuning") as progress:
-        tuning = learner.tune(samples, strangers=strangers, progress=progress)
+        tuning = learner.tune(
+            reading.source(data) if data is not None else None, crop=crop, strangers=strangers, progress=progress
+        )
     warn(tuning.warnings)
     if as_json:
         show_json(tuning)

@@ -11,8 +11,8 @@ from PIL import Image
 from pelm import InputError
 from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
+from pelm.quality.evaluate import Evaluation, Mistake
 from pelm.results import Summary
-from pelm_host.evaluation.scoring import Evaluation, Mistake
 from pelm_host.evaluation.trade import trade_svg
 from pelm_host.files import replacing
 from pelm_host.output import percent
@@ -42,8 +42,21 @@ table { border-collapse: collapse; } th { text-align: left; }
 """
 
 
+def headline(result: Evaluation) -> list[tuple[str, str]]:
+    """Return the name and the text of each figure that was measured."""
+    rows = [
+        ("accuracy", percent(result.accuracy)),
+        ("balanced accuracy", percent(result.balanced_accuracy)),
+        ("known accepted", f"{percent(result.known_accepted)} of {result.known:,}"),
+        ("accepted and right", percent(result.accepted_and_right)),
+    ] * bool(result.known)
+    if result.unknown:
+        rows.append(("unknown rejected", f"{percent(result.unknown_rejected)} of {result.unknown:,}"))
+    return rows + ([] if result.auroc is None else [("AUROC", f"{result.auroc:.3f}")])
+
+
 def write_report(result: Evaluation, path: Path, title: str, store: Summary) -> None:
-    figures = [*result.headline(), ("strictness", str(store.strictness))]
+    figures = [*headline(result), ("strictness", str(store.strictness))]
     cards = "".join(f"<div>{name}<b>{value}</b></div>" for name, value in figures)
     framing = None if store.input_size is None else Framing(*store.input_size, store.fit)
     page = f"""<!doctype html>
@@ -60,13 +73,15 @@ def write_report(result: Evaluation, path: Path, title: str, store: Summary) -> 
 
 def _trade(result: Evaluation, strictness: float) -> str:
     note = "An answer gets a label when its score reaches the strictness. <code>pelm tune</code> sets it."
-    if not result.scores.strangers:
+    if not result.tally.scores.strangers:
         note += " To see how many strangers it rejects, add samples under a label that was not taught."
-    return f"<h2>What the strictness costs</h2><p>{note}</p>{trade_svg(result.scores.curve(strictness), strictness)}"
+    return (
+        f"<h2>What the strictness costs</h2><p>{note}</p>{trade_svg(result.tally.scores.curve(strictness), strictness)}"
+    )
 
 
 def _mistakes(result: Evaluation, framing: Framing | None) -> str:
-    figures = "".join(_figure(mistake, result, framing) for mistake in sorted(result.worst, reverse=True))
+    figures = "".join(_figure(mistake, result, framing) for mistake in sorted(result.tally.worst, reverse=True))
     seen = "" if framing is None else ", as the backbone saw them"
     note = f"The wrong answers with the highest scores{seen}." if figures else "There were none."
     return f'<h2>Worst mistakes</h2><p>{note}</p><div class="cards">{figures}</div>'
@@ -87,7 +102,7 @@ def _figure(mistake: Mistake, result: Evaluation, framing: Framing | None) -> st
     sample = mistake.sample
     picture = "" if framing is None else _picture(sample, framing)
     rejected = " (rejected)" if mistake.answer.label is None else ""
-    untaught = "" if sample.label in result.classes else " (not taught)"
+    untaught = "" if sample.label in result.tally.classes else " (not taught)"
     return (
         f"<figure>{picture}<figcaption><bdi>{escape(sample.label or '')}</bdi>{untaught} taken for "
         f"<strong><bdi>{escape(mistake.answer.best)}</bdi></strong>, {mistake.score:.2f}{rejected}<br>"
@@ -101,7 +116,7 @@ def _matrix(result: Evaluation) -> str:
         return ""
     rows = sorted(sorted(recalls, key=recalls.__getitem__)[:_MAX_MATRIX_CLASSES])
     shown = set(rows)
-    others = sorted({best for label, best in result.confusion if label in shown} - shown)
+    others = sorted({best for label, best in result.tally.confusion if label in shown} - shown)
     columns = rows + others[:_MAX_MATRIX_CLASSES]
     head = "".join(f"<th><span>{escape(label)}</span></th>" for label in columns)
     body = "".join(
@@ -116,9 +131,9 @@ def _matrix(result: Evaluation) -> str:
 
 
 def _cell(result: Evaluation, label: str, best: str) -> str:
-    if not (count := result.confusion[label, best]):
+    if not (count := result.tally.confusion[label, best]):
         return "<td></td>"
-    share = count / result.totals[label]
+    share = count / result.tally.totals[label]
     colour = f"rgba({'30,100,200' if label == best else '210,70,30'},{0.12 + 0.88 * share:.2f})"
     style = f"background:{colour}{';color:#fff' * (share > 0.6)}"
     return f'<td style="{style}" title="{escape(label)} → {escape(best)}">{count}</td>'
@@ -127,19 +142,19 @@ def _cell(result: Evaluation, label: str, best: str) -> str:
 def _classes(result: Evaluation) -> str:
     answered: Counter[str] = Counter()
     rival: dict[str, str] = {}
-    for (label, best), count in result.confusion.most_common():
+    for (label, best), count in result.tally.confusion.most_common():
         answered[best] += count
         if best != label:
             rival.setdefault(label, f"{escape(best)} ({count})")
     recalls, rows = result.per_class, []
-    for label in sorted(result.totals, key=lambda label: (recalls.get(label, 2), label)):
-        total = result.totals[label]
-        precision = result.confusion[label, label] / answered[label] if answered[label] else None
+    for label in sorted(result.tally.totals, key=lambda label: (recalls.get(label, 2), label)):
+        total = result.tally.totals[label]
+        precision = result.tally.confusion[label, label] / answered[label] if answered[label] else None
         figures = (
             f"{total:,}",
             percent(recalls.get(label)),
             percent(precision),
-            percent(result.accepted[label] / total),
+            percent(result.tally.accepted[label] / total),
         )
         cells = "".join(f'<td class="n">{figure}</td>' for figure in figures)
         note = rival.get(label, "") if label in recalls else "<small>not taught, so best rejected</small>"

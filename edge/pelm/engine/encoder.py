@@ -1,8 +1,8 @@
-"""Samples → embeddings, as a stream in which decoding and inference share the cores."""
+"""Turns samples into embeddings, as a stream in which decoding and inference share the cores."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,48 +10,21 @@ import numpy as np
 
 from pelm import disk
 from pelm.arrays import Array
-from pelm.backbone.embedder import Embedder, embed
+from pelm.backbone.embedder import Embedder
 from pelm.batches import map_ahead
-from pelm.errors import InputError, StoreDamagedError, StoreError
-from pelm.inputs.samples import Loaded, Sample, is_embedding, load, refusal
+from pelm.errors import InputError, OnError, StoreDamagedError, StoreError
+from pelm.inputs.samples import Loaded, Sample, refusal
 from pelm.settings import Settings
+from pelm.tasks import task_for
+from pelm.tasks.task import Encoded
 
 # Changing between the two kinds of session costs about as much as a few pictures.
 _STREAM_FROM = 32
 
 
-@dataclass(frozen=True)
-class Encoded:
-    name: str
-    label: str | None
-    id: bytes = b""
-    """The hash of its file or vector."""
-    vector: Array | None = None
-    """(dim,) float32. None for a sample that failed, or that its class holds already."""
-    error: InputError | None = None
-    picture: bytes = b""
-    """The JPEG to keep, if one was asked for."""
-
-    @property
-    def is_known(self) -> bool:
-        return self.vector is None and self.error is None
-
-
-def takes_as_picture(settings: Settings, sample: Sample) -> bool:
-    """A store with a backbone takes an embedding too, as a vector."""
-    return settings.backbone is not None and not is_embedding(sample, settings.recipe.dim)
-
-
-def load_for(settings: Settings, sample: Sample) -> Loaded:
-    """Read a picture's file, or check a vector."""
-    return (
-        load(sample) if takes_as_picture(settings, sample) else load(sample, settings.recipe.dim, settings.recipe.raw)
-    )
-
-
 class Encoder:
     def __init__(self, folder: Path, threads: int, backup: Path | None = None) -> None:
-        """`folder` holds the backbone's file. `backup` is the file that it was unpacked from, if it was."""
+        """`folder` holds the backbone's file. If that folder is an unpacked backup, `backup` names the backup."""
         self._folder = folder
         self._backup = backup
         self._threads = threads
@@ -87,40 +60,50 @@ class Encoder:
         self,
         settings: Settings,
         samples: Iterable[Sample],
+        *,
+        teaching: bool = False,
+        mirror: bool = False,
         is_known: Callable[[str, bytes], bool] | None = None,
-        keep_pictures: bool = False,
     ) -> Iterator[Encoded]:
-        """In order. A sample that cannot be used comes back with its error, for the caller to raise or report."""
-        embedder, framing = self.embedder(settings), settings.framing
+        """Yield one result for each sample, in order. One that cannot be used comes with its error.
+
+        A picture for which `is_known(label, id)` holds is not decoded.
+        """
+        embedder, intake, task = self.embedder(settings), settings.intake, task_for(settings)
         # Looking ahead is for files and lists. A live source is answered as each picture comes.
         streaming = embedder is not None and (getattr(samples, "total", None) or 0) >= _STREAM_FROM
         # Loaded for the first picture, since embeddings and known files need none.
         model = cache(partial(embedder.model, streaming)) if embedder else None
 
-        def one(sample: Sample) -> Encoded:
-            loaded = load_for(settings, sample)
-            if not takes_as_picture(settings, sample):
+        def encode_loaded(loaded: Loaded) -> Encoded:
+            sample, framing = loaded.sample, intake.framing
+            if not intake.is_picture(sample):
                 return Encoded(sample.name, sample.label, loaded.id, loaded.vector())
             if is_known is not None and is_known(sample.label or "", loaded.id):
                 return Encoded(sample.name, sample.label, loaded.id)
             assert embedder is not None and model is not None and framing is not None
-            pixels, jpeg = loaded.pixels_and_jpeg(framing) if keep_pictures else (loaded.pixels(framing), b"")
-            vector = embed(model(), embedder.description, pixels)
+            is_kept = teaching and intake.keeps_pictures
+            pixels, jpeg = loaded.pixels_and_jpeg(framing) if is_kept else (loaded.pixels(framing), b"")
+            vector = task.embed(model(), embedder.description, pixels)
             if not np.isfinite(vector).all() or not vector.any():
                 raise refusal(sample, "the backbone gave NaN or only zeros for it; check the backbone's preprocessing")
             return Encoded(sample.name, sample.label, loaded.id, vector, picture=jpeg)
 
         def attempt(sample: Sample) -> Encoded:
             try:
-                return one(sample)
+                encoded = encode_loaded(loaded := intake.load(sample))
+                if not mirror:
+                    return encoded
+                flipped = replace(loaded.detached(), name=f"{sample.name} (mirrored)", mirrored=True)
+                return replace(encoded, mirrored=encode_loaded(intake.load(flipped)))
             except InputError as error:
                 return Encoded(sample.name, sample.label, error=error)
 
         return map_ahead(attempt, samples, self._threads if streaming else 1)
 
 
-def sound(samples: Iterable[Encoded], on_error: Callable[[str, Exception], None] | None = None) -> Iterator[Encoded]:
-    """The samples that have no error. Without `on_error`, the first error is raised."""
+def usable(samples: Iterable[Encoded], on_error: OnError | None = None) -> Iterator[Encoded]:
+    """Yield the samples that have no error. Without `on_error`, the first error is raised."""
     for sample in samples:
         if sample.error is None:
             yield sample

@@ -2,15 +2,16 @@
 
 import math
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from pelm.errors import Argument, InputError
 from pelm.head.classifier import DECLINED_CONFIDENCE
 from pelm.results import Prediction, TradeOff, Tuning
-from pelm.target import Target
 
 CURVE_STEPS = 20
 # Any lower, and a background or a "not this" class would be given a label.
@@ -59,12 +60,12 @@ class Scores:
         )
 
     def curve(self, strictness: float) -> tuple[TradeOff, ...]:
-        """At even steps from 0 to 1, and at this strictness."""
+        """Return the trade at even steps from 0 to 1, and at this strictness."""
         steps = {step / CURVE_STEPS for step in range(CURVE_STEPS + 1)}
         return tuple(self.at(each) for each in sorted({*steps, strictness}))
 
     def strictness_for(self, share: float) -> float:
-        """The lowest at which a new stranger is accepted with at most this chance, if there are enough to tell."""
+        """Return the lowest strictness that accepts a new stranger with at most this chance."""
         highest_first = np.sort(self.strangers)[::-1]
         # A new stranger is as likely to fall in any of the n + 1 gaps that n others leave.
         accepted = max(math.floor(share * (len(highest_first) + 1) + 1e-9) - 1, 0)
@@ -74,7 +75,7 @@ class Scores:
 
 
 def _short_number_between(low: float, high: float) -> float:
-    """Just above `low`, with as few decimals from 3 on as keep it from passing `high`."""
+    """Return a number just above `low`, with as few decimals from 3 on as keep it from passing `high`."""
     for decimals in range(3, 13):
         number = (math.floor(low * 10**decimals) + 1) / 10**decimals
         if number <= high:
@@ -83,7 +84,7 @@ def _short_number_between(low: float, high: float) -> float:
 
 
 def interval(share: float, count: int) -> tuple[float, float]:
-    """Wilson's 95% interval for a share that was seen among so many independent samples."""
+    """Return Wilson's 95% interval for a share that was seen among so many independent samples."""
     pull = _DEVIATIONS**2 / count
     middle = (share + pull / 2) / (1 + pull)
     half_width = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -98,13 +99,13 @@ def check_share(strangers: float | None) -> None:
         )
 
 
-def conclude(target: Target, scores: Scores, strangers: float | None = None) -> Tuning:
-    """With `strangers`, the target's strictness is first set so that this share of them is accepted."""
+def conclude(config: Callable[..., dict[str, Any]], scores: Scores, strangers: float | None = None) -> Tuning:
+    """Report on the scores. With `strangers`, first set the strictness that accepts that share, through `config`."""
     if strangers is None:
-        strictness = float(target.config()["strictness"])
+        strictness = float(config()["strictness"])
     elif scores.strangers:
         strictness = scores.strictness_for(float(strangers))
-        target.config(strictness=strictness)
+        config(strictness=strictness)
     else:
         raise InputError(
             "Every label of the data has been taught, so it holds no strangers; add some under another label, "
@@ -125,7 +126,7 @@ def conclude(target: Target, scores: Scores, strangers: float | None = None) -> 
 
 
 def _doubts(scores: Scores, now: TradeOff, wanted: float | None) -> list[str]:
-    """How far so few samples can be trusted."""
+    """Say how far so few samples can be trusted."""
     doubts = []
     for what, share, count in (
         ("known samples accepted", now.known_accepted, len(scores.known)),

@@ -7,21 +7,22 @@ frames of a burst are near copies, and one that stayed in would vouch for the re
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.batches import counted
+from pelm.batches import Progress, batched, counted
 from pelm.errors import Argument, InputError
 from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import BULK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
 from pelm.head.sums import Sums
+from pelm.quality.tune import Scores
 from pelm.results import Kind
-from pelm.target import Progress
+from pelm.store import Reading
 from pelm.threads import blas_threads
-from pelm.tuning.trade import Scores
 
 MOST_ROWS = 3000
 MOST_CLASSES = 300
@@ -33,7 +34,7 @@ _NEVER = -1
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeptRows:
     recipe: Recipe
     kinds: Sequence[Kind]
     """Of every class of the store."""
@@ -44,9 +45,22 @@ class Kept:
     bursts: Array
     """(n,) equal for the samples of one enrolment."""
 
+    @staticmethod
+    def read(store: Reading) -> "KeptRows":
+        live = store.state.live
+        index_of = {entry.number: index for index, entry in enumerate(live)}
+        classes = np.array([index_of[sample.counted_in] for sample in store.kept_samples()], np.intp)
+        chosen = choose(classes)
+        samples = list(compress(store.kept_samples(), np.isin(np.arange(len(classes)), chosen)))
+        rows = np.empty((len(samples), store.recipe.dim), store.recipe.row_dtype)
+        for block in batched(range(len(samples)), BULK_ROWS):
+            rows[block] = store.to_rows(store.logged([samples[index] for index in block]))
+        bursts = np.array([sample.enrolment for sample in samples], np.intp)
+        return KeptRows(store.recipe, [entry.kind for entry in live], rows, classes[chosen], bursts)
+
 
 def choose(classes: Array) -> Array:
-    """Of (n,) samples' classes, the sorted indices of those to tune on. Only the largest classes are thinned."""
+    """Return the sorted indices of the samples to tune on, given their (n,) classes. Only the largest classes are thinned."""
     members = [np.flatnonzero(classes == number) for number in _spaced(np.unique(classes), MOST_CLASSES)]
     sizes = np.array([len(own) for own in members])
     most = next(most for most in range(MOST_ROWS, 0, -1) if np.minimum(sizes, most).sum() <= MOST_ROWS)
@@ -57,7 +71,7 @@ def _spaced(items: Array, most: int) -> Array:
     return items if len(items) <= most else items[np.arange(most) * len(items) // most]
 
 
-def score_kept(kept: Kept, progress: Progress | None = None) -> Scores:
+def score(kept: KeptRows, progress: Progress | None = None) -> Scores:
     """`progress` counts the solves."""
     things = [number for number in np.unique(kept.classes).tolist() if kept.kinds[number] == "thing"]
     if len(things) < 2:
@@ -92,7 +106,7 @@ def score_kept(kept: Kept, progress: Progress | None = None) -> Scores:
 
 
 def _known_folds(bursts: Array, turn: int) -> Array:
-    """The fold in which each sample of one class is left out. No fold takes them all."""
+    """Return the fold in which each sample of one class is left out. No fold takes them all."""
     count = len(bursts)
     if count == 1:
         return np.array([_NEVER])
@@ -105,8 +119,8 @@ def _known_folds(bursts: Array, turn: int) -> Array:
     return np.asarray((groups + turn + 1) % _FOLDS)
 
 
-def _classifier(kept: Kept, is_taught: Array) -> Classifier:
-    """What a store of only these samples would be, with its class numbers for labels."""
+def _classifier(kept: KeptRows, is_taught: Array) -> Classifier:
+    """Solve for only these samples, with class numbers as the labels."""
     recipe = kept.recipe
     layers = hidden_layers(recipe)
     taught = np.flatnonzero(is_taught)
@@ -129,7 +143,7 @@ def _classifier(kept: Kept, is_taught: Array) -> Classifier:
     )
 
 
-def _caveats(kept: Kept, scores: Scores, things: int, taught_once: int) -> list[str]:
+def _caveats(kept: KeptRows, scores: Scores, things: int, taught_once: int) -> list[str]:
     caveats = []
     if things < (all_things := sum(kind == "thing" for kind in kept.kinds)):
         caveats.append(f"Only {things:,} of the store's {all_things:,} classes were used.")

@@ -1,18 +1,20 @@
-"""Judging samples by their distances to the class means, which needs no solve. All distances here are squared."""
+"""Judges kept samples by their distances to the class means, which needs no solve. All distances here are squared."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from itertools import islice
 
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.batches import batched
 from pelm.head.hidden import hidden_layers
-from pelm.head.recipe import Recipe
 from pelm.head.score import TYPICAL_SPREAD
-from pelm.results import Feedback, Standing
-
-Key = TypeVar("Key")
+from pelm.head.solution import span
+from pelm.results import Feedback, Standing, Suspect
+from pelm.store import Reading
+from pelm.store.rows import Entry
+from pelm.threads import blas_threads
 
 # A sample looks like another class when its own mean is this many times as far.
 _MISFILED_RATIO = 1.5
@@ -26,6 +28,8 @@ _REVIEW_OUTLIER_RATIO = 4.0
 _ALIKE = 0.1
 _ROUNDING = 1e-9
 _BLOCK_ROWS = 128
+# Judging costs samples × classes, which past this would take longer than the `learn` that it follows.
+_MOST_PAIRS_AFTER_LEARNING = 2**23
 
 
 @dataclass(frozen=True)
@@ -77,9 +81,25 @@ class _Places:
         return float(max(ratio * typical, typical + _OUTLIER_DEVIATIONS * deviation, _ALIKE * self.length.mean()))
 
 
-def judge(rows: Array, names: Sequence[str], own: int, means: Array, count: int, labels: Sequence[str]) -> Feedback:
-    """Feedback on one enrolment. `rows` (n, span) are among the `count` samples whose mean is `means[own]`."""
-    places = _Places.of(rows, np.full(len(rows), own), means, np.full(len(means), count))
+def _means(store: Reading) -> tuple[Array, Array]:
+    """Return the means (classes, span) and the counts (classes,), in the order of the labels."""
+    return store.class_sums(span(store.recipe)).means([entry.number for entry in store.state.live])
+
+
+def _spanned(store: Reading, logged: Sequence[bytes]) -> Array:
+    """Turn logged rows into (n, span) points among the means."""
+    rows = np.frombuffer(b"".join(logged), store.recipe.row_dtype).reshape(len(logged), -1)
+    return rows if store.recipe.linked else hidden_layers(store.recipe)(rows)
+
+
+def feedback(store: Reading, entries: Sequence[Entry]) -> Feedback | None:
+    """Judge entries that have just been taught under one label."""
+    labels, names = [entry.label for entry in store.state.live], [entry.name for entry in entries]
+    if entries[0].label not in labels:
+        return None
+    own, (means, counts) = labels.index(entries[0].label), _means(store)
+    count = counts[own]
+    places = _Places.of(_spanned(store, [entry.x for entry in entries]), np.full(len(names), own), means, counts)
     is_misfiled = places.rival_is_nearer(_MISFILED_RATIO)
     is_outlier = places.to_own > places.outlier_limit(_OUTLIER_RATIO)
     return Feedback(
@@ -92,29 +112,27 @@ def judge(rows: Array, names: Sequence[str], own: int, means: Array, count: int,
     )
 
 
-class Review(Generic[Key]):
-    """Judges any number of taught samples, a block at a time. Of each it holds only its key and five numbers."""
+class Review:
+    """Judges the kept samples of one enrolment, or all of them. It holds only a name and five numbers for each."""
 
-    def __init__(self, recipe: Recipe, labels: Sequence[str], means: Array, counts: Array) -> None:
-        """`means` (classes, span) and `counts` (classes,) are of all that was taught, in stored units."""
-        self._recipe = recipe
-        self._labels = labels
-        self._means = means
-        self._counts = np.asarray(counts)
-        self._keys: list[Key] = []
-        self._places = [_Places(*np.empty((5, 0), np.intp))]
+    def __init__(self, store: Reading, enrolment: int | None = None) -> None:
+        live = store.state.live
+        self._labels = [entry.label for entry in live]
+        self._keys: list[tuple[str, str]] = []
+        means, self._counts = _means(store)
+        index_of = {entry.number: index for index, entry in enumerate(live)}
+        most = None if enrolment is None else _MOST_PAIRS_AFTER_LEARNING // len(live)
+        blocks = [_Places(*np.empty((5, 0), np.intp))]
+        with blas_threads(1, load_scipy=False):
+            for samples in batched(islice(store.kept_samples(enrolment), most), _BLOCK_ROWS):
+                slots, own = store.logged(samples), np.array([index_of[sample.counted_in] for sample in samples])
+                self._keys += [(slot.id.hex(), slot.name) for slot in slots]
+                blocks.append(_Places.of(_spanned(store, [slot.x for slot in slots]), own, means, self._counts))
+        self._places = _Places.joined(blocks)
 
-    def add(self, rows: Array, classes: Array, keys: Sequence[Key]) -> None:
-        """Logged rows (n, dim), their (n,) indices into `labels`, and whatever the caller knows each by."""
-        self._keys += keys
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            x = rows[block] if self._recipe.linked else hidden_layers(self._recipe)(rows[block])
-            self._places.append(_Places.of(x, np.asarray(classes[block]), self._means, self._counts))
-
-    def suspects(self) -> list[tuple[Key, str, str | None]]:
-        """Each one's key, its label, and the label that it looks like if there is one. The worst comes first."""
-        places = _Places.joined(self._places)
+    def suspects(self) -> list[Suspect]:
+        """List the samples that look wrong, worst first."""
+        places, labels = self._places, self._labels
         fellows = np.maximum(self._counts[places.own] - 1, 1)
         # The mean of n samples is itself off by 1/n of their spread, which adds that much to a distance from it.
         to_own = places.to_own / (1 + 1 / fellows)
@@ -126,13 +144,12 @@ class Review(Generic[Key]):
         oddness = places.to_own / (limits[places.own] + 1e-30)
         chosen = np.flatnonzero(is_misfiled | (oddness > 1))
         return [
-            (self._keys[i], self._labels[places.own[i]], self._labels[places.rival[i]] if is_misfiled[i] else None)
+            Suspect(*self._keys[i], labels[places.own[i]], labels[places.rival[i]] if is_misfiled[i] else None)
             for i in sorted(chosen, key=lambda i: (not is_misfiled[i], -(nearness if is_misfiled[i] else oddness)[i]))
         ]
 
     def standings(self) -> list[Standing]:
-        """In the order of `labels`."""
-        places = _Places.joined(self._places)
+        places = self._places
         return [self._standing(index, places[own]) for index, own in enumerate(self._by_class(places))]
 
     def _standing(self, index: int, own: _Places) -> Standing:
@@ -150,6 +167,6 @@ class Review(Generic[Key]):
         )
 
     def _by_class(self, places: _Places) -> list[Array]:
-        """The indices of each class's samples."""
+        """Return the indices of each class's samples."""
         ends = np.bincount(places.own, minlength=len(self._labels)).cumsum()
-        return np.split(np.argsort(places.own, kind="stable"), ends[:-1])
+        return np.split(np.argsort(places.own, kind="stable"), ends[:-1])[: len(self._labels)]

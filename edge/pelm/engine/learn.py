@@ -1,0 +1,124 @@
+"""The one `learn` loop. It feeds a sink, which is a store on this machine, a device or a cluster."""
+
+import os
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from pelm.batches import Progress
+from pelm.errors import InputError, check_cancelled
+from pelm.head.scale import swamping_warning
+from pelm.inputs.intake import Intake
+from pelm.inputs.samples import Sample, Samples
+from pelm.inputs.sources import Data, find_data
+from pelm.results import Enrolment
+
+_CHECKED_VECTORS = 64
+
+
+@dataclass(frozen=True)
+class TeachOptions:
+    mirror: bool = False
+    """Whether each picture is also taught flipped left to right."""
+    strict: bool = True
+    """Whether one bad sample means that none is learned."""
+    progress: Progress | None = None
+    cancel: threading.Event | None = None
+
+
+class Prepared(Protocol):
+    @property
+    def error(self) -> InputError | None: ...
+
+
+P = TypeVar("P", bound=Prepared)
+
+
+class Sink(ABC, Generic[P]):
+    """Where the samples of one `learn` go. A sink is made with that call's `TeachOptions`, and reports its progress."""
+
+    @abstractmethod
+    def prepare(self, samples: Samples) -> Iterator[P]:
+        """Do the work that changes nothing. Yields one result for each sample, in order."""
+
+    @abstractmethod
+    def is_due(self, waiting: Sequence[P], age_s: float) -> bool:
+        """Tell whether it is time to commit the samples that have gathered for so long."""
+
+    @abstractmethod
+    def commit(self, prepared: Iterable[P], group: bytes) -> Enrolment:
+        """Teach samples as a part of the enrolment `group`. If `prepared` raises, none of them may be taught."""
+
+    @abstractmethod
+    def conclude(self, group: bytes, review: bool) -> Enrolment:
+        """End the enrolment. With `review`, the result lists its suspects."""
+
+
+def learn(
+    open_sink: Callable[[TeachOptions], AbstractContextManager[Sink[Any]]],
+    intake: Intake,
+    data: Data,
+    options: TeachOptions,
+    crop: str | Sequence[float] | None = None,
+    bgr: bool = False,
+) -> Enrolment:
+    """Teach labelled data in several commits, which `undo` takes as one enrolment."""
+    options = replace(options, strict=options.strict or not intake.pictures)
+    warnings: list[str] = []
+    samples = checked(find_data(data, crop=crop, bgr=bgr, features=intake.features), intake, options, warnings)
+    group, done, failed = os.urandom(8), Enrolment(0, 0), []
+
+    def usable(prepared: Iterable[Prepared]) -> Iterator[Prepared]:
+        for sample in prepared:
+            if sample.error is None:
+                yield sample
+            elif options.strict:
+                raise sample.error
+            else:
+                failed.append(str(sample.error))
+
+    with open_sink(options) as sink:
+        prepared = usable(sink.prepare(samples))
+        for batch in [prepared] if options.strict else _commits(sink, prepared):
+            done += sink.commit(batch, group)
+        done = Enrolment(0, 0, tuple(failed), tuple(warnings)) + done
+        if not done.added + done.skipped:
+            cause = f"No sample could be learned. {done.failed[0]}" if done.failed else None
+            raise InputError(cause or "The data is empty; give some samples.")
+        # A review takes longer than learning a few vectors, which a program may do in a tight loop.
+        is_worth_review = intake.pictures or isinstance(data, str | os.PathLike | Samples)
+        return done + sink.conclude(group, is_worth_review and done.added > 0)
+
+
+def _commits(sink: Sink[P], prepared: Iterable[P]) -> Iterator[list[P]]:
+    batch, started = [], time.monotonic()
+    for sample in prepared:
+        batch.append(sample)
+        if sink.is_due(batch, time.monotonic() - started):
+            yield batch
+            batch, started = [], time.monotonic()
+    if batch:
+        yield batch
+
+
+def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: list[str]) -> Samples:
+    """Wrap samples that are to be taught, so that they heed `cancel` and add what is doubtful to `warnings`."""
+    warnings += samples.warnings
+
+    def walk() -> Iterator[Sample]:
+        first = []
+        for sample in samples:
+            check_cancelled(options.cancel)
+            yield sample
+            if len(first) < _CHECKED_VECTORS and not (intake.pictures or intake.is_scaled):
+                first.append(intake.load(sample).vector())
+        if first and (warning := swamping_warning(np.array(first), samples.features)):
+            warnings.append(warning)
+
+    return replace(samples, walk=walk)

@@ -1,0 +1,145 @@
+"""Teaching and answering for a store on this machine."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from pelm import limits
+from pelm.backbone.embedder import available_threads
+from pelm.batches import batched, counted
+from pelm.cameras import Cameras, DeviceCamera
+from pelm.engine.encoder import Encoder, usable
+from pelm.engine.frontend import EnrollRequest, Question, Source, count_of
+from pelm.engine.learn import Sink, TeachOptions
+from pelm.engine.lesson import Lesson
+from pelm.engine.solutions import Solutions
+from pelm.errors import StoreError, check_cancelled
+from pelm.inputs.pictures.framing import Crop
+from pelm.inputs.samples import Sample, Samples
+from pelm.results import Enrolment, Prediction
+from pelm.settings import Settings
+from pelm.store import Store
+from pelm.tasks.task import Encoded, Workspace
+from pelm.threads import blas_threads
+
+BATCH_S = 3.0
+"""`learn` commits this often, so that is about all that an interruption costs."""
+# BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
+_ROWS_FOR_ONE_THREAD = 64
+
+
+class Engine:
+    """An open store with its backbone, its solution and its cameras."""
+
+    def __init__(self, store: Store, cameras: Cameras, threads: int | None, backup: Path | None) -> None:
+        self.store = store
+        self.cameras = cameras
+        self.encoder = Encoder(store.folder, threads or available_threads(), backup)
+        self.workspace = Workspace(self.encoder.release, threads)
+        self.solutions = Solutions(store, self.workspace)
+        self._threads = threads
+
+    def samples(
+        self,
+        sources: Sequence[Source],
+        crop: Crop | None,
+        teaching: bool = False,
+        cancel: threading.Event | None = None,
+    ) -> Samples:
+        """Join sources into one stream, filming with the cameras among them."""
+
+        def walk() -> Iterator[Sample]:
+            for source in sources:
+                if isinstance(source, Samples):
+                    yield from source
+                else:
+                    frames = self.cameras.film(source, teaching, cancel)
+                    yield from (Sample(name, frame, crop=crop) for name, frame in frames)
+
+        # With no total, each frame is answered as it comes. An enrolment has one, for its progress.
+        return Samples(walk, None if _has_camera(sources) and not teaching else count_of(sources))
+
+    def lesson(self, settings: Settings) -> Lesson:
+        return Lesson(self.solutions, self.encoder, settings)
+
+    def knows(self, label: str, sample_hash: bytes) -> bool:
+        with self.store.read() as store:
+            return store.knows(label, sample_hash)
+
+    def enroll(self, request: EnrollRequest) -> Enrolment:
+        settings, options = self.store.state().settings, request.options
+        found = self.samples(request.sources, request.crop, True, options.cancel)
+        samples = replace(found, walk=lambda: (replace(sample, label=request.label) for sample in found))
+        encoded = self.encoder.encode(settings, samples, teaching=True, mirror=options.mirror)
+        with self.lesson(settings) as lesson:
+            lesson.add_encoded(counted(encoded, samples.total, options.progress))
+            check_cancelled(options.cancel)
+            is_live = _has_camera(request.sources)
+            return lesson.commit(
+                kind=request.kind, feedback=request.feedback, request_id=request.request_id, is_live=is_live
+            )
+
+    def predict(self, question: Question) -> Iterator[Prediction]:
+        state, samples = self.store.state(), self.samples(question.sources, question.crop)
+        settings, pictures = state.settings, state.settings.intake.pictures
+        # First, so that a camera's frame does not go stale during a solve.
+        self.solutions.predictor(state)
+        if pictures and not self.encoder.has_run:
+            # A command that answers once would hold the factor beside the backbone for nothing.
+            self.workspace.factor = None
+        size = 1 if samples.total is None else limits.PICTURES_AT_ONCE if pictures else limits.VECTORS_AT_ONCE
+        things = question.things(self.encoder.encode(settings, samples))
+        # A thing with no usable view gets no answer.
+        for batch in batched(filter(None, (list(usable(views, question.on_error)) for views in things)), size):
+            yield from self._answer(settings, batch, question.top)
+
+    def _answer(self, settings: Settings, things: list[list[Encoded]], top: int) -> list[Prediction]:
+        """Answer for the views of some things, which were embedded under `settings`."""
+        state = self.store.state()
+        predictor = self.solutions.predictor(state)
+        if state.settings.fingerprint != settings.fingerprint:
+            raise StoreError("The store was replaced by another while the pictures were being read; try again.")
+        answers: list[Prediction] = []
+        with blas_threads(1 if len(things) <= _ROWS_FOR_ONE_THREAD else self._threads, load_scipy=False):
+            for views, alike in groupby(things, len):
+                samples = [sample for thing in alike for sample in thing]
+                vectors = np.array([sample.vector for sample in samples])
+                answers += predictor.predict(vectors, [sample.name for sample in samples], top=top, views=views)
+        return answers
+
+
+def _has_camera(sources: Sequence[Source]) -> bool:
+    return any(isinstance(source, DeviceCamera) for source in sources)
+
+
+class LocalSink(Sink[Encoded]):
+    def __init__(self, engine: Engine, options: TeachOptions) -> None:
+        self.engine = engine
+        self.options = options
+        self.settings = engine.store.state().settings
+
+    def prepare(self, samples: Samples) -> Iterator[Encoded]:
+        return counted(self.encode(samples), samples.total, self.options.progress)
+
+    def encode(self, samples: Samples) -> Iterator[Encoded]:
+        engine, mirror = self.engine, self.options.mirror
+        return engine.encoder.encode(self.settings, samples, teaching=True, mirror=mirror, is_known=engine.knows)
+
+    def is_due(self, waiting: Sequence[Encoded], age_s: float) -> bool:
+        return len(waiting) == limits.BATCH_ROWS or age_s > BATCH_S
+
+    def commit(self, prepared: Iterable[Encoded], group: bytes) -> Enrolment:
+        with self.engine.lesson(self.settings) as lesson:
+            lesson.add_encoded(prepared)
+            return self.write(lesson, group) + Enrolment(0, lesson.known)
+
+    def write(self, lesson: Lesson, group: bytes) -> Enrolment:
+        return lesson.commit_in_batches(group)
+
+    def conclude(self, group: bytes, review: bool) -> Enrolment:
+        with self.engine.lesson(self.settings) as lesson:
+            return lesson.commit(group=group, feedback=review)

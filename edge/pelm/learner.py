@@ -1,0 +1,395 @@
+"""`Learner`: a store on this machine."""
+
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.backbone.embedder import describe
+from pelm.batches import Progress
+from pelm.cameras import Camera, Cameras, DeviceCamera
+from pelm.disk import resolved
+from pelm.engine import status
+from pelm.engine.encoder import usable
+from pelm.engine.frontend import CropArgument, EnrollRequest, FrontEnd, Pictures, Question, find_sources
+from pelm.engine.learn import TeachOptions
+from pelm.engine.lesson import Lesson, to_enrolment
+from pelm.engine.local import Engine, LocalSink
+from pelm.errors import Argument, InputError, OnError
+from pelm.events import Event
+from pelm.inputs.intake import Intake
+from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import parse_crop
+from pelm.inputs.samples import Samples, load
+from pelm.inputs.sources import PathName
+from pelm.limits import MAX_WIDTH
+from pelm.quality import tune
+from pelm.results import (
+    CheckReport,
+    Enrolment,
+    EnrolmentRecord,
+    Info,
+    Prediction,
+    Rebuilt,
+    Relabelling,
+    Removal,
+    Solved,
+    Standing,
+    Summary,
+    Suspect,
+    SyncReport,
+    Tuning,
+)
+from pelm.settings import Settings
+from pelm.setup import Setup
+from pelm.store import Change, Store, corrections, history, requests
+from pelm.store.requests import Request, Result
+from pelm.store.store import check_vacant
+from pelm.target import Confirm, Target
+from pelm.tasks import task_for
+from pelm.tasks.task import Encoded, Predictor
+
+if TYPE_CHECKING:
+    from pelm.sync.responder import Responder
+
+_MAX_THREADS = 1024
+
+
+class Learner(FrontEnd):
+    """Learns classes into a store, and recognises them. Make one with `create` or `open`.
+
+    Every change is durable when its method returns, and has not happened at all if it raises; only `learn` and
+    `sync` keep their finished steps. A `request_id` makes a change safe to retry: it acts once.
+
+    Threads may share one. Each call sees one whole state of the store that is in the folder at the time.
+    """
+
+    def __init__(
+        self, store: PathName, threads: int | None = None, cameras: Mapping[int, Camera] | None = None
+    ) -> None:
+        threads, path = _checked_threads(threads), resolved(store)
+        self._name = os.fspath(store)
+        self._backup = path if path.is_file() else None
+        self._resources = ExitStack()
+        self._responder: Responder | None = None
+        if self._backup is None:
+            self._store = self._resources.enter_context(Store(path))
+        else:
+            from pelm.store.recovery.backup import snapshot
+
+            self._store = self._resources.enter_context(snapshot(path, with_backbone=True))
+            self._store.refuse_changes(
+                f"{path} is a backup, which cannot be changed; `pelm restore` it to a folder first."
+            )
+        self.engine = Engine(self._store, Cameras(cameras), threads, self._backup)
+        self._resources.callback(self.engine.cameras.close)
+        self._resources.callback(self.engine.solutions.rest)
+
+    @classmethod
+    def create(
+        cls,
+        store: PathName,
+        backbone: PathName | None = None,
+        *,
+        setup: Setup | None = None,
+        threads: int | None = None,
+        **options: Any,
+    ) -> "Learner":
+        """Make a store: for pictures if it is given a backbone file, and otherwise for vectors of `dim` values.
+
+        `options` are the fields of `Setup`, and they override `setup`.
+        """
+        _checked_threads(threads)
+        setup = (setup or Setup()).changed(options if backbone is None else {**options, "backbone": backbone})
+        file = setup.backbone_file
+        Store.create(resolved(store), setup.settings(describe(file) if file else None), file).close()
+        return cls(store, threads)
+
+    @classmethod
+    def open(
+        cls, store: PathName, *, threads: int | None = None, cameras: Mapping[int, Camera] | None = None
+    ) -> "Learner":
+        """Open a store. It may also be a backup, which answers but cannot be changed."""
+        return cls(store, threads, cameras)
+
+    @classmethod
+    def restore(cls, store: PathName, file: PathName) -> "Learner":
+        """Make `store` hold what a backup holds, in place of anything that it holds now, and open it."""
+        from pelm.store.recovery import backup
+
+        backup.restore(resolved(store), resolved(file))
+        return cls.open(store)
+
+    @staticmethod
+    def check_vacant(store: PathName) -> None:
+        """Refuse a place where `create` would be refused, before any slow preparation."""
+        check_vacant(resolved(store))
+
+    @property
+    def name(self) -> str:
+        """The path, as it was given."""
+        return self._name
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def settings(self) -> Settings:
+        return self._store.state().settings
+
+    def intake(self) -> Intake:
+        return self.settings().intake
+
+    # Teaching
+
+    def _enroll(self, request: EnrollRequest) -> Enrolment:
+        return self.engine.enroll(request)
+
+    def _sink(self, options: TeachOptions) -> AbstractContextManager[LocalSink]:
+        return nullcontext(LocalSink(self.engine, options))
+
+    def lesson(self) -> Lesson:
+        """Begin an enrolment whose samples arrive in parts."""
+        return self.engine.lesson(self.settings())
+
+    def knows(self, label: str, sample_hash: bytes) -> bool:
+        """Tell whether the class holds the file or vector of that hash."""
+        return self.engine.knows(label, sample_hash)
+
+    def enrolled(self, request_id: bytes) -> Enrolment | None:
+        """Return the result of the enrolment that was made under this id, if one was."""
+        with self._store.read() as store:
+            result = requests.result_of(store, request_id)
+        return None if result is None else to_enrolment(result)
+
+    # Asking
+
+    def _predict(self, question: Question) -> Iterator[Prediction]:
+        return self.engine.predict(question)
+
+    def watch(
+        self,
+        camera: str | DeviceCamera = "camera:0",
+        *,
+        crop: CropArgument = None,
+        settle_s: float | None = None,
+        views: int | None = None,
+        cancel: threading.Event | None = None,
+        progress: Progress | None = None,
+    ) -> Iterator[Event]:
+        """Yield an event for each change of scene, until a video ends or `cancel` is set."""
+        from pelm.watching.monitor import follow
+
+        source = self.engine.cameras.named(camera)
+        return follow(self, source, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
+
+    def embed(
+        self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False, on_error: OnError | None = None
+    ) -> Array:
+        """Return (n, dim) float32 embeddings, ready for a store that has no backbone."""
+        vectors = [sample.vector for sample in usable(self.embed_each(images, crop=crop, bgr=bgr), on_error)]
+        return np.array(vectors, np.float32).reshape(-1, self.settings().recipe.dim)
+
+    def embed_each(self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False) -> Iterator[Encoded]:
+        """`embed` as a stream, each with its name and hash, or with its error."""
+        return self.engine.encoder.encode(self.settings(), self._samples(images, crop, bgr))
+
+    def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
+        """Return the first picture as the backbone sees it, in (height, width, 3) uint8 RGB."""
+        if (framing := self.intake().framing) is None:
+            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
+        for sample in self._samples(image, crop):
+            return load(sample).pixels(framing)
+        raise InputError("No picture was given; give one.")
+
+    def _samples(self, images: Pictures, crop: CropArgument, bgr: bool = False) -> Samples:
+        return self.engine.samples(find_sources(images, self.intake(), crop, bgr), parse_crop(crop))
+
+    def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
+        """Return a JPEG of a camera's whole frame, at most `side` pixels each way."""
+        return self.engine.cameras.preview(camera, side)
+
+    def solve(self) -> Solved:
+        """Do now what the next prediction would have to do, and write the solution."""
+        return self.engine.solutions.solve()
+
+    def rest(self) -> None:
+        """Write the solution, and free the factor and the backbone until they are needed again."""
+        self.engine.solutions.rest()
+        self.engine.encoder.release()
+
+    def classifier(self) -> Predictor:
+        """Return the solved head, as it stands now."""
+        return self.engine.solutions.predictor(self._store.state())
+
+    # Looking into the store
+
+    def summary(self) -> Summary:
+        return status.summary(self._store.state(), self.engine.cameras.numbers)
+
+    def classes(self) -> dict[str, int]:
+        """Return each label with its count of samples. Backgrounds and "not this" classes are left out."""
+        return status.counts(self._store.state(), "thing")
+
+    def info(self) -> Info:
+        return status.info(self.engine)
+
+    def backbone_path(self) -> Path | None:
+        """Return the store's copy of its backbone, once the checksum is verified."""
+        embedder = self.engine.encoder.embedder(self.settings())
+        return embedder.path if embedder else None
+
+    def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]:
+        """List the enrolments, newest first."""
+        with self._store.read() as store:
+            return history.history(store, label, samples)
+
+    def review(self) -> list[Suspect]:
+        """List the samples that look wrong, worst first."""
+        with self._store.read() as store:
+            return task_for(store.settings).review(store)
+
+    def standings(self) -> list[Standing]:
+        """Tell how well each class stands apart, in the order of the labels."""
+        with self._store.read() as store:
+            return task_for(store.settings).standings(store)
+
+    def picture(self, id: str) -> bytes | None:
+        """Return a sample's kept JPEG, if it has one."""
+        with self._store.read() as store:
+            return history.picture(store, id)
+
+    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
+        """Write the kept pictures as class folders. Returns how many of each label."""
+        from pelm import sync
+
+        return sync.save_pictures(self, folder, progress)
+
+    # Correcting
+
+    def undo(self, *, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
+        """Reverse the last `enroll`, or the whole of the last `learn`, that was made here."""
+        if dry_run:
+            with self._store.read() as store:
+                return corrections.undo(store)
+        return Removal(**self._change(Request.of(request_id, "undo"), lambda c: asdict(corrections.undo(c))))
+
+    def remove(self, *ids: str, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
+        """Take out enrolments or single samples, by their ids or by unambiguous beginnings of them."""
+        if dry_run:
+            with self._store.read() as store:
+                return corrections.remove(store, ids)
+        request = Request.of(request_id, "remove", ids)
+        return Removal(**self._change(request, lambda change: asdict(corrections.remove(change, ids))))
+
+    def relabel(self, label: str, *ids: str, request_id: bytes | None = None) -> Relabelling:
+        """Move enrolments or single samples to a class, which may be new."""
+        label = clean_label(label)
+        request = Request.of(request_id, "relabel", label, ids)
+        result = self._change(request, lambda change: asdict(corrections.relabel(change, label, ids)))
+        return Relabelling(result["moved"], tuple(result["warnings"]))
+
+    def rename(self, old: str, new: str, *, join: bool = False, request_id: bytes | None = None) -> tuple[str, ...]:
+        """Rename a class. With `join`, `new` may exist already, and the two become one. Returns any warnings."""
+        new = clean_label(new)
+        request = Request.of(request_id, "rename", old, new, join)
+        return tuple(self._change(request, lambda c: {"warnings": corrections.rename(c, old, new, join)})["warnings"])
+
+    def forget(self, label: str, *, request_id: bytes | None = None) -> Removal:
+        request = Request.of(request_id, "forget", label)
+        return Removal(**self._change(request, lambda change: asdict(corrections.forget(change, label))))
+
+    def config(self, *, request_id: bytes | None = None, **changes: Any) -> dict[str, Any]:
+        """Return the settings that may change, after setting any that are given."""
+
+        def action(change: Change) -> Result:
+            change.put_settings(change.settings.changed(changes))
+            return change.settings.changeable()
+
+        if not changes:
+            return self.settings().changeable()
+        return self._change(Request.of(request_id, "config", sorted(changes.items())), action)
+
+    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
+        scores = task_for(self.settings()).held_out_scores(self._store, self.engine.workspace, progress)
+        return tune.conclude(self.config, scores, strangers)
+
+    def _change(self, request: Request | None, action: Callable[[Change], Result]) -> Result:
+        with self.engine.solutions.changing() as change:
+            return requests.once(change, request, partial(action, change))
+
+    # Checking and copying
+
+    @staticmethod
+    def examine(store: PathName, *, repair: bool = False, backbone: PathName | None = None) -> CheckReport:
+        """Check a store that may not open. `backbone` is a good copy with which to replace a damaged one."""
+        from pelm.store.recovery.repair import inspect
+
+        return inspect(resolved(store), repair, None if backbone is None else resolved(backbone))
+
+    @staticmethod
+    def salvage(store: PathName, new: PathName, *, backbone: PathName | None = None) -> dict[str, int]:
+        """Copy what is whole in a damaged store to a new one. Returns the samples that were lost, by label."""
+        from pelm.store.recovery.repair import salvage
+
+        return salvage(resolved(store), resolved(new), None if backbone is None else resolved(backbone))
+
+    def check(self, *, repair: bool = False) -> CheckReport:
+        """Verify every checksum. `repair` mends what the rest of the store proves, and destroys nothing."""
+        if self._backup is not None:
+            # It was verified as it was opened.
+            return CheckReport()
+        with self._store.let_go(), self.engine.workspace.room(MAX_WIDTH):
+            return self.examine(self._store.folder, repair=repair)
+
+    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
+        """Write a backup. One without its `backbone` restores only to a store that has the same backbone."""
+        from pelm.store.recovery import backup
+
+        self.engine.workspace.factor = None
+        backup.write_backup(self._store, resolved(file), slim=not backbone)
+
+    def merge(self, *others: "PathName | Target") -> Enrolment:
+        """Add what other stores, backups or devices have learned, from all of them or none. Each sample counts once."""
+        from pelm.sync import merger
+
+        return merger.merge_here(self, self._store, self.engine.solutions, others)
+
+    def sync(
+        self,
+        *others: "PathName | Target",
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport:
+        """Make this store and the others agree. `confirm` is shown the plan, and may stop it."""
+        from pelm import sync
+
+        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
+
+    def rebuild(self, new: PathName, setup: Setup, *, progress: Progress | None = None) -> Rebuilt:
+        """Make a new store from the kept embeddings or pictures. A `setup` with no backbone keeps this one's."""
+        from pelm import sync
+
+        return sync.rebuild(self, new, setup, progress)
+
+    def exchange(self, request: bytes, *, share: bool = True) -> bytes:
+        """Carry out one step of a sync or a merge. Without `share`, no embedding or picture is given out."""
+        from pelm.sync.responder import Responder
+
+        if self._responder is None:
+            self._responder = self._resources.enter_context(Responder(self._store, self.engine.solutions))
+        return self._responder.respond(request, share)
+
+
+def _checked_threads(threads: int | None) -> int | None:
+    if threads is not None and not 0 < threads <= _MAX_THREADS:
+        raise InputError(Argument("threads"), f" must be from 1 to {_MAX_THREADS}, not {threads}.")
+    return None if threads is None else operator.index(threads)

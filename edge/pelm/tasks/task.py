@@ -1,0 +1,117 @@
+"""The interface of a task, and what the engine hands to one."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from pelm.arrays import Array
+from pelm.backbone.description import Description
+from pelm.backbone.embedder import Model
+from pelm.batches import Progress
+from pelm.errors import EmptyStoreError, InputError
+from pelm.head import packed
+from pelm.limits import BACKBONE_GIVES_WAY_BYTES
+from pelm.quality.tune import Scores
+from pelm.results import Feedback, Prediction, Standing, Suspect
+from pelm.settings import Settings
+from pelm.store import Reading, State, Store
+from pelm.store.rows import Entry
+from pelm.threads import blas_threads
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A sample after the backbone, or the reason why it cannot be used."""
+
+    name: str
+    label: str | None
+    id: bytes = b""
+    """The hash of its file or vector."""
+    vector: Array | None = None
+    """What `Task.embed` gave. None if the sample failed, or if its class holds it already."""
+    error: InputError | None = None
+    picture: bytes = b""
+    """The JPEG to keep, if one was asked for."""
+    mirrored: "Encoded | None" = None
+    """Its copy flipped left to right, if one was asked for."""
+
+    @property
+    def copies(self) -> "tuple[Encoded, ...]":
+        return (self,) if self.mirrored is None else (self, self.mirrored)
+
+
+class Predictor(Protocol):
+    def predict(self, vectors: Array, names: Sequence[str], *, top: int, views: int) -> list[Prediction]:
+        """Answer for stacked results of `Task.embed`. Each `views` in a row get one answer."""
+
+
+class Workspace:
+    """The room for one matrix of M's size, which is all that a small board has.
+
+    A thread that holds the room never waits for the store, so a thread that holds the store may wait for the room.
+    """
+
+    def __init__(self, release_backbone: Callable[[], None], threads: int | None) -> None:
+        self._release_backbone = release_backbone
+        self._threads = threads
+        self.lock = threading.RLock()
+        self.factor: Any = None
+        """What a task holds on to for its next solve. It is dropped whenever the room is needed."""
+
+    @contextmanager
+    def room(self, width: int) -> Iterator[None]:
+        """Hold this while an M of that width is in memory."""
+        with self.lock, blas_threads(self._threads):
+            self.factor = None
+            if 8 * packed.size(width) > BACKBONE_GIVES_WAY_BYTES:
+                self._release_backbone()
+            yield
+
+
+def check_taught(state: State) -> State:
+    if not any(entry.kind == "thing" for entry in state.classes.values()):
+        raise EmptyStoreError("Nothing has been taught yet; use `pelm enroll` or `pelm learn` first.")
+    return state
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    METHOD: ClassVar[int]
+    """It is stored beside a solution. Raise it when the solution's arrays change, so that stores solve again."""
+
+    settings: Settings
+
+    @abstractmethod
+    def embed(self, model: Model, description: Description, pixels: Array) -> Array:
+        """Run the backbone on (height, width, 3) uint8 RGB. Several threads call it at once."""
+
+    @abstractmethod
+    def entries(self, samples: Sequence[Encoded], warn: Callable[[str], None]) -> Iterator[Entry]:
+        """Turn some embedded samples into what the store logs."""
+
+    @abstractmethod
+    def solve(self, store: Store, workspace: Workspace) -> tuple[State, dict[str, Array]]:
+        """Fit a solution to the store as it is now. Returns the state that was solved, and the solution's arrays."""
+
+    @abstractmethod
+    def predictor(self, state: State, solution: Mapping[str, Array]) -> Predictor:
+        """Join a solution to the labels and the strictness of a state that has the same sums."""
+
+    @abstractmethod
+    def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
+        """Judge the entries of one label that have just been taught."""
+
+    @abstractmethod
+    def review(self, store: Reading, enrolment: int | None = None) -> list[Suspect]:
+        """List the samples that look wrong, worst first: of one enrolment, or of all."""
+
+    @abstractmethod
+    def standings(self, store: Reading) -> list[Standing]:
+        """Tell how well each class stands apart, in the order of the labels."""
+
+    @abstractmethod
+    def held_out_scores(self, store: Store, workspace: Workspace, progress: Progress | None) -> Scores:
+        """Score kept samples as if they had not been taught, for `tune`."""
