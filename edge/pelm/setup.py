@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pelm.errors import Argument, InputError
 from pelm.head.recipe import DEFAULT_HIDDEN, Recipe, make_recipe

@@ -1,7 +1,7 @@
 """The methods that a local store and a device on a serial line share, so that each command is written once."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from pelm.arrays import Array
@@ -9,7 +9,8 @@ from pelm.batches import Progress
 from pelm.cameras import DeviceCamera
 from pelm.engine.frontend import CropArgument, Pictures
 from pelm.errors import OnError
-from pelm.inputs.sources import Data, Images, OneImage, PathName
+from pelm.inputs.sources import Data, PathName
+from pelm.quality.evaluate import Evaluation
 from pelm.results import (
     CheckReport,
     Enrolment,
@@ -99,6 +100,8 @@ class Target(Protocol):
         progress: Progress | None = None,
     ) -> "Iterator[Event]": ...
 
+    def evaluate(self, data: Data, *, crop: CropArgument = None, progress: Progress | None = None) -> Evaluation: ...
+
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array: ...
 
     def preview(self, camera: int = 0, *, side: int = 320) -> bytes: ...
@@ -138,7 +141,12 @@ class Target(Protocol):
     def config(self, **changes: Any) -> dict[str, Any]: ...
 
     def tune(
-        self, data: Data | None = None, *, strangers: float | None = None, progress: Progress | None = None
+        self,
+        data: Data | None = None,
+        *,
+        strangers: float | None = None,
+        crop: CropArgument = None,
+        progress: Progress | None = None,
     ) -> Tuning: ...
 
     # Keeping it, and passing it on

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from pelm import disk
-from pelm.arrays import Array
 from pelm.backbone.embedder import Embedder
 from pelm.batches import map_ahead
 from pelm.errors import InputError, OnError, StoreDamagedError, StoreError

@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from pelm.arrays import Array
 from pelm.batches import Progress
 from pelm.errors import InputError, check_cancelled
 from pelm.head.scale import swamping_warning
@@ -112,7 +113,7 @@ def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: l
     warnings += samples.warnings
 
     def walk() -> Iterator[Sample]:
-        first = []
+        first: list[Array] = []
         for sample in samples:
             check_cancelled(options.cancel)
             yield sample

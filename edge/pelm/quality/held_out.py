@@ -60,7 +60,7 @@ class KeptRows:
 
 
 def choose(classes: Array) -> Array:
-    """Return the sorted indices of the samples to tune on, given their (n,) classes. Only the largest classes are thinned."""
+    """Pick the sorted indices of the samples to tune on, from their classes. Only the largest classes are thinned."""
     members = [np.flatnonzero(classes == number) for number in _spaced(np.unique(classes), MOST_CLASSES)]
     sizes = np.array([len(own) for own in members])
     most = next(most for most in range(MOST_ROWS, 0, -1) if np.minimum(sizes, most).sum() <= MOST_ROWS)
