@@ -19,7 +19,7 @@ from pelm.cameras import Camera, Cameras, DeviceCamera
 from pelm.disk import resolved
 from pelm.engine import status
 from pelm.engine.encoder import usable
-from pelm.engine.frontend import CropArgument, EnrollRequest, FrontEnd, Pictures, Question, find_sources
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
 from pelm.engine.learn import TeachOptions
 from pelm.engine.lesson import Lesson, to_enrolment
 from pelm.engine.local import Engine, LocalSink
@@ -38,14 +38,12 @@ from pelm.results import (
     EnrolmentRecord,
     Info,
     Prediction,
-    Rebuilt,
     Relabelling,
     Removal,
     Solved,
     Standing,
     Summary,
     Suspect,
-    SyncReport,
     Tuning,
 )
 from pelm.settings import Settings
@@ -53,7 +51,7 @@ from pelm.setup import Setup
 from pelm.store import Change, Store, corrections, history, requests
 from pelm.store.requests import Request, Result
 from pelm.store.store import check_vacant
-from pelm.target import Confirm, Target
+from pelm.target import Target
 from pelm.tasks import task_for
 from pelm.tasks.task import Encoded, Predictor
 
@@ -63,7 +61,7 @@ if TYPE_CHECKING:
 _MAX_THREADS = 1024
 
 
-class Learner(FrontEnd):
+class Learner(Target):
     """Learns classes into a store, and recognises them. Make one with `create` or `open`.
 
     Every change is durable when its method returns, and has not happened at all if it raises; only `learn` and
@@ -135,7 +133,6 @@ class Learner(FrontEnd):
 
     @property
     def name(self) -> str:
-        """The path, as it was given."""
         return self._name
 
     def close(self) -> None:
@@ -184,7 +181,6 @@ class Learner(FrontEnd):
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
     ) -> Iterator[Event]:
-        """Yield an event for each change of scene, until a video ends or `cancel` is set."""
         from pelm.watching.monitor import follow
 
         source = self.engine.cameras.named(camera)
@@ -202,7 +198,6 @@ class Learner(FrontEnd):
         return self.engine.encoder.encode(self.settings(), self._samples(images, crop, bgr))
 
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
-        """Return the first picture as the backbone sees it, in (height, width, 3) uint8 RGB."""
         if (framing := self.intake().framing) is None:
             raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
         for sample in self._samples(image, crop):
@@ -213,11 +208,9 @@ class Learner(FrontEnd):
         return self.engine.samples(find_sources(images, self.intake(), crop, bgr), parse_crop(crop))
 
     def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
-        """Return a JPEG of a camera's whole frame, at most `side` pixels each way."""
         return self.engine.cameras.preview(camera, side)
 
     def solve(self) -> Solved:
-        """Do now what the next prediction would have to do, and write the solution."""
         return self.engine.solutions.solve()
 
     def rest(self) -> None:
@@ -235,7 +228,6 @@ class Learner(FrontEnd):
         return status.summary(self._store.state(), self.engine.cameras.numbers)
 
     def classes(self) -> dict[str, int]:
-        """Return each label with its count of samples. Backgrounds and "not this" classes are left out."""
         return status.counts(self._store.state(), "thing")
 
     def info(self) -> Info:
@@ -247,42 +239,30 @@ class Learner(FrontEnd):
         return embedder.path if embedder else None
 
     def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]:
-        """List the enrolments, newest first."""
         with self._store.read() as store:
             return history.history(store, label, samples)
 
     def review(self) -> list[Suspect]:
-        """List the samples that look wrong, worst first."""
         with self._store.read() as store:
             return task_for(store.settings).review(store)
 
     def standings(self) -> list[Standing]:
-        """Tell how well each class stands apart, in the order of the labels."""
         with self._store.read() as store:
             return task_for(store.settings).standings(store)
 
     def picture(self, id: str) -> bytes | None:
-        """Return a sample's kept JPEG, if it has one."""
         with self._store.read() as store:
             return history.picture(store, id)
-
-    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
-        """Write the kept pictures as class folders. Returns how many of each label."""
-        from pelm import sync
-
-        return sync.save_pictures(self, folder, progress)
 
     # Correcting
 
     def undo(self, *, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
-        """Reverse the last `enroll`, or the whole of the last `learn`, that was made here."""
         if dry_run:
             with self._store.read() as store:
                 return corrections.undo(store)
         return Removal(**self._change(Request.of(request_id, "undo"), lambda c: asdict(corrections.undo(c))))
 
     def remove(self, *ids: str, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
-        """Take out enrolments or single samples, by their ids or by unambiguous beginnings of them."""
         if dry_run:
             with self._store.read() as store:
                 return corrections.remove(store, ids)
@@ -290,14 +270,12 @@ class Learner(FrontEnd):
         return Removal(**self._change(request, lambda change: asdict(corrections.remove(change, ids))))
 
     def relabel(self, label: str, *ids: str, request_id: bytes | None = None) -> Relabelling:
-        """Move enrolments or single samples to a class, which may be new."""
         label = clean_label(label)
         request = Request.of(request_id, "relabel", label, ids)
         result = self._change(request, lambda change: asdict(corrections.relabel(change, label, ids)))
         return Relabelling(result["moved"], tuple(result["warnings"]))
 
     def rename(self, old: str, new: str, *, join: bool = False, request_id: bytes | None = None) -> tuple[str, ...]:
-        """Rename a class. With `join`, `new` may exist already, and the two become one. Returns any warnings."""
         new = clean_label(new)
         request = Request.of(request_id, "rename", old, new, join)
         return tuple(self._change(request, lambda c: {"warnings": corrections.rename(c, old, new, join)})["warnings"])
@@ -307,7 +285,6 @@ class Learner(FrontEnd):
         return Removal(**self._change(request, lambda change: asdict(corrections.forget(change, label))))
 
     def config(self, *, request_id: bytes | None = None, **changes: Any) -> dict[str, Any]:
-        """Return the settings that may change, after setting any that are given."""
 
         def action(change: Change) -> Result:
             change.put_settings(change.settings.changed(changes))
@@ -342,7 +319,6 @@ class Learner(FrontEnd):
         return salvage(resolved(store), resolved(new), None if backbone is None else resolved(backbone))
 
     def check(self, *, repair: bool = False) -> CheckReport:
-        """Verify every checksum. `repair` mends what the rest of the store proves, and destroys nothing."""
         if self._backup is not None:
             # It was verified as it was opened.
             return CheckReport()
@@ -350,35 +326,15 @@ class Learner(FrontEnd):
             return self.examine(self._store.folder, repair=repair)
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
-        """Write a backup. One without its `backbone` restores only to a store that has the same backbone."""
         from pelm.store.recovery import backup
 
         self.engine.workspace.factor = None
         backup.write_backup(self._store, resolved(file), slim=not backbone)
 
     def merge(self, *others: "PathName | Target") -> Enrolment:
-        """Add what other stores, backups or devices have learned, from all of them or none. Each sample counts once."""
         from pelm.sync import merger
 
         return merger.merge_here(self, self._store, self.engine.solutions, others)
-
-    def sync(
-        self,
-        *others: "PathName | Target",
-        dry_run: bool = False,
-        confirm: Confirm | None = None,
-        progress: Progress | None = None,
-    ) -> SyncReport:
-        """Make this store and the others agree. `confirm` is shown the plan, and may stop it."""
-        from pelm import sync
-
-        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
-
-    def rebuild(self, new: PathName, setup: Setup, *, progress: Progress | None = None) -> Rebuilt:
-        """Make a new store from the kept embeddings or pictures. A `setup` with no backbone keeps this one's."""
-        from pelm import sync
-
-        return sync.rebuild(self, new, setup, progress)
 
     def exchange(self, request: bytes, *, share: bool = True) -> bytes:
         """Carry out one step of a sync or a merge. Without `share`, no embedding or picture is given out."""

@@ -1,49 +1,43 @@
-"""The methods that a local store and a device on a serial line share, so that each command is written once."""
+"""`Target`: what a local store and a device share, so that each command and each check is written once."""
 
 import threading
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
 
 from pelm.arrays import Array
-from pelm.batches import Progress
+from pelm.batches import Progress, counted
 from pelm.cameras import DeviceCamera
-from pelm.engine.frontend import CropArgument, Pictures
-from pelm.errors import OnError
-from pelm.inputs.sources import Data, PathName
-from pelm.quality.evaluate import Evaluation
-from pelm.results import (
-    CheckReport,
-    Enrolment,
-    EnrolmentRecord,
-    Info,
-    Prediction,
-    Rebuilt,
-    Relabelling,
-    Removal,
-    Solved,
-    Standing,
-    Summary,
-    Suspect,
-    SyncReport,
-    Tuning,
-)
-
-if TYPE_CHECKING:
-    from pelm.events import Event
-    from pelm.setup import Setup
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
+from pelm.engine.learn import Sink, TeachOptions, checked, learn
+from pelm.errors import Argument, InputError, OnError
+from pelm.events import Event
+from pelm.inputs.intake import Intake
+from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import parse_crop
+from pelm.inputs.samples import Sample, Samples
+from pelm.inputs.sources import Data, PathName, find_data
+from pelm.operations import Operations
+from pelm.quality import tune
+from pelm.quality.evaluate import Evaluation, Tally
+from pelm.results import Enrolment, Kind, Prediction, Rebuilt, SyncReport, Tuning
+from pelm.setup import Setup
 
 __all__ = ["Confirm", "CropArgument", "OnError", "Pictures", "Progress", "Target"]
+
 Confirm: TypeAlias = Callable[[SyncReport], bool]
 """Called with what a sync is about to do. False stops it."""
+AnyTarget = TypeVar("AnyTarget", bound="Target")
 
 
-class Target(Protocol):
-    """`Learner` documents each method."""
+class Target(Operations, ABC):
+    """A `Learner` or a `Client`. It reads and checks the inputs, and a subclass supplies the way to its store.
 
-    @property
-    def name(self) -> str: ...
-
-    # Teaching
+    `Operations` lists the plain methods, which take no inputs.
+    """
 
     def enroll(
         self,
@@ -58,7 +52,25 @@ class Target(Protocol):
         feedback: bool = False,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
-    ) -> Enrolment: ...
+        request_id: bytes | None = None,
+    ) -> Enrolment:
+        """Teach a new class, or more examples of one. If one image is bad, none is learned.
+
+        `images` are paths, folders, bytes, PIL images, arrays (RGB unless `bgr`), vectors or cameras. A
+        `background` class is answered as empty, and a `not_this` class as unknown. `mirror` teaches each picture
+        flipped too.
+        """
+        if background and not_this:
+            raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
+        kind: Kind = "background" if background else "not_this" if not_this else "thing"
+        label, intake, options = clean_label(label), self.intake(), TeachOptions(mirror, True, progress, cancel)
+        warnings: list[str] = []
+        sources = [
+            checked(source, intake, options, warnings) if isinstance(source, Samples) else source
+            for source in find_sources(images, intake, crop, bgr)
+        ]
+        result = self._enroll(EnrollRequest(label, kind, sources, parse_crop(crop), options, feedback, request_id))
+        return replace(result, warnings=(*warnings, *result.warnings))
 
     def learn(
         self,
@@ -70,13 +82,19 @@ class Target(Protocol):
         bgr: bool = False,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
-    ) -> Enrolment: ...
+    ) -> Enrolment:
+        """Teach many classes, from class folders, an export, a CSV, an `.npz` or (image, label) pairs.
 
-    # Asking
+        Bad pictures are named in the result and passed over. With `strict`, and always for vectors, one bad
+        sample means that none is learned. If it is interrupted, running it again completes it.
+        """
+        return learn(self._sink, self.intake(), data, TeachOptions(mirror, strict, progress, cancel), crop, bgr)
 
     def predict(
         self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
-    ) -> list[Prediction]: ...
+    ) -> list[Prediction]:
+        """Answer for each image, in order, or for each `views` images in a row, which show one thing."""
+        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr))
 
     def predict_each(
         self,
@@ -87,8 +105,94 @@ class Target(Protocol):
         crop: CropArgument = None,
         bgr: bool = False,
         on_error: OnError | None = None,
-    ) -> Iterator[Prediction]: ...
+    ) -> Iterator[Prediction]:
+        """`predict` as a stream. `on_error` gets each bad image's name and error, and the rest go on."""
+        sources = find_sources(images, self.intake(), crop, bgr)
+        yield from self._predict(Question(sources, parse_crop(crop), top, views, on_error))
 
+    def evaluate(
+        self, data: Data, *, crop: CropArgument = None, bgr: bool = False, progress: Progress | None = None
+    ) -> Evaluation:
+        """Score the answers against the labels of `data`. A label that was not taught marks a stranger."""
+        samples = find_data(data, crop=crop, bgr=bgr, part="test", features=self.intake().features)
+        tally, failed, waiting = Tally(frozenset(self.classes())), [], deque[Sample]()
+
+        def walk() -> Iterator[Sample]:
+            for sample in samples:
+                waiting.append(sample)
+                yield sample
+
+        answers = self.predict_each(replace(samples, walk=walk), on_error=lambda _, error: failed.append(str(error)))
+        for answer in counted(answers, samples.total, progress):
+            # Answers come in order, so any sample before this one's has failed.
+            while (sample := waiting.popleft()).name != answer.image:
+                pass
+            tally.add(sample, answer)
+        return tally.result(failed, samples.warnings)
+
+    def tune(
+        self,
+        data: Data | None = None,
+        *,
+        strangers: float | None = None,
+        crop: CropArgument = None,
+        progress: Progress | None = None,
+    ) -> Tuning:
+        """Tell what each strictness costs, on `data` or else on the kept embeddings. A share of `strangers` sets it."""
+        tune.check_share(strangers)
+        if data is None:
+            return self._tune_kept(strangers, progress)
+        return tune.conclude(self.config, self.evaluate(data, crop=crop, progress=progress).scores(), strangers)
+
+    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
+        """Write the kept pictures as class folders. Returns how many of each label."""
+        from pelm import sync
+
+        return sync.save_pictures(self, folder, progress)
+
+    def merge(self, *others: "PathName | Target") -> Enrolment:
+        """Add what other stores, backups or devices have learned, from all of them or none. Each sample counts once."""
+        from pelm import sync
+
+        return sync.merge(self, others)
+
+    def sync(
+        self,
+        *others: "PathName | Target",
+        dry_run: bool = False,
+        confirm: Confirm | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport:
+        """Make this store and the others agree. `confirm` is shown the plan, and may stop it."""
+        from pelm import sync
+
+        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
+
+    def rebuild(self, new: PathName, setup: Setup, *, progress: Progress | None = None) -> Rebuilt:
+        """Make a new store from the kept embeddings or pictures. A `setup` with no backbone keeps this one's."""
+        from pelm import sync
+
+        return sync.rebuild(self, new, setup, progress)
+
+    def __enter__(self: AnyTarget) -> AnyTarget:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def intake(self) -> Intake:
+        """Tell what the store takes."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The path or the port, as it was given."""
+
+    @abstractmethod
     def watch(
         self,
         camera: str | DeviceCamera = "camera:0",
@@ -98,75 +202,29 @@ class Target(Protocol):
         views: int | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
-    ) -> "Iterator[Event]": ...
+    ) -> Iterator[Event]:
+        """Yield an event for each change of scene, until a video ends or `cancel` is set."""
 
-    def evaluate(self, data: Data, *, crop: CropArgument = None, progress: Progress | None = None) -> Evaluation: ...
+    @abstractmethod
+    def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
+        """Return the first picture as the backbone sees it, in (height, width, 3) uint8 RGB."""
 
-    def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array: ...
+    @abstractmethod
+    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
+        """Write a backup. One without its `backbone` restores only to a store that has the same backbone."""
 
-    def preview(self, camera: int = 0, *, side: int = 320) -> bytes: ...
+    @abstractmethod
+    def exchange(self, request: bytes) -> bytes:
+        """Carry out one step of a sync or a merge."""
 
-    def solve(self) -> Solved: ...
+    @abstractmethod
+    def _enroll(self, request: EnrollRequest) -> Enrolment: ...
 
-    # Seeing into it
+    @abstractmethod
+    def _sink(self, options: TeachOptions) -> AbstractContextManager[Sink[Any]]: ...
 
-    def summary(self) -> Summary: ...
+    @abstractmethod
+    def _predict(self, question: Question) -> Iterator[Prediction]: ...
 
-    def classes(self) -> dict[str, int]: ...
-
-    def info(self) -> Info: ...
-
-    def history(self, *, label: str | None = None, samples: bool = False) -> list[EnrolmentRecord]: ...
-
-    def review(self) -> list[Suspect]: ...
-
-    def standings(self) -> list[Standing]: ...
-
-    def picture(self, id: str) -> bytes | None: ...
-
-    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]: ...
-
-    # Correcting
-
-    def undo(self, *, dry_run: bool = False) -> Removal: ...
-
-    def remove(self, *ids: str, dry_run: bool = False) -> Removal: ...
-
-    def relabel(self, label: str, *ids: str) -> Relabelling: ...
-
-    def rename(self, old: str, new: str, *, join: bool = False) -> tuple[str, ...]: ...
-
-    def forget(self, label: str) -> Removal: ...
-
-    def config(self, **changes: Any) -> dict[str, Any]: ...
-
-    def tune(
-        self,
-        data: Data | None = None,
-        *,
-        strangers: float | None = None,
-        crop: CropArgument = None,
-        progress: Progress | None = None,
-    ) -> Tuning: ...
-
-    # Keeping it, and passing it on
-
-    def check(self, *, repair: bool = False) -> CheckReport: ...
-
-    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None: ...
-
-    def merge(self, *others: "PathName | Target") -> Enrolment: ...
-
-    def sync(
-        self,
-        *others: "PathName | Target",
-        dry_run: bool = False,
-        confirm: Confirm | None = None,
-        progress: Progress | None = None,
-    ) -> SyncReport: ...
-
-    def rebuild(self, new: PathName, setup: "Setup", *, progress: Progress | None = None) -> Rebuilt: ...
-
-    def exchange(self, request: bytes) -> bytes: ...
-
-    def close(self) -> None: ...
+    @abstractmethod
+    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning: ...
