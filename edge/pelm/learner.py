@@ -284,7 +284,7 @@ class Learner(Target):
         request = Request.of(request_id, "forget", label)
         return Removal(**self._change(request, lambda change: asdict(corrections.forget(change, label))))
 
-    def config(self, *, request_id: bytes | None = None, **changes: Any) -> dict[str, Any]:
+    def config(self, *, request_id: Any = None, **changes: Any) -> dict[str, Any]:
 
         def action(change: Change) -> Result:
             change.put_settings(change.settings.changed(changes))
