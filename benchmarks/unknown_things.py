@@ -20,7 +20,6 @@ from pelm import Learner, Setup
 from pelm.arrays import Array
 from pelm.head.scale import Scale
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
-from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
 
 SETS = ("grocery", "clothing", "office")
@@ -55,7 +54,7 @@ def mean_figures(train: Set, test: Set, draws: list[Array], keys: tuple[str, ...
         step = 1 if is_known.mean() > 0.4 else max(len(is_known) // MOST_STRANGERS, 1)
         asked = pairs(test, is_known | (np.arange(len(is_known)) % step == 0))
         with taught(train, chosen, hidden=hidden) as learner:
-            summary = evaluate(learner, asked).summary()
+            summary = vars(learner.evaluate(asked))
         figures.append([summary[key] for key in keys])
     return [" / ".join(f"{100 * value:.1f}" for value in np.mean(figures, axis=0))]
 
@@ -94,7 +93,7 @@ def tables() -> Iterator[tuple[str, ...]]:
         for train, test in StratifiedKFold(5, shuffle=True, random_state=1).split(x, y):
             linear = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(x[train], y[train])
             with taught(table, train, scale=Scale.fit(x[train])) as learner:
-                ours = evaluate(learner, pairs(table, test)).summary()
+                ours = vars(learner.evaluate(pairs(table, test)))
             figures.append((linear.score(x[test], y[test]), ours["accuracy"], ours["known_accepted"]))
         yield (name, *(f"{100 * value:.1f}" for value in np.mean(figures, axis=0)))
 

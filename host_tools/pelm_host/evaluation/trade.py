@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pelm.quality.tune import interval
 from pelm.results import TradeOff, Tuning
-from pelm.tuning.trade import interval
 from pelm_host.output import percent, plural, show, show_table
 from pelm_host.plots import COLOURS, GREY, figure
 
