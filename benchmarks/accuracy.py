@@ -14,7 +14,6 @@ from pelm import Learner, Setup
 from pelm.arrays import Array
 from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
 from pelm_host.embeddings import save_embeddings
-from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
 from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
@@ -25,7 +24,7 @@ def with_pelm(train: Set, test: Set, **options: Any) -> dict[str, Any]:
     setup = Setup(dim=train[0].shape[1], **options)
     with tempfile.TemporaryDirectory() as folder, Learner.create(folder, setup=setup) as learner:
         learner.learn(zip(*train, strict=True))
-        return evaluate(learner, list(zip(*test, strict=True))).summary()
+        return vars(learner.evaluate(list(zip(*test, strict=True))))
 
 
 def with_baseline(kind: Any, train: Set, test: Set) -> dict[str, Any]:

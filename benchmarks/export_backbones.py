@@ -10,7 +10,6 @@ from benchmarks.harness import arguments
 from pelm import Learner, Setup
 from pelm_export import DEFAULT_BACKBONE, export_backbone
 from pelm_host.embeddings import save_embeddings
-from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import percent, show_table
 
 
@@ -52,7 +51,7 @@ def measure(name: str, options: argparse.Namespace) -> list[list[str]]:
             else:
                 train, test = (embeddings(file, split, options) for split in ("train", "test"))
                 learner.learn(train)
-                result = evaluate(learner, test).summary()
+                result = vars(learner.evaluate(test))
                 scores = [percent(result["accuracy"]), percent(result["balanced_accuracy"])]
                 cosines = (np.load(test)["x"] * reference).sum(axis=1, dtype=float)
         sizes = f"{file.stat().st_size / 1e6:.1f}", f"{cosines.mean():.6f}", f"{cosines.min():.6f}"

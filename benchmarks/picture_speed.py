@@ -16,7 +16,6 @@ from benchmarks.harness import arguments, race
 from pelm import Learner, Setup
 from pelm.backbone.onnx_session import import_onnxruntime
 from pelm_export import DEFAULT_BACKBONE, backbone_file, preset
-from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import show_table
 
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -50,7 +49,7 @@ def learn(store: Path, setup: Setup, folder: Path, threads: int) -> None:
 
 def score(store: Path, folder: Path, threads: int) -> None:
     with Learner.open(store, threads=threads) as learner:
-        evaluate(learner, folder)
+        learner.evaluate(folder)
 
 
 def cpu_race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:

@@ -21,7 +21,6 @@ from pelm import Learner
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import find_data
 from pelm_export import backbone_file
-from pelm_host.evaluation.scoring import evaluate
 
 CLASSES = 10
 
@@ -50,7 +49,7 @@ def main() -> None:
     print(f"{len(train)} pictures to learn and {len(test)} to score, in {len(chosen)} classes")
     with tempfile.TemporaryDirectory() as scratch, Learner.create(Path(scratch, "local"), backbone_file()) as local:
         local.learn(train)
-        print(f"local: accuracy {evaluate(local, test).summary()['accuracy']:.2%}")
+        print(f"local: accuracy {local.evaluate(test).accuracy:.2%}")
         ways = {
             "files": lambda samples: samples,
             "compressed again": lambda samples: [replace(s, source=Image.open(s.source).copy()) for s in samples],
@@ -64,7 +63,7 @@ def main() -> None:
                 client.learn(samples := convert(train))
                 wire, intake = device.crossed, client._remote.intake()
                 payload = sum(intake.prepare(sample).size for sample in samples)
-                accuracy = evaluate(client, convert(test)).summary()["accuracy"]
+                accuracy = client.evaluate(convert(test)).accuracy
                 same = "the same" if client.info().digest == local.info().digest else "another"
                 print(
                     f"{name}: accuracy {accuracy:.2%}, {same} digest, {wire / len(samples):,.0f} bytes a sample, "

@@ -66,6 +66,11 @@ class Disk:
 DISK = Disk()
 
 
+def resolved(name: str | os.PathLike[str]) -> Path:
+    """Make a path absolute, so that a later `os.chdir` changes nothing. Links stay, so one may be pointed elsewhere."""
+    return Path(name if os.path.lexists(name) else os.path.expanduser(name)).absolute()
+
+
 def token() -> str:
     return secrets.token_hex(8)
 

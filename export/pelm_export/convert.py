@@ -10,6 +10,7 @@ from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.backbone.embedder import join_parts, to_tensor
 from pelm.errors import Argument, InputError
+from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import PathName, find_images
@@ -124,7 +125,7 @@ def _compared(source: Backbone, result: Backbone, pictures: list[Array], warning
 
 def _pictures(folder: PathName, framing: Framing) -> tuple[list[Array], list[str]]:
     """Load evenly spaced pictures, so that every class folder gets a share. Also return any warnings."""
-    samples = find_images(folder, dim=0, pictures=True)
+    samples = find_images(folder, Intake(0, Framing(224, 224, "crop")))
     wanted = set(np.linspace(0, (samples.total or 1) - 1, CALIBRATION_PICTURES).round().tolist())
     pictures, warnings = [], []
     for number, sample in enumerate(samples):

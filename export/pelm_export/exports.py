@@ -13,6 +13,7 @@ from pelm import disk
 from pelm.backbone.description import FORMATS, METADATA_KEY, Description
 from pelm.errors import Argument, InputError
 from pelm.extras import require
+from pelm.head.classifier import Classifier
 from pelm.inputs.sources import PathName
 from pelm_export import backbones
 from pelm_export.choices import Choices, Numbers, one_of, parse_scaling, parse_size, parse_taps
@@ -136,6 +137,7 @@ def export_model(
                 "teach a store that has a backbone, or use this one through pelm."
             )
         classifier = learner.classifier()
+        assert isinstance(classifier, Classifier)
         source = Backbone(read_network(file), settings.backbone)
     made = convert(source, format, dtype, calibrate, settings.fit)
     description = made.description

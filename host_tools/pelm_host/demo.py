@@ -17,7 +17,6 @@ from pelm_bridge.policy import Policy
 from pelm_bridge.server.line import Server
 from pelm_bridge.server.service import Service
 from pelm_export import backbone_file
-from pelm_host.evaluation.scoring import evaluate
 from pelm_host.output import percent, plural, progress_bar, say, show, show_table
 
 # The corners of each outline, and how far in every second one lies.
@@ -102,9 +101,9 @@ def _enrol_over_a_line(store: Path, label: str, samples: list[Sample]) -> int:
 
 def _score(store: Path, held_out: list[Sample], new: str) -> list[str]:
     with Learner.open(store) as learner, progress_bar("Scoring") as progress:
-        result = evaluate(learner, held_out, progress=progress)
+        result = learner.evaluate(held_out, progress=progress)
     old = [recall for label, recall in result.per_class.items() if label != new]
-    rejected = 1 - result.accepted[new] / result.totals[new] if result.totals[new] else None
+    rejected = 1 - result.tally.accepted[new] / result.tally.totals[new] if result.tally.totals[new] else None
     return [
         percent(sum(old) / len(old) if old else None),
         percent(result.per_class.get(new, 0)),

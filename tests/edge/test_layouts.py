@@ -9,10 +9,14 @@ import pytest
 
 from pelm import DataSource, InputError
 from pelm.inputs import archives
+from pelm.inputs.intake import Intake
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images
 
 CLASSES = ["bolt", "nut", "washer"]
+
+PICTURES = Intake(1, Framing(224, 224, "crop"))
 
 
 def things(part):
@@ -201,7 +205,7 @@ def test_teachable_machine_s_downloads_of_each_class(tmp_path):
     for label in CLASSES:
         write(tmp_path / f"{label}-samples.zip", {"0.jpg": picture(label)}, packed=True)
     assert read(tmp_path)[0] == list(zip(CLASSES, CLASSES, strict=True))
-    (sample,) = find_images(tmp_path / "nut-samples.zip", dim=1, pictures=True)
+    (sample,) = find_images(tmp_path / "nut-samples.zip", PICTURES)
     assert load(sample).content == picture("nut")
 
 

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pelm import DataSource, InputError
+from pelm.inputs.intake import Intake
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images, read_vectors
 from pelm.inputs.tables.measurements import streamed_rows
@@ -71,7 +72,7 @@ def read(data, **options):
 
 
 def asked(images, dim=3):
-    return [load(sample, dim, True).vector().tolist() for sample in find_images(images, dim=dim, pictures=False)]
+    return [load(sample, dim, True).vector().tolist() for sample in find_images(images, Intake(dim))]
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_every_such_table_can_come_through_a_pipe(pipe, name):
 
 
 def test_a_row_is_given_as_soon_as_it_comes_and_a_bad_one_does_not_stop_the_rest(pipe):
-    rows = iter(find_images("-", dim=3, pictures=False))
+    rows = iter(find_images("-", Intake(3)))
     for line, fault in (
         ("Booting\n2,3", "stdin:2: this store takes 3"),
         ("1,2,3", ""),
@@ -117,7 +118,7 @@ def test_a_row_is_given_as_soon_as_it_comes_and_a_bad_one_does_not_stop_the_rest
 def test_a_clock_never_takes_the_place_of_a_reading_that_is_missing(pipe):
     pipe.write("time,a,b,c\n10,1,,3\n20,4,5,6\n")
     pipe.close()
-    glitch, sound = find_images("-", dim=3, pictures=False)
+    glitch, sound = find_images("-", Intake(3))
     with pytest.raises(InputError, match="stdin:2"):
         load(glitch, 3)
     assert load(sound, 3).vector().tolist() == [4, 5, 6]
@@ -205,7 +206,7 @@ def test_columns_are_put_in_the_order_of_the_store_s_headings(tmp_path, pipe):
     assert read(tmp_path / "t.csv", features=features) == (X.tolist(), Y)
     assert read(tmp_path / "t.csv", features=("x", "y", "z")) == (X[:, [2, 0, 1]].tolist(), Y)
     for images in (tmp_path / "t.csv", "-", pd.read_csv(tmp_path / "t.csv").drop(columns="label")):
-        samples = find_images(images, dim=3, pictures=False, features=features)
+        samples = find_images(images, Intake(3, features=features))
         assert [load(sample, 3).vector().tolist() for sample in samples] == X.tolist()
 
 

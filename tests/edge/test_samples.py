@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from pelm import InputError
+from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
 from pelm.inputs.sources import find_data, find_images, with_mirrored
@@ -16,11 +17,13 @@ from tests.edge.test_pictures import difference, saved, scene, sideways
 
 FRAME = Framing(224, 224)
 
+PICTURES = Intake(1, Framing(224, 224, "crop"))
+
 
 @pytest.mark.parametrize("given_id", [None, bytes(16)])
 def test_a_mirrored_copy_is_flipped_and_is_another_sample(given_id):
     sample = Sample("a", saved(scene(), "PNG"), crop=(0, 0, 0.5, 1), id=given_id)
-    samples = with_mirrored(find_images([sample], dim=1, pictures=True))
+    samples = with_mirrored(find_images([sample], PICTURES))
     plain, mirrored = map(load, samples)
     assert samples.total == 2 and (mirrored.pixels(FRAME) == plain.pixels(FRAME)[:, ::-1]).all()
     assert plain.id == load(sample).id != mirrored.id == load(mirrored.detached()).id
@@ -61,13 +64,13 @@ def test_a_dataframe_and_a_series_are_taken_as_arrays():
     def vectors(samples):
         return [load(replace(sample, label=None), 3).vector().tolist() for sample in samples]
 
-    assert vectors(find_images(table, dim=3, pictures=False)) == x.tolist()
-    assert vectors(find_images(table.iloc[1], dim=3, pictures=False)) == x[1:].tolist()
+    assert vectors(find_images(table, Intake(3))) == x.tolist()
+    assert vectors(find_images(table.iloc[1], Intake(3))) == x[1:].tolist()
     assert vectors(find_data([(row, "c") for _, row in table.iterrows()])) == x.tolist()
     with pytest.raises(InputError, match="column 'kind'"):
-        find_images(table.assign(kind="mug"), dim=3, pictures=False)
+        find_images(table.assign(kind="mug"), Intake(3))
 
 
 def test_a_series_of_paths_is_a_list_of_pictures(photos):
     paths = sorted((photos / "red").iterdir())
-    assert [sample.source for sample in find_images(pd.Series(map(str, paths)), dim=1, pictures=True)] == paths
+    assert [sample.source for sample in find_images(pd.Series(map(str, paths)), PICTURES)] == paths

@@ -11,12 +11,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from pelm import InputError
+from pelm.inputs.intake import Intake
 from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images
 from tests.helpers import need
 
 ROWS = [("a/1.jpg", "café"), ("a/2 b.jpg", "007"), ("é/3.jpg", "café"), ("a/4.jpg", "mug, large")]
+
+PICTURES = Intake(1, Framing(224, 224, "crop"))
 
 
 def listed(data):
@@ -56,7 +60,7 @@ def test_links_are_followed_but_loops_are_not(tmp_path):
     ]
     os.mkfifo(tmp_path / "pipe.jpg")
     with pytest.raises(InputError, match="not a regular file"):
-        load(*find_images(tmp_path / "pipe.jpg", dim=1, pictures=True))
+        load(*find_images(tmp_path / "pipe.jpg", PICTURES))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,7 @@ def test_globs_are_expanded_but_names_with_brackets_are_names(tmp_path):
     touch(tmp_path, "[red]/notes.txt", content=b"text")
 
     def names(pattern):
-        return [sample.source.name for sample in find_images(f"{tmp_path}/{pattern}", dim=1, pictures=True)]
+        return [sample.source.name for sample in find_images(f"{tmp_path}/{pattern}", PICTURES)]
 
     assert names("[red]/*") == names("[red]") == ["1.jpg", "2.jpg"]
     assert (names("r/[3].jpg"), names("r/[34].jpg"), names("r/**/[34].jpg")) == (
@@ -238,12 +242,12 @@ def npz_claiming(path, shape):
 
 def test_an_npz_past_the_limit_is_refused_from_its_header(tmp_path):
     with pytest.raises(InputError, match="16 GiB"):
-        find_images(npz_claiming(tmp_path / "d.npz", (10**9, 24)), dim=24, pictures=False)
+        find_images(npz_claiming(tmp_path / "d.npz", (10**9, 24)), Intake(24))
 
 
 def test_a_copy_of_a_file_is_the_same_sample_and_another_crop_is_not(tmp_path, photos):
     original = photos / "red" / "0.jpg"
     copy = shutil.copy(original, tmp_path)
     sources = (original, None), (copy, None), (original.read_bytes(), None), (original, "0,0,0.5,1")
-    ids = [load(*find_images(source, dim=1, pictures=True, crop=crop)).id for source, crop in sources]
+    ids = [load(*find_images(source, PICTURES, crop=crop)).id for source, crop in sources]
     assert ids[0] == ids[1] == ids[2] != ids[3]

@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 from pelm import DataSource, InputError
+from pelm.inputs.intake import Intake
+from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images
+
+PICTURES = Intake(1, Framing(224, 224, "crop"))
 
 
 def film(path, frames=100):
@@ -38,18 +42,18 @@ def test_a_video_gives_frames_spread_over_it(tmp_path, packed):
 def test_the_moving_part_of_a_live_photo_is_left_out(tmp_path, photos):
     film(tmp_path / "IMG_1.avi")
     shutil.copy(photos / "red" / "0.jpg", tmp_path / "IMG_1.jpg")
-    assert find_images(tmp_path, dim=1, pictures=True).total == 1
-    assert find_images(tmp_path / "IMG_1.avi", dim=1, pictures=True).total == 20
+    assert find_images(tmp_path, PICTURES).total == 1
+    assert find_images(tmp_path / "IMG_1.avi", PICTURES).total == 20
 
 
 def test_a_video_that_cannot_be_read_is_one_bad_sample(tmp_path, monkeypatch):
     (tmp_path / "text.mp4").write_text("not a video")
     with pytest.raises(InputError, match=r"text\.mp4: it is not a video"):
-        load(*find_images(tmp_path / "text.mp4", dim=1, pictures=True))
+        load(*find_images(tmp_path / "text.mp4", PICTURES))
     clip = film(tmp_path / "clip.avi", 3)
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(InputError, match=r"clip\.avi: .*\[camera\]"):
-        load(*find_images(clip, dim=1, pictures=True))
+        load(*find_images(clip, PICTURES))
 
 
 def test_a_class_folder_with_nothing_to_learn_is_named(tmp_path):

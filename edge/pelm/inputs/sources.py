@@ -21,6 +21,7 @@ from pelm.inputs.data_source import STDIN, DataSource, PathName, as_source, expa
 from pelm.inputs.datasets.benchmarks import is_benchmark_file
 from pelm.inputs.files import ARCHIVE_ENDINGS, ARRAY_ENDINGS, Place, ending, is_file, is_folder, locate
 from pelm.inputs.footage import count_samples, samples_of
+from pelm.inputs.intake import Intake
 from pelm.inputs.labels import label_text
 from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, Samples, in_order, load, order_of
@@ -45,22 +46,21 @@ def with_mirrored(samples: Samples) -> Samples:
 
 def find_images(
     images: Images,
+    intake: Intake,
     *,
-    dim: int,
-    pictures: bool,
-    features: Sequence[str] = (),
     crop: str | Sequence[float] | None = None,
     bgr: bool = False,
 ) -> Samples:
-    """Find the samples in one IMAGE or several, for a store that takes what the other arguments say."""
+    """Find the samples in one IMAGE or several."""
+    features = intake.features
     if isinstance(images, Samples):
         return in_order(images, features)
     if hasattr(images, "to_numpy"):
         images = _from_pandas(images, features)
-    region, items = parse_crop(crop), _as_items(images, dim, pictures)
+    region, items = parse_crop(crop), _as_items(images, intake.dim, intake.pictures)
 
     def read(name: PathName) -> Samples:
-        return read_images(as_source(name), Takes(dim, pictures, features), region, bgr)
+        return read_images(as_source(name), intake, region, bgr)
 
     # Where the items can be counted, the paths among them are checked before any work is done.
     is_counted = isinstance(items, Sized)
@@ -165,29 +165,19 @@ def _pair(pair: Any, number: int, crop: Crop | None, bgr: bool) -> Sample:
 _TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".log", ".dat")
 
 
-@dataclass(frozen=True)
-class Takes:
-    """What a store takes."""
-
-    dim: int
-    pictures: bool
-    features: Sequence[str]
-    """The headings of its measurements, if it knows them."""
-
-
-def read_images(source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) -> Samples:
+def read_images(source: DataSource, intake: Intake, crop: Crop | None, bgr: bool) -> Samples:
     if os.fspath(source) == STDIN and not os.path.lexists(STDIN):
-        return _from_stdin(source, takes, crop)
+        return _from_stdin(source, intake, crop)
     parts: list[Samples] = []
-    for file in _files(source, takes.pictures):
+    for file in _files(source, intake.pictures):
         if isinstance(file, Path) and ending(file) in ARRAY_ENDINGS and is_file(file):
-            parts.append(_from_array(file, source, takes, crop, bgr))
+            parts.append(_from_array(file, source, intake, crop, bgr))
         elif isinstance(file, Path) and is_benchmark_file(file):
             parts.append(find_data(replace(source, path=file), crop=crop, bgr=bgr))
-        elif takes.pictures or files.is_picture(file) or files.is_video(file) or not is_file(file):
+        elif intake.pictures or files.is_picture(file) or files.is_video(file) or not is_file(file):
             parts.append(_from_footage(file, source, crop))
         else:
-            parts.append(_from_table(file, source, takes))
+            parts.append(_from_table(file, source, intake))
     samples = joined(parts)
     if not samples.total:
         raise InputError(f"{source} holds no pictures or vectors; check the path.")
@@ -206,12 +196,12 @@ def _from_footage(file: Place, source: DataSource, crop: Crop | None) -> Samples
     return Samples(lambda: samples_of(file, None, crop, source), count_samples(file, source))
 
 
-def _from_array(file: Path, source: DataSource, takes: Takes, crop: Crop | None, bgr: bool) -> Samples:
+def _from_array(file: Path, source: DataSource, intake: Intake, crop: Crop | None, bgr: bool) -> Samples:
     from pelm.inputs import npz
 
     shape = npz.npz_shape(file)
     # An .npz holds samples, and an .npy may as well be a single one.
-    is_one = ending(file) == ".npy" and npz.is_one_sample(shape, takes.dim, takes.pictures)
+    is_one = ending(file) == ".npy" and npz.is_one_sample(shape, intake.dim, intake.pictures)
 
     def walk() -> Iterator[Sample]:
         for sample in [Sample(str(file), npz.npz_whole(file))] if is_one else npz.npz_samples(file):
@@ -220,18 +210,18 @@ def _from_array(file: Path, source: DataSource, takes: Takes, crop: Crop | None,
     return Samples(walk, 1 if is_one else shape[0])
 
 
-def _from_table(file: Place, source: DataSource, takes: Takes) -> Samples:
+def _from_table(file: Place, source: DataSource, intake: Intake) -> Samples:
     from pelm.inputs.tables.measurements import unlabelled_rows
     from pelm.inputs.tables.sheet import Sheet
 
-    return in_order(unlabelled_rows(Sheet.read(file, source.encoding), source, takes.dim), takes.features)
+    return in_order(unlabelled_rows(Sheet.read(file, source.encoding), source, intake.dim), intake.features)
 
 
-def _from_stdin(source: DataSource, takes: Takes, crop: Crop | None) -> Samples:
+def _from_stdin(source: DataSource, intake: Intake, crop: Crop | None) -> Samples:
     """Read stdin as one picture, as a file that the shell has opened, or row by row from a pipe."""
     if sys.stdin is None:
         raise InputError("There is no stdin to read; name a file.")
-    if takes.pictures:
+    if intake.pictures:
         data = sys.stdin.buffer.read(limits.MAX_PICTURE_BYTES)
         return Samples([Sample("stdin", data, crop=crop, levels=source.black_and_white)].__iter__, 1)
     from pelm.inputs.tables.measurements import streamed_rows, unlabelled_rows
@@ -241,12 +231,12 @@ def _from_stdin(source: DataSource, takes: Takes, crop: Crop | None) -> Samples:
         data = sys.stdin.buffer.read(limits.MAX_CSV_BYTES + 1)
         if len(data) > limits.MAX_CSV_BYTES:
             raise InputError(f"stdin is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB; send it through a pipe.")
-        return in_order(unlabelled_rows(Sheet("stdin", data, source.encoding), source, takes.dim), takes.features)
+        return in_order(unlabelled_rows(Sheet("stdin", data, source.encoding), source, intake.dim), intake.features)
 
     def walk() -> Iterator[Sample]:
         encoding = source.encoding or "utf-8-sig"
         with open(sys.stdin.fileno(), encoding=encoding, errors="replace", closefd=False) as stream:
-            yield from streamed_rows("stdin", stream, source, takes.dim, takes.features)
+            yield from streamed_rows("stdin", stream, source, intake.dim, intake.features)
 
     return Samples(walk, None)
 

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 
 from pelm import disk
 from pelm.batches import batched, counted
+from pelm.disk import resolved
 from pelm.errors import InputError
 from pelm.inputs.sources import PathName
-from pelm.opening import resolved
 from pelm.results import EnrolmentRecord, SampleRecord
 from pelm.store.corrections import find, find_class
 from pelm.store.reader import Reading

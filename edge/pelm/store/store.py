@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pelm import disk
+from pelm.arrays import Array
 from pelm.errors import StoreDamagedError, StoreError
-from pelm.head.classifier import solution_type
-from pelm.head.solution import Solution
 from pelm.settings import Settings
 from pelm.store import files
 from pelm.store.change import Change
@@ -182,22 +181,21 @@ class Store:
             assert self._link is not None
             self._link.committed()
 
-    def load_solution(self, state: State) -> Solution | None:
+    def load_solution(self, sums: str, method: int) -> dict[str, Array] | None:
         """Return the saved solution, unless it is absent, damaged, or for other sums or another scoring method."""
-        rule = solution_type(state.settings.recipe)
         try:
             file = sealed.read(self.folder / SOLUTION, "solution")
-            if file.meta != {"sums": state.sums, "method": rule.METHOD}:
+            if file.meta != {"sums": sums, "method": method}:
                 return None
             # Copies, so that the map closes and Windows lets the file be replaced.
-            return rule.load({name: array.copy() for name, array in file.arrays.items()})
+            return {name: array.copy() for name, array in file.arrays.items()}
         except (OSError, StoreDamagedError, KeyError):
             return None
 
-    def save_solution(self, sums: str, solution: Solution) -> bool:
+    def save_solution(self, sums: str, method: int, arrays: dict[str, Array]) -> bool:
         """Save a solution as a cache. Returns False if the store is read-only, full or busy, or has changed since."""
-        sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in solution.arrays().items()}
-        writer = sealed.Writer("solution", {"sums": sums, "method": solution.METHOD}, sections)
+        sections = {name: sealed.Section.of(a, a.dtype.str.lstrip("|")) for name, a in arrays.items()}
+        writer = sealed.Writer("solution", {"sums": sums, "method": method}, sections)
         try:
             with self.stored("BEGIN IMMEDIATE", wait=False) as opened:
                 if opened.state.sums != sums:

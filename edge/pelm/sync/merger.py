@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pelm import limits
-from pelm.answering.solving import Answering
+from pelm.disk import resolved
+from pelm.engine.solutions import Solutions
 from pelm.errors import InputError
 from pelm.inputs.sources import PathName
-from pelm.opening import resolved
 from pelm.results import Enrolment
 from pelm.store import Store, files
 from pelm.store.failures import explained_temporary
@@ -24,7 +24,7 @@ _NEVER_ROWS = 2**25
 """As a checkpoint's interval: a parcel has no use for M."""
 
 
-def absorb(store: Store, answering: Answering, sources: Sequence[tuple[str, Path]], revive: bool = True) -> Enrolment:
+def absorb(store: Store, answering: Solutions, sources: Sequence[tuple[str, Path]], revive: bool = True) -> Enrolment:
     """Merge stores or backups, each with its name for messages, in one transaction."""
     result = Enrolment(0, 0)
     with answering.changing(needs_room=True) as change:
@@ -34,7 +34,7 @@ def absorb(store: Store, answering: Answering, sources: Sequence[tuple[str, Path
     return result
 
 
-def merge_here(target: Target, store: Store, answering: Answering, others: "Sequence[PathName | Target]") -> Enrolment:
+def merge_here(target: Target, store: Store, answering: Solutions, others: "Sequence[PathName | Target]") -> Enrolment:
     """Into the store that `target` has open."""
     with files.scratch_folder() as scratch:
         sources, unsent = [], 0

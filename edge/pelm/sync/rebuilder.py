@@ -13,13 +13,13 @@ import numpy as np
 
 from pelm.backbone.embedder import available_threads, describe
 from pelm.batches import batched, counted
-from pelm.encoding import Encoder
+from pelm.disk import resolved
+from pelm.engine.encoder import Encoder
 from pelm.errors import Argument, InputError
 from pelm.head.hidden import from_rows, to_rows
 from pelm.head.recipe import Recipe
 from pelm.inputs.samples import Sample
 from pelm.inputs.sources import PathName, Samples
-from pelm.opening import resolved
 from pelm.results import Rebuilt
 from pelm.settings import Settings
 from pelm.setup import Setup

@@ -10,8 +10,7 @@ import cbor2
 import numpy as np
 
 from pelm import limits
-from pelm.answering import describing
-from pelm.answering.solving import Answering
+from pelm.engine.solutions import Solutions
 from pelm.errors import NotSharedError, StoreError
 from pelm.store import Reading, Store, files
 from pelm.store.failures import explained_temporary
@@ -25,7 +24,7 @@ _MAX_UPLOADS = 1024
 
 
 class Responder:
-    def __init__(self, store: Store, answering: Answering) -> None:
+    def __init__(self, store: Store, answering: Solutions) -> None:
         self._store = store
         self._answering = answering
         self._lock = threading.Lock()
@@ -98,7 +97,7 @@ class Responder:
 
     def _digest(self) -> list[Any]:
         """With a token that agreeing stores share. Float sums depend on the order, so theirs is of the counts."""
-        state, digest = describing.digest(self._store, self._answering)
+        state, digest = self._answering.digest()
         counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).hexdigest()
         return [bytes.fromhex(digest), bytes.fromhex(digest if state.settings.recipe.exact else counts)[:8]]
 

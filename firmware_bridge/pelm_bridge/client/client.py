@@ -13,19 +13,18 @@ from pelm import DeviceCamera
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.errors import Argument, InputError
+from pelm.inputs.intake import Intake
 from pelm.inputs.labels import clean_label
 from pelm.inputs.sources import Data, PathName
-from pelm.operations import OPERATIONS, Operation, Operations
+from pelm.operations import OPERATIONS, Operation
 from pelm.results import (
     Enrolment,
     Prediction,
-    Rebuilt,
     Summary,
-    SyncReport,
     Tuning,
 )
-from pelm.target import Confirm, CropArgument, OnError, Pictures, Progress, Target
-from pelm_bridge.client import answers, backups, sink
+from pelm.target import CropArgument, OnError, Pictures, Progress, Target
+from pelm_bridge.client import answers, backups, payloads, sink
 from pelm_bridge.client.batch import Teaching
 from pelm_bridge.client.calls import Calls, Control
 from pelm_bridge.client.link import Link
@@ -35,13 +34,12 @@ from pelm_bridge.wire.messages import Map, to_plain
 from pelm_bridge.wire.numbers import Command
 
 if TYPE_CHECKING:
-    from pelm import Setup
     from pelm.watching import Event
 
 __all__ = ["Client", "DeviceCamera"]
 
 
-class Client(Operations):
+class Client(Target):
     """Has `Learner`'s methods, results and errors, for a device that runs `pelm serve`. Threads may share it.
 
     A change is durable on the device when its method returns. Lost messages are sent again, through a restart of
@@ -84,15 +82,15 @@ class Client(Operations):
     def close(self) -> None:
         self._calls.close()
 
-    def __enter__(self) -> "Client":
-        return self
+    def intake(self) -> Intake:
+        takes = payloads.Intake.of(self._calls)
+        return Intake(takes.dim, takes.framing, takes.raw, takes.features)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    _enroll = _sink = _predict = None  # type: ignore[assignment]
 
     # Teaching
 
-    def enroll(
+    def enroll(  # type: ignore[override]
         self,
         label: str,
         images: Pictures,
@@ -191,19 +189,7 @@ class Client(Operations):
     def classes(self) -> dict[str, int]:
         return dict(self.summary().classes)
 
-    def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
-        from pelm import sync
-
-        return sync.save_pictures(self, folder, progress)
-
-    def tune(
-        self, data: Data | None = None, *, strangers: float | None = None, progress: Progress | None = None
-    ) -> Tuning:
-        from pelm import tuning
-
-        tuning.check_share(strangers)
-        if data is not None:
-            return tuning.conclude(self, tuning.score_data(self, data, progress), strangers)
+    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
         result: Tuning = self._perform(OPERATIONS["tune"], {"strangers": strangers}, progress)
         return result
 
@@ -214,27 +200,6 @@ class Client(Operations):
     def restore(self, file: PathName, *, progress: Progress | None = None) -> None:
         """Make the device's store hold what a backup holds, in place of anything that it holds now."""
         backups.restore(self._calls, Path(file).expanduser(), progress or _ignore)
-
-    def merge(self, *others: PathName | Target) -> Enrolment:
-        from pelm import sync
-
-        return sync.merge(self, others)
-
-    def sync(
-        self,
-        *others: PathName | Target,
-        dry_run: bool = False,
-        confirm: Confirm | None = None,
-        progress: Progress | None = None,
-    ) -> SyncReport:
-        from pelm import sync
-
-        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
-
-    def rebuild(self, new: PathName, setup: "Setup", *, progress: Progress | None = None) -> Rebuilt:
-        from pelm import sync
-
-        return sync.rebuild(self, new, setup, progress)
 
     def exchange(self, request: bytes) -> bytes:
         return bytes(self._calls.call(Command.EXCHANGE, {"request": request})["reply"])

@@ -10,6 +10,7 @@ from pelm import DeviceCamera
 from pelm.batches import map_ahead
 from pelm.cameras import as_camera
 from pelm.errors import InputError
+from pelm.inputs import intake
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Loaded, Sample, is_embedding, load
 from pelm.inputs.sources import Samples, find_images
@@ -68,9 +69,7 @@ class Intake:
         """The host's samples and the device's cameras among `images`, in order."""
 
         def on_host(items: Any) -> Samples:
-            return find_images(
-                items, dim=self.dim, pictures=self.framing is not None, crop=crop, bgr=bgr, features=self.features
-            )
+            return find_images(items, intake.Intake(self.dim, self.framing, features=self.features), crop=crop, bgr=bgr)
 
         items = images if isinstance(images, list | tuple) else [images]
         if not any(map(as_camera, items)):

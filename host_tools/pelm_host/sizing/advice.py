@@ -8,9 +8,9 @@ from typing import Any
 
 from pelm import InputError, Setup
 from pelm.limits import MAX_WIDTH
+from pelm.quality.tune import interval
 from pelm.settings import parse_keep
 from pelm.target import Progress
-from pelm.tuning.trade import interval
 from pelm_host.budget.fit import Device, judge, largest_hidden, ram_needed
 from pelm_host.budget.flash import checkpoint_bytes, predict_flash, solution_bytes
 from pelm_host.budget.plan import Plan, counts, whole
