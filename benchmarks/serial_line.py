@@ -61,8 +61,8 @@ def main() -> None:
             with new_device(Path(scratch, name)) as device:
                 client = device.client
                 client.learn(samples := convert(train))
-                wire, intake = device.crossed, client._remote.intake()
-                payload = sum(intake.prepare(sample).size for sample in samples)
+                wire, packer = device.crossed, client._packer(teaching=True)
+                payload = sum(packer.pack(sample).size for sample in samples)
                 accuracy = client.evaluate(convert(test)).accuracy
                 same = "the same" if client.info().digest == local.info().digest else "another"
                 print(

@@ -1,7 +1,4 @@
-"""The serial line: its wire format, the device's server and the host's client.
-
-The names in `__all__` are the public interface, with the protocol itself. Modules inside the package are not.
-"""
+"""Reaching a device: the wire format, the device's server, the host's client, and HTTP."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +12,7 @@ __all__ = ["Client", "DeviceCamera", "LineError", "OlderDeviceError"]
 
 
 def __getattr__(name: str) -> Any:
-    # Late, so that listing ports loads neither numpy nor Pillow.
+    # Imported late, so that listing ports loads neither numpy nor Pillow.
     if name in ("Client", "DeviceCamera"):
         from pelm_bridge.client import client
 

@@ -11,7 +11,7 @@ AVAILABLE = hasattr(os, "openpty")
 
 @contextmanager
 def virtual_cable(carry: Callable[[int, bytes], bytes] = lambda _, data: data) -> Iterator[tuple[str, str]]:
-    """The names of its two ports. `carry` gets what end 0 or 1 has sent, and returns what arrives."""
+    """Yield the names of its two ports. `carry` gets what end 0 or 1 has sent, and returns what arrives."""
     import tty
 
     with ExitStack() as stack:

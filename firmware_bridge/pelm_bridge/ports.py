@@ -40,7 +40,7 @@ class Port:
     device: str
     description: str
     stable_name: str | None
-    """One that survives a restart and other adapters."""
+    """A name that stays the same across restarts, and when other adapters are plugged in."""
     problems: tuple[str, ...]
 
 
@@ -49,7 +49,7 @@ def wire_time_s(count: int, baud: int) -> float:
 
 
 def is_port(name: str) -> bool:
-    """Whether a TARGET names a port, be it plugged in or not, rather than a store."""
+    """Tell whether a TARGET names a port, even one that is not plugged in."""
     # On Windows `stat` opens what it is asked about, and opening a port resets some boards.
     if os.name == "nt" and _WINDOWS_PORT.fullmatch(name):
         return True
@@ -74,7 +74,7 @@ def list_ports(dev: Path = Path("/dev")) -> list[Port]:
 
 
 def open_port(name: str, baud: int, read_timeout_s: float, longest_write: int) -> serial.Serial:
-    """8N1 with no flow control, and locked against other programs that ask first."""
+    """Open it as 8N1 with no flow control, and lock it against other programs that honour locks."""
     try:
         return serial.Serial(
             name, baud, timeout=read_timeout_s, write_timeout=1 + wire_time_s(longest_write, baud), exclusive=True
@@ -113,7 +113,7 @@ def _absent(name: str) -> str:
 
 
 def diagnose(name: str, proc: Path = Path("/proc"), *, ignore_pid: int = 0, permission: bool = True) -> list[str]:
-    """What stands in the way of a port, each with the command that mends it. It does not open the port.
+    """List what stands in the way of a port, each with the command that mends it. It does not open the port.
 
     The process `ignore_pid` may hold it. Without `permission`, it need not be open to this user.
     """

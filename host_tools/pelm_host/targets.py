@@ -1,4 +1,4 @@
-"""TARGET on the command line → a `Learner` or a `Client`. Only this module tells the two apart."""
+"""Opens a TARGET of the command line as a `Learner` or a `Client`. Only this module tells the two apart."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +41,7 @@ def open_target(
     cameras: "Sequence[str] | Mapping[int, Camera] | None" = None,
     timeout_s: float = 30.0,
 ) -> "Iterator[Target]":
-    """A store's folder, a backup or a port. `cameras` are this machine's, opened or as `--camera` gives them."""
+    """Open a store's folder, a backup or a port. `cameras` are this machine's: open ones, or values of `--camera`."""
     target: Target
     if is_port(name):
         if cameras:
@@ -67,7 +67,7 @@ def open_targets(names: Sequence[str], line: Line, threads: int | None = None) -
 
 @contextmanager
 def restored(name: str, backup: Path, line: Line, progress: "Progress") -> "Iterator[Target]":
-    """The target, once it holds the backup. A folder is not opened first, since it may be absent or damaged."""
+    """Restore a backup, and yield the target. A folder is not opened first, since it may be absent or damaged."""
     if is_port(name):
         with connect(name, line) as client:
             client.restore(backup, progress=progress)
@@ -80,7 +80,7 @@ def restored(name: str, backup: Path, line: Line, progress: "Progress") -> "Iter
 
 
 def examine(name: str, line: Line, repair: bool, backbone: Path | None) -> CheckReport:
-    """`Target.check`, but also for a folder that is too damaged to open."""
+    """Check a target, which may be a folder that is too damaged to open."""
     if os.path.isdir(os.path.expanduser(name)):
         from pelm import Learner
 
@@ -90,7 +90,7 @@ def examine(name: str, line: Line, repair: bool, backbone: Path | None) -> Check
 
 
 def holdings(name: str, line: Line) -> str | None:
-    """What a restore would replace, in words. None if there is nothing."""
+    """Describe what a restore would replace. Returns None if there is nothing."""
     folder = Path(name).expanduser()
     if not is_port(name) and not (folder.is_dir() and any(folder.iterdir())):
         return None
@@ -129,7 +129,7 @@ def _by_number(cameras: "Sequence[str] | Mapping[int, Camera] | None") -> "Mappi
 def camera_frames(
     images: Sequence[Image], count: int | None = 1, interval_s: float = 0.0, spread: bool = False
 ) -> "list[Image | DeviceCamera]":
-    """With `count` frames (None: no end) in place of each `camera:N`."""
+    """Replace each `camera:N` with `count` frames, or with endless frames if that is None."""
     from pelm.cameras import as_camera
 
     return [

@@ -15,7 +15,6 @@ from pelm import Learner
 from pelm.inputs.samples import Sample
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.client import sink
-from pelm_bridge.client.payloads import Intake
 from pelm_bridge.server import samples
 from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
@@ -158,6 +157,12 @@ def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
     assert outcomes[-1].classes == {"c0": 20, "c2": 40}
 
 
+def test_an_enrolment_with_a_request_id_acts_once(picture_store):
+    with connected(picture_store, cameras={0: LiveCamera()}) as client:
+        first, again = (client.enroll("red", DeviceCamera(0, 3), request_id=b"once") for _ in range(2))
+        assert first == again and client.classes() == {"red": 3}
+
+
 def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
     bad = photos / "green/1.jpg"
     fussy = SimpleNamespace(objection=lambda data, framing: data == bad.read_bytes() and "the backbone gave NaN")
@@ -249,7 +254,7 @@ def test_a_12_megapixel_photo_costs_under_25_kb(picture_store):
     Image.fromarray(noise).resize((4000, 3000), Image.Resampling.NEAREST).save(file := io.BytesIO(), "JPEG")
     with connected(picture_store, meter := Meter()) as client:
         assert client.enroll("noise", file.getvalue()).added == 1
-        payload = Intake.of(client._calls).prepare(Sample("noise", file.getvalue())).size
+        payload = client._packer(teaching=True).pack(Sample("noise", file.getvalue())).size
     assert 15_000 < payload < meter.count <= 25_000
 
 

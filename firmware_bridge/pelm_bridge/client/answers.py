@@ -1,73 +1,115 @@
-"""A device's predictions, snapshots and events."""
+"""A device's predictions and events."""
 
 import itertools
+import logging
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pelm import DeviceCamera, limits
-from pelm.arrays import Array
-from pelm.batches import batched
-from pelm.cameras import as_camera
+import msgspec
+
+from pelm import limits
+from pelm.batches import Progress
+from pelm.cameras import DeviceCamera, as_camera
+from pelm.engine.frontend import Question, count_of
 from pelm.errors import Argument, InputError
-from pelm.inputs.pictures.framing import Crop, parse_crop
-from pelm.inputs.samples import Sample, load
+from pelm.events import Event
+from pelm.inputs.pictures.framing import Crop
 from pelm.results import Prediction
-from pelm.target import CropArgument, OnError, Pictures
 from pelm_bridge.client.calls import Calls
-from pelm_bridge.client.payloads import PART_BYTES, Intake, Payload, camera_fields, request_fields
+from pelm_bridge.client.payloads import PART_BYTES, Packer, Payload, camera_fields, request_fields
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
-Question = list[Payload]
-"""The views that give one answer."""
+Views = list[Payload]
+"""The views of one thing, which give one answer."""
+_BETWEEN_POLLS_S = 0.02
+log = logging.getLogger("pelm.watch")
 
 
-def predict_each(
-    calls: Calls,
-    threads: int,
-    images: Pictures,
-    top: int,
-    views: int,
-    crop: CropArgument,
-    bgr: bool,
-    on_error: OnError | None,
-) -> Iterator[Prediction]:
-    for name, value in (("top", top), ("views", views)):
-        if value < 1:
-            raise InputError(Argument(name), f" must be 1 or more, not {value}.")
-    if views > MAX_SAMPLES:
-        raise InputError("Over the line, ", Argument("views"), f" may be at most {MAX_SAMPLES}.")
-    asking = _Asking(calls, min(int(top), limits.MAX_CLASSES), int(views), on_error)
-    intake = Intake.of(calls).for_asking()
-    sources = intake.find(images, crop, bgr)
-    totals = [source.count if isinstance(source, DeviceCamera) else source.total for source in sources]
-    if None not in totals and sum(filter(None, totals)) % views:
-        raise _left_over(views)
+@dataclass(frozen=True)
+class RemoteQuestion:
+    calls: Calls
+    question: Question
 
-    def payloads() -> Iterator[Payload]:
-        for source in sources:
-            if isinstance(source, DeviceCamera):
-                yield from _frames(source, parse_crop(crop), views)
-            else:
-                yield from intake.prepare_each(source, threads)
+    def answers(self, packer: Packer) -> Iterator[Prediction]:
+        """Small samples share a request, unless they come from a live source, whose answers must not wait."""
+        question = self.question
+        if question.views > MAX_SAMPLES:
+            raise InputError("On a device, ", Argument("views"), f" may be at most {MAX_SAMPLES}.")
+        payloads = itertools.chain.from_iterable(
+            _frames(source, question.crop, question.views)
+            if isinstance(source, DeviceCamera)
+            else packer.pack_each(source)
+            for source in question.sources
+        )
+        is_live = count_of(question.sources) is None
+        most = 1 if is_live else min(MAX_SAMPLES // question.views, limits.MAX_CLASSES // self._top)
+        waiting: list[Views] = []
+        size = 0
+        for views in question.things(payloads):
+            if is_plain := all(view.size for view in views):
+                waiting.append(views)
+                size += sum(view.size for view in views)
+            if not is_plain or len(waiting) >= most or size >= PART_BYTES:
+                yield from self._ask_or_report(waiting)
+                waiting, size = [], 0
+            if not is_plain and (usable := self._usable(views)):
+                yield from self._ask_or_report([usable])
+        yield from self._ask_or_report(waiting)
 
-    yield from asking.answers(payloads(), live=None in totals)
+    @property
+    def _top(self) -> int:
+        return min(int(self.question.top), limits.MAX_CLASSES)
+
+    def _usable(self, views: Views) -> Views:
+        for view in views:
+            if view.error is not None:
+                self._report(view.name, view.error)
+        return [view for view in views if view.error is None]
+
+    def _report(self, name: str, error: InputError) -> None:
+        if self.question.on_error is None:
+            raise error
+        self.question.on_error(name, error)
+
+    def _ask_or_report(self, things: list[Views]) -> list[Prediction]:
+        try:
+            return self._ask(things) if things else []
+        except InputError as error:
+            if "camera" in things[0][0].fields:
+                raise
+            if self.question.on_error is not None and len(things) > 1:
+                return [answer for views in things for answer in self._ask_or_report([views])]
+            self._report(things[0][0].name, error)
+            return []
+
+    def _ask(self, things: list[Views]) -> list[Prediction]:
+        """Each of the things has the same number of views."""
+        samples = request_fields([view for views in things for view in _filmed_together(views)])
+        reply = self.calls.call(Command.PREDICT, {**samples, "top": self._top, "views": len(things[0]), "state": True})
+        answers = zip(things, reply.get("answers", [reply]), strict=True)
+        return msgspec.convert([{**answer, "image": views[0].name} for views, answer in answers], list[Prediction])
 
 
-def snapshot(calls: Calls, image: Pictures, crop: CropArgument) -> Array:
-    """(height, width, 3) uint8 RGB: a frame, or a picture of the host's, as the device's backbone sees it."""
-    intake = Intake.of(calls).for_asking()
-    if intake.framing is None:
-        raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
-    source = intake.find(image, crop, False)[0]
-    if isinstance(source, DeviceCamera):
-        payload = Payload(source.name, calls.call(Command.SNAPSHOT, camera_fields(source, parse_crop(crop))))
-    else:
-        payload = next(intake.prepare_each(source, 1), Payload("nothing"))
-    if "image" not in payload.fields:
-        raise payload.error or InputError(f"Cannot show {payload.name}; give a picture or camera:N.")
-    return load(Sample(payload.name, payload.fields["image"])).pixels(intake.framing)
+def _frames(camera: DeviceCamera, crop: Crop | None, views: int) -> Iterator[Payload]:
+    """The host paces the answers, and the device paces the views of each."""
+    due = 0.0
+    for index in itertools.count() if camera.count is None else range(camera.count):
+        if index % views == 0:
+            if index and camera.until is not None and camera.until.is_set():
+                return
+            time.sleep(max(due - time.monotonic(), 0))
+            due = time.monotonic() + views * camera.interval_s
+        yield Payload(camera.name, camera_fields(camera, crop))
+
+
+def _filmed_together(views: Views) -> Iterator[Payload]:
+    """Join consecutive frames of one camera into one filming."""
+    for fields, run in itertools.groupby(views, lambda view: view.fields):
+        alike = list(run)
+        yield from [Payload(alike[0].name, {**fields, "count": len(alike)})] if "camera" in fields else alike
 
 
 def camera_number(camera: str | DeviceCamera) -> int:
@@ -76,94 +118,25 @@ def camera_number(camera: str | DeviceCamera) -> int:
     return found.number
 
 
-def _frames(camera: DeviceCamera, crop: Crop | None, views: int) -> Iterator[Payload]:
-    """The host paces the answers, and the device the views of each."""
-    fields = {**camera_fields(camera, crop), "interval_ms": round(camera.interval_s * 1000)}
-    due = 0.0
-    for index in itertools.count() if camera.count is None else range(camera.count):
-        if index % views == 0:
-            if index and camera.until is not None and camera.until.is_set():
-                return
-            time.sleep(max(due - time.monotonic(), 0))
-            due = time.monotonic() + views * camera.interval_s
-        yield Payload(camera.name, fields)
+def follow_events(calls: Calls, request: Map, cancel: threading.Event, progress: Progress | None) -> Iterator[Event]:
+    """Poll for events, from the state that holds now or from the start of a video."""
+    count = 0
+    while not cancel.is_set():
+        reply = calls.call(Command.EVENTS, request)
+        events = events_of(reply)
+        last_seen = request.get("since", 0) if request.get("watch") == reply["watch"] else 0
+        if last_seen and events and (missed := events[0].number - last_seen - 1):
+            log.warning("warning: The device no longer held %d of its events; read them sooner.", missed)
+        request = {**request, "watch": reply["watch"], "since": reply["next"]}
+        yield from events
+        if reply["ended"]:
+            return
+        count += len(events)
+        if progress and count:
+            progress(count, None)
+        if not events:
+            cancel.wait(_BETWEEN_POLLS_S)
 
 
-def _left_over(views: int) -> InputError:
-    return InputError("With ", Argument("views", views), f", the number of images must be a multiple of {views}.")
-
-
-@dataclass(frozen=True)
-class _Asking:
-    calls: Calls
-    top: int
-    views: int
-    on_error: OnError | None
-
-    def answers(self, payloads: Iterable[Payload], live: bool) -> Iterator[Prediction]:
-        """Small questions share a request, unless they come from a live source, whose answers must not wait."""
-        most = 1 if live else min(MAX_SAMPLES // self.views, limits.MAX_CLASSES // self.top)
-        waiting: list[Question] = []
-        size = 0
-        for question in batched(payloads, self.views):
-            if len(question) < self.views:
-                raise _left_over(self.views)
-            # A frame or an error has no size.
-            is_plain = all(view.size for view in question)
-            if is_plain:
-                waiting.append(question)
-                size += sum(view.size for view in question)
-            if not is_plain or len(waiting) >= most or size >= PART_BYTES:
-                yield from self._ask_or_report(waiting)
-                waiting, size = [], 0
-            if not is_plain and (usable := self._sound(question)):
-                yield from self._ask_or_report([usable])
-        yield from self._ask_or_report(waiting)
-
-    def _sound(self, question: Question) -> Question:
-        for view in question:
-            if view.error is not None:
-                self._report(view.name, view.error)
-        return [view for view in question if view.error is None]
-
-    def _report(self, name: str, error: InputError) -> None:
-        if self.on_error is None:
-            raise error
-        self.on_error(name, error)
-
-    def _ask_or_report(self, questions: list[Question]) -> list[Prediction]:
-        try:
-            return self._ask(questions) if questions else []
-        except InputError as error:
-            if "camera" in questions[0][0].fields:
-                raise
-            if self.on_error is not None and len(questions) > 1:
-                return [answer for question in questions for answer in self._ask_or_report([question])]
-            self._report(questions[0][0].name, error)
-            return []
-
-    def _ask(self, questions: list[Question]) -> list[Prediction]:
-        """Each has the same number of views."""
-        views = len(questions[0])
-        options = {
-            "top": self.top if self.top > 1 else None,
-            "views": views if views > 1 else None,
-            "state": True,
-        }
-        samples = request_fields([view for question in questions for view in _filmed_together(question)])
-        reply = self.calls.call(Command.PREDICT, {**samples, **options})
-        answers = zip(questions, reply.get("answers", [reply]), strict=True)
-        return [_prediction(question[0].name, answer) for question, answer in answers]
-
-
-def _filmed_together(question: Question) -> Iterator[Payload]:
-    """Consecutive frames of one camera become one filming."""
-    for fields, run in itertools.groupby(question, lambda view: view.fields):
-        views = list(run)
-        yield from [Payload(views[0].name, {**fields, "count": len(views)})] if "camera" in fields else views
-
-
-def _prediction(name: str, answer: Map) -> Prediction:
-    label, best, score = answer["label"], answer["best"], answer["score"]
-    ranked = tuple((other, value) for other, value in answer.get("top", [(best, score)]))
-    return Prediction(name, label, best, score, ranked, answer["state"])
+def events_of(reply: Map) -> list[Event]:
+    return msgspec.convert([{**event, "in_video": reply["video"]} for event in reply["events"]], list[Event])

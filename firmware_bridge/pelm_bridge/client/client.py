@@ -1,40 +1,38 @@
-"""`Client`: a store on the far end of a serial line."""
+"""`Client`: a store on a device that runs `pelm serve`."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from pelm import DeviceCamera
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
-from pelm.errors import Argument, InputError
+from pelm.batches import Progress
+from pelm.cameras import DeviceCamera
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
+from pelm.engine.learn import TeachOptions
+from pelm.errors import InputError
+from pelm.events import Event
 from pelm.inputs.intake import Intake
-from pelm.inputs.labels import clean_label
-from pelm.inputs.sources import Data, PathName
+from pelm.inputs.pictures.framing import Framing, parse_crop
+from pelm.inputs.samples import Sample, load
+from pelm.inputs.sources import PathName
 from pelm.operations import OPERATIONS, Operation
-from pelm.results import (
-    Enrolment,
-    Prediction,
-    Summary,
-    Tuning,
-)
-from pelm.target import CropArgument, OnError, Pictures, Progress, Target
-from pelm_bridge.client import answers, backups, payloads, sink
-from pelm_bridge.client.batch import Teaching
+from pelm.results import Enrolment, Prediction, Summary, Tuning
+from pelm.target import Target
+from pelm_bridge.client import answers, backups
 from pelm_bridge.client.calls import Calls, Control
 from pelm_bridge.client.link import Link
+from pelm_bridge.client.payloads import Packer, Payload
+from pelm_bridge.client.sink import RemoteSink
 from pelm_bridge.policy import read_key
 from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_bridge.wire.messages import Map, to_plain
 from pelm_bridge.wire.numbers import Command
-
-if TYPE_CHECKING:
-    from pelm.watching import Event
 
 __all__ = ["Client", "DeviceCamera"]
 
@@ -49,10 +47,10 @@ class Client(Target):
 
     def __init__(
         self,
-        port: "str | os.PathLike[str]",
+        port: PathName,
         baud: int = DEFAULT_BAUD,
         *,
-        key_file: "str | os.PathLike[str] | None" = None,
+        key_file: PathName | None = None,
         timeout_s: float = 30.0,
         connect_timeout_s: float = 4.0,
         threads: int | None = None,
@@ -83,69 +81,53 @@ class Client(Target):
         self._calls.close()
 
     def intake(self) -> Intake:
-        takes = payloads.Intake.of(self._calls)
-        return Intake(takes.dim, takes.framing, takes.raw, takes.features)
+        hello = self._calls.greet()
+        takes = hello["input"]
+        framing = Framing(takes["width"], takes["height"], takes["fit"]) if "width" in takes else None
+        keeps_pictures = "keep" in hello["abilities"]
+        return Intake(takes["dim"], framing, takes["raw"], self._calls.features, "scaled" in takes, keeps_pictures)
 
-    _enroll = _sink = _predict = None  # type: ignore[assignment]
+    # Plain operations
 
-    # Teaching
-
-    def enroll(  # type: ignore[override]
-        self,
-        label: str,
-        images: Pictures,
-        *,
-        background: bool = False,
-        not_this: bool = False,
-        mirror: bool = False,
-        crop: CropArgument = None,
-        bgr: bool = False,
-        feedback: bool = False,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-    ) -> Enrolment:
-        """Files and lists are all checked before any is sent. An iterator's pictures are sent as they come."""
-        if background and not_this:
-            raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
-        kinds = {"background": background, "not_this": not_this, "feedback": feedback}
-        options = {name: True for name, wanted in kinds.items() if wanted}
-        lesson = Teaching(
-            self._calls, self._threads, progress or _ignore, cancel or threading.Event(), mirror, clean_label(label)
+    def _perform(self, operation: Operation, arguments: Mapping[str, Any], progress: Progress | None = None) -> Any:
+        control = Control(lambda done, total: progress and progress(done, total or None))
+        reply = self._calls.call(
+            operation.number, {**to_plain(operation.arguments(**arguments)), "whole": True}, control
         )
-        return sink.enroll(lesson, images, crop, bgr, options)
+        if operation.name == "config":
+            self._calls.greet(again=True)
+        return msgspec.convert(reply["result"], operation.returns, builtin_types=(bytes,))
 
-    def learn(
-        self,
-        data: Data,
-        *,
-        strict: bool = False,
-        mirror: bool = False,
-        crop: CropArgument = None,
-        bgr: bool = False,
-        progress: Progress | None = None,
-        cancel: threading.Event | None = None,
-    ) -> Enrolment:
-        lesson = Teaching(self._calls, self._threads, progress or _ignore, cancel or threading.Event(), mirror)
-        return sink.learn(lesson, data, crop, bgr, strict)
+    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
+        result: Tuning = self._perform(OPERATIONS["tune"], {"strangers": strangers}, progress)
+        return result
 
-    # Asking
+    def summary(self) -> Summary:
+        """It crosses the line only when it has changed, so it may be polled."""
+        last = self._summary
+        told = self._calls.call(OPERATIONS["summary"].number, {"unless": last and last.revision})["summary"]
+        self._summary = current = last if last and told is None else msgspec.convert(told, Summary)
+        return current
 
-    def predict(
-        self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
-    ) -> list[Prediction]:
-        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr))
+    def classes(self) -> dict[str, int]:
+        return dict(self._calls.call(OPERATIONS["classes"].number)["classes"])
 
-    def predict_each(
-        self,
-        images: Pictures,
-        *,
-        top: int = 1,
-        views: int = 1,
-        crop: CropArgument = None,
-        bgr: bool = False,
-        on_error: OnError | None = None,
-    ) -> Iterator[Prediction]:
-        return answers.predict_each(self._calls, self._threads, images, top, views, crop, bgr, on_error)
+    # Teaching and asking
+
+    def _packer(self, teaching: bool) -> Packer:
+        return Packer(self.intake(), self._threads, teaching)
+
+    @contextmanager
+    def _sink(self, options: TeachOptions) -> Iterator[RemoteSink]:
+        with self._calls.sending:
+            yield RemoteSink(self._calls, self._packer(teaching=True), options)
+
+    def _enroll(self, request: EnrollRequest) -> Enrolment:
+        with self._sink(request.options) as sink:
+            return sink.enroll(request)
+
+    def _predict(self, question: Question) -> Iterator[Prediction]:
+        return answers.RemoteQuestion(self._calls, question).answers(self._packer(teaching=False))
 
     def watch(
         self,
@@ -156,42 +138,38 @@ class Client(Target):
         views: int | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
-    ) -> "Iterator[Event]":
-        from pelm_bridge.client import events
+    ) -> Iterator[Event]:
+        from pelm.watching.options import check_pace
 
-        ask, number = partial(self._calls.call, Command.EVENTS), answers.camera_number(camera)
-        return events.follow(ask, number, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
+        check_pace(settle_s, views)
+        pace = {"settle_ms": None if settle_s is None else round(settle_s * 1000), "views": views}
+        request = {"camera": answers.camera_number(camera), "crop": parse_crop(crop), **pace}
+        return answers.follow_events(self._calls, request, cancel or threading.Event(), progress)
 
-    def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> "list[Event]":
-        """The events after that number which the device still holds."""
-        from pelm_bridge.client import events
-
-        return events.since(partial(self._calls.call, Command.EVENTS), answers.camera_number(camera), since)
+    def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> list[Event]:
+        """List the events after that number which the device still holds."""
+        request = {"camera": answers.camera_number(camera), "since": since}
+        found: list[Event] = []
+        while events := answers.events_of(self._calls.call(Command.EVENTS, request)):
+            found += events
+            request["since"] = events[-1].number
+        return found
 
     def snapshot(self, image: Pictures = "camera:0", *, crop: CropArgument = None) -> Array:
-        return answers.snapshot(self._calls, image, crop)
+        packer = self._packer(teaching=False)
+        if (framing := packer.intake.framing) is None:
+            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
+        source = find_sources(image, packer.intake, crop)[0]
+        if isinstance(source, DeviceCamera):
+            request = {"camera": source.number, "crop": parse_crop(crop)}
+            payload = Payload(source.name, self._calls.call(Command.SNAPSHOT, request))
+        else:
+            payload = next(packer.pack_each(source), Payload("nothing"))
+        if "image" not in payload.fields:
+            raise payload.error or InputError(f"Cannot show {payload.name}; give a picture or camera:N.")
+        return load(Sample(payload.name, payload.fields["image"])).pixels(framing)
 
-    def _perform(self, operation: Operation, arguments: Mapping[str, Any], progress: Progress | None = None) -> Any:
-        fields = to_plain(operation.arguments(**arguments))
-        control = Control(lambda done, total: progress and progress(done, total or None))
-        reply = self._calls.call(operation.number, {**fields, "whole": True}, control)
-        if operation.name == "config":
-            self._calls.greet(again=True)
-        return msgspec.convert(reply["result"], operation.returns, builtin_types=(bytes,))
-
-    def summary(self) -> Summary:
-        """It crosses the line only when it has changed, so it may be polled."""
-        last = self._summary
-        told = self._calls.call(OPERATIONS["summary"].number, {"unless": last and last.revision})["summary"]
-        self._summary = current = last if last and told is None else msgspec.convert(told, Summary)
-        return current
-
-    def classes(self) -> dict[str, int]:
-        return dict(self.summary().classes)
-
-    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
-        result: Tuning = self._perform(OPERATIONS["tune"], {"strangers": strangers}, progress)
-        return result
+    # Copying
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
         """`progress` counts bytes. After an interruption, the same call goes on from where it was."""

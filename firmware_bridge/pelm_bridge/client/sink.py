@@ -1,120 +1,163 @@
-"""`enroll` and `learn` over the line."""
+"""Teaching a device. It stages the parts of an enrolment and commits them at once; if it restarts, they go again."""
 
+import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import msgspec
 
-from pelm import DeviceCamera
-from pelm.errors import InputError, check_cancelled
-from pelm.inputs.pictures.framing import parse_crop
-from pelm.inputs.samples import mirrored_id
-from pelm.inputs.sources import Data, Samples, find_data
-from pelm.results import Enrolment, Suspect
-from pelm.target import CropArgument, Pictures
-from pelm_bridge.client.batch import Teaching, enrol
-from pelm_bridge.client.calls import Control
-from pelm_bridge.client.payloads import Intake, Payload, Spool, filming
+from pelm.cameras import DeviceCamera
+from pelm.engine.frontend import EnrollRequest, count_of
+from pelm.engine.learn import Sink, TeachOptions
+from pelm.errors import InputError
+from pelm.inputs.pictures.framing import Crop
+from pelm.inputs.samples import Samples, mirrored_id
+from pelm.results import Enrolment
+from pelm_bridge.client.calls import Calls, Control, until_whole
+from pelm_bridge.client.payloads import PART_BYTES, Packer, Payload, Spool, camera_fields, in_parts, request_fields
 from pelm_bridge.wire.messages import Map
-from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
+from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_SAMPLES, Command
 
 _COMMIT_BYTES, _COMMIT_SAMPLES = 200_000, 1024
 """`learn` commits this often: about every 20 s at 115200 baud, which is all that an interruption costs."""
 _WORTH_ASKING_BYTES = 2048
+_LEASE_MS = 10_000
+"""The device stops filming if it hears nothing for this long, so that the next host need not wait."""
 
 
-def enroll(teaching: Teaching, images: Pictures, crop: CropArgument, bgr: bool, options: Map) -> Enrolment:
-    intake = Intake.of(teaching.calls)
-    sources = intake.find(images, crop, bgr)
+class RemoteSink(Sink[Payload]):
+    """Serves one `enroll` or `learn`."""
 
-    def payloads() -> Iterator[Payload]:
-        for source in sources:
-            if isinstance(source, DeviceCamera):
-                yield from filming(source, parse_crop(crop), {"spread": source.spread})
-            else:
-                yield from _heeding_cancel(teaching, intake.prepare_each(source, teaching.threads))
-
-    with _turn_to_teach(teaching), closing(Spool(payloads())) as spool:
-        if any(isinstance(source, Samples) and source.total is None for source in sources):
-            return enrol(teaching, spool, options)
-        total, most = spool.check_all(), teaching.calls.hello["limits"]["batch"]
-        if total * teaching.copies > most:
-            raise InputError(f"One enrolment over the line holds at most {most:,} samples; split it, or use `learn`.")
-        return enrol(replace(teaching, total=total), spool, options)
-
-
-def learn(teaching: Teaching, data: Data, crop: CropArgument, bgr: bool, strict: bool) -> Enrolment:
-    intake = Intake.of(teaching.calls)
-    samples = find_data(data, crop=crop, bgr=bgr, features=intake.features)
-    wants_suspects = intake.framing is not None or isinstance(data, str | os.PathLike | Samples)
-    lenient = not strict and intake.framing is not None
-    with _turn_to_teach(teaching), ExitStack() as stack:
-        payloads: Iterable[Payload] = _heeding_cancel(teaching, intake.prepare_each(samples, teaching.threads, True))
-        if not lenient:
-            payloads = spool = stack.enter_context(closing(Spool(payloads)))
-            spool.check_all()
-        learned = _learn(replace(teaching, lenient=lenient, total=samples.total), payloads, wants_suspects)
-    return replace(learned, warnings=samples.warnings + learned.warnings)
-
-
-@contextmanager
-def _turn_to_teach(teaching: Teaching) -> Iterator[None]:
-    with teaching.calls.sending:
+    def __init__(self, calls: Calls, packer: Packer, options: TeachOptions) -> None:
+        self._calls, self._packer, self._options = calls, packer, options
+        self._cancel = options.cancel or threading.Event()
+        self._total: int | None = None
+        self._done = 0
         # An empty batch brings the device's refusal before any picture is read or sent.
-        if "change" not in (abilities := teaching.calls.hello["abilities"]) or "key" in abilities:
-            teaching.calls.call(Command.STAGE, {"batch": b"?", "part": 0})
-        yield
+        if "change" not in (abilities := calls.hello["abilities"]) or "key" in abilities:
+            calls.call(Command.STAGE, {"batch": b"?", "part": 0})
+
+    def enroll(self, request: EnrollRequest) -> Enrolment:
+        def payloads() -> Iterator[Payload]:
+            for source in request.sources:
+                if isinstance(source, DeviceCamera):
+                    yield from _filming(source, request.crop)
+                else:
+                    for payload in self._packer.pack_each(source):
+                        payload.fields.pop("label", None)
+                        yield payload
+
+        ending: Map = {"feedback": request.feedback, **({} if request.kind == "thing" else {request.kind: True})}
+        if request.request_id is not None:
+            ending["once"] = hashlib.sha256(request.request_id + request.label.encode()).digest()
+        with closing(Spool(payloads())) as spool:
+            # Files and lists are all checked before any is sent. An iterator's pictures are sent as they come.
+            if count_of(request.sources) is not None:
+                self._total, most = spool.check_all(), self._calls.hello["limits"]["batch"]
+                if self._total * self._copies > most:
+                    raise InputError(f"A device takes at most {most:,} samples in one enrolment; use `learn`.")
+            return self._send(spool, {"label": request.label}, ending)
+
+    def prepare(self, samples: Samples) -> Iterator[Payload]:
+        self._total = samples.total
+        for payload in self._packer.pack_each(samples):
+            self._done += payload.error is not None
+            yield payload
+
+    def is_due(self, waiting: Sequence[Payload], age_s: float) -> bool:
+        return len(waiting) >= MAX_SAMPLES or sum(payload.size for payload in waiting) >= _COMMIT_BYTES
+
+    def commit(self, prepared: Iterable[Payload], group: bytes) -> Enrolment:
+        learned = Enrolment(0, 0)
+        with closing(Spool(prepared)) as spool:
+            spool.check_all()
+            for part in in_parts(spool, _COMMIT_SAMPLES, _COMMIT_BYTES):
+                new = self._unknown(part)
+                self._advance(len(part) - len(new))
+                learned += Enrolment(0, (len(part) - len(new)) * self._copies)
+                if new:
+                    learned += self._send(new, {}, {"group": group, "more": True})
+        return learned
+
+    def conclude(self, group: bytes, review: bool) -> Enrolment:
+        return msgspec.convert(self._calls.call(Command.ENROLL, {"group": group, "suspects": review}), Enrolment)
+
+    @property
+    def _copies(self) -> int:
+        """How many samples the device makes of each that it is sent."""
+        return 2 if self._options.mirror else 1
+
+    def _unknown(self, payloads: list[Payload]) -> list[Payload]:
+        """Leave out the pictures that the device holds already, so that they do not cross the line again."""
+        if len(payloads) > MAX_SAMPLES or sum(one.size for one in payloads) <= _WORTH_ASKING_BYTES * len(payloads):
+            return payloads
+        held = []
+        for id_of in (bytes, mirrored_id)[: self._copies]:
+            ids = [[payload.fields["label"], id_of(payload.id)] for payload in payloads]
+            held.append(self._calls.call(Command.KNOWN, {"ids": ids}, Control(cancel=self._cancel))["known"])
+        return [payload for payload, *copies in zip(payloads, *held, strict=True) if not all(copies)]
+
+    def _send(self, payloads: Iterable[Payload], shared: Map, ending: Map) -> Enrolment:
+        """Make one transaction on the device. `shared` goes with every request, and `ending` with the last."""
+        done_before = self._done
+
+        def attempt() -> Enrolment:
+            self._done = done_before
+            batch = {**shared, "batch": os.urandom(4), "part": 0, **({"mirror": True} if self._options.mirror else {})}
+            parts, failed = in_parts(payloads, MAX_SAMPLES, PART_BYTES), []
+            part = next(parts, [])
+            # The last samples ride with the commit, unless their failure must not be the commit's. Frames never do,
+            # so that a host that dies while the device films teaches nothing.
+            while (following := next(parts, [])) or (part and not (self._options.strict and part[0].size)):
+                failed += self._stage(batch, part)
+                part = following
+            reply = self._call(Command.ENROLL, {**batch, **ending, "warnings": True, "classes": True}, part)
+            return replace(msgspec.convert(reply, Enrolment), failed=tuple(failed))
+
+        return until_whole(attempt)
+
+    def _stage(self, batch: Map, part: list[Payload]) -> list[str]:
+        """Add a part to the batch. Unless it is strict, returns a sentence for each sample that the device refuses."""
+        if batch["part"] and part[0].until is not None and part[0].until.is_set():
+            return []
+        try:
+            self._call(Command.STAGE, {**batch, "lease_ms": _LEASE_MS}, part)
+        except InputError as error:
+            if self._options.strict:
+                raise
+            if len(part) > 1:
+                return [sentence for payload in part for sentence in self._stage(batch, [payload])]
+            self._advance(1)
+            return [str(error)]
+        batch["part"] += 1
+        return []
+
+    def _call(self, command: Command, fields: Map, part: list[Payload]) -> Map:
+        until = (part[0].until if part else None) or threading.Event()
+        control = Control(lambda done, _: self._report(done), self._cancel, until)
+        reply = self._calls.call(command, {**fields, **request_fields(part)}, control)
+        if until.is_set():
+            self._done = reply["staged"] // self._copies
+        self._advance(0 if until.is_set() else sum(payload.count for payload in part))
+        return reply
+
+    def _advance(self, count: int) -> None:
+        self._done += count
+        self._report(0)
+
+    def _report(self, more: int) -> None:
+        if self._options.progress is not None:
+            self._options.progress(self._done + more, self._total)
 
 
-def _heeding_cancel(teaching: Teaching, payloads: Iterable[Payload]) -> Iterator[Payload]:
-    for payload in payloads:
-        check_cancelled(teaching.cancel)
-        yield payload
-
-
-def _learn(teaching: Teaching, payloads: Iterable[Payload], wants_suspects: bool) -> Enrolment:
-    """In commits that `undo` takes as one. What the device holds already does not cross the line again."""
-    group, learned, done = os.urandom(8), Enrolment(0, 0), 0
-    for commit in _commits(payloads):
-        sound = [payload for payload in commit if payload.error is None]
-        failed = tuple(str(payload.error) for payload in commit if payload.error is not None)
-        new = _unknown(teaching, sound)
-        learned += Enrolment(0, (len(sound) - len(new)) * teaching.copies, failed)
-        done += len(commit)
-        if new:
-            learned += enrol(replace(teaching, earlier=done - len(new)), new, {"group": group, "more": True})
-        teaching.report(done)
-    if not learned.added + learned.skipped:
-        failed = learned.failed
-        raise InputError(
-            f"No sample could be learned. {failed[0]}" if failed else "The data is empty; give some samples."
-        )
-    judging = {"suspects": wants_suspects and learned.added > 0}
-    ending = teaching.calls.call(Command.ENROLL, {"group": group, **judging})
-    return replace(learned, suspects=msgspec.convert(ending.get("suspects", ()), tuple[Suspect, ...]))
-
-
-def _commits(payloads: Iterable[Payload]) -> Iterator[list[Payload]]:
-    commit, size = [], 0
-    for payload in payloads:
-        commit.append(payload)
-        size += payload.size
-        if size >= _COMMIT_BYTES or len(commit) == _COMMIT_SAMPLES:
-            yield commit
-            commit, size = [], 0
-    yield commit
-
-
-def _unknown(teaching: Teaching, payloads: list[Payload]) -> list[Payload]:
-    if len(payloads) > MAX_SAMPLES or sum(payload.size for payload in payloads) <= _WORTH_ASKING_BYTES * len(payloads):
-        return payloads
-
-    def known(hash_of: Callable[[bytes], bytes]) -> list[bool]:
-        ids = [[payload.fields["label"], hash_of(payload.id)] for payload in payloads]
-        return list(teaching.calls.call(Command.KNOWN, {"ids": ids}, Control(cancel=teaching.cancel))["known"])
-
-    plain = known(bytes)
-    mirrored = known(mirrored_id) if teaching.mirror else plain
-    return [payload for payload, *held in zip(payloads, plain, mirrored, strict=True) if not all(held)]
+def _filming(camera: DeviceCamera, crop: Crop | None) -> Iterator[Payload]:
+    """Split an enrolment's frames into as many requests as the device's limits call for."""
+    if camera.count is None:
+        raise InputError("A camera that teaches needs a count; say how many frames to take.")
+    fields = {**camera_fields(camera, crop), "spread": camera.spread}
+    most = min(MAX_FRAMES, MAX_FILMING_MS // max(fields["interval_ms"], 1) + 1)
+    for start in range(0, camera.count, most):
+        yield Payload(camera.name, {**fields, "count": min(most, camera.count - start)}, until=camera.until)

@@ -1,1 +1,1 @@
-"""The device's side of the line: `pelm serve`."""
+"""The device's side: `pelm serve`."""

@@ -10,7 +10,6 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cbor2
 
@@ -131,15 +130,16 @@ def _stage(service: Service, call: Call) -> Work:
 
 def _enroll(service: Service, call: Call) -> Work:
     call.need(Permission.CHANGE)
-    request, request_id = read(call.fields, requests.Enroll), call.request_id()
+    request = read(call.fields, requests.Enroll)
+    request_id = request.once or call.request_id()
     if request.background and request.not_this:
         raise malformed("`not_this` cannot go with `background`")
     kind: Kind = "background" if request.background else "not_this" if request.not_this else "thing"
     given = RequestSamples(request, service.cameras, request.part)
 
-    def reply(result: Enrolment, **instead: Any) -> Map:
+    def reply(result: Enrolment) -> Map:
         wanted = [key for key in ("classes", "feedback", "suspects", "warnings") if getattr(request, key)]
-        fields = to_plain(result) | instead
+        fields = to_plain(result)
         return {key: fields[key] for key in ("added", "skipped", *wanted)}
 
     def work(job: Job) -> Map:
@@ -147,19 +147,12 @@ def _enroll(service: Service, call: Call) -> Work:
         if (earlier := service.learner.enrolled(request_id)) is not None:
             return reply(earlier)
         samples = given.walk(service.settings(), job)
-        with service.batches.ending(request.batch, request.part, samples, request.mirror) as batch:
+        with service.batches.ending(request.batch, request.part, samples, request.mirror) as lesson:
             job.sleep()
             judged, last = request.feedback or request.suspects, not request.more
-            result = batch.lesson.commit(
-                kind=kind, group=request.group, last=last, feedback=judged, request_id=request_id
-            )
-            service.enrolled(result)
-            if result.feedback is None:
-                return reply(result)
-            suspects = result.feedback.suspects
-            places = [[batch.place_of(name), reason] for name, reason in suspects]
-            names = [name for name, _ in suspects]
-            return reply(result, feedback={**to_plain(result.feedback), "suspects": places, "names": names})
+            result = lesson.commit(kind=kind, group=request.group, last=last, feedback=judged, request_id=request_id)
+        service.enrolled(result)
+        return reply(result)
 
     return work
 

@@ -1,4 +1,4 @@
-"""The port: wait for it, read requests, write replies, and wait again if it vanishes."""
+"""The server's main loop. It waits for its port, answers requests, and waits again if the port vanishes."""
 
 import logging
 import threading

@@ -164,6 +164,7 @@ class Enroll(Sources):
     mirror: bool = False
     group: Annotated[bytes, Meta(min_length=8, max_length=8)] | None = None
     more: bool = False
+    once: RequestId | None = None
     background: bool = False
     not_this: bool = False
     classes: bool = False

@@ -110,6 +110,7 @@ class Service:
                 "dim": settings.recipe.dim,
                 "raw": settings.recipe.raw,
                 **(asdict(framing) if framing else {}),
+                **({"scaled": True} if settings.intake.is_scaled else {}),
                 **({"features": zlib.crc32(repr(settings.features).encode())} if settings.features else {}),
             },
             "limits": {

@@ -1,4 +1,4 @@
-"""Files on their way over the line. They are far too large for memory, so they wait in the temporary folder.
+"""Files on their way to or from a peer. They are far too large for memory, so they wait in the temporary folder.
 
 Each is named by its SHA-256. The folder's name is the same after a restart, so that a restore can go on from there.
 """

@@ -23,7 +23,7 @@ def notify(*assignments: str) -> None:
 
 
 class Stall:
-    """How long a queue's thread has had work to do, and done none. A long job is no stall: it uses the CPU."""
+    """Measures how long a queue's thread has had work but used no CPU. So a long job is not a stall."""
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
