@@ -42,7 +42,7 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
         assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
         answers = learner.predict(probes(expected))
         assert [answer.label for answer in answers] == expected["best"]
-        # Format 1 has no history, and tests/release has its scores.
+        # Format 1 has no history, and its scores were those of an older rule.
         if folder.parent.name != "v1":
             assert [answer.score for answer in answers] == pytest.approx(expected["scores"], abs=1e-3)
             assert json.loads(json.dumps(list(map(asdict, learner.history(samples=True))))) == expected["history"]

@@ -6,8 +6,7 @@ import pytest
 
 from pelm import Learner, StoreDamagedError
 from tests.edge.stores import digest, reference_digest, small
-from tests.helpers import clusters, pairs
-from tests.release.runner import the_release
+from tests.helpers import ROOT, clusters, pairs
 
 
 def without_each_block(folder, trial, blocks=None):
@@ -76,13 +75,8 @@ def test_a_lost_page_that_held_nothing_learned_is_repaired_in_place(tmp_path):
 
 
 def test_format_1_is_salvaged_but_for_the_page_of_its_settings(tmp_path):
-    the_release().python(
-        "import sys; from pelm import Learner; from tests.helpers import pairs\n"
-        "Learner.create(sys.argv[1], dim=24, hidden=16).learn(pairs(200))",
-        tmp_path / "store",
-    )
     outcomes = []
-    for _ in without_each_block(tmp_path / "store", trial := tmp_path / "trial"):
+    for _ in without_each_block(ROOT / "tests/formats/v1-cases/plain", trial := tmp_path / "trial"):
         try:
             Learner.salvage(trial / "store", trial / "new")
         except StoreDamagedError as error:

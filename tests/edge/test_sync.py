@@ -30,9 +30,9 @@ class Remote:
         self.learner, self.name, self.share, self.fail_after = learner, learner.name, share, fail_after
         self.crossed = self.backups = 0
 
-    def exchange(self, request):
-        reply = self.learner.exchange(request, share=self.share)
-        self.crossed += len(request) + len(reply)
+    def exchange(self, request, attachment=None):
+        reply = self.learner.exchange(request, attachment, share=self.share)
+        self.crossed += len(request) + len(reply) + (attachment.stat().st_size if attachment else 0)
         if self.fail_after is not None and self.crossed > self.fail_after:
             raise ConnectionError
         return reply
@@ -346,7 +346,7 @@ def test_a_message_with_any_value_spoilt_is_refused_or_leaves_a_sound_store(twin
     a.enroll("new", X[20:21])
     sent, copy = [], make("copy", like=b)
     remote = Remote(copy)
-    remote.exchange = lambda request: sent.append(request) or copy.exchange(request)
+    remote.exchange = lambda request, _: sent.append(request) or copy.exchange(request)
     sync.sync([a, remote])
 
     def spoilt(value):
@@ -355,9 +355,9 @@ def test_a_message_with_any_value_spoilt_is_refused_or_leaves_a_sound_store(twin
             yield from ([*value[:place], other, *value[place + 1 :]] for other in spoilt(part))
 
     refused = 0
-    for request in [*sent, b"", b"\x10rot", b"\x10" + zlib.compress(bytes(2**24)), b"\x7f"]:
-        values = cbor2.loads(zlib.decompress(request[1:])) if request in sent else None
-        for message in [request[:1] + zlib.compress(cbor2.dumps(v)) for v in spoilt(values)] if values else [request]:
+    for request in [*sent, b"", sent[0][:1] + b"\x10rot", sent[0][:1] + b"\x10" + zlib.compress(bytes(2**24)), b"\x7f"]:
+        values = cbor2.loads(zlib.decompress(request[2:])) if request in sent else None
+        for message in [request[:2] + zlib.compress(cbor2.dumps(v)) for v in spoilt(values)] if values else [request]:
             try:
                 b.exchange(message)
             except (InputError, StoreError):
@@ -371,3 +371,15 @@ def test_a_target_that_refuses_changes_is_named_and_the_others_go_on(twins, make
     a.rename("mug", "beaker")
     (problem,) = a.sync(tmp_path / "saved", b).problems
     assert "is a backup" in problem and b.classes() == a.classes()
+
+
+def test_another_version_of_the_exchange_is_refused_before_any_change(twins):
+    a, b = twins
+    a.enroll("new", X[20:22])
+    older = Remote(b)
+    older.exchange = lambda request, _: b.exchange(request)[1:]
+    with pytest.raises(InputError, match="install the same pelm"):
+        sync.sync([a, older])
+    with pytest.raises(InputError, match="install the same pelm"):
+        b.exchange(b"\x10" + zlib.compress(cbor2.dumps([])))
+    assert "new" not in b.classes()

@@ -1,9 +1,12 @@
-"""The store: typed rows in and out. All SQL, files and migrations are in this package.
+"""The store: a folder that holds what was taught. All SQL, files and migrations are in this package.
 
-Store       opens a folder, and gives a `Reading` or a `Change`, each one transaction
-ingest   takes in samples;  corrections: undo, remove, relabel, rename and forget
-merge, facts    another store's samples; the pieces that a sync compares and carries
-records     history and pictures;  backup, check: copies, damage and its repair
+store        opens a folder, and gives a `Reading` or a `Change`, each of which is one transaction
+ingest       takes in samples
+corrections  undo, remove, relabel, rename and forget;  revision: applies them, wherever they were made
+history      lists what was taught, and saves the kept pictures
+db/          the SQLite database;  files/: the files beside it;  recovery/: backups, checks and repair
+
+docs/store-format.md has a glossary of the words that are used here.
 """
 
 from pelm.store.change import Change

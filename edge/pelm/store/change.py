@@ -1,12 +1,11 @@
-"""A store as the one transaction that may write sees it.
+"""Changing a store within one transaction.
 
-The sums are the checkpoint plus the samples after it. A new sample is therefore only a row. A change to a
-sample that the checkpoint holds is noted as a debt, and all debts are paid by one new checkpoint before the
-commit.
+The sums are the checkpoint plus the samples after it, so a new sample is only a new row. A change to a sample
+that the checkpoint holds is noted as a debt. One new checkpoint pays all the debts before the commit.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,18 +16,20 @@ from pelm.head import packed
 from pelm.head.sums import Sums
 from pelm.results import Kind
 from pelm.settings import Settings
+from pelm.store import requests
 from pelm.store.db.schema import Header, State, class_row, index_hashes
 from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Tables, picture_pieces, picture_place, picture_slots
 from pelm.store.files import checkpoint
 from pelm.store.reader import Reading
 from pelm.store.rows import (
     HASH_PREFIX_BYTES,
+    KIND_NAMES,
     NO_SLOT,
-    NOWHERE,
     SPARE,
     Class,
     EnrolmentRow,
     Identity,
+    Placement,
     Residue,
     SampleRow,
     Teaching,
@@ -36,13 +37,8 @@ from pelm.store.rows import (
     stamp_number,
 )
 
-_KIND_NAMES = {"thing": "an ordinary class", "background": "a background", "not_this": 'a "not this" class'}
 # float32 keeps 24 bits. An M that shrinks by more than this has rounding errors that rival λ.
 _MOST_SHRINKAGE = 64
-
-
-def kind_name(kind: Kind) -> str:
-    return _KIND_NAMES[kind]
 
 
 class Change(Reading):
@@ -54,11 +50,9 @@ class Change(Reading):
         self.erased = False
         """Whether samples were deleted on purpose, so that no trace of them may stay."""
         self.pictures_left_out = 0
-        """New pictures for which there was no room."""
-        self.forgotten: list[str] = []
-        """The labels of the classes that this change forgets."""
+        """How many new pictures there was no room for."""
         self.holds_ids = False
-        """Set while more of an enrolment is to come, so that even `keep` 0 can tell its repeats."""
+        """Set while more of an enrolment is to come, so that even with `keep` 0 its repeats are noticed."""
         self._changed_classes: set[int] = set()
         self._enrolment_counts: Counter[int] = Counter()
         self._folds: list[tuple[int, int]] = []
@@ -94,7 +88,7 @@ class Change(Reading):
         self.saw_correction(stamp_number(identity.stamp))
 
     def put_class(self, entry: Class | Residue) -> None:
-        """One with no samples is deleted at the commit."""
+        """Add or replace a class. If it has no samples at the commit, it is deleted."""
         self.drop_class(entry.number)
         if isinstance(entry, Class):
             self.classes[entry.number] = entry
@@ -114,7 +108,7 @@ class Change(Reading):
         return self.header.last_class
 
     def class_for(self, label: str, kind: Kind) -> Class:
-        """The class of that label, which is made if there is none."""
+        """Return the class with that label, making it if there is none."""
         if (entry := self.class_labelled(label)) is None:
             if len(self.classes) >= limits.MAX_CLASSES:
                 raise InputError(
@@ -124,7 +118,7 @@ class Change(Reading):
             self.put_class(entry)
         if entry.kind != kind:
             raise InputError(
-                f"{label!r} is {kind_name(entry.kind)}, so it cannot be {kind_name(kind)} too; rename one."
+                f"{label!r} is {KIND_NAMES[entry.kind]}, so it cannot be {KIND_NAMES[kind]} too; rename one."
             )
         return entry
 
@@ -144,24 +138,27 @@ class Change(Reading):
     # Samples
 
     def new_enrolment(self, enrolment: EnrolmentRow) -> int:
-        """Returns its number. It is deleted at the commit if it has no samples by then."""
+        """Add an enrolment and return its number. If it has no samples at the commit, it is deleted."""
         self.header.last_enrolment = number = self.header.last_enrolment + 1
         self.tables.insert("enrolments", [enrolment._replace(number=number, samples=0)])
         self._enrolment_counts[number] += 0
         return number
 
     def enrolments_like(self, theirs: Sequence[EnrolmentRow]) -> dict[int, int]:
-        """Our number for each of another store's. Those that are new were not made here, so `undo` leaves them."""
+        """Map the numbers of another store's enrolments to ours, adding those that are new. `undo` leaves these."""
         known = {id: number for number, id, *_ in self.tables.among("enrolments", "id IN ({})", (r.id for r in theirs))}
         for row in theirs:
             known[row.id] = known.get(row.id) or self.new_enrolment(row._replace(made_here=0, batch_name=b""))
         return {row.number: known[row.id] for row in theirs}
 
-    def drop_mark(self, id: bytes) -> None:
+    def put_tombstone(self, tombstone: Placement) -> None:
+        self.tables.put("marks", tombstone)
+
+    def drop_tombstone(self, id: bytes) -> None:
         self.tables.delete("marks", "id = ?", id)
 
     def append(self, teachings: Sequence[Teaching], counted_in: Sequence[int]) -> None:
-        """Write new samples' rows. The caller sees to the classes' counts."""
+        """Write new samples' rows. The caller updates the classes' counts."""
         first = self.header.last_seq + 1
         self.header.last_seq += len(teachings)
         contents = [
@@ -174,7 +171,7 @@ class Change(Reading):
             slot, picture = next(filled) if new.x else NO_SLOT, self._keep_picture(new.picture)
             rows.append(SampleRow(seq, *new.placement, new.hash, new.x_hash, new.enrolment, number, slot, picture))
         self.tables.insert("samples", rows)
-        self._enrolment_counts.update(new.enrolment for new in teachings if new.placement.identity != NOWHERE)
+        self._enrolment_counts.update(new.enrolment for new in teachings)
         self.saw_correction(max((stamp_number(new.placement.stamp) for new in teachings), default=0))
         if any(counted_in):
             self.header.sums = token()
@@ -196,17 +193,18 @@ class Change(Reading):
             self.log.overwrite(new.slot, self.logged([new])[0]._replace(identity=new.identity).to_bytes())
 
     def erase(self, sample: SampleRow) -> None:
-        """Wipe its embedding, name and picture, and take it out of its enrolment. Its row is left to the caller."""
+        """Delete a sample, and wipe its embedding, name and picture. The caller updates the sums and the counts."""
         if sample.slot:
-            # Wiped only at the commit, since paying its debt needs it.
+            # The slot is wiped only at the commit, since paying the sample's debt needs its embedding.
             self._spent_slots.append(sample.slot)
         if sample.picture:
             self.pictures.vacate(picture_slots(sample.picture))
             self.header.pictures -= 1
         self._enrolment_counts[sample.enrolment] -= 1
+        self._delete_row(sample)
         self.erased = True
 
-    def delete_row(self, sample: SampleRow) -> None:
+    def _delete_row(self, sample: SampleRow) -> None:
         self.tables.delete("samples", "seq = ?", sample.seq)
         self.tables.ask("DELETE FROM hashes WHERE prefix = ? AND seq = ?", sample.hash[:HASH_PREFIX_BYTES], sample.seq)
 
@@ -217,11 +215,11 @@ class Change(Reading):
         return sample.seq <= self.header.checkpoint_seq
 
     def owe(self, holder: SampleRow, number: int, sign: int) -> None:
-        """The embedding that `holder` has kept is to enter (1) or leave (−1) the checkpoint's class `number`."""
+        """Note that `holder`'s embedding must be added to (1) or subtracted from (−1) a class of the checkpoint."""
         self._debts[sign].append(holder._replace(counted_in=number))
 
     def sums_changed(self) -> None:
-        """Other than by the log growing."""
+        """Note that the sums have changed in some other way than by new samples."""
         self.header.sums = token()
         self.header.epoch = token()
         self.tables.changed = True
@@ -235,7 +233,7 @@ class Change(Reading):
         return self.has_debts or self.header.last_seq - self.header.checkpoint_seq >= self.settings.checkpoint_rows
 
     def sums(self) -> Sums:
-        """As they stand now, with every debt paid. It puts M in memory."""
+        """Add up the sums as they stand now, with every debt paid. This puts M in memory."""
         recipe = self.recipe
         # Float sums are rounded, so subtracting would leave a trace. Adding up afresh leaves none.
         if self._debts[-1] and not recipe.exact and self.log_is_whole:
@@ -253,11 +251,11 @@ class Change(Reading):
         return checkpoint.check_counts(sums, self.counts)
 
     def note_peak(self, sums: Sums) -> None:
-        """Call it before subtracting from sums that are to be the checkpoint."""
+        """Record the size of a float32 M. Call this before subtracting from sums that will be the checkpoint."""
         self.header.peak_trace = 0.0 if self.recipe.exact else max(self.header.peak_trace, _trace(sums))
 
     def write_checkpoint(self, sums: Sums) -> None:
-        """Make `sums`, which must be those of every sample, the checkpoint, and let the oldest embeddings go."""
+        """Make `sums`, which must be those of every sample, the checkpoint, and trim the log."""
         header = self.header
         checkpoint.check_counts(sums, self.counts)
         if sums.classes.n and header.peak_trace > _MOST_SHRINKAGE * _trace(sums):
@@ -282,7 +280,7 @@ class Change(Reading):
     # The end
 
     def finish(self) -> State:
-        """Write all that is still only noted. Returns the state that the commit will make."""
+        """Write everything that has only been noted so far. Returns the state that the commit will make."""
         if self.needs_checkpoint:
             self.write_checkpoint(self.sums())
         self._wipe_spent_slots()
@@ -293,7 +291,7 @@ class Change(Reading):
         if self.tables.changed:
             self.header.revision = token()
             self.tables.write_header(vars(self.header))
-        header, version = self.header, self.tables.layout.version
+        header, version = self.header, self.tables.schema.version
         return State(header.revision, header.sums, version, self.settings, self.classes, self.residues, self.identities)
 
     def _write_enrolment_counts(self) -> None:
@@ -309,7 +307,7 @@ class Change(Reading):
         self._spent_slots = []
 
     def _trim_log(self) -> None:
-        """Just after a checkpoint, when the sums need none of the log."""
+        """Drop the oldest embeddings beyond `keep`. Call this just after a checkpoint, when the sums need none."""
         excess = 0 if self.settings.keep is None else max(self.log.used - self.settings.keep, 0)
         oldest = list(self.samples_where("seq IN (SELECT seq FROM samples WHERE slot LIMIT ?)", excess))
         self.log.vacate(sample.slot for sample in oldest)
@@ -317,14 +315,14 @@ class Change(Reading):
             self.put_sample(sample, sample._replace(slot=NO_SLOT))
 
     def _drop_spent_ids(self) -> None:
-        """With `keep` 0, a sample's row goes when it holds nothing more. Its class remembers where it was taught."""
-        spent = list(self.samples_where("NOT slot AND picture = x'' AND identity != x''"))
+        """For `keep` 0: delete rows with no embedding or picture. Their classes record where they were taught."""
+        spent = list(self.samples_where("NOT slot AND picture = x''"))
         enrolments = self.enrolments_numbered(sample.enrolment for sample in spent)
         for number, origin in {(sample.counted_in, enrolments[sample.enrolment].origin) for sample in spent}:
             if entry := self.classes.get(number):
                 self.put_class(replace(entry, origins=entry.origins | {origin}))
         for sample in spent:
-            self.delete_row(sample)
+            self._delete_row(sample)
         # The newest that was made here stays, so that `undo` can say why it stops there.
         unused = "number NOT IN (SELECT enrolment FROM samples)"
         (newest,) = self.tables.ask(f"SELECT max(number) FROM enrolments WHERE {unused} AND made_here")[0]
@@ -337,20 +335,20 @@ class Change(Reading):
             else:
                 self.drop_class(number)
                 self.tables.delete("classes", "number = ?", number)
-        if any(self.state.classes[number].label not in self.numbers for number in self._were_classes()):
-            self._drop_unused_identities()
-            self.tables.rewrite("classes")
-            self.tables.rewrite("identities")
+        before = (self.state.classes[number] for number in self._changed_classes & self.state.classes.keys())
+        if gone := {entry.label for entry in before} - self.numbers.keys():
+            self._wipe_labels(gone)
 
-    def _were_classes(self) -> Iterable[int]:
-        return self._changed_classes & self.state.classes.keys()
-
-    def _drop_unused_identities(self) -> None:
-        """One that was never corrected is known only through its samples, so its label need not outlast them."""
+    def _wipe_labels(self, labels: set[str]) -> None:
+        """Leave no trace of labels that no class has any more."""
         for identity in list(self.identities.values()):
+            # An identity that was never corrected is known only through its samples, so no sync needs it now.
             if identity.label is not None and identity.label not in self.numbers and not identity.stamp:
                 self.tables.delete("identities", "id = ?", identity.id)
                 del self.identities[identity.id]
+        requests.drop_labels(self.tables, labels)
+        for table in ("classes", "identities", "requests"):
+            self.tables.rewrite(table)
 
 
 def _trace(sums: Sums) -> float:

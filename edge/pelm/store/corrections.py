@@ -18,7 +18,7 @@ _LARGER_KEEP = "and a larger `keep` in future"
 
 
 def find_class(store: Reading, label: str) -> Class:
-    """A label that an earlier release stored with invisible marks is found as it is stored, or without them."""
+    """Find a class by label. Format 1 allowed invisible characters in one, so it is found with or without them."""
     cleaned = clean_label(label)
     if entry := store.class_labelled(label) or store.class_labelled(cleaned):
         return entry
@@ -30,7 +30,7 @@ def find_class(store: Reading, label: str) -> Class:
 
 
 def find(store: Reading, text: str) -> SampleRow | EnrolmentRow:
-    """By its id, or any start of that which no other has."""
+    """Find a sample or an enrolment by its id, or by any unique beginning of it."""
     digits = text.strip().lower() if isinstance(text, str) else ""
     if not re.fullmatch(f"[0-9a-f]{{1,{2 * ID_BYTES}}}", digits):
         raise InputError(f"{text!r} is not an id; `pelm history` lists them.")
@@ -68,7 +68,7 @@ def _whole(store: Reading, enrolment: EnrolmentRow, subject: str) -> list[Sample
 
 
 def _with_twins(store: Reading, samples: Iterable[SampleRow]) -> list[SampleRow]:
-    """Every teaching of those files in those classes, since any that stayed would count in its place."""
+    """Add the other teachings of those files in those classes, since one that stayed would count instead."""
     meant = {(store.label_of(sample), sample.hash) for sample in samples}
     twins = store.twins(hash for _, hash in meant).values()
     return [twin for teachings in twins for twin in teachings if (store.label_of(twin), twin.hash) in meant]
@@ -90,7 +90,7 @@ def _revision(store: Reading, placements: Iterable[Placement]) -> Revision:
 
 
 def _remove(store: Reading, samples: list[SampleRow]) -> Removal:
-    """Given only a reading, it says what it would do."""
+    """Remove the samples, or, if the store is only being read, report what that would do."""
     removal = Removal(_by_label(store, samples), residue=0)
     revision = _revision(store, (Placement(sample.id) for sample in samples))
     if isinstance(store, Change):
@@ -125,7 +125,7 @@ def relabel(change: Change, label: str, ids: Sequence[str]) -> Relabelling:
 
 
 def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
-    """Returns any warnings."""
+    """Give a class a new label, and return any warnings."""
     entry = find_class(change, old)
     if entry.label == new:
         return ()
@@ -150,7 +150,7 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
 def forget(change: Change, label: str) -> Removal:
     entry = find_class(change, label)
     forgotten = [Identity(identity.id, None) for identity in change.identities_of(entry)]
-    # Marking each sample tells other devices which of theirs this one never saw.
+    # A tombstone for each sample tells other devices which of theirs this one never saw.
     seen = [Placement(sample.id) for sample in change.teachings_of(entry)]
     change.next_stamp()
     Revision(change, forgotten, seen).apply(change)

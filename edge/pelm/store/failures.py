@@ -1,4 +1,4 @@
-"""What the failures of SQLite and the disk mean to a user."""
+"""Turning the failures of SQLite and the disk into messages for a user."""
 
 import errno
 import sqlite3
@@ -11,7 +11,7 @@ from pelm.errors import StoreBusyError, StoreDamagedError, StoreError
 
 
 class Damage(StoreDamagedError):
-    """Damage as the user is told of it. Lower layers raise StoreDamagedError with only the `clause`."""
+    """Damage, as a whole sentence for the user. Lower layers raise StoreDamagedError with only the `clause`."""
 
     def __init__(self, folder: Path, clause: str, fix: str = "run `pelm check --repair` on it") -> None:
         super().__init__(f"{folder} is damaged: {clause}; {fix}.")
@@ -57,7 +57,7 @@ def explained(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def explained_temporary() -> Iterator[None]:
-    """Around work that writes only temporary files, so that the store's own disk is not blamed for them."""
+    """Wrap work that writes only temporary files, so that a full disk is blamed on the right folder."""
     try:
         yield
     except (sqlite3.Error, OSError, DiskFull) as error:

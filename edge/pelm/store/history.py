@@ -3,7 +3,9 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from datetime import datetime, timezone
+from typing import Protocol
 
 from pelm import disk
 from pelm.batches import batched, counted
@@ -14,13 +16,12 @@ from pelm.results import EnrolmentRecord, SampleRecord
 from pelm.store.corrections import find, find_class
 from pelm.store.reader import Reading
 from pelm.store.rows import SampleRow
-from pelm.target import Progress, Target
 
 _ROWS_AT_ONCE = 256
 
 
 def history(store: Reading, label: str | None, with_samples: bool) -> list[EnrolmentRecord]:
-    """Newest first, in the order in which the store came to know them, since clocks cannot be trusted."""
+    """List the enrolments, newest first. The order is that in which the store got them, as clocks cannot be trusted."""
     classes: dict[int, Counter[str]] = defaultdict(Counter)
     samples: dict[int, list[SampleRecord]] = defaultdict(list)
     for seqs in batched(_listed(store, label), _ROWS_AT_ONCE):
@@ -47,9 +48,9 @@ def history(store: Reading, label: str | None, with_samples: bool) -> list[Enrol
 
 
 def _listed(store: Reading, label: str | None) -> list[int]:
-    """The samples to list, by `seq`. Of several teachings of a file in a class, every device lists the same one."""
+    """Pick the samples to list. Of several teachings of a file in a class, every device lists the same one."""
     lowest: dict[tuple[str | None, bytes], tuple[int, bytes, int]] = {}
-    for sample in store.teachings() if label is None else store.teachings_of(find_class(store, label)):
+    for sample in store.all_samples() if label is None else store.teachings_of(find_class(store, label)):
         key, rank = (store.label_of(sample), sample.hash), (sample.x_hash, sample.id, sample.seq)
         lowest[key] = min(lowest.get(key, rank), rank)
     return sorted(seq for _, _, seq in lowest.values())
@@ -67,13 +68,26 @@ def picture(store: Reading, id: str) -> bytes | None:
     return store.picture(sample if sample.picture else next(twins, sample)) or None
 
 
-# What some file system refuses or drops, and the % that stands for those.
+# What some file system refuses or drops in a name, and the % with which those are escaped.
 _UNSAFE = re.compile(r'[/\\:*?"<>|%]|^[.\s]|[.\s]$|^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).', re.IGNORECASE)
 _MAX_NAME_BYTES = 200
 
 
-def save_pictures(target: Target, folder: PathName, progress: Progress | None = None) -> dict[str, int]:
-    """Each is named by its sample's id, so running it again fetches only those that are new."""
+class Gallery(Protocol):
+    """A store or a device whose pictures can be listed and fetched."""
+
+    @property
+    def name(self) -> str: ...
+
+    def history(self, *, samples: bool = ...) -> list[EnrolmentRecord]: ...
+
+    def picture(self, id: str) -> bytes | None: ...
+
+
+def save_pictures(
+    target: Gallery, folder: PathName, progress: Callable[[int, int | None], None] | None = None
+) -> dict[str, int]:
+    """Write the kept pictures as class folders, named by their ids, so that a second run fetches only new ones."""
     root = resolved(folder)
     samples = [one for record in target.history(samples=True) for one in record.samples or () if one.picture]
     if not samples:
@@ -92,7 +106,7 @@ def save_pictures(target: Target, folder: PathName, progress: Progress | None = 
 
 
 def _folder_names(labels: set[str]) -> dict[str, str]:
-    """A label is text, never a path. Two that a disk would take for one, or one too long, get a hash after them."""
+    """Make a safe folder name for each label. A hash is added where two would collide, or one is too long."""
     names = {label: _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", label) for label in labels}
     alike = Counter(name.casefold() for name in names.values())
     for label, name in names.items():

@@ -1,4 +1,4 @@
-"""A store as one transaction sees it."""
+"""Reading a store within one transaction."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from pelm.errors import StoreDamagedError
 from pelm.head.hidden import BLOCK_ROWS, block_height, hidden_layers
 from pelm.head.sums import ClassSums
 from pelm.store.db.schema import Header, State
-from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Slots, Tables, log_slot_bytes, read_picture
+from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Row, Slots, Tables, log_slot_bytes, read_picture
 from pelm.store.files import checkpoint
 from pelm.store.files.checkpoint import Block, Parts
 from pelm.store.files.sealed import Sealed
@@ -33,20 +33,16 @@ class Reading:
         self.log = Slots(tables, "log", log_slot_bytes(self.recipe.row_bytes))
         self.pictures = Slots(tables, "pictures", PICTURE_SLOT_BYTES)
 
-    @property
-    def named_files(self) -> set[str]:
-        return named_files(self.header, self.state)
-
     # Classes
 
     @property
     def counts(self) -> dict[int, int]:
-        """n, residues included."""
+        """The number of samples in each column of P, including the residues."""
         return {number: entry.count for number, entry in (self.classes | self.residues).items() if entry.count}
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        """Of the classes, by label."""
+        """Each class's number, by its label."""
         return {entry.label: number for number, entry in self.classes.items()}
 
     def class_labelled(self, label: str) -> Class | None:
@@ -62,7 +58,7 @@ class Reading:
         return [identity for identity in self.identities.values() if identity.label == entry.label]
 
     def identity_counts(self) -> Counter[bytes]:
-        """The samples that count under each. Those without ids are given to the first of their class."""
+        """Count the samples under each identity. Those without ids are counted under the first of their class."""
         rows = self.tables.ask("SELECT identity, count(*) FROM samples WHERE counted_in GROUP BY 1")
         counts: Counter[bytes] = Counter(dict(rows))
         by_label = defaultdict(list)
@@ -74,51 +70,45 @@ class Reading:
         return counts
 
     def label_of(self, sample: SampleRow) -> str | None:
-        """None for what is left of a forgotten class."""
-        if sample.identity == NOWHERE:
-            return None
         if sample.identity not in self.identities:
             raise StoreDamagedError("a sample names a class that the store lacks")
         return self.identities[sample.identity].label
 
     # Samples
 
-    def all_samples(self) -> Iterator[SampleRow]:
-        """Oldest first, with those that are left in residues."""
-        return map(SampleRow._make, self.tables.everything("samples"))
+    @property
+    def has_samples_without_ids(self) -> bool:
+        """Whether `keep` 0 has dropped the rows of some samples, which the sums still hold."""
+        return any(entry.origins for entry in self.classes.values())
 
-    def teachings(self) -> Iterator[SampleRow]:
-        """The samples that have labels, oldest first."""
-        return (sample for sample in self.all_samples() if sample.identity != NOWHERE)
+    def all_samples(self) -> Iterator[SampleRow]:
+        """Yield every sample, oldest first."""
+        return _samples(self.tables.everything("samples"))
 
     def teachings_of(self, entry: Class) -> list[SampleRow]:
-        """Oldest first."""
         return sorted(self.samples_of_identities(identity.id for identity in self.identities_of(entry)))
 
     def samples_where(self, where: str, *values: object) -> Iterator[SampleRow]:
-        return map(SampleRow._make, self.tables.select("samples", f"{where} ORDER BY seq", *values))
+        return _samples(self.tables.select("samples", f"{where} ORDER BY seq", *values))
 
     def samples_numbered(self, seqs: Iterable[int]) -> list[SampleRow]:
-        return list(map(SampleRow._make, self.tables.among("samples", "seq IN ({})", seqs)))
-
-    def samples_in_residues(self) -> list[SampleRow]:
-        return list(self.samples_where("identity = x''"))
+        return list(_samples(self.tables.among("samples", "seq IN ({})", seqs)))
 
     def samples_with_ids(self, ids: Iterable[bytes]) -> list[SampleRow]:
-        return list(map(SampleRow._make, self.tables.among("samples", "id IN ({}) AND identity != x''", ids)))
+        return list(_samples(self.tables.among("samples", "id IN ({})", ids)))
 
     def samples_of_identities(self, ids: Iterable[bytes]) -> list[SampleRow]:
-        return list(map(SampleRow._make, self.tables.among("samples", "identity IN ({})", ids)))
+        return list(_samples(self.tables.among("samples", "identity IN ({})", ids)))
 
     def samples_like(self, hashes: Iterable[bytes]) -> list[SampleRow]:
-        """Those whose hashes begin as one of these does, which are nearly always teachings of the same file."""
+        """Find the samples whose hashes begin as one of these does. They are nearly always of the same file."""
         prefixes = {hash[:HASH_PREFIX_BYTES] for hash in hashes}
         indexed = "seq IN (SELECT seq FROM hashes WHERE prefix IN ({}))"
         recent = f"seq > {self.header.checkpoint_seq} AND substr(hash, 1, {HASH_PREFIX_BYTES}) IN ({{}})"
-        return [SampleRow(*row) for where in (indexed, recent) for row in self.tables.among("samples", where, prefixes)]
+        return [row for where in (indexed, recent) for row in _samples(self.tables.among("samples", where, prefixes))]
 
     def twins(self, hashes: Iterable[bytes]) -> dict[bytes, list[SampleRow]]:
-        """For each hash, every teaching of that file."""
+        """Find every teaching of each of these files, by hash."""
         found: dict[bytes, list[SampleRow]] = {hash: [] for hash in hashes}
         for sample in self.samples_like(found):
             found.get(sample.hash, []).append(sample)
@@ -129,14 +119,14 @@ class Reading:
         numbers = (sample.counted_in for sample in self.twins([hash])[hash])
         return any(number in self.classes and self.classes[number].label == label for number in numbers)
 
-    def marks(self, ids: Iterable[bytes]) -> dict[bytes, Placement]:
+    def tombstones(self, ids: Iterable[bytes]) -> dict[bytes, Placement]:
         return {row[0]: Placement(*row) for row in self.tables.among("marks", "id IN ({})", ids)}
 
-    def all_marks(self) -> Iterator[Placement]:
+    def all_tombstones(self) -> Iterator[Placement]:
         return map(Placement._make, self.tables.everything("marks"))
 
     def enrolments(self) -> dict[int, EnrolmentRow]:
-        """In the order in which this store came to know them."""
+        """Return the enrolments by number, in the order in which this store came to know them."""
         return {row[0]: EnrolmentRow(*row) for row in self.tables.everything("enrolments")}
 
     def enrolments_numbered(self, numbers: Iterable[int]) -> dict[int, EnrolmentRow]:
@@ -147,26 +137,26 @@ class Reading:
         return found
 
     def batch_enrolment(self, batch_name: bytes) -> EnrolmentRow | None:
-        """The enrolment that earlier batches of this name began, while `undo` can reach it."""
+        """Find the enrolment that earlier batches of this name began, if `undo` can still reach it."""
         where = "number > ? AND batch_name = ? ORDER BY number DESC"
         row = self.tables.first("enrolments", where, self.header.undo_floor, batch_name)
         return None if row is None else EnrolmentRow(*row)
 
     def kept_samples(self, enrolment: int | None = None) -> Iterator[SampleRow]:
-        """Those that count and whose embeddings are kept, oldest first."""
+        """Yield the samples that count and whose embeddings are kept, oldest first."""
         return self.samples_where("counted_in AND slot AND (?1 IS NULL OR enrolment = ?1)", enrolment)
 
     # What samples hold
 
     def logged(self, samples: Sequence[SampleRow]) -> list[Logged]:
-        """For samples whose embeddings are kept."""
+        """Read the log's entries for samples whose embeddings are kept."""
         slots = [Logged.from_bytes(content) for content in self.log.read([sample.slot for sample in samples])]
         if any(slot.hash != sample.hash for slot, sample in zip(slots, samples, strict=True)):
             raise StoreDamagedError("a slot of the log is not its sample's")
         return slots
 
     def to_rows(self, slots: Sequence[Logged]) -> Array:
-        """(n, dim) logged rows."""
+        """Stack the embeddings of the log's entries as (n, dim) rows."""
         return np.frombuffer(b"".join(slot.x for slot in slots), self.recipe.row_dtype).reshape(-1, self.recipe.dim)
 
     def blocks(self, samples: Iterable[SampleRow], height: int = BLOCK_ROWS) -> Iterator[Block]:
@@ -174,11 +164,11 @@ class Reading:
             yield self.to_rows(self.logged(batch)), np.array([sample.counted_in for sample in batch])
 
     def picture(self, sample: SampleRow) -> bytes:
-        """Empty if none is kept."""
+        """Return the sample's JPEG, which is empty if none is kept."""
         return read_picture(self.pictures, sample.picture)
 
     def teaching(self, sample: SampleRow) -> Teaching:
-        """The sample with all that is kept of it, as another store would take it in."""
+        """Gather all that is kept of a sample, in the form in which another store takes it in."""
         name, x = self.logged([sample])[0][-2:] if sample.slot else ("", b"")
         return Teaching(sample.placement, sample.hash, sample.x_hash, sample.enrolment, x, name, self.picture(sample))
 
@@ -190,7 +180,7 @@ class Reading:
         return bool(kept == sum(self.counts.values()))
 
     def blocks_after(self, seq: int, height: int = BLOCK_ROWS) -> Iterator[Block]:
-        """The kept embeddings that count, from the sample after this one."""
+        """Yield the kept embeddings that count, starting from the sample after `seq`."""
         return self.blocks(self.samples_where("seq > ? AND counted_in AND slot", seq), height)
 
     def open_checkpoint(self) -> Sealed | None:
@@ -199,7 +189,7 @@ class Reading:
         return checkpoint.read(self.folder / self.header.checkpoint, self.header.checkpoint_sha256, self.recipe.width)
 
     def class_sums(self, columns: int) -> ClassSums:
-        """P's leading columns and n. Within the embedding's width, that takes no hidden layer."""
+        """Add up n and the leading columns of P. Columns within the embedding's width need no hidden layer."""
         sums = checkpoint.to_class_sums(self.open_checkpoint(), columns)
         for rows, classes in self.blocks_after(self.header.checkpoint_seq, block_height(self.recipe)):
             sums.add(rows if columns == self.recipe.linked else hidden_layers(self.recipe)(rows), classes)
@@ -208,6 +198,11 @@ class Reading:
     def parts(self) -> Parts:
         tail = list(self.blocks_after(self.header.checkpoint_seq))
         return Parts(self.recipe, self.counts, self.open_checkpoint(), tail)
+
+
+def _samples(rows: Iterable[Row]) -> Iterator[SampleRow]:
+    """Format 2 kept rows with no identity, for the files in a residue. They are not samples."""
+    return (sample for sample in map(SampleRow._make, rows) if sample.identity != NOWHERE)
 
 
 def named_files(header: Header, state: State) -> set[str]:

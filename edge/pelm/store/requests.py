@@ -1,4 +1,4 @@
-"""Changes that act once: the last requests' ids, committed with their results."""
+"""Making a change safe to retry. The ids of the last requests are committed along with their results."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pelm.errors import Argument, InputError
-from pelm.store.change import Change
+from pelm.store.db.tables import Tables
 from pelm.store.reader import Reading
 
 REMEMBERED_REQUESTS = 256
@@ -46,41 +46,28 @@ def used_before() -> InputError:
     return InputError("That ", Argument("request_id"), " was used for another call; give each call its own.")
 
 
-def once(change: Change, request: Request | None, action: Callable[[], Result]) -> Result:
-    """Act, unless the request has been carried out before. Then its first result is given again."""
+def once(change: Reading, request: Request | None, action: Callable[[], Result]) -> Result:
+    """Run the action, unless the request has been carried out before, in which case return its first result."""
     if request is None:
         return action()
     if (earlier := result_of(change, request.id, request.call)) is not None:
         return earlier
-    result = remembered = action()
-    for label in change.forgotten:
-        remembered = _without_label(remembered, label)
-    _remember(change, request, remembered)
-    return result
-
-
-def _remember(change: Change, request: Request, result: Result) -> None:
-    tables = change.tables
+    result, tables = action(), change.tables
     number = (tables.first("requests", "1 ORDER BY number DESC") or (0,))[0] + 1
     tables.insert("requests", [(number, request.id, request.call, json.dumps(result))])
     tables.delete("requests", "number <= ?", number - REMEMBERED_REQUESTS)
+    return result
 
 
-def _without_label(result: Result, label: str) -> Result:
-    """Results name labels as the keys of their counts, and in their warnings."""
+def drop_labels(tables: Tables, labels: set[str]) -> None:
+    """Take labels out of the remembered results, which name them in counts and in warnings."""
 
     def without(value: object) -> object:
         if isinstance(value, dict):
-            return {key: count for key, count in value.items() if key != label}
-        if isinstance(value, list | tuple):
-            return [warning for warning in value if repr(label) not in warning]
+            return {key: count for key, count in value.items() if key not in labels}
+        if isinstance(value, list):
+            return [warning for warning in value if not any(repr(label) in warning for label in labels)]
         return value
 
-    return {key: without(value) for key, value in result.items()}
-
-
-def forget_label(change: Change, label: str) -> None:
-    change.forgotten.append(label)
-    for *row, result in list(change.tables.everything("requests")):
-        change.tables.put("requests", (*row, json.dumps(_without_label(json.loads(result), label))))
-    change.tables.rewrite("requests")
+    for *row, result in list(tables.everything("requests")):
+        tables.put("requests", (*row, json.dumps({key: without(value) for key, value in json.loads(result).items()})))

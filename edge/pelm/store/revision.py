@@ -1,7 +1,7 @@
-"""Bringing corrections to bear on the samples, whether they were made here or on another device.
+"""Applying corrections to the samples, whether they were made here or on another device.
 
-The rule that it keeps: of all the teachings of one file under one label, exactly one counts. A revision is
-worked out whole before anything is written, so one that needs a lost embedding changes nothing.
+Of all the teachings of one file under one label, exactly one counts. A revision is worked out whole before
+anything is written, so one that needs a trimmed embedding changes nothing.
 """
 
 from collections import Counter, defaultdict
@@ -9,17 +9,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from pelm.errors import InputError, StoreError
-from pelm.store import requests
-from pelm.store.change import Change, kind_name
+from pelm.store.change import Change
 from pelm.store.reader import Reading
-from pelm.store.rows import NO_SLOT, NOWHERE, SPARE, UNSTAMPED, Identity, Placement, Residue, SampleRow, later
+from pelm.store.rows import (
+    KIND_NAMES,
+    NO_SLOT,
+    NOWHERE,
+    SPARE,
+    Identity,
+    Placement,
+    Residue,
+    SampleRow,
+    later,
+)
 
 Column = str | int | None
 """Where a sample counts: in the class of a label, in the residue of a number, or nowhere."""
 
 
 class NotKept(StoreError):
-    """A revision needs embeddings that the log has let go."""
+    """A revision needs embeddings that have been trimmed from the log."""
 
     def __init__(self, samples: list[SampleRow]) -> None:
         super().__init__(f"The log no longer keeps the embeddings of {len(samples):,} samples.")
@@ -28,7 +37,7 @@ class NotKept(StoreError):
 
 @dataclass
 class _Outcome:
-    """For the teachings of one file."""
+    """Where each teaching of one file will count, and what the checkpoint then owes."""
 
     after: dict[SampleRow, Column] = field(default_factory=dict)
     debts: list[tuple[SampleRow, Column, int]] = field(default_factory=list)
@@ -37,35 +46,35 @@ class _Outcome:
 
 class Revision:
     def __init__(self, store: Reading, identities: Iterable[Identity], placements: Iterable[Placement]) -> None:
-        """Facts that the store has already, or has later ones of, are passed over."""
+        """Plan to apply these facts. Those of which the store has the same or a later version are ignored."""
         self._store = store
         known = store.identities
-        self._risen = {new.id: new for new in identities if later(known.get(new.id), new) != known.get(new.id)}
-        self._identities = known | self._risen
-        self._left = {old.label for id, new in self._risen.items() if (old := known.get(id)) and old.label != new.label}
+        self._newer = {new.id: new for new in identities if later(known.get(new.id), new) != known.get(new.id)}
+        self._identities = known | self._newer
+        self._left = {old.label for id, new in self._newer.items() if (old := known.get(id)) and old.label != new.label}
         """The labels that some identity leaves."""
         self._placements, held = self._later_placements({placement.id: placement for placement in placements})
         self._columns = self._follow_identities()
-        stirred = store.samples_of_identities(id for id, old in known.items() if old.label in self._left)
+        affected = store.samples_of_identities(id for id, old in known.items() if old.label in self._left)
         self._outcomes: list[_Outcome] = []
         self._not_kept: list[SampleRow] = []
-        for teachings in store.twins(sample.hash for sample in (*held, *stirred)).values():
-            self._outcomes.append(self._settle([sample for sample in teachings if sample.identity != NOWHERE]))
+        for teachings in store.twins(sample.hash for sample in (*held, *affected)).values():
+            self._outcomes.append(self._settle(teachings))
         if self._not_kept:
             raise NotKept(self._not_kept)
 
     def _later_placements(self, given: dict[bytes, Placement]) -> tuple[dict[bytes, Placement], list[SampleRow]]:
         held = self._store.samples_with_ids(given)
-        now = self._store.marks(given) | {sample.id: sample.placement for sample in held}
-        risen = {id: new for id, new in given.items() if later(now.get(id), new) != now.get(id)}
-        if any(new.identity != NOWHERE and new.identity not in self._identities for new in risen.values()):
+        now = self._store.tombstones(given) | {sample.id: sample.placement for sample in held}
+        newer = {id: new for id, new in given.items() if later(now.get(id), new) != now.get(id)}
+        if any(new.identity != NOWHERE and new.identity not in self._identities for new in newer.values()):
             raise StoreError("A correction names a class that this store does not know; sync again.")
-        return risen, [sample for sample in held if sample.id in risen]
+        return newer, [sample for sample in held if sample.id in newer]
 
     def _follow_identities(self) -> dict[int, Column]:
-        """Where each column goes whose identities are renamed or forgotten.
+        """Decide the new label of each column of P whose identities are renamed or forgotten.
 
-        If they part ways, it goes with those of its samples that cannot be moved, or else with the most.
+        If they get different labels, the column follows the samples that cannot be moved, or else the majority.
         """
         store = self._store
         weights: dict[int, dict[str | None, tuple[int, int]]] = defaultdict(dict)
@@ -90,12 +99,12 @@ class Revision:
         return self._placements.get(sample.id, sample.placement)
 
     def _label(self, sample: SampleRow) -> str | None:
-        """None if the revision removes it."""
+        """Return the sample's label after the revision, or None if it is removed."""
         identity = self._placement(sample).identity
         return None if identity == NOWHERE else self._identities[identity].label
 
     def _column(self, sample: SampleRow) -> Column:
-        """Where it counts once the columns have moved, if it is left alone."""
+        """Return where the sample would count if only the columns moved."""
         if sample.counted_in == SPARE:
             return None
         return self._columns.get(sample.counted_in) or self._store.classes[sample.counted_in].label
@@ -110,10 +119,10 @@ class Revision:
             elif isinstance(self._column(sample), int) and sample.x_hash not in holders:
                 outcome.after[sample] = self._column(sample)
         for label, samples in rivals.items():
-            sitting = [sample for sample in samples if self._column(sample) == label]
-            # A sample that counts already gives way to a lower embedding only if both are at hand.
+            counted = [sample for sample in samples if self._column(sample) == label]
+            # A sample that counts already is replaced by a lower embedding only if both embeddings are kept.
             movable = [sample for sample in samples if sample.x_hash in holders]
-            candidates = sitting if any(sample not in movable for sample in sitting) else movable or samples
+            candidates = counted if any(sample not in movable for sample in counted) else movable or samples
             outcome.after[min(candidates, key=lambda sample: (sample.x_hash, sample.counted_in == SPARE))] = label
 
         owed: Counter[tuple[int, Column]] = Counter()
@@ -130,7 +139,7 @@ class Revision:
         return outcome
 
     def apply(self, change: Change) -> None:
-        for identity in self._risen.values():
+        for identity in self._newer.values():
             change.put_identity(identity)
         folded = self._move_columns(change)
         gone = {id: new for id, new in self._placements.items() if self._is_gone(new)}
@@ -141,14 +150,14 @@ class Revision:
                     gone[sample.id] = self._placement(sample)
             for holder, column, sign in outcome.debts:
                 change.owe(holder, change.numbers[column] if isinstance(column, str) else column or SPARE, sign)
-        for mark in gone.values():
-            change.tables.put("marks", mark)
+        for tombstone in gone.values():
+            change.put_tombstone(tombstone)
 
     def _is_gone(self, placement: Placement) -> bool:
         return placement.identity == NOWHERE or self._identities[placement.identity].label is None
 
     def _move_columns(self, change: Change) -> dict[int, int]:
-        """Returns the number that each column which joins another has then."""
+        """Rename, join or retire the columns. Returns the new number of each column that was joined to another."""
         moving = {number: change.classes[number] for number in self._columns}
         for number in moving:
             change.drop_class(number)
@@ -158,7 +167,6 @@ class Revision:
             if not isinstance(column, str):
                 change.put_class(Residue(number, entry.count, entry.origins))
                 change.erased = True
-                requests.forget_label(change, entry.label)
                 change.sums_changed()
                 continue
             there = change.class_labelled(column)
@@ -166,7 +174,7 @@ class Revision:
             if there is not None:
                 if there.kind != entry.kind:
                     raise InputError(
-                        f"{entry.label!r} is {kind_name(entry.kind)} and {column!r} is {kind_name(there.kind)}, "
+                        f"{entry.label!r} is {KIND_NAMES[entry.kind]} and {column!r} is {KIND_NAMES[there.kind]}, "
                         "so they cannot be one; relabel the samples instead."
                     )
                 change.fold(number, there.number)
@@ -182,15 +190,8 @@ class Revision:
             change.add_to_count(before, -1)
             change.add_to_count(after, 1)
             change.sums_changed()
-        if self._label(sample) is not None:
-            moved = sample._replace(identity=placement.identity, stamp=placement.stamp, counted_in=after)
-            if moved != sample:
-                change.put_sample(sample, moved)
-            return
-        change.erase(sample)
-        if after == SPARE:
-            change.delete_row(sample)
-        else:
-            # Its hashes stay, so that the file is not summed a second time if it comes back.
-            left = sample._replace(identity=NOWHERE, stamp=UNSTAMPED, enrolment=0, picture=b"")
-            change.put_sample(sample, left)
+        moved = sample._replace(identity=placement.identity, stamp=placement.stamp, counted_in=after)
+        if self._label(sample) is None:
+            change.erase(sample)
+        elif moved != sample:
+            change.put_sample(sample, moved)

@@ -1,8 +1,7 @@
-"""What goes into a store and comes out of it.
+"""The types of what goes into a store and comes out of it.
 
-A store is a set of teachings and a set of corrections. Each fact about an identity or a teaching only ever
-rises in a fixed order, which `later` gives. So stores that have seen the same facts agree, in whatever
-order they saw them.
+A store is a set of facts about identities and teachings. Of two versions of a fact, `later` always picks the
+same one. So stores that have seen the same facts agree, in whatever order they saw them.
 """
 
 import hashlib
@@ -16,7 +15,8 @@ ID_BYTES = 8
 STAMP_BYTES = 16
 HASH_PREFIX_BYTES = 6
 """As much of a file's hash as is needed to look it up."""
-KINDS: tuple[Kind, ...] = ("thing", "background", "not_this")
+KIND_NAMES = {"thing": "an ordinary class", "background": "a background", "not_this": 'a "not this" class'}
+KINDS = tuple(KIND_NAMES)
 NOWHERE = b""
 """In place of an identity: the teaching has been removed."""
 UNSTAMPED = b""
@@ -31,7 +31,7 @@ def new_id() -> bytes:
 
 
 def new_stamp(number: int) -> bytes:
-    """A correction's number and random id. As bytes, stamps sort as those pairs do."""
+    """Make a stamp from a correction's number and a random id. Stamps sort by that number, then by the id."""
     return number.to_bytes(STAMP_BYTES - ID_BYTES, "big") + new_id()
 
 
@@ -57,7 +57,7 @@ class Class:
 
 @dataclass(frozen=True)
 class Residue:
-    """The column of a forgotten class whose share of M could not be taken out. It keeps the scatter right."""
+    """What a forgotten class leaves in the sums when some of its embeddings had been trimmed from the log."""
 
     number: int
     count: int
@@ -65,7 +65,7 @@ class Residue:
 
 
 class Identity(NamedTuple):
-    """A class as one store first made it. It outlasts every rename."""
+    """A class as one store first made it. Its id stays the same through every rename."""
 
     id: bytes
     label: str | None
@@ -75,12 +75,12 @@ class Identity(NamedTuple):
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """Forget beats rename."""
+        """The order of an identity's versions, in which forgetting wins over renaming."""
         return self.label is None, self.stamp, self.label or "", self.kind
 
 
 class Placement(NamedTuple):
-    """The identity under which a teaching stands. In the table of marks, that of a teaching which is gone."""
+    """The identity to which a teaching belongs. The last placement of a teaching that is gone is its tombstone."""
 
     id: bytes
     identity: bytes = NOWHERE
@@ -88,7 +88,7 @@ class Placement(NamedTuple):
 
     @property
     def rank(self) -> tuple[object, ...]:
-        """Removal beats relabel."""
+        """The order of a placement's versions, in which removing wins over relabelling."""
         return self.identity == NOWHERE, self.stamp, self.identity
 
 
@@ -105,12 +105,11 @@ class SampleRow(NamedTuple):
     seq: int
     id: bytes
     identity: bytes
-    """NOWHERE for a sample that is left in a residue."""
     stamp: bytes
     hash: bytes
-    """Of its file or vector. It makes the sample count once in a class."""
+    """The hash of its file or vector, by which it counts only once in a class."""
     x_hash: int
-    """Of its logged row. Of two embeddings of one sample, the lower counts."""
+    """The hash of its embedding. Of two embeddings of one file, the one with the lower hash counts."""
     enrolment: int
     counted_in: int
     slot: int
@@ -130,10 +129,10 @@ class EnrolmentRow(NamedTuple):
     """Seconds since 1970, or 0 if it is not known."""
     device: str = ""
     samples: int = 0
-    """Its teachings that are still learned, with or without their rows."""
+    """How many of its teachings are still learned, including those whose rows `keep` 0 has dropped."""
     made_here: int = 0
     batch_name: bytes = b""
-    """Joins the batches of one `learn`."""
+    """A name that the batches of one `learn` share."""
 
 
 class Teaching(NamedTuple):

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +15,23 @@ from pelm.errors import StoreDamagedError, StoreError
 from pelm.settings import Settings
 from pelm.store import files
 from pelm.store.change import Change
-from pelm.store.db import database, migration, schema
+from pelm.store.db import database, migration
 from pelm.store.db.database import Link
-from pelm.store.db.schema import FORMAT_2, Header, State, read_state
+from pelm.store.db.schema import FORMAT_2, Header, State, create_tables, read_state
 from pelm.store.db.tables import Tables, read_header
 from pelm.store.failures import explained, explained_temporary
 from pelm.store.files import SOLUTION, sealed
 from pelm.store.reader import Reading, named_files
 
+Room = Callable[[int], AbstractContextManager[object]]
+"""Entered while an M of the given width is in memory, so that its owner can free other memory first."""
 
-class Opened(NamedTuple):
+
+def any_room(width: int) -> AbstractContextManager[object]:
+    return nullcontext()
+
+
+class Transaction(NamedTuple):
     """A transaction on the tables as they are stored, in whichever format."""
 
     tables: Tables
@@ -32,15 +39,15 @@ class Opened(NamedTuple):
     state: State
 
 
-def open_tables(link: Link, known: State | None = None) -> Opened:
-    """`known` is taken for the state if it is of this revision."""
-    layout = link.layout()
-    values = read_header(link.connection, layout)
-    header = Header.from_json(values) if layout is FORMAT_2 else migration.to_header(values)
-    tables = Tables(link.connection, layout, values["tallies"])
+def open_tables(link: Link, known: State | None = None) -> Transaction:
+    """Read the header and the state. The `known` state is reused if the revision has not changed."""
+    schema = link.schema()
+    values = read_header(link.connection, schema)
+    header = Header.from_json(values) if schema is FORMAT_2 else migration.to_header(values)
+    tables = Tables(link.connection, schema, values["tallies"])
     if known is None or known.revision != header.revision:
-        known = read_state(tables, header) if layout is FORMAT_2 else migration.read_state(tables, header)
-    return Opened(tables, header, known)
+        known = read_state(tables, header) if schema is FORMAT_2 else migration.read_state(tables, header)
+    return Transaction(tables, header, known)
 
 
 def _format_2_tables(connection: sqlite3.Connection) -> tuple[Tables, Header]:
@@ -49,7 +56,7 @@ def _format_2_tables(connection: sqlite3.Connection) -> tuple[Tables, Header]:
 
 
 class Store:
-    """Threads may share one; their transactions take turns. Each sees the store that is in the folder then.
+    """A store's folder. Threads may share it; their transactions take turns, and each sees what the folder then holds.
 
     Reading never changes it. A store of an older format is read through a migrated temporary copy, which its
     first change puts in its place.
@@ -62,19 +69,19 @@ class Store:
         self._link: Link | None = None
         self._state: State | None = None
         self._migrated: tuple[str, sqlite3.Connection] | None = None
-        """With the revision that it was made from."""
+        """A migrated copy, and the revision that it was made from."""
         self._is_closed = False
         self._refusal = ""
         try:
             with self._lock, explained(self.folder):
-                self._connected().layout()
+                self._connected().schema()
         except BaseException:
             self.close()
             raise
 
     @classmethod
     def create(cls, folder: Path, settings: Settings, backbone: Path | None = None) -> "Store":
-        """Until the one commit, the folder holds a blank database, which counts as no store."""
+        """Make a new store. Until its one commit the folder holds a blank database, which counts as no store."""
         check_vacant(folder)
         with explained(folder):
             disk.make_folder(folder)
@@ -87,7 +94,7 @@ class Store:
                     files.write_pending(folder, name, disk.read_chunks(backbone))
                     settings = replace(settings, backbone_file=name, backbone_sha256=disk.sha256(backbone))
                 database.mark(connection)
-                schema.create_tables(connection)
+                create_tables(connection)
                 header = Header()
                 empty = State("", header.sums, FORMAT_2.version, settings, {}, {})
                 change = Change(folder, Tables(connection, FORMAT_2, header.tallies), header, empty)
@@ -125,7 +132,7 @@ class Store:
             return opened.state
 
     @contextmanager
-    def stored(self, begin: str = "BEGIN", wait: bool = True) -> Iterator[Opened]:
+    def stored(self, begin: str = "BEGIN", wait: bool = True) -> Iterator[Transaction]:
         self._leave_parent()
         with self._lock, explained(self.folder):
             link = self._connected()
@@ -141,29 +148,30 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Reading]:
-        """One whole state. Keep it short, since no writer can commit meanwhile."""
+        """Read one consistent state. Keep it short, since no writer can commit meanwhile."""
         with self.stored() as opened:
             tables, header, state = opened
-            if tables.layout is not FORMAT_2:
+            if tables.schema is not FORMAT_2:
                 tables, header = _format_2_tables(self._migrated_copy(opened))
             yield Reading(self.folder, tables, header, state)
 
     @contextmanager
-    def write(self) -> Iterator[Change]:
-        """On a clean exit the change is durable. Otherwise none of it happened."""
+    def write(self, room: Room = any_room) -> Iterator[Change]:
+        """Make one change. It is durable if the block ends normally, and otherwise none of it happens."""
         if self._refusal:
             raise StoreError(self._refusal)
         try:
             with self.stored("BEGIN IMMEDIATE") as opened:
                 tables, header, state = opened
                 files.sweep(self.folder, named_files(header, state), header.retired)
-                if tables.layout is not FORMAT_2:
+                if tables.schema is not FORMAT_2:
                     database.replace_tables(tables.connection, self._migrated_copy(opened))
                     tables, header = _format_2_tables(tables.connection)
                 header.retired = [name for name in header.retired if (self.folder / name).exists()]
                 change = Change(self.folder, tables, header, state)
                 yield change
-                self._commit(change)
+                with room(change.recipe.width) if change.needs_checkpoint else nullcontext():
+                    self._commit(change)
         finally:
             self.sweep()
 
@@ -172,7 +180,7 @@ class Store:
         if not change.tables.changed:
             return
         if change.erased:
-            # It holds class means, and the mean of one sample is that sample.
+            # The solution holds class means, and the mean of one sample is that sample.
             disk.DISK.remove(self.folder / SOLUTION)
         change.tables.connection.execute("COMMIT")
         self._state = state
@@ -206,7 +214,7 @@ class Store:
         return True
 
     def sweep(self) -> None:
-        """Remove files that the database no longer names, or never came to. It can wait if it cannot run."""
+        """Delete the files that the database does not need. If the store is busy, a later sweep does it."""
         with suppress(StoreError, OSError):
             with self.stored(wait=False) as (_, header, state):
                 if not files.left_overs(self.folder, named_files(header, state), header.retired):
@@ -228,14 +236,14 @@ class Store:
             link.close()
 
     def _leave_parent(self) -> None:
-        """SQLite's connections must not be used, or even closed, in a forked child. Nor may a copied lock be."""
+        """In a forked child, abandon the parent's lock and connections. SQLite forbids even closing them."""
         if self._process != os.getpid():
             _PARENTS.append((self._link, self._migrated))
             self._link = self._migrated = None
             self._lock = threading.RLock()
             self._process = os.getpid()
 
-    def _migrated_copy(self, opened: Opened) -> sqlite3.Connection:
+    def _migrated_copy(self, opened: Transaction) -> sqlite3.Connection:
         if self._migrated is None or self._migrated[0] != opened.header.revision:
             self._drop_migrated()
             with explained_temporary():

@@ -1,16 +1,18 @@
-"""Keeping stores in step, and passing on what they hold. It is written against `Target`, for folders and ports alike.
+"""Sync, merge and rebuild: passing what one store holds to another, in a folder or on a device alike.
 
-syncing     compares the targets, plans, and carries out the plan
-merging     brings one side's samples to the other
-peer        the host's side of each step;  responder: the store's side;  messages: their bytes
-sketch      finds the few keys by which two large sets differ
+session     the host's side: compares the targets, and carries out a sync or a merge
+plan        works out what each target must take in
+peer        sends each step to one target;  responder: answers it there;  messages: its bytes
+facts       a store as the set of facts that is compared and carried
+sketch      finds the few facts by which two large stores differ
+merger      takes in a merge's samples in one transaction
+rebuilder   teaches a new store from an old one's embeddings or pictures
 """
 
 from pelm.store.history import save_pictures
 from pelm.store.recovery.backup import with_backbone, without_backbone
-from pelm.sync.merger import merge
 from pelm.sync.messages import is_change
 from pelm.sync.rebuilder import rebuild, setup_of
-from pelm.sync.session import sync
+from pelm.sync.session import merge, sync
 
 __all__ = ["is_change", "merge", "rebuild", "save_pictures", "setup_of", "sync", "with_backbone", "without_backbone"]

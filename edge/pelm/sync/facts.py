@@ -1,6 +1,6 @@
 """A store as a set of facts, which a sync compares and carries.
 
-A fact is a corrected identity, a teaching, or the mark of one that is gone. Each has a 64-bit key that is the
+A fact is a corrected identity, a teaching, or the tombstone of one that is gone. Each has a 64-bit key that is the
 same on every device. An identity that was never corrected is no fact of its own: it travels with its samples.
 """
 
@@ -18,7 +18,9 @@ from pelm.store.reader import Reading
 from pelm.store.revision import NotKept, Revision
 from pelm.store.rows import NOWHERE, SPARE, EnrolmentRow, Identity, Placement, SampleRow, Teaching, short_hash
 
-_IDENTITY, _SAMPLE, _MARK = range(3)
+PAGE_BYTES = 48 * 2**10
+"""Samples cross in pages of about this size. One takes four seconds at 115200 baud, which is all that a cut costs."""
+_IDENTITY, _SAMPLE, _TOMBSTONE = range(3)
 _ENTRY = np.dtype([("key", "<i8"), ("sort", "u1"), ("place", "<i8")])
 
 
@@ -36,9 +38,9 @@ class Held(NamedTuple):
 @dataclass
 class Facts:
     identities: list[Identity] = field(default_factory=list)
-    """With every one that the others name."""
+    """These include every identity that the samples and tombstones name."""
     samples: list[Held] = field(default_factory=list)
-    marks: list[Placement] = field(default_factory=list)
+    tombstones: list[Placement] = field(default_factory=list)
 
 
 @dataclass
@@ -66,7 +68,7 @@ class Catalogue:
         return self._entries["key"]
 
     def facts(self, store: Reading, keys: Sequence[int]) -> Facts:
-        """Those of the keys that it has. Each teaching comes with the others of its file."""
+        """Look up facts by their keys. Each teaching comes with the other teachings of its file."""
         found = self._entries[np.isin(self.keys, keys)]
 
         def ids(sort: int) -> list[bytes]:
@@ -74,8 +76,8 @@ class Catalogue:
 
         samples = store.samples_numbered(found["place"][found["sort"] == _SAMPLE].tolist())
         facts = teachings_of(store, (sample.hash for sample in samples))
-        facts.marks = list(store.marks(ids(_MARK)).values())
-        named = {*ids(_IDENTITY), *(mark.identity for mark in facts.marks)} - {NOWHERE}
+        facts.tombstones = list(store.tombstones(ids(_TOMBSTONE)).values())
+        named = {*ids(_IDENTITY), *(tombstone.identity for tombstone in facts.tombstones)} - {NOWHERE}
         facts.identities += [store.identities[id] for id in named]
         return facts
 
@@ -87,15 +89,15 @@ def _entries(store: Reading) -> Iterator[tuple[int, int, int]]:
     for identity in store.identities.values():
         if identity.stamp or identity.label is None:
             yield entry(_IDENTITY, identity, int.from_bytes(identity.id, "little", signed=True))
-    for sample in store.teachings():
+    for sample in store.all_samples():
         yield entry(_SAMPLE, (*sample.placement, sample.x_hash), sample.seq)
-    for mark in store.all_marks():
-        yield entry(_MARK, mark, int.from_bytes(mark.id, "little", signed=True))
+    for tombstone in store.all_tombstones():
+        yield entry(_TOMBSTONE, tombstone, int.from_bytes(tombstone.id, "little", signed=True))
 
 
 def teachings_of(store: Reading, hashes: Iterable[bytes]) -> Facts:
-    """Every teaching of these files. The start of a hash will do."""
-    samples = [sample for sample in store.samples_like(hashes) if sample.identity != NOWHERE]
+    """Find every teaching of these files. The beginning of a hash is enough."""
+    samples = store.samples_like(hashes)
     return Facts(
         identities=[store.identities[id] for id in {sample.identity for sample in samples}],
         samples=[Held(s.placement, s.hash, s.x_hash, s.seq, s.counted_in != SPARE, bool(s.slot)) for s in samples],
@@ -103,19 +105,19 @@ def teachings_of(store: Reading, hashes: Iterable[bytes]) -> Facts:
 
 
 def identities_among(store: Reading, ids: Iterable[bytes], labels: Iterable[str]) -> list[tuple[Identity, int]]:
-    """Those with one of the ids or labels, each with the samples that count under it."""
+    """List the identities with one of these ids or labels, each with its number of samples."""
     wanted = {*ids, *labels}
     counts = store.identity_counts()
     chosen = [one for one in store.identities.values() if one.id in wanted or one.label in wanted]
     return [(identity, counts[identity.id]) for identity in chosen]
 
 
-def delivery_of(store: Reading, seqs: Sequence[int], pictures: bool, most_bytes: int) -> tuple[Delivery, int]:
-    """The first of these samples, whole, until they pass `most_bytes`. Returns how many `seqs` that covers."""
-    samples = {sample.seq: sample for sample in store.samples_numbered(seqs) if sample.identity != NOWHERE}
+def first_page(store: Reading, seqs: Sequence[int], pictures: bool) -> tuple[Delivery, int]:
+    """Gather the first of these samples until they fill a page. Returns it, and how many `seqs` it covers."""
+    samples = {sample.seq: sample for sample in store.samples_numbered(seqs)}
     teachings: list[Teaching] = []
     covered = size = 0
-    while covered < len(seqs) and size < most_bytes:
+    while covered < len(seqs) and size < PAGE_BYTES:
         if sample := samples.get(seqs[covered]):
             teachings.append(store.teaching(sample if pictures else sample._replace(picture=b"")))
             size += len(teachings[-1].x) + len(teachings[-1].picture) + len(teachings[-1].name) + 64
@@ -125,29 +127,48 @@ def delivery_of(store: Reading, seqs: Sequence[int], pictures: bool, most_bytes:
     return Delivery(0, identities, [], sorted(enrolments.values()), teachings), covered
 
 
+def pages(store: Reading, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:
+    done = 0
+    while done < len(seqs):
+        page, covered = first_page(store, seqs[done : done + 256], pictures)
+        done += covered
+        yield page
+
+
 def deliver(change: Change, delivery: Delivery) -> None:
-    """What needs an embedding that the log has let go, or might count twice, is passed over."""
+    """Take in corrections and samples, passing over any that need a trimmed embedding or might count twice."""
     change.saw_correction(delivery.clock)
     _revise(change, delivery.identities, delivery.placements)
-    origins = {row.number: row.origin for row in delivery.enrolments}
-    twins = change.twins(teaching.hash for teaching in delivery.teachings)
-    marks = change.marks(teaching.placement.id for teaching in delivery.teachings)
-    ingest, fresh = Ingest(change), {}
+    ingest = Ingest(change)
+    ingest.take(new_teachings(ingest, delivery)[0])
+
+
+def new_teachings(ingest: Ingest, delivery: Delivery) -> tuple[list[Teaching], set[str]]:
+    """Pick the teachings that the store lacks, and give them its own enrolment numbers.
+
+    Also returns the labels of those that were left out because the class may hold them already, without their ids.
+    """
+    change, origins = ingest.change, {row.number: row.origin for row in delivery.enrolments}
+    held = {twin.id: twin for twin in change.samples_like(teaching.hash for teaching in delivery.teachings)}
+    tombstones = change.tombstones(teaching.placement.id for teaching in delivery.teachings)
+    fresh, doubtful = {}, set()
     for teaching in delivery.teachings:
-        placement, label = teaching.placement, change.identities[teaching.placement.identity].label
-        held = [twin for twin in twins[teaching.hash] if twin.id == placement.id and twin.identity != NOWHERE]
-        entry = change.class_labelled(label or "")
-        if held:
-            ingest.take_lower(held[0], teaching)
-        elif label is None or (placement.id in marks and marks[placement.id].rank >= placement.rank):
+        placement = teaching.placement
+        if placement.id in held:
+            ingest.take_lower(held[placement.id], teaching)
             continue
-        elif not (entry and origins[teaching.enrolment] in entry.origins):
+        label = change.identities[placement.identity].label
+        if label is None or (placement.id in tombstones and tombstones[placement.id].rank >= placement.rank):
+            continue
+        if (entry := change.class_labelled(label)) and origins[teaching.enrolment] in entry.origins:
+            doubtful.add(label)
+        else:
             fresh[placement.id] = teaching
-    for id in fresh.keys() & marks.keys():
-        change.drop_mark(id)
+    for id in fresh.keys() & tombstones.keys():
+        change.drop_tombstone(id)
     used = {teaching.enrolment for teaching in fresh.values()}
     numbers = change.enrolments_like([row for row in delivery.enrolments if row.number in used])
-    ingest.take(teaching._replace(enrolment=numbers[teaching.enrolment]) for teaching in fresh.values())
+    return [teaching._replace(enrolment=numbers[teaching.enrolment]) for teaching in fresh.values()], doubtful
 
 
 def _revise(change: Change, identities: list[Identity], placements: list[Placement]) -> None:
@@ -164,7 +185,7 @@ def _revise(change: Change, identities: list[Identity], placements: list[Placeme
 def _without_causes(
     samples: list[SampleRow], identities: list[Identity], placements: list[Placement]
 ) -> tuple[list[Identity], list[Placement]]:
-    """The narrowest corrections that may be why these samples would have to move are left out."""
+    """Leave out the narrowest corrections that could be the reason why these samples would have to move."""
     ids, their_identities = {sample.id for sample in samples}, {sample.identity for sample in samples}
     if any(placement.id in ids for placement in placements):
         return identities, [placement for placement in placements if placement.id not in ids]

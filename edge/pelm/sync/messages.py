@@ -1,20 +1,24 @@
-"""The bytes of a sync's steps: one for the step's number, then a CBOR array, deflated. No I/O.
+"""The bytes of a sync: a message is the exchange's version, a step's number, and a deflated CBOR array.
 
 Either side may be a stranger, so whatever is read here is checked for its size, its types and its sense.
 """
 
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import cbor2
 import numpy as np
 
+from pelm import disk
 from pelm.errors import InputError
 from pelm.head.recipe import Recipe
 from pelm.inputs.labels import clean_label
+from pelm.store.failures import explained_temporary
 from pelm.store.rows import (
     ID_BYTES,
     KINDS,
@@ -31,9 +35,22 @@ from pelm.sync.facts import Delivery, Facts, Held
 
 T = TypeVar("T")
 
-PAGE_BYTES = 48 * 2**10
-"""Samples cross in pages of about this size: four seconds at 115200 baud, which is all that a cut costs."""
+VERSION = 2
+_VERSION_BYTE = bytes([32 + VERSION])
+"""Version 1 began with the step, which was below 32, so each version can tell that the other is not its own."""
+_RECORD = struct.Struct("<H?Q")
+"""Begins each record of a parcel: its source, whether it is a backup and not a page, and its length."""
 MAX_INFLATED_BYTES = 2**20
+_MALFORMED = (
+    TypeError,
+    ValueError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    struct.error,
+    zlib.error,
+    cbor2.CBORError,
+)
 _HASH_BYTES = 16
 _MAX_NUMBER = 2**62
 _LATEST_TIME_S = 250_000_000_000
@@ -52,8 +69,7 @@ class Step(IntEnum):
     FETCH = 8
     DIGEST = 9
     DELIVER = 16
-    UPLOAD = 17
-    MERGE = 18
+    MERGE = 17
 
 
 class Hello(NamedTuple):
@@ -72,30 +88,33 @@ class Hello(NamedTuple):
 
 
 def is_change(request: bytes) -> bool:
-    return request[:1] >= bytes([Step.DELIVER])
+    return request[1:2] >= bytes([Step.DELIVER])
 
 
 def pack(step: Step, values: Sequence[object]) -> bytes:
-    return bytes([step]) + zlib.compress(cbor2.dumps(values))
+    return _VERSION_BYTE + bytes([step]) + zlib.compress(cbor2.dumps(values), 1)
 
 
 def unpack(message: bytes) -> tuple[Step, list[Any]]:
-    if message and message[0] not in list(Step):
-        raise InputError("The other side asks for a step of a sync that this pelm does not know; upgrade it.")
+    if message[:1] != _VERSION_BYTE:
+        raise InputError(
+            f"One side speaks version {VERSION} of the sync exchange and the other does not, so nothing was changed; "
+            "install the same pelm on both."
+        )
     with checked():
         inflater = zlib.decompressobj()
-        data = inflater.decompress(message[1:], MAX_INFLATED_BYTES)
+        data = inflater.decompress(message[2:], MAX_INFLATED_BYTES)
         if not inflater.eof:
             raise ValueError("it is cut short, or too long")
-        return Step(message[0]), typed(cbor2.loads(data), list)
+        return Step(message[1]), typed(cbor2.loads(data), list)
 
 
 @contextmanager
 def checked() -> Iterator[None]:
-    """Around the reading of a message."""
+    """Wrap the reading of a message, so that anything wrong with it is one kind of error."""
     try:
         yield
-    except (TypeError, ValueError, LookupError, OverflowError, RecursionError, zlib.error, cbor2.CBORError) as error:
+    except _MALFORMED as error:
         raise InputError(f"A message of the sync is not one of pelm's ({error}); upgrade both sides.") from error
 
 
@@ -152,7 +171,7 @@ def _taught_placement(values: Any, identities: set[bytes]) -> Placement:
 
 
 def from_facts(facts: Facts) -> list[object]:
-    return [facts.identities, facts.samples, facts.marks]
+    return [facts.identities, facts.samples, facts.tombstones]
 
 
 def to_facts(values: Sequence[Any]) -> Facts:
@@ -162,18 +181,18 @@ def to_facts(values: Sequence[Any]) -> Facts:
         Held(_taught_placement(placement, ids), _sized(hash, _HASH_BYTES), key(x_hash), number(seq), bool(a), bool(b))
         for placement, hash, x_hash, seq, a, b in values[1]
     ]
-    return Facts(identities, samples, [_placement(mark, ids) for mark in values[2]])
+    return Facts(identities, samples, [_placement(tombstone, ids) for tombstone in values[2]])
 
 
 def from_delivery(delivery: Delivery) -> list[object]:
-    """An embedding's hash is left out where the embedding itself is there."""
+    """Convert a delivery for sending. An embedding's hash is left out where the embedding itself is sent."""
     enrolments = [row[:5] for row in delivery.enrolments]
     teachings = [teaching._replace(x_hash=0) if teaching.x else teaching for teaching in delivery.teachings]
     return [delivery.clock, delivery.identities, delivery.placements, enrolments, teachings]
 
 
 def to_delivery(values: Sequence[Any], recipe: Recipe | None) -> Delivery:
-    """Without a `recipe` the embeddings are not checked, which is for a host that only passes them on."""
+    """Check and convert a delivery. Without a `recipe`, as on a host that passes it on, embeddings are not checked."""
     clock, identities, placements, enrolments, teachings = values
     delivery = Delivery(number(clock, _MAX_NUMBER // 2), list(map(identity, identities)))
     ids = {one.id for one in delivery.identities}
@@ -210,3 +229,28 @@ def _check_row(x: bytes, recipe: Recipe | None) -> None:
         row = np.frombuffer(_sized(x, recipe.row_bytes), recipe.row_dtype).astype(np.float64)
         if not np.abs(row).max() <= (127 if recipe.exact else _LARGEST_VALUE):
             raise ValueError("an embedding holds a value that no sample gives")
+
+
+def add_to_parcel(parcel: BinaryIO, source: int, item: Delivery | Path) -> None:
+    """Append a page of samples, or a backup, from the source with that number."""
+    if isinstance(item, Path):
+        parcel.write(_RECORD.pack(source, True, item.stat().st_size))
+        parcel.writelines(disk.read_chunks(item))
+    else:
+        page = pack(Step.DELIVER, from_delivery(item))
+        parcel.write(_RECORD.pack(source, False, len(page)) + page)
+
+
+def read_parcel(parcel: Path, sources: int, recipe: Recipe, backup: Path) -> Iterator[tuple[int, Delivery | Path]]:
+    """Yield each record with its source's number. A backup is copied to `backup`, which the next one overwrites."""
+    with parcel.open("rb") as file:
+        while start := file.read(_RECORD.size):
+            with checked():
+                source, is_backup, length = _RECORD.unpack(start)
+                number(source, sources - 1)
+                number(length, parcel.stat().st_size if is_backup else 2 * MAX_INFLATED_BYTES)
+                item = backup if is_backup else to_delivery(unpack(file.read(length))[1], recipe)
+            if is_backup:
+                with explained_temporary(), backup.open("wb") as copy:
+                    copy.writelines(file.read(min(2**20, length - done)) for done in range(0, length, 2**20))
+            yield source, item

@@ -1,47 +1,79 @@
 """The host's side of each step of a sync or a merge, for one target."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from pelm.batches import batched
-from pelm.errors import StoreError
+from pelm.errors import InputError, StoreError
 from pelm.inputs.sources import PathName
+from pelm.opening import open_store, resolved
 from pelm.results import Enrolment
 from pelm.settings import Settings
+from pelm.store.recovery.backup import write_backup
 from pelm.store.rows import HASH_PREFIX_BYTES, Identity
 from pelm.sync import messages, sketch
 from pelm.sync.facts import Delivery, Facts
 from pelm.sync.messages import Hello, Step, checked, number, typed
-from pelm.target import Target
+from pelm.sync.responder import Responder
 
 _KEYS_AT_ONCE = 600
-"""With labels of the greatest length, their facts still fit one message."""
-_UPLOAD_BYTES = 128 * 2**10
+"""The facts of this many keys fit one message, even with labels of the greatest length."""
 _NARROWEST_SKETCH = 8
-_WIDEST_SKETCH = 4096
+
+Progress = Callable[[int, int | None], None]
 
 
-def as_target(source: "PathName | Target", resources: ExitStack) -> Target:
-    if not isinstance(source, str | os.PathLike):
-        return source
-    from pelm.learner import Learner
+class Endpoint(Protocol):
+    """What a sync needs of a `Learner` or a `Client`."""
 
-    return resources.enter_context(Learner.open(source))
+    @property
+    def name(self) -> str: ...
+
+    def exchange(self, request: bytes, attachment: Path | None = None) -> bytes: ...
+
+    def backup(self, file: PathName, *, backbone: bool = True) -> None: ...
+
+
+class _LocalEndpoint:
+    """A store or a backup that was given by its path."""
+
+    def __init__(self, path: PathName, resources: ExitStack) -> None:
+        self.name = os.fspath(path)
+        self._store = open_store(resolved(path), resources)
+        self.exchange = Responder(self._store).respond
+
+    def backup(self, file: PathName, *, backbone: bool = True) -> None:
+        write_backup(self._store, resolved(file), slim=not backbone)
+
+
+def connect(targets: Sequence[PathName | Endpoint], resources: ExitStack, action: str) -> "list[Peer]":
+    """Greet the targets, and refuse unless they are different stores with the same backbone and head."""
+    peers = [Peer(_LocalEndpoint(one, resources) if isinstance(one, str | os.PathLike) else one) for one in targets]
+    first, *others = peers
+    for other in others:
+        if os.path.realpath(resolved(other.name)) == os.path.realpath(resolved(first.name)):
+            raise InputError(f"{other.name} is this very store; name different targets to {action}.")
+        if other.hello.fingerprint != first.hello.fingerprint:
+            raise StoreError(
+                f"Cannot {action} {other.name}: {first.settings().difference_from(other.settings())}; only stores "
+                f"made with the same backbone and `init` options can {action}."
+            )
+    return peers
 
 
 class Peer:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Endpoint) -> None:
         self.target = target
         self.name = target.name
         self.greet()
 
-    def _ask(self, step: Step, *values: object) -> list[Any]:
-        return messages.unpack(self.target.exchange(messages.pack(step, values)))[1]
+    def _ask(self, step: Step, *values: object, attachment: Path | None = None) -> list[Any]:
+        return messages.unpack(self.target.exchange(messages.pack(step, values), attachment))[1]
 
     def greet(self) -> None:
         """Bring `hello` up to date."""
@@ -53,21 +85,14 @@ class Peer:
         with checked():
             return Settings.from_rows(typed(self._ask(Step.SETTINGS)[0], dict))
 
-    def check_fits(self, other: "Peer", action: str) -> None:
-        if other.hello.fingerprint != self.hello.fingerprint:
-            raise StoreError(
-                f"Cannot {action} {other.name}: {self.settings().difference_from(other.settings())}; only stores "
-                f"made with the same backbone and `init` options can {action}."
-            )
-
     def difference(self, other: "Peer") -> tuple[set[int], set[int]]:
-        """The keys of the facts that only this one has, and only the other."""
+        """Return the keys of the facts that only this target has, and of those that only the other has."""
         ours, theirs = self.hello, other.hello
         if (ours.facts, ours.checksum) == (theirs.facts, theirs.checksum):
             return set(), set()
         width = _NARROWEST_SKETCH + abs(ours.facts - theirs.facts) * 2 // 3
         # Past this, a sketch would be no shorter than the keys themselves.
-        while width <= min(_WIDEST_SKETCH, max(ours.facts, theirs.facts) * 8 // (sketch.WAYS * sketch.CELL.itemsize)):
+        while width <= min(sketch.MAX_WIDTH, max(ours.facts, theirs.facts) * 8 // (sketch.WAYS * sketch.CELL.itemsize)):
             with checked():
                 found = sketch.difference(*(typed(peer._ask(Step.SKETCH, width)[0], bytes) for peer in (self, other)))
             if found is not None:
@@ -94,7 +119,7 @@ class Peer:
                 yield messages.to_facts(self._ask(Step.TEACHINGS, batch))
 
     def identities(self, ids: Iterable[bytes], labels: Iterable[str]) -> Iterator[tuple[Identity, int]]:
-        """Those with one of the ids or labels, each with its count of samples."""
+        """Yield the identities with one of these ids or labels, each with its number of samples."""
         asked: list[tuple[list[bytes], list[str]]] = [(batch, []) for batch in batched(ids, _KEYS_AT_ONCE)]
         for arguments in [*asked, *(([], batch) for batch in batched(labels, _KEYS_AT_ONCE))]:
             with checked():
@@ -103,7 +128,7 @@ class Peer:
             yield from found
 
     def fetch(self, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:
-        """Those samples whole, a page at a time."""
+        """Fetch samples with their embeddings, a page at a time."""
         done, asked = 0, 64
         while done < len(seqs):
             with checked():
@@ -117,19 +142,16 @@ class Peer:
         self._ask(Step.DELIVER, self.hello.fingerprint[:8], messages.from_delivery(delivery))
 
     def digest(self) -> tuple[str, bytes]:
-        """With a token that is equal on stores that have learned the same."""
+        """Return the digest, and a token that is equal on stores that have learned the same."""
         with checked():
             digest, token = self._ask(Step.DIGEST)[:2]
             return typed(digest, bytes).hex(), typed(token, bytes)
 
-    def absorb(self, backups: Sequence[tuple[str, Path]], revive: bool) -> Enrolment:
-        """Merge backups, each with its name for messages. The result's `skipped` is left at 0."""
-        for index, (_, path) in enumerate(backups):
-            with path.open("rb") as file:
-                while data := file.read(_UPLOAD_BYTES):
-                    self._ask(Step.UPLOAD, index, file.tell() - len(data), data)
-        names = [name.encode(errors="replace").decode() for name, _ in backups]
+    def merge(self, parcel: Path, sources: Sequence["Peer"], revive: bool) -> Enrolment:
+        """Have the target take in a parcel. The result's `skipped` is left at 0."""
+        names = [source.name.encode(errors="replace").decode() for source in sources]
+        reply = self._ask(Step.MERGE, self.hello.fingerprint[:8], names, revive, attachment=parcel)
         with checked():
-            added, warnings, classes = self._ask(Step.MERGE, names, revive)[:3]
+            added, warnings, classes = reply[:3]
             counts = {typed(label, str): number(count) for label, count in typed(classes, dict).items()}
             return Enrolment(number(added), 0, warnings=tuple(typed(text, str) for text in warnings), classes=counts)

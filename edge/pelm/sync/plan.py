@@ -1,4 +1,4 @@
-"""What each target must take in for all of them to agree. It asks the targets only about what differs."""
+"""Working out what each target must take in for all of them to agree. The targets are asked only about what differs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,35 +6,34 @@ from dataclasses import dataclass, field
 
 from pelm.errors import StoreError
 from pelm.results import Kind
-from pelm.store.change import kind_name
-from pelm.store.rows import NOWHERE, Identity, Placement, later
+from pelm.store.rows import KIND_NAMES, NOWHERE, Identity, Placement, later
 from pelm.sync.facts import Facts, Held
 from pelm.sync.peer import Peer
 
 
 @dataclass
-class View:
-    """What one target holds of the facts in question."""
+class Holdings:
+    """What one target holds of the facts that differ."""
 
     peer: Peer
     identities: dict[bytes, Identity] = field(default_factory=dict)
     counts: Counter[bytes] = field(default_factory=Counter)
-    """The samples that count under each identity, whether or not they are in question."""
+    """How many samples count under each identity, including those that do not differ."""
     samples: dict[bytes, Held] = field(default_factory=dict)
-    marks: dict[bytes, Placement] = field(default_factory=dict)
+    tombstones: dict[bytes, Placement] = field(default_factory=dict)
 
     def add(self, pages: Iterable[Facts]) -> None:
         for facts in pages:
             self.identities.update((identity.id, identity) for identity in facts.identities)
             self.samples.update((sample.placement.id, sample) for sample in facts.samples)
-            self.marks.update((mark.id, mark) for mark in facts.marks)
+            self.tombstones.update((tombstone.id, tombstone) for tombstone in facts.tombstones)
 
     def label_of(self, sample: Held) -> str:
         return self.identities[sample.placement.identity].label or ""
 
 
 @dataclass(frozen=True)
-class Source:
+class Supplier:
     """The target from which a teaching is to be fetched."""
 
     peer: Peer
@@ -42,19 +41,19 @@ class Source:
 
 
 @dataclass
-class Task:
+class Workload:
     """What one target is to take in, and what that comes to."""
 
     peer: Peer
     identities: list[Identity] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
-    teachings: list[Source] = field(default_factory=list)
+    teachings: list[Supplier] = field(default_factory=list)
     donors: set[Peer] = field(default_factory=set)
-    """Those that have samples which it lacks, but only within their sums."""
+    """The targets that hold samples which this one lacks, but only in their sums."""
     added: Counter[str] = field(default_factory=Counter)
     removed: Counter[str] = field(default_factory=Counter)
     renamed: Counter[str] = field(default_factory=Counter)
-    """Each by label: the new one for `added`, and the old one for the others."""
+    """These three count samples by label: the new label for `added`, and the old one for the others."""
     two_labels: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     @property
@@ -62,31 +61,31 @@ class Task:
         return len(self.identities) + len(self.placements) + len(self.teachings)
 
 
-class Plan:
+class SyncPlan:
     def __init__(self, peers: Sequence[Peer]) -> None:
         views, self._differing = _look(peers)
         self.identities: dict[bytes, Identity] = {}
         self.placements: dict[bytes, Placement] = {}
-        """Both as they will stand everywhere."""
-        self._holders: dict[bytes, list[Source]] = defaultdict(list)
+        """The identities and the placements as they will be on every target."""
+        self._holders: dict[bytes, list[Supplier]] = defaultdict(list)
         for view in views:
             for identity in view.identities.values():
                 self.identities[identity.id] = later(self.identities.get(identity.id), identity)
-            for placement in (*view.marks.values(), *(sample.placement for sample in view.samples.values())):
+            for placement in (*view.tombstones.values(), *(sample.placement for sample in view.samples.values())):
                 self.placements[placement.id] = later(self.placements.get(placement.id), placement)
             for id, sample in view.samples.items():
-                self._holders[id].append(Source(view.peer, sample))
+                self._holders[id].append(Supplier(view.peer, sample))
         self._check_kinds(views)
-        self.tasks = [self._task(view) for view in views]
+        self.workloads = [self._workload(view) for view in views]
         self.unseen = self._unseen(views)
         """Samples that go with a forgotten class although whoever forgot it never saw them, by label."""
 
     def label(self, id: bytes) -> str | None:
-        """A teaching's, once all agree. None if it goes."""
+        """Return the label that a teaching will have, or None if it will be removed."""
         identity = self.placements[id].identity
         return None if identity == NOWHERE else self.identities[identity].label
 
-    def _check_kinds(self, views: list[View]) -> None:
+    def _check_kinds(self, views: list[Holdings]) -> None:
         used = {id for view in views for id in +view.counts} | {p.identity for p in self.placements.values()}
         kinds: dict[str, Kind] = {}
         for view in views:
@@ -94,37 +93,37 @@ class Plan:
                 label = self.identities[old.id].label
                 if label is not None and kinds.setdefault(label, old.kind) != old.kind:
                     raise StoreError(
-                        f"Cannot sync: {label!r} is {kind_name(old.kind)} on {view.peer.name} and "
-                        f"{kind_name(kinds[label])} elsewhere; rename it on one side."
+                        f"Cannot sync: {label!r} is {KIND_NAMES[old.kind]} on {view.peer.name} and "
+                        f"{KIND_NAMES[kinds[label]]} elsewhere; rename it on one side."
                     )
 
-    def _task(self, view: View) -> Task:
-        task = Task(view.peer)
-        task.identities = [
+    def _workload(self, view: Holdings) -> Workload:
+        work = Workload(view.peer)
+        work.identities = [
             new
             for id, new in self.identities.items()
             if (new.stamp or new.label is None) and new != view.identities.get(id)
         ]
         for id in self._differing:
             final, held, is_gone = self.placements[id], view.samples.get(id), self.label(id) is None
-            if (view.marks.get(id) != final) if is_gone else (held is not None and held.placement != final):
-                task.placements.append(final)
+            if (view.tombstones.get(id) != final) if is_gone else (held is not None and held.placement != final):
+                work.placements.append(final)
             if not is_gone:
                 source = min(self._holders[id], key=_preference)
                 if held is None or (source.sample.has_embedding and source.sample.x_hash < held.x_hash):
-                    task.teachings.append(source)
-        self._count(view, task)
-        return task
+                    work.teachings.append(source)
+        self._count(view, work)
+        return work
 
-    def _count(self, view: View, task: Task) -> None:
-        """Work out what the task comes to, in samples."""
+    def _count(self, view: Holdings, work: Workload) -> None:
+        """Count the samples that the workload adds, removes and renames."""
         rest = view.counts.copy()
         kept: dict[bytes, set[str]] = defaultdict(set)
         for id, sample in view.samples.items():
             rest[sample.placement.identity] -= sample.counts
             if (label := self.label(id)) is not None:
                 kept[sample.hash].add(label)
-        arriving = [source for source in task.teachings if source.sample.placement.id not in view.samples]
+        arriving = [source for source in work.teachings if source.sample.placement.id not in view.samples]
         will_have = {(self.label(source.sample.placement.id), source.sample.hash) for source in arriving}
         for id, sample in view.samples.items():
             old, new = view.label_of(sample), self.label(id)
@@ -134,21 +133,21 @@ class Plan:
                 kept[sample.hash].add(follows or "")
                 new = follows
             if sample.counts and new != old:
-                (task.removed if new is None else task.renamed)[old] += 1
+                (work.removed if new is None else work.renamed)[old] += 1
         for id, count in (+rest).items():
             old_label, new_label = view.identities[id].label, self.identities[id].label
             if new_label != old_label:
-                (task.removed if new_label is None else task.renamed)[old_label or ""] += count
+                (work.removed if new_label is None else work.renamed)[old_label or ""] += count
         own_labels = {hash: set(labels) for hash, labels in kept.items() if labels}
         for source in sorted(arriving, key=lambda source: not source.sample.has_embedding):
             sample, label = source.sample, self.label(source.sample.placement.id) or ""
             if label not in kept[sample.hash]:
-                task.added[label] += 1
-                task.two_labels.update((label, other) for other in own_labels.get(sample.hash, ()))
+                work.added[label] += 1
+                work.two_labels.update((label, other) for other in own_labels.get(sample.hash, ()))
                 kept[sample.hash].add(label)
-                task.donors |= set() if sample.has_embedding else {source.peer}
+                work.donors |= set() if sample.has_embedding else {source.peer}
 
-    def _unseen(self, views: list[View]) -> Counter[str]:
+    def _unseen(self, views: list[Holdings]) -> Counter[str]:
         doomed = {
             (view.label_of(sample), sample.hash)
             for view in views
@@ -158,16 +157,16 @@ class Plan:
         return Counter(label for label, _ in doomed)
 
 
-def _preference(source: Source) -> tuple[object, ...]:
+def _preference(source: Supplier) -> tuple[object, ...]:
     return not source.sample.has_embedding, source.sample.x_hash, not source.peer.hello.shares
 
 
-def _look(peers: Sequence[Peer]) -> tuple[list[View], set[bytes]]:
-    """Each one's view, and the ids of the teachings that are in question."""
+def _look(peers: Sequence[Peer]) -> tuple[list[Holdings], set[bytes]]:
+    """Ask each target what it holds of the facts that differ. Also returns the ids of the teachings among them."""
     differences = [peers[0].difference(peer) for peer in peers[1:]]
     first_holds = {key for only_first, _ in differences for key in only_first}
     holds = [first_holds, *((first_holds - only_first) | own for only_first, own in differences)]
-    views = [View(peer) for peer in peers]
+    views = [Holdings(peer) for peer in peers]
     for view, keys in zip(views, holds, strict=True):
         view.add(view.peer.facts(keys))
     hashes = {sample.hash for view in views for sample in view.samples.values()}
@@ -179,5 +178,5 @@ def _look(peers: Sequence[Peer]) -> tuple[list[View], set[bytes]]:
         for identity, count in view.peer.identities(ids, labels):
             view.identities[identity.id], view.counts[identity.id] = identity, count
     return views, {
-        id for view in views for id in (*view.marks, *(i for i, s in view.samples.items() if s.hash in hashes))
+        id for view in views for id in (*view.tombstones, *(i for i, s in view.samples.items() if s.hash in hashes))
     }

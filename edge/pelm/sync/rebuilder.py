@@ -31,14 +31,13 @@ from pelm.store.rows import SampleRow, Teaching, short_hash
 from pelm.store.store import check_vacant
 from pelm.sync import facts
 from pelm.sync.facts import Delivery
-from pelm.sync.peer import Peer
-from pelm.target import Progress, Target
+from pelm.sync.peer import Endpoint, Peer, Progress
 
 _ROWS_AT_ONCE = 256
 
 
-def setup_of(target: Target) -> Setup:
-    """What a target was made with. Its `backbone` is None, which for `rebuild` means the target's own."""
+def setup_of(target: Endpoint) -> Setup:
+    """Return a target's `init` options. `backbone` is None, which `rebuild` takes as the target's own."""
     settings = Peer(target).settings()
     recipe = settings.recipe
     is_float_by_choice = not (recipe.exact or recipe.raw or any(layer.weights == "uniform" for layer in recipe.layers))
@@ -63,8 +62,8 @@ def setup_of(target: Target) -> Setup:
     )
 
 
-def rebuild(target: Target, new: PathName, setup: Setup, progress: Progress | None = None) -> Rebuilt:
-    """The new store appears whole or not at all, and the old one is only read."""
+def rebuild(target: Endpoint, new: PathName, setup: Setup, progress: Progress | None = None) -> Rebuilt:
+    """Make a new store from a target, which is only read. The new store appears whole or not at all."""
     folder = resolved(new)
     check_vacant(folder)
     with files.scratch_folder() as scratch:
@@ -106,8 +105,8 @@ def _embeds_alike(old: Settings, new: Settings) -> bool:
 def _carry(old: Reading, store: Store, progress: Progress | None) -> None:
     settings, enrolments = store.state().settings, old.enrolments()
     with store.write() as change:
-        facts.deliver(change, Delivery(old.header.clock, list(old.identities.values()), list(old.all_marks())))
-    samples, is_alike = list(old.teachings()), _embeds_alike(old.settings, settings)
+        facts.deliver(change, Delivery(old.header.clock, list(old.identities.values()), list(old.all_tombstones())))
+    samples, is_alike = list(old.all_samples()), _embeds_alike(old.settings, settings)
     logged = [sample for sample in samples if is_alike and sample.slot]
     pictured = [sample for sample in samples if sample.picture and not (is_alike and sample.slot)]
     teachings = chain(_converted(old, logged, settings.recipe), _embedded(old, pictured, store.folder, settings))
@@ -122,7 +121,7 @@ def _with_row(teaching: Teaching, x: bytes) -> Teaching:
 
 
 def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterator[Teaching]:
-    """Rows that both heads log alike are copied, since rounding them a second time could change them."""
+    """Convert embeddings for the new head. If both heads log them alike they are copied, to avoid rounding twice."""
     is_same = all(
         getattr(old.recipe, name) == getattr(recipe, name) for name in ("dtype", "raw", "input_scale", "scale")
     )
@@ -132,7 +131,7 @@ def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterat
 
 
 def _embedded(old: Reading, samples: list[SampleRow], folder: Path, settings: Settings) -> Iterator[Teaching]:
-    """A picture that the new backbone cannot use is left behind."""
+    """Embed kept pictures with the new backbone, passing over any that it cannot use."""
     pictures = Samples(lambda: (Sample("", old.picture(sample)) for sample in samples), len(samples))
     embeddings = Encoder(folder, available_threads()).encode(settings, pictures) if samples else ()
     for sample, encoded in zip(samples, embeddings, strict=True):

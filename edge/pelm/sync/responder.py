@@ -2,43 +2,33 @@
 
 import hashlib
 import threading
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import cbor2
 import numpy as np
 
-from pelm import limits
-from pelm.engine.solutions import Solutions
-from pelm.errors import NotSharedError, StoreError
+from pelm.errors import InputError, NotSharedError, StoreError
 from pelm.store import Reading, Store, files
-from pelm.store.failures import explained_temporary
+from pelm.store.failures import explained
+from pelm.store.recovery.backup import snapshot
+from pelm.store.store import Room, any_room
 from pelm.sync import facts, messages, sketch
-from pelm.sync.merger import absorb
+from pelm.sync.merger import Merger
 from pelm.sync.messages import Hello, Step, checked, number, typed
 
-MAX_SKETCH_WIDTH = 4096
-KEYS_A_PAGE = 16_384
-_MAX_UPLOADS = 1024
+_KEYS_A_PAGE = 16_384
 
 
 class Responder:
-    def __init__(self, store: Store, answering: Solutions) -> None:
+    def __init__(self, store: Store, room: Room = any_room) -> None:
         self._store = store
-        self._answering = answering
+        self._room = room
         self._lock = threading.Lock()
         self._catalogue: facts.Catalogue | None = None
-        self._uploads = ExitStack()
-        self._upload_folder: Path | None = None
 
-    def __enter__(self) -> "Responder":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._drop_uploads()
-
-    def respond(self, request: bytes, share: bool) -> bytes:
+    def respond(self, request: bytes, attachment: Path | None = None, share: bool = True) -> bytes:
+        """Carry out one step. A merge's parcel is the `attachment`. Without `share`, no sample is given out."""
         step, values = messages.unpack(request)
         if step is Step.FETCH and not share:
             raise NotSharedError("The device does not give out what it has learned; give `pelm serve` --share.")
@@ -47,10 +37,8 @@ class Responder:
                 reply = self._digest()
             elif step is Step.DELIVER:
                 reply = self._deliver(values)
-            elif step is Step.UPLOAD:
-                reply = self._upload(values)
             elif step is Step.MERGE:
-                reply = self._merge(values)
+                reply = self._merge(values, attachment)
             else:
                 with self._store.read() as store:
                     reply = self._tell(store, step, values, share)
@@ -63,9 +51,9 @@ class Responder:
             return [store.settings.to_rows()]
         with checked():
             if step is Step.SKETCH:
-                return [sketch.sketch(self._catalogued(store).keys, number(values[0], MAX_SKETCH_WIDTH, 1))]
+                return [sketch.sketch(self._catalogued(store).keys, number(values[0], sketch.MAX_WIDTH, 1))]
             if step is Step.KEYS:
-                return [self._catalogued(store).keys[number(values[0]) :][:KEYS_A_PAGE].tobytes()]
+                return [self._catalogued(store).keys[number(values[0]) :][:_KEYS_A_PAGE].tobytes()]
             if step is Step.FACTS:
                 return messages.from_facts(self._catalogued(store).facts(store, list(map(messages.key, values[0]))))
             if step is Step.TEACHINGS:
@@ -73,8 +61,8 @@ class Responder:
             if step is Step.IDENTITIES:
                 return [facts.identities_among(store, *values[:2])]
             seqs, pictures = [number(seq) for seq in values[0]], bool(values[1])
-        delivery, covered = facts.delivery_of(store, seqs, pictures, messages.PAGE_BYTES)
-        return [messages.from_delivery(delivery), covered]
+        page, covered = facts.first_page(store, seqs, pictures)
+        return [messages.from_delivery(page), covered]
 
     def _catalogued(self, store: Reading) -> facts.Catalogue:
         if self._catalogue is None or self._catalogue.revision != store.state.revision:
@@ -83,73 +71,62 @@ class Responder:
 
     def _hello(self, store: Reading, share: bool) -> Hello:
         keys, settings = self._catalogued(store).keys, store.settings
+        samples = sum(entry.count for entry in store.classes.values())
         return Hello(
             fingerprint=bytes.fromhex(settings.fingerprint),
             facts=len(keys),
             checksum=int(np.bitwise_xor.reduce(keys)),
-            samples=sum(entry.count for entry in store.classes.values()),
+            samples=samples,
             clock=store.header.clock,
             keep=-1 if settings.keep is None else settings.keep,
             keeps_pictures=settings.keep_pictures,
-            has_idless=any(entry.origins for entry in store.classes.values()),
+            has_idless=store.has_samples_without_ids,
             shares=share,
         )
 
     def _digest(self) -> list[Any]:
-        """With a token that agreeing stores share. Float sums depend on the order, so theirs is of the counts."""
-        state, digest = self._answering.digest()
-        counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).hexdigest()
-        return [bytes.fromhex(digest), bytes.fromhex(digest if state.settings.recipe.exact else counts)[:8]]
+        """Reply with the digest, and a token that stores share when they agree.
+
+        Float sums depend on the order of their samples, so their token is made from the classes' counts.
+        """
+        with self._store.read() as store:
+            state, parts = store.state, store.parts()
+        labels = {number: entry.label for number, entry in state.classes.items()}
+        with self._room(parts.recipe.width), explained(self._store.folder):
+            digest = bytes.fromhex(parts.add_up().digest(labels, parts.recipe.exact))
+        counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).digest()
+        return [digest, (digest if parts.recipe.exact else counts)[:8]]
 
     def _deliver(self, values: list[Any]) -> list[Any]:
-        with self._answering.changing() as change:
+        with self._store.write(self._room) as change:
             with checked():
-                if values[0] != bytes.fromhex(change.settings.fingerprint)[:8]:
-                    raise StoreError("The store was replaced by another during the sync; run it again.")
+                _check_fingerprint(change, values[0])
                 delivery = messages.to_delivery(values[1], change.recipe)
             facts.deliver(change, delivery)
         return []
 
-    def _upload(self, values: list[Any]) -> list[Any]:
-        """A piece of a backup that is to be merged. The first piece of the first drops any earlier ones."""
-        with checked():
-            index, offset = number(values[0], _MAX_UPLOADS), number(values[1], limits.MAX_BACKUP_BYTES)
-            data = typed(values[2], bytes)
-        if (index, offset) == (0, 0):
-            self._drop_uploads()
-            self._upload_folder = self._uploads.enter_context(files.scratch_folder())
-        path = self._uploaded(index, may_be_new=offset == 0)
-        if offset > path.stat().st_size:
-            raise _upload_lost()
-        with explained_temporary(), path.open("r+b") as file:
-            file.seek(offset)
-            file.write(data)
-        return []
-
-    def _uploaded(self, index: int, may_be_new: bool = False) -> Path:
-        if self._upload_folder is None:
-            raise _upload_lost()
-        path = self._upload_folder / str(index)
-        if may_be_new:
-            path.touch()
-        if not path.exists():
-            raise _upload_lost()
-        return path
-
-    def _merge(self, values: list[Any]) -> list[Any]:
-        with checked():
-            names, revive = [typed(name, str) for name in values[0]], bool(values[1])
-        try:
-            sources = [(name, self._uploaded(index)) for index, name in enumerate(names)]
-            result = absorb(self._store, self._answering, sources, revive)
-        finally:
-            self._drop_uploads()
+    def _merge(self, values: list[Any], parcel: Path | None) -> list[Any]:
+        with self._store.write(self._room) as change, files.scratch_folder() as scratch:
+            with checked():
+                _check_fingerprint(change, values[0])
+                names, merger = [typed(name, str) for name in values[1]], Merger(change, revive=bool(values[2]))
+                if parcel is None:
+                    raise ValueError("its parcel is missing")
+            for source, item in messages.read_parcel(parcel, len(names), change.recipe, scratch / "backup"):
+                try:
+                    if isinstance(item, facts.Delivery):
+                        merger.take_page(item)
+                    else:
+                        with snapshot(item, name="its backup") as copy, copy.read() as theirs:
+                            merger.take_store(theirs, self._room)
+                except (InputError, StoreError) as error:
+                    raise StoreError(f"Cannot merge {names[source]}: {error}") from error
+            result = merger.result()
+            if result.added and values[2]:
+                change.end_undo()
         return [result.added, result.warnings, result.classes]
 
-    def _drop_uploads(self) -> None:
-        self._uploads.close()
-        self._upload_folder = None
 
-
-def _upload_lost() -> StoreError:
-    return StoreError("The device no longer holds what was sent for the merge; run it again.")
+def _check_fingerprint(store: Reading, expected: object) -> None:
+    if expected != bytes.fromhex(store.settings.fingerprint)[:8]:
+        raise StoreError("The store was replaced by another meanwhile; run the command again.")

@@ -1,45 +1,46 @@
-"""`sync`: making targets agree. Each page is a transaction of its own, so running it again carries on."""
+"""The host's side of `sync` and `merge`. Only the samples that a target lacks are sent to it."""
 
-import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 from pelm.errors import Argument, CancelledError, InputError, NotSharedError, StoreError
 from pelm.inputs.sources import PathName
-from pelm.results import Synced, SyncReport
+from pelm.results import Enrolment, Synced, SyncReport
 from pelm.store import files
+from pelm.store.failures import explained_temporary
 from pelm.store.ingest import two_labels_warnings
 from pelm.store.rows import NOWHERE, Identity, Placement
 from pelm.sync.facts import Delivery
-from pelm.sync.peer import Peer, as_target
-from pelm.sync.plan import Plan, Task
-from pelm.target import Confirm, Progress, Target
+from pelm.sync.messages import add_to_parcel
+from pelm.sync.peer import Endpoint, Peer, Progress, connect
+from pelm.sync.plan import SyncPlan, Workload
 
 _IDENTITIES_A_PAGE = 400
 _PLACEMENTS_A_PAGE = 6000
 _MOST_ROUNDS = 4
-"""Sums that cross, or a checkpoint that lets embeddings go meanwhile, each call for another plan."""
+"""The plan is made again after sums have crossed, or after a checkpoint has trimmed a log."""
 _LABELS_NAMED = 5
 _NOT_SHARED = "does not give out its samples; give its `pelm serve` --share."
 
 
 def sync(
-    targets: "Sequence[PathName | Target]",
+    targets: Sequence[PathName | Endpoint],
     *,
     dry_run: bool = False,
-    confirm: Confirm | None = None,
+    confirm: Callable[[SyncReport], bool] | None = None,
     progress: Progress | None = None,
 ) -> SyncReport:
-    """Without `confirm`, a sync that would delete samples which their forgetter never saw is refused."""
+    """Make the targets agree. Each page is a transaction of its own, so an interrupted sync can be run again.
+
+    Without `confirm`, a sync that would delete samples which their forgetter never saw is refused.
+    """
+    if len(targets) < 2:
+        raise InputError("A sync needs two or more different targets.")
     with ExitStack() as resources:
-        peers = [Peer(as_target(target, resources)) for target in targets]
-        if len({os.path.realpath(peer.name) for peer in peers}) < max(len(peers), 2):
-            raise InputError("A sync needs two or more different targets; name each once.")
-        for peer in peers[1:]:
-            peers[0].check_fits(peer, "sync")
-        plan = Plan(peers)
+        peers = connect(targets, resources, "sync")
+        plan = SyncPlan(peers)
         intended = _report(plan)
         if dry_run:
             return intended
@@ -55,16 +56,39 @@ def sync(
         return _Sync(peers, progress).run(plan)
 
 
-def _report(plan: Plan) -> SyncReport:
+def merge(target: Endpoint, others: Sequence[PathName | Endpoint]) -> Enrolment:
+    """Add the others' samples to the target, in one transaction."""
+    with ExitStack() as resources:
+        receiver, *givers = connect([target, *others], resources, "merge")
+        result = _merge(receiver, givers, revive=True)
+        return replace(result, skipped=sum(giver.hello.samples for giver in givers) - result.added)
+
+
+def _merge(receiver: Peer, givers: Sequence[Peer], revive: bool) -> Enrolment:
+    with files.scratch_folder() as scratch:
+        with explained_temporary(), (scratch / "parcel").open("wb") as parcel:
+            for number, giver in enumerate(givers):
+                found = giver.facts(receiver.difference(giver)[1])
+                samples = {sample for page in found for sample in page.samples if sample.counts}
+                if giver.hello.has_idless or not all(sample.has_embedding for sample in samples):
+                    giver.target.backup(backup := scratch / f"backup-{number}", backbone=False)
+                    add_to_parcel(parcel, number, backup)
+                    continue
+                for page in giver.fetch(sorted(sample.seq for sample in samples), receiver.hello.keeps_pictures):
+                    add_to_parcel(parcel, number, page)
+        return receiver.merge(scratch / "parcel", givers, revive)
+
+
+def _report(plan: SyncPlan) -> SyncReport:
     targets = tuple(
-        Synced(task.peer.name, task.added.total(), task.removed.total(), task.renamed.total(), None, dict(task.removed))
-        for task in plan.tasks
+        Synced(work.peer.name, work.added.total(), work.removed.total(), work.renamed.total(), None, dict(work.removed))
+        for work in plan.workloads
     )
     pairs: Counter[tuple[str, str]] = Counter()
-    for task in plan.tasks:
-        for labels, count in task.two_labels.items():
+    for work in plan.workloads:
+        for labels, count in work.two_labels.items():
             pairs[min(labels), max(labels)] = max(pairs[min(labels), max(labels)], count)
-    givers = {source.peer for task in plan.tasks for source in task.teachings}
+    givers = {source.peer for work in plan.workloads for source in work.teachings}
     problems = sorted(f"{peer.name} {_NOT_SHARED}" for peer in givers if not peer.hello.shares)
     return SyncReport(targets, dict(plan.unseen), tuple(problems), tuple(two_labels_warnings(pairs)))
 
@@ -88,107 +112,104 @@ class _Sync:
         self._refusing: set[Peer] = set()
         self._refusals: dict[str, None] = {}
 
-    def run(self, first: Plan) -> SyncReport:
+    def run(self, first: SyncPlan) -> SyncReport:
         plan, before = first, [peer.hello.samples for peer in self._peers]
         for _ in range(_MOST_ROUNDS):
             hellos = [peer.hello for peer in self._peers]
             self._corrected.clear()
-            self._total = self._done + sum(task.size for task in plan.tasks)
+            self._total = self._done + sum(work.size for work in plan.workloads)
             has_sent_sums = self._send_sums(plan)
             if not has_sent_sums:
                 self._send_rows(plan)
-            if has_sent_sums or any(task.size for task in plan.tasks):
+            if has_sent_sums or any(work.size for work in plan.workloads):
                 for peer in self._peers:
                     peer.greet()
             if hellos == [peer.hello for peer in self._peers] and not has_sent_sums:
                 break
-            plan = Plan(self._peers)
+            plan = SyncPlan(self._peers)
             # Only what was agreed to is deleted, whatever another process has done meanwhile.
             if plan.unseen - first.unseen:
                 break
         return self._outcome(first, plan, before)
 
-    def _send_sums(self, plan: Plan) -> bool:
-        """M crosses for samples whose embeddings no target has kept. Returns whether any did."""
-        tasks = {task.peer: task for task in plan.tasks}
+    def _send_sums(self, plan: SyncPlan) -> bool:
+        """Send M for the samples whose embeddings no target has kept. Returns whether any was sent."""
+        workloads = {work.peer: work for work in plan.workloads}
         idless = {peer for peer in self._peers if peer.hello.has_idless}
-        for task in plan.tasks:
-            donors = task.donors | {peer for peer in idless if peer.hello.samples != task.peer.hello.samples}
-            for donor in (peer for peer in self._peers if peer in donors and peer is not task.peer):
-                if (donor, task.peer) not in self._sums_tried:
-                    self._sums_tried.add((donor, task.peer))
-                    self._correct(plan, tasks[donor])
-                    self._correct(plan, task)
-                    self._merge(donor, task.peer)
+        for work in plan.workloads:
+            donors = work.donors | {peer for peer in idless if peer.hello.samples != work.peer.hello.samples}
+            for donor in (peer for peer in self._peers if peer in donors and peer is not work.peer):
+                if (donor, work.peer) not in self._sums_tried:
+                    self._sums_tried.add((donor, work.peer))
+                    self._correct(plan, workloads[donor])
+                    self._correct(plan, work)
+                    try:
+                        _merge(work.peer, [donor], revive=False)
+                    except (StoreError, NotSharedError) as error:
+                        self._refusals[f"{work.peer.name} could not take the sums of {donor.name}. {error}"] = None
         return bool(self._corrected)
 
-    def _merge(self, donor: Peer, receiver: Peer) -> None:
-        with files.scratch_folder() as scratch:
-            try:
-                donor.target.backup(scratch / "backup", backbone=False)
-                receiver.absorb([(donor.name, scratch / "backup")], revive=False)
-            except (StoreError, NotSharedError) as error:
-                self._refusals[f"{receiver.name} could not take the sums of {donor.name}. {error}"] = None
-
-    def _send_rows(self, plan: Plan) -> None:
-        wanted: dict[Peer, dict[int, list[Task]]] = defaultdict(lambda: defaultdict(list))
-        for task in plan.tasks:
-            for source in task.teachings:
-                wanted[source.peer][source.sample.seq].append(task)
+    def _send_rows(self, plan: SyncPlan) -> None:
+        wanted: dict[Peer, dict[int, list[Workload]]] = defaultdict(lambda: defaultdict(list))
+        for work in plan.workloads:
+            for source in work.teachings:
+                wanted[source.peer][source.sample.seq].append(work)
         # Any change may bring a checkpoint, so those that keep the fewest embeddings give theirs first.
         for giver in sorted(wanted, key=lambda peer: (peer.hello.keep < 0, peer.hello.keep)):
             if giver.hello.shares:
                 self._pass_on(plan, giver, wanted[giver])
-        for task in plan.tasks:
-            self._correct(plan, task)
+        for work in plan.workloads:
+            self._correct(plan, work)
 
-    def _pass_on(self, plan: Plan, giver: Peer, wanted: dict[int, list[Task]]) -> None:
-        """Each page is fetched once, for all that need it."""
-        receivers = [task for task in plan.tasks if any(source.peer is giver for source in task.teachings)]
-        ids = {task.peer: {s.sample.placement.id for s in task.teachings if s.peer is giver} for task in receivers}
-        for page in giver.fetch(sorted(wanted), any(task.peer.hello.keeps_pictures for task in receivers)):
-            for task in receivers:
+    def _pass_on(self, plan: SyncPlan, giver: Peer, wanted: dict[int, list[Workload]]) -> None:
+        """Fetch each page once, and deliver it to every target that needs some of it."""
+        receivers = [work for work in plan.workloads if any(source.peer is giver for source in work.teachings)]
+        ids = {work.peer: {s.sample.placement.id for s in work.teachings if s.peer is giver} for work in receivers}
+        for page in giver.fetch(sorted(wanted), any(work.peer.hello.keeps_pictures for work in receivers)):
+            for work in receivers:
                 teachings = [
                     teaching._replace(
                         placement=plan.placements[teaching.placement.id],
-                        picture=teaching.picture if task.peer.hello.keeps_pictures else b"",
+                        picture=teaching.picture if work.peer.hello.keeps_pictures else b"",
                     )
                     for teaching in page.teachings
-                    if teaching.placement.id in ids[task.peer]
+                    if teaching.placement.id in ids[work.peer]
                 ]
                 if teachings:
-                    self._correct(plan, task)
+                    self._correct(plan, work)
                     identities = _named(plan, (teaching.placement for teaching in teachings))
-                    self._deliver(task, Delivery(0, identities, [], page.enrolments, teachings), len(teachings))
+                    self._deliver(work, Delivery(0, identities, [], page.enrolments, teachings), len(teachings))
 
-    def _correct(self, plan: Plan, task: Task) -> None:
-        if task.peer not in self._corrected:
-            self._corrected.add(task.peer)
-            for identities, placements in _pages(plan, task):
+    def _correct(self, plan: SyncPlan, work: Workload) -> None:
+        if work.peer not in self._corrected:
+            self._corrected.add(work.peer)
+            for identities, placements in _pages(plan, work):
                 named = {identity.id: identity for identity in (*identities, *_named(plan, placements))}
-                self._deliver(task, Delivery(0, list(named.values()), placements), len(identities) + len(placements))
+                self._deliver(work, Delivery(0, list(named.values()), placements), len(identities) + len(placements))
             # Even with nothing else to take in, its next correction must be numbered above those that it has seen.
-            if not task.size and task.peer.hello.clock < self._clock:
-                self._deliver(task, Delivery(), 0)
+            if not work.size and work.peer.hello.clock < self._clock:
+                self._deliver(work, Delivery(), 0)
 
-    def _deliver(self, task: Task, delivery: Delivery, count: int) -> None:
-        """A target that refuses a page, as with a full or read-only disk, is sent no more. The others go on."""
+    def _deliver(self, work: Workload, delivery: Delivery, count: int) -> None:
+        """Deliver one page. A target that refuses one, as with a full disk, is sent no more, and the others go on."""
         try:
-            if task.peer not in self._refusing:
-                task.peer.deliver(replace(delivery, clock=self._clock))
+            if work.peer not in self._refusing:
+                work.peer.deliver(replace(delivery, clock=self._clock))
         except StoreError as error:
-            self._refusing.add(task.peer)
-            self._refusals[f"{task.peer.name} took no more. {error}"] = None
+            self._refusing.add(work.peer)
+            self._refusals[f"{work.peer.name} took no more. {error}"] = None
         self._done += count
         self._progress(self._done, self._total)
 
-    def _outcome(self, first: Plan, left: Plan, samples_before: list[int]) -> SyncReport:
-        """What was done is what was planned, less what a fresh plan would still do."""
+    def _outcome(self, first: SyncPlan, left: SyncPlan, samples_before: list[int]) -> SyncReport:
+        """Report what was done, which is what was planned less what a fresh plan would still do."""
         digests, tokens = zip(*(peer.digest() for peer in self._peers), strict=True)
         do_agree = len(set(tokens)) == 1
         targets: list[Synced] = []
         problems: list[str] = []
-        for planned, undone, digest, before in zip(first.tasks, left.tasks, digests, samples_before, strict=True):
+        for planned, undone, digest, before in zip(
+            first.workloads, left.workloads, digests, samples_before, strict=True
+        ):
             removed, renamed = planned.removed - undone.removed, planned.renamed - undone.renamed
             added = (planned.added - undone.added).total()
             if any(peer.hello.has_idless for peer in self._peers):
@@ -204,19 +225,19 @@ class _Sync:
         return replace(_report(first), targets=tuple(targets), problems=() if do_agree else tuple(problems))
 
 
-def _named(plan: Plan, placements: Iterable[Placement]) -> list[Identity]:
+def _named(plan: SyncPlan, placements: Iterable[Placement]) -> list[Identity]:
     return [plan.identities[id] for id in {placement.identity for placement in placements} - {NOWHERE}]
 
 
-def _pages(plan: Plan, task: Task) -> Iterator[tuple[list[Identity], list[Placement]]]:
-    """Samples leave a class before it is forgotten, and it is forgotten before its samples are marked as gone."""
-    moves = [placement for placement in task.placements if plan.label(placement.id) is not None]
-    marks = [placement for placement in task.placements if plan.label(placement.id) is None]
-    renames = [identity for identity in task.identities if identity.label is not None]
-    forgets = [identity for identity in task.identities if identity.label is None]
+def _pages(plan: SyncPlan, work: Workload) -> Iterator[tuple[list[Identity], list[Placement]]]:
+    """Split corrections into pages. Samples leave a class before it is forgotten, and tombstones come last."""
+    moves = [placement for placement in work.placements if plan.label(placement.id) is not None]
+    tombstones = [placement for placement in work.placements if plan.label(placement.id) is None]
+    renames = [identity for identity in work.identities if identity.label is not None]
+    forgets = [identity for identity in work.identities if identity.label is None]
     identities: list[Identity] = []
     placements: list[Placement] = []
-    facts: list[Identity | Placement] = [*renames, *moves, *forgets, *marks]
+    facts: list[Identity | Placement] = [*renames, *moves, *forgets, *tombstones]
     for fact in facts:
         if isinstance(fact, Identity):
             identities.append(fact)
@@ -229,7 +250,7 @@ def _pages(plan: Plan, task: Task) -> Iterator[tuple[list[Identity], list[Placem
         yield identities, placements
 
 
-def _problems(undone: Task) -> Iterator[str]:
+def _problems(undone: Workload) -> Iterator[str]:
     name, not_kept = undone.peer.name, "as it no longer keeps their embeddings; use `forget` on their class"
     if undone.removed:
         yield f"{name} could not remove {_counts(undone.removed)}, {not_kept}."

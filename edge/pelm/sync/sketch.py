@@ -12,6 +12,7 @@ from pelm.arrays import Array
 CELL = np.dtype([("keys", "<u8"), ("checks", "<u4"), ("count", "u1")])
 """The XOR of the keys, the XOR of their checks, and their number modulo 256."""
 WAYS = 3
+MAX_WIDTH = 4096
 _ONLY_FIRST = 1
 _ONLY_SECOND = 255
 
@@ -29,7 +30,7 @@ def _checks(keys: Array) -> Array:
 
 
 def _add(cells: Array, keys: Array, counts: Array) -> None:
-    """`cells` is (WAYS, width)."""
+    """Add keys to (WAYS, width) cells, in place."""
     for way, row in enumerate(cells):
         places = (_mixed(keys, way) % np.uint64(len(row))).astype(np.intp)
         np.bitwise_xor.at(row["keys"], places, keys)
@@ -38,14 +39,14 @@ def _add(cells: Array, keys: Array, counts: Array) -> None:
 
 
 def sketch(keys: Array, width: int) -> bytes:
-    """For (n,) int64 keys. It tells apart sets that differ by up to about twice `width`."""
+    """Sketch (n,) int64 keys. A sketch tells apart sets that differ by up to about twice `width`."""
     cells = np.zeros((WAYS, width), CELL)
     _add(cells, np.ascontiguousarray(keys).view(np.uint64), np.ones(len(keys), np.uint8))
     return cells.tobytes()
 
 
 def difference(first: bytes, second: bytes) -> tuple[set[int], set[int]] | None:
-    """The keys that only the first has, and only the second. None if the sketches are too narrow to tell."""
+    """Return the keys that only the first has, and only the second. None means that the sketches are too narrow."""
     cells, other = (np.frombuffer(data, CELL).reshape(WAYS, -1).copy() for data in (first, second))
     cells["keys"] ^= other["keys"]
     cells["checks"] ^= other["checks"]

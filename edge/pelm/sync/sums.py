@@ -17,11 +17,12 @@ from pelm.batches import batched
 from pelm.errors import StoreError
 from pelm.head.sums import Sums
 from pelm.results import Enrolment
-from pelm.store.change import Change, kind_name
+from pelm.store.change import Change
 from pelm.store.files import checkpoint
 from pelm.store.ingest import Ingest, two_labels_warnings
 from pelm.store.reader import Reading
 from pelm.store.rows import (
+    KIND_NAMES,
     NOWHERE,
     SPARE,
     Class,
@@ -122,14 +123,17 @@ class _Merge:
         wanted: dict[tuple[str, bytes], _Wanted] = {}
         bettered = []
         for batch in batched((row for row in self.theirs.teachings() if row.counted_in != SPARE), _ROWS_AT_ONCE):
-            twins, marks = self.ours.twins(row.hash for row in batch), self.ours.marks(row.id for row in batch)
+            twins, tombstones = (
+                self.ours.twins(row.hash for row in batch),
+                self.ours.tombstones(row.id for row in batch),
+            )
             for row in batch:
                 label, is_forgotten = self._label(row.identity)
                 held = [twin for twin in twins[row.hash] if twin.identity != NOWHERE]
                 number = self.ours.numbers.get(label)
                 same = [twin for twin in held if twin.id == row.id] or [t for t in held if t.counted_in == number]
                 if not same:
-                    is_revived = is_forgotten or row.id in marks
+                    is_revived = is_forgotten or row.id in tombstones
                     if self.revive or not is_revived:
                         wanted.setdefault((label, row.hash), _Wanted(row, label, is_revived))
                 elif row.slot and same[0].slot and row.x_hash < same[0].x_hash:
@@ -142,7 +146,7 @@ class _Merge:
         for label, kind in pairs:
             if (entry := self.ours.class_labelled(label)) and entry.kind != kind:
                 raise self._refusal(
-                    f"{label!r} is {kind_name(kind)} there and {kind_name(entry.kind)} here; rename one"
+                    f"{label!r} is {KIND_NAMES[kind]} there and {KIND_NAMES[entry.kind]} here; rename one"
                 )
 
     def _column_identity(self, entry: Class) -> Identity:

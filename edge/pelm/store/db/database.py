@@ -1,4 +1,4 @@
-"""The SQLite file: how it is opened, and how its format is told.
+"""The SQLite file: opening it, and telling its format.
 
 The journal is SQLite's plain one, not WAL: one flipped bit in a WAL silently drops committed rows, it
 keeps deleted embeddings, and it does not open on read-only media.
@@ -14,14 +14,13 @@ from typing import NamedTuple
 from pelm import disk
 from pelm.errors import NoStoreError, StoreDamagedError, StoreError
 from pelm.store import files
-from pelm.store.db import schema
-from pelm.store.db.schema import FORMAT_1, FORMAT_2
-from pelm.store.db.tables import Layout
+from pelm.store.db.schema import FORMAT_1, FORMAT_2, TABLES, create_tables
+from pelm.store.db.tables import Schema
 from pelm.store.failures import explained_temporary
 
 NAME = "store.db"
 JOURNAL = f"{NAME}-journal"
-LAYOUTS = {layout.version: layout for layout in (FORMAT_1, FORMAT_2)}
+SCHEMAS = {schema.version: schema for schema in (FORMAT_1, FORMAT_2)}
 FORMAT_VERSION = FORMAT_2.version
 PAGE_BYTES = 4096
 BUSY_TIMEOUT_S = 60.0
@@ -51,7 +50,7 @@ def connect(folder: Path, create: bool = False) -> sqlite3.Connection:
     connection = sqlite3.connect(
         f"{uri}?mode=rw", BUSY_TIMEOUT_S, uri=True, isolation_level=None, check_same_thread=False
     )
-    # Rot in a text is then found by its row's seal, like any other.
+    # Damaged text must reach the check of its row's seal, like any other damage.
     connection.text_factory = lambda data: data.decode(errors="surrogateescape")
     try:
         for pragma in _PRAGMAS:
@@ -63,7 +62,7 @@ def connect(folder: Path, create: bool = False) -> sqlite3.Connection:
 
 
 def connect_to_copy(folder: Path, scratch: Path) -> sqlite3.Connection:
-    """For read-only media that lost power in mid-change: SQLite must roll back before it can read."""
+    """Connect to a copy, for read-only media: SQLite must roll back an interrupted change before it can read."""
     for name in (NAME, JOURNAL):
         shutil.copyfile(folder / name, scratch / name)
     connection = connect(scratch)
@@ -71,11 +70,11 @@ def connect_to_copy(folder: Path, scratch: Path) -> sqlite3.Connection:
     return connection
 
 
-def temporary(layout: Layout = FORMAT_2) -> sqlite3.Connection:
-    """Empty tables, in an open transaction. They lie in memory while they are small, and go when it is closed."""
+def temporary(schema: Schema = FORMAT_2) -> sqlite3.Connection:
+    """Make a temporary database of empty tables, in an open transaction. It is deleted when it is closed."""
     connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     connection.execute("BEGIN")
-    schema.create_tables(connection, layout)
+    create_tables(connection, schema)
     return connection
 
 
@@ -88,7 +87,7 @@ def mark(connection: sqlite3.Connection) -> None:
 
 
 def is_marked(connection: sqlite3.Connection) -> bool:
-    """A blank database with the mark is a store being made. Without it, it may be one that was wiped."""
+    """Whether pelm made it. A blank database with the mark is a store being made; one without may have been wiped."""
     return connection.execute("PRAGMA application_id").fetchall() == [(_APPLICATION_ID,)]
 
 
@@ -96,8 +95,8 @@ def version(connection: sqlite3.Connection) -> int:
     return int(connection.execute("PRAGMA user_version").fetchall()[0][0])
 
 
-def check_format(connection: sqlite3.Connection, folder: Path) -> Layout:
-    """The schema must be ours to the letter, so that a stranger's views and triggers never run."""
+def check_format(connection: sqlite3.Connection, folder: Path) -> Schema:
+    """Return the database's schema. It must match ours exactly, so that a stranger's views and triggers never run."""
     if not is_marked(connection):
         raise StoreDamagedError(f"{NAME} is not marked as pelm's")
     stated = version(connection)
@@ -106,9 +105,9 @@ def check_format(connection: sqlite3.Connection, folder: Path) -> Layout:
             f"{folder} has format version {stated}, and this pelm reads up to {FORMAT_VERSION}; upgrade pelm."
         )
     found = {sql for (sql,) in connection.execute("SELECT sql FROM sqlite_master")}
-    if stated not in LAYOUTS or found != set(LAYOUTS[stated].statements):
+    if stated not in SCHEMAS or found != set(SCHEMAS[stated].statements):
         raise StoreDamagedError("the database's tables are not pelm's")
-    return LAYOUTS[stated]
+    return SCHEMAS[stated]
 
 
 def check_structure(connection: sqlite3.Connection) -> None:
@@ -122,14 +121,14 @@ def replace_tables(connection: sqlite3.Connection, source: sqlite3.Connection) -
     for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
         connection.execute(f"DROP TABLE {table}")
     mark(connection)
-    schema.create_tables(connection)
-    for table in schema.TABLES:
+    create_tables(connection)
+    for table in TABLES:
         rows = source.execute(f"SELECT * FROM {table}")
         connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)
 
 
 class _Signature(NamedTuple):
-    """What tells that a connection no longer shows the folder as it is, or no longer has the rights to it."""
+    """The state of the database's file. When it changes, the file may have been replaced, so we reconnect."""
 
     file: tuple[int, int]
     changed: tuple[int, int, int]
@@ -150,12 +149,14 @@ def no_store(folder: Path, unfinished: bool = False) -> StoreError:
 
 
 class Link:
+    """A connection to the database that is in a folder now."""
+
     def __init__(self, folder: Path) -> None:
         if not (folder / NAME).is_file():
             raise no_store(folder)
         self._folder = folder
         self._signature = _signature(folder)
-        self._layout: Layout | None = None
+        self._layout: Schema | None = None
         with ExitStack() as resources:
             try:
                 self.connection = connect(folder)
@@ -167,8 +168,8 @@ class Link:
             resources.callback(self.connection.close)
             self._resources = resources.pop_all()
 
-    def layout(self) -> Layout:
-        """Within a transaction, since another process may migrate the store at any other time."""
+    def schema(self) -> Schema:
+        """Call this within a transaction, since another process may migrate the store at any other time."""
         if self._layout is None or self._layout.version != version(self.connection):
             if is_blank(self.connection):
                 raise no_store(self._folder, is_marked(self.connection))
@@ -182,7 +183,7 @@ class Link:
             return False
 
     def committed(self) -> None:
-        """The connection's own change need not make it stale."""
+        """Note a commit made through this connection, so that it does not count as a change by someone else."""
         now = _signature(self._folder)
         self._signature = self._signature._replace(changed=now.changed)
 

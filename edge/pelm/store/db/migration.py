@@ -1,4 +1,4 @@
-"""Format 1 → format 2.
+"""Migrating a store of format 1.
 
 Every id is derived from what copies of a store share: a sample's origin, label and hash. So copies that
 were migrated apart know each other's samples. Class numbers stay, and with them the checkpoint and the
@@ -82,7 +82,7 @@ class _Migration:
         self.new.write_header(vars(self.header))
 
     def _samples(self) -> Iterator[_Old]:
-        """Those whose embeddings are gone, and then the log."""
+        """Yield the samples whose embeddings are gone, and then those of the log."""
         logged = {(number, hash) for number, hash in self.old.ask("SELECT class, id FROM log")}
         origins = {}
         for number, hash, origin, x_hash in self.old.everything("ids"):
@@ -139,7 +139,7 @@ class _Migration:
 
 
 def to_header(head: dict[str, Any]) -> Header:
-    """With the tallies of empty tables. Its tokens are the same, so the kept solution still serves."""
+    """Convert format 1's header, with empty tallies. Its tokens stay, so the saved solution is still valid."""
     carried = ("revision", "sums", "epoch", "origin", "last_class", "checkpoint", "checkpoint_sha256", "checkpoint_seq")
     if not head.keys() >= set(carried):
         raise StoreDamagedError("the database's header is not one of pelm's")
@@ -153,7 +153,7 @@ def read_state(tables: Tables, header: Header) -> State:
 
 
 def class_rows(tables: Tables) -> list[Row]:
-    """As format 2 has them."""
+    """Return the rows of the classes in today's form."""
     return [
         (number, label, count, "background" if background else "thing", origins)
         for number, label, count, background, origins in tables.everything("classes")

@@ -1,4 +1,4 @@
-"""The database of format 2. docs/store-format.md says what each column means."""
+"""The tables of each format, the header and the classes. docs/store-format.md says what each column means."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from pelm.disk import token
 from pelm.errors import InputError, StoreDamagedError
 from pelm.inputs.labels import clean_label
 from pelm.settings import Settings
-from pelm.store.db.tables import Layout, Row, Tables
+from pelm.store.db.tables import Row, Schema, Tables
 from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, Class, Identity, Residue, short_hash
 
 COLUMNS = {
@@ -38,7 +38,7 @@ COLUMNS = {
 
 
 def _seal(table: str, row: Row) -> int:
-    """Always 8 bytes in SQLite, so that a row which is overwritten keeps its size and its place."""
+    """Return a row's checksum. It always takes 8 bytes in SQLite, so an overwritten row keeps its size and place."""
     try:
         data = cbor2.dumps([table, *row])
     except UnicodeError:
@@ -51,7 +51,7 @@ def _statement(table: str, columns: str) -> str:
     return f"CREATE TABLE {table} ({columns}, seal INTEGER){'' if keyed_by_rowid else ' WITHOUT ROWID'}"
 
 
-FORMAT_2 = Layout(
+FORMAT_2 = Schema(
     version=2,
     header="header",
     columns={table: [column.split()[0] for column in columns.split(", ")] for table, columns in COLUMNS.items()},
@@ -90,7 +90,7 @@ def _seal_1(table: str, row: Row) -> int:
     return short_hash(b"".join(parts))
 
 
-FORMAT_1 = Layout(
+FORMAT_1 = Schema(
     version=1,
     header="head",
     columns={table: [column.split()[0] for column in columns.split(", ")] for table, columns in _COLUMNS_1.items()},
@@ -105,9 +105,9 @@ FORMAT_1 = Layout(
 )
 
 
-def create_tables(connection: sqlite3.Connection, layout: Layout = FORMAT_2) -> None:
-    connection.execute(f"PRAGMA user_version = {layout.version}")
-    for statement in layout.statements:
+def create_tables(connection: sqlite3.Connection, schema: Schema = FORMAT_2) -> None:
+    connection.execute(f"PRAGMA user_version = {schema.version}")
+    for statement in schema.statements:
         connection.execute(statement)
 
 
@@ -144,7 +144,7 @@ class Header:
     checkpoint_sha256: str = ""
     checkpoint_seq: int = 0
     peak_trace: float = 0.0
-    """Of a float32 M, the largest since it was last added up afresh. Its rounding errors are in proportion."""
+    """The largest trace of a float32 M since it was last added up afresh. Its rounding errors grow with this."""
     retired: list[str] = field(default_factory=list)
     """Files that this database once named, and that may be deleted."""
     tallies: dict[str, list[int]] = field(default_factory=FORMAT_2.no_tallies)
@@ -164,6 +164,8 @@ _TYPES = {key: type(value) for key, value in vars(Header()).items()}
 
 @dataclass(frozen=True)
 class State:
+    """The small parts of a store, at one revision: its settings and its classes."""
+
     revision: str
     sums: str
     """A token that is new whenever M, P or n change."""
@@ -176,7 +178,7 @@ class State:
 
     @cached_property
     def live(self) -> list[Class]:
-        """In the UTF-8 order of their labels, which is the order of code points."""
+        """The classes, sorted by label."""
         return sorted(self.classes.values(), key=lambda entry: entry.label)
 
     @cached_property
@@ -188,7 +190,7 @@ class State:
 def read_state(tables: Tables, header: Header) -> State:
     settings = Settings.from_rows(dict(tables.everything("settings")))
     classes, residues = parse_classes(tables.everything("classes"))
-    return State(header.revision, header.sums, tables.layout.version, settings, classes, residues)
+    return State(header.revision, header.sums, tables.schema.version, settings, classes, residues)
 
 
 def parse_classes(rows: Iterable[Row]) -> tuple[dict[int, Class], dict[int, Residue]]:
@@ -201,7 +203,7 @@ def parse_classes(rows: Iterable[Row]) -> tuple[dict[int, Class], dict[int, Resi
             if label is None:
                 residues[number] = Residue(number, count, frozenset(map(int, json.loads(origins))))
                 continue
-            # A label is checked, and then kept as it was stored: cleaned again, two of them could become one.
+            # A label is checked but kept as it was stored, since cleaning could make two labels equal.
             clean_label(label)
             classes[number] = Class(number, label, count, kind, frozenset(map(int, json.loads(origins))))
         if len({entry.label for entry in classes.values()}) != len(classes):

@@ -1,7 +1,7 @@
-"""Tables with the checksums that SQLite lacks.
+"""Tables with the checksums that SQLite lacks, and the slots in which embeddings and pictures lie.
 
-Each row carries a seal. The header holds each table's row count and the sum of its seals, so a lost or
-doubled row shows too, and both can be kept up without reading the table.
+Each row carries a checksum, called its seal. The header holds each table's row count and the sum of its seals.
+So a lost or doubled row is noticed too, and both figures can be updated without reading the table.
 """
 
 import json
@@ -21,7 +21,7 @@ _VALUES_AT_ONCE = 400
 
 
 @dataclass(frozen=True)
-class Layout:
+class Schema:
     """The tables of one format version."""
 
     version: int
@@ -36,17 +36,17 @@ class Layout:
         return {table: [0, 0] for table in self.columns}
 
 
-def read_header(connection: sqlite3.Connection, layout: Layout) -> dict[str, Any]:
-    rows = connection.execute(f"SELECT body, seal FROM {layout.header} LIMIT 2").fetchall()
-    if len(rows) != 1 or layout.seal(layout.header, rows[0][:1]) != rows[0][1]:
+def read_header(connection: sqlite3.Connection, schema: Schema) -> dict[str, Any]:
+    rows = connection.execute(f"SELECT body, seal FROM {schema.header} LIMIT 2").fetchall()
+    if len(rows) != 1 or schema.seal(schema.header, rows[0][:1]) != rows[0][1]:
         raise StoreDamagedError("the database's header fails its checksum")
-    return parse_header(rows[0][0], layout)
+    return parse_header(rows[0][0], schema)
 
 
-def parse_header(body: str, layout: Layout) -> dict[str, Any]:
+def parse_header(body: str, schema: Schema) -> dict[str, Any]:
     try:
         header = dict(json.loads(body))
-        if not all([type(number) for number in header["tallies"][table]] == [int, int] for table in layout.columns):
+        if not all([type(number) for number in header["tallies"][table]] == [int, int] for table in schema.columns):
             raise TypeError("a tally is not two whole numbers")
     except (TypeError, ValueError, KeyError, RecursionError) as error:
         raise StoreDamagedError(f"the database's header is not one of pelm's ({error})") from error
@@ -56,15 +56,15 @@ def parse_header(body: str, layout: Layout) -> dict[str, Any]:
 class Tables:
     """Checked access to the rows, within one transaction. SQL fragments are pelm's own, never a user's."""
 
-    def __init__(self, connection: sqlite3.Connection, layout: Layout, tallies: dict[str, list[int]]) -> None:
+    def __init__(self, connection: sqlite3.Connection, schema: Schema, tallies: dict[str, list[int]]) -> None:
         self.connection = connection
-        self.layout = layout
+        self.schema = schema
         self.tallies = tallies
         self.changed = False
 
     def write_header(self, header: Mapping[str, Any]) -> None:
-        table, body = self.layout.header, json.dumps(header)
-        row = body, self.layout.seal(table, (body,))
+        table, body = self.schema.header, json.dumps(header)
+        row = body, self.schema.seal(table, (body,))
         if not self.connection.execute(f"UPDATE {table} SET body = ?, seal = ?", row).rowcount:
             self.connection.execute(f"INSERT INTO {table} VALUES (?, ?)", row)
 
@@ -72,7 +72,7 @@ class Tables:
         return self.tallies[table][0]
 
     def ask(self, query: str, *values: Any) -> list[Row]:
-        """For counts and other questions that give no whole rows, and so cannot be checked."""
+        """Run a query that gives no whole rows, such as a count. Its result is not checked against any seal."""
         return self.connection.execute(query, values).fetchall()
 
     def select(self, table: str, where: str = "1", *values: Any) -> Iterator[Row]:
@@ -82,13 +82,13 @@ class Tables:
         return next(iter(list(self.select(table, f"{where} LIMIT 1", *values))), None)
 
     def among(self, table: str, where: str, keys: Iterable[Any]) -> Iterator[Row]:
-        """The rows for any number of keys. Each `{}` in `where` stands for the list of them."""
+        """Select the rows for any number of keys. Each `{}` in `where` stands for the list of them."""
         for batch in batched(keys, _VALUES_AT_ONCE):
             places = ", ".join(f"?{place}" for place in range(1, len(batch) + 1))
             yield from list(self.select(table, where.replace("{}", places), *batch))
 
     def everything(self, table: str) -> Iterator[Row]:
-        """Every row, in the order of its key. At the end, it fails if one is missing."""
+        """Yield every row, in the order of its key. Raises at the end if one is missing."""
         count = total = 0
         for row, seal in self._checked(table, "1", ()):
             count += 1
@@ -100,19 +100,19 @@ class Tables:
             )
 
     def insert(self, table: str, rows: Iterable[Row]) -> None:
-        sealed = [(*row, self.layout.seal(table, row)) for row in rows]
-        places = "?, " * len(self.layout.columns[table])
+        sealed = [(*row, self.schema.seal(table, row)) for row in rows]
+        places = "?, " * len(self.schema.columns[table])
         self.connection.executemany(f"INSERT INTO {table} VALUES ({places}?)", sealed)
         self._tally(table, [row[-1] for row in sealed], 1)
 
     def put(self, table: str, row: Row) -> None:
         """Insert the row, or overwrite in place the one that has its key."""
-        key, *others = self.layout.columns[table]
+        key, *others = self.schema.columns[table]
         old = self.ask(f"SELECT seal FROM {table} WHERE {key} = ?", row[0])
         if not old:
             self.insert(table, [row])
             return
-        seal = self.layout.seal(table, row)
+        seal = self.schema.seal(table, row)
         assignments = "".join(f"{column} = ?, " for column in others)
         self.connection.execute(f"UPDATE {table} SET {assignments}seal = ? WHERE {key} = ?", (*row[1:], seal, row[0]))
         self._tally(table, old[0], -1)
@@ -131,7 +131,7 @@ class Tables:
 
     def _checked(self, table: str, where: str, values: Sequence[Any]) -> Iterator[tuple[Row, int]]:
         for stored in self.connection.execute(f"SELECT * FROM {table} WHERE {where}", values):
-            if self.layout.seal(table, stored[:-1]) != stored[-1]:
+            if self.schema.seal(table, stored[:-1]) != stored[-1]:
                 raise StoreDamagedError(f"a row of the database's {table} table fails its checksum")
             yield stored[:-1], stored[-1]
 
@@ -143,11 +143,17 @@ class Tables:
 
 NAME_BYTES = 200
 PICTURE_SLOT_BYTES = 2000
-"""Two fill a page."""
+"""Two of these fill a page of the database."""
 _LOGGED = struct.Struct(f"<q8s8s16sq{NAME_BYTES}s")
 
 
 class Slots:
+    """A table of rows of one size, which are overwritten in place and never deleted.
+
+    When SQLite deletes or resizes a row, it moves the neighbours between pages, and old copies of them stay in the
+    gaps. A table that only grows at its end is never rebalanced, so zeroing a slot leaves no trace of what it held.
+    """
+
     def __init__(self, tables: Tables, table: str, size: int) -> None:
         self._tables = tables
         self._table = table
@@ -159,7 +165,7 @@ class Slots:
         return self._tables.count(self._table) - self._tables.count(self._vacant)
 
     def fill(self, contents: Sequence[bytes]) -> list[int]:
-        """Returns the slots, vacant ones first."""
+        """Store each content in a slot, using vacant ones first. Returns the slots' numbers."""
         tables, padded = self._tables, [content.ljust(self._size, b"\0") for content in contents]
         reused = [slot for (slot,) in tables.select(self._vacant, "1 ORDER BY slot LIMIT ?", len(padded))]
         if reused:
@@ -211,7 +217,7 @@ def log_slot_bytes(row_bytes: int) -> int:
 
 
 def _fitted(name: str) -> bytes:
-    """The end of a long path says most."""
+    """Encode a name, keeping the end of one that is too long, since the end of a path says most."""
     data = name.encode(errors="replace")
     if len(data) <= NAME_BYTES:
         return data

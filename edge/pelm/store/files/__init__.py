@@ -32,7 +32,7 @@ def write_pending(folder: Path, name: str, chunks: Iterable[bytes]) -> None:
 
 
 def left_overs(folder: Path, named: Set[str], retired: Iterable[str]) -> list[str]:
-    """In the order in which to delete them, which puts a file before its marker."""
+    """List the files that may be deleted, with each file before its marker."""
     found = set(os.listdir(folder))
     # If a named file is missing, a left-over may be all that there is of it.
     if not named <= found:
@@ -43,7 +43,7 @@ def left_overs(folder: Path, named: Set[str], retired: Iterable[str]) -> list[st
 
 
 def sweep(folder: Path, named: Set[str], retired: Iterable[str]) -> None:
-    """Only under the write lock, so that a reader that has seen a name can always open the file."""
+    """Delete the left-overs. Hold the write lock, so that a reader that has seen a name can always open the file."""
     if names := left_overs(folder, named, retired):
         for name in names:
             disk.discard(folder / name)

@@ -1,4 +1,4 @@
-"""M, P and n: in a sealed file, and added up from that and the log after it."""
+"""Writing M, P and n to a checkpoint, and adding them up from the checkpoint and the log after it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Block = tuple[Array, Array]
 
 
 def write(folder: Path, sums: Sums, recipe: Recipe, seq: int) -> tuple[str, str]:
-    """For sums that cover the log up to `seq`. Returns the new file's name and SHA-256."""
+    """Write sums that cover the log up to `seq`. Returns the new file's name and SHA-256."""
     numbers = sorted(sums.classes.n)
     n = np.array([sums.classes.n[number] for number in numbers])
     # No entry of M exceeds its diagonal, and no entry of P exceeds 127 n.
@@ -41,7 +41,7 @@ def write(folder: Path, sums: Sums, recipe: Recipe, seq: int) -> tuple[str, str]
 
 
 def read(path: Path, sha256: str | None, width: int) -> Sealed:
-    """With no `sha256`, any whole checkpoint of that width will do."""
+    """Verify and map a checkpoint. With no `sha256`, any undamaged one of that width is accepted."""
     try:
         file = sealed.read(path, "checkpoint")
     except FileNotFoundError as error:
@@ -89,7 +89,7 @@ def check_counts(sums: Sums, expected: dict[int, int]) -> Sums:
 
 @dataclass
 class Parts:
-    """What the sums are made of. It outlives its transaction, so the slow adding up holds no lock."""
+    """A checkpoint and the samples after it. They can be added up after the transaction, without holding a lock."""
 
     recipe: Recipe
     counts: dict[int, int]
@@ -97,7 +97,7 @@ class Parts:
     tail: Iterable[Block]
 
     def add_up(self) -> Sums:
-        """Call it once: it lets go of the map and the tail as it goes, to keep the peak of memory low."""
+        """Add up the sums. Call this only once, since it frees its parts as it goes."""
         sums = to_sums(self.checkpoint, self.recipe.width)
         self.checkpoint = None
         tail, self.tail = self.tail, ()

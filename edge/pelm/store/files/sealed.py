@@ -1,4 +1,4 @@
-"""The file of checkpoints, solutions and backups: a JSON header, raw arrays and a SHA-256 of both.
+"""The file format of checkpoints, solutions and backups: a JSON header, raw arrays and a SHA-256 of both.
 
 Nothing is compressed and no name is a path, so a stranger's file can neither inflate nor escape.
 """
@@ -99,7 +99,7 @@ class Contents:
 
 
 def verify(path: Path, kind: str) -> Contents:
-    """FileNotFoundError passes through."""
+    """Verify the whole file, and say where its arrays lie. FileNotFoundError passes through."""
     with path.open("rb") as file:
         return _verify(file, path, kind)
 
@@ -117,7 +117,7 @@ def read(path: Path, kind: str) -> Sealed:
 
 
 def chunks(path: Path, place: Place) -> Iterator[bytes]:
-    """An array's bytes, without holding them all in memory."""
+    """Yield an array's bytes, without holding them all in memory."""
     with path.open("rb") as file:
         file.seek(place.offset)
         for done in range(0, place.size, _CHUNK_BYTES):

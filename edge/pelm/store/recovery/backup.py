@@ -1,4 +1,4 @@
-"""A whole store in one sealed file, and back."""
+"""Backups: a whole store in one sealed file, and installing one store in another's folder."""
 
 import os
 import shutil
@@ -56,7 +56,7 @@ def _unpack(file: Path, target: Path) -> None:
 
 @contextmanager
 def snapshot(source: Path | Store, with_backbone: bool = False, name: str | None = None) -> Iterator[Store]:
-    """A private, fully checked copy of a store or a backup. A backbone is checked if it comes along."""
+    """Make a private copy of a store or a backup, and check all of it, including the backbone if that is copied."""
     path = source.folder if isinstance(source, Store) else source
     with files.scratch_folder() as scratch, ExitStack() as stack:
         if isinstance(source, Store):
@@ -81,13 +81,13 @@ def snapshot(source: Path | Store, with_backbone: bool = False, name: str | None
 
 
 def backbone_in(folder: Path, settings: Settings) -> Path | None:
-    """None also for a backup that was made without it."""
+    """Return the backbone's file, or None if the store has none or was backed up without it."""
     name = settings.backbone_file
     return folder / name if name and (folder / name).exists() else None
 
 
 def write_backup(source: Path | Store, file: Path, slim: bool = False, backbone: Path | None = None) -> None:
-    """A `slim` backup leaves out the backbone, and M if its log can make that again. `backbone` puts one in."""
+    """Write a backup. A `slim` one omits the backbone, and M if the log can rebuild it. `backbone` supplies one."""
     if isinstance(source, Store) and file.resolve().parent == source.folder.resolve():
         raise InputError(f"{file} lies inside the store; put the backup elsewhere, best on other media.")
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
@@ -108,7 +108,7 @@ def write_backup(source: Path | Store, file: Path, slim: bool = False, backbone:
 
 
 def _drop_checkpoint(copy: Store) -> None:
-    """Only integer sums come out the same when they are added up again."""
+    """Drop an int8 checkpoint that the log can rebuild. Float sums would not come out the same."""
     with copy.read() as reading:
         is_current = reading.state.format_version == database.FORMAT_VERSION
         if is_current and reading.header.checkpoint and reading.recipe.exact and reading.log_is_whole:
@@ -130,7 +130,7 @@ def restore(folder: Path, file: Path) -> None:
 
 
 def install(folder: Path, source: Reading, backbone: Path | None = None, mending: Header | None = None) -> None:
-    """`backbone` is needed unless the folder has that file already.
+    """Make the folder hold the source, in one step. `backbone` is needed unless the folder has that file already.
 
     `mending` is the header of the damaged store in the folder, if the source was rescued from it. Otherwise a
     damaged store's files are set aside, and `undo` stops here.
@@ -157,7 +157,7 @@ class _Installation:
         self.backbone_there = source.settings.backbone_file if mending else self._find_backbone()
 
     def overwrite_tables(self) -> None:
-        """In one transaction, which other processes' readers and writers wait for."""
+        """Replace the tables in one transaction, for which other processes wait."""
         if not any(self.folder.glob("checkpoint-*.bin")):
             with closing(database.connect(self.folder, create=True)) as connection:
                 if database.is_blank(connection):
@@ -174,7 +174,7 @@ class _Installation:
             self._fill(link.connection, retired)
 
     def replace_file(self) -> None:
-        """For a database that SQLite cannot change."""
+        """Replace the database's file, where it is too damaged for SQLite to change."""
         folder, before = self.folder, set(filter(files.NAMED.fullmatch, os.listdir(self.folder)))
         aside = folder / f"damaged-{disk.token()}"
         with files.scratch_folder() as scratch:
@@ -214,7 +214,7 @@ class _Installation:
         return named_files(header, state)
 
     def _find_backbone(self) -> str | None:
-        """The name under which the folder has the source's backbone already."""
+        """Return the name under which the folder already has the source's backbone, if it does."""
         settings = self.source.settings
         for path in self.folder.glob("backbone-*"):
             if files.NAMED.fullmatch(path.name) and disk.matches(path, settings.backbone_sha256):
@@ -237,6 +237,7 @@ class _Installation:
 
 
 def without_backbone(backup: PathName, out: PathName) -> None:
+    """Copy a backup without its backbone, to cross a slow line. `with_backbone` puts it back."""
     write_backup(Path(backup), Path(out).absolute(), slim=True)
 
 

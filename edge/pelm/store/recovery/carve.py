@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from pelm.errors import StoreDamagedError
 from pelm.store.db import database
 from pelm.store.db.database import PAGE_BYTES
-from pelm.store.db.tables import Layout, Row, Tables, parse_header
+from pelm.store.db.tables import Row, Schema, Tables, parse_header
 
 _TABLE_LEAF = 13
 _INDEX_LEAF = 10
@@ -44,17 +44,17 @@ class Carved:
 
 def carve(path: Path) -> Carved:
     with path.open("rb") as file:
-        layouts = database.LAYOUTS.values()
-        layout = next((one for stored in _rows(file) for one in layouts if _table_of(one, stored)), None)
-        if layout is None:
+        schemas = database.SCHEMAS.values()
+        schema = next((one for stored in _rows(file) for one in schemas if _table_of(one, stored)), None)
+        if schema is None:
             raise StoreDamagedError(f"{path.name} holds no whole row")
-        carved = Carved(Tables(database.temporary(layout), layout, layout.no_tallies()))
+        carved = Carved(Tables(database.temporary(schema), schema, schema.no_tallies()))
         searches = 0
         for stored in _rows(file):
-            found = _table_of(layout, stored)
+            found = _table_of(schema, stored)
             if found is None and searches < _MAX_SEARCHES:
                 searches += 1
-                found = _unflipped(layout, stored)
+                found = _unflipped(schema, stored)
                 carved.flipped += found is not None
             if found is not None:
                 _keep(carved, *found)
@@ -63,32 +63,32 @@ def carve(path: Path) -> Carved:
 
 def _keep(carved: Carved, table: str, row: Row) -> None:
     with suppress(sqlite3.IntegrityError, StoreDamagedError):
-        if table == carved.tables.layout.header:
-            carved.header = parse_header(row[0], carved.tables.layout)
+        if table == carved.tables.schema.header:
+            carved.header = parse_header(row[0], carved.tables.schema)
         else:
             carved.tables.insert(table, [row])
 
 
-def _candidates(layout: Layout, row: Row) -> list[str]:
-    """The tables whose rows are that long."""
-    widths = {layout.header: 1} | {table: len(columns) for table, columns in layout.columns.items()}
+def _candidates(schema: Schema, row: Row) -> list[str]:
+    """List the tables whose rows have that many columns."""
+    widths = {schema.header: 1} | {table: len(columns) for table, columns in schema.columns.items()}
     return [table for table, width in widths.items() if width == len(row)]
 
 
-def _table_of(layout: Layout, stored: Row) -> tuple[str, Row] | None:
+def _table_of(schema: Schema, stored: Row) -> tuple[str, Row] | None:
     row = stored[:-1]
-    return next(((table, row) for table in _candidates(layout, row) if layout.seal(table, row) == stored[-1]), None)
+    return next(((table, row) for table in _candidates(schema, row) if schema.seal(table, row) == stored[-1]), None)
 
 
-def _unflipped(layout: Layout, stored: Row) -> tuple[str, Row] | None:
-    """The row that one bit of a field or of the seal would make whole. A match by chance is rarer than 1 in 2**42."""
+def _unflipped(schema: Schema, stored: Row) -> tuple[str, Row] | None:
+    """Find the one flipped bit that would make a row match its seal. A chance match is rarer than 1 in 2**42."""
     row, seal = stored[:-1], stored[-1]
-    for table in _candidates(layout, row):
-        if ((layout.seal(table, row) ^ seal) % 2**64).bit_count() == 1:
+    for table in _candidates(schema, row):
+        if ((schema.seal(table, row) ^ seal) % 2**64).bit_count() == 1:
             return table, row
         for i, value in enumerate(row):
             for other in _one_bit_off(value):
-                if layout.seal(table, trial := (*row[:i], other, *row[i + 1 :])) == seal:
+                if schema.seal(table, trial := (*row[:i], other, *row[i + 1 :])) == seal:
                     return table, trial
     return None
 
@@ -107,7 +107,7 @@ def _one_bit_off(value: object) -> Iterator[object]:
 
 
 def _page(file: BinaryIO, number: int) -> bytes:
-    """Pages count from 1. One that the card cannot read is lost like any other."""
+    """Read a page, counting from 1. One that the card cannot read comes back as zeros."""
     try:
         file.seek((number - 1) * PAGE_BYTES)
         return file.read(PAGE_BYTES).ljust(PAGE_BYTES, b"\0")
@@ -116,7 +116,7 @@ def _page(file: BinaryIO, number: int) -> bytes:
 
 
 def _rows(file: BinaryIO) -> Iterator[Row]:
-    """Everything that reads as a row and ends in what could be a seal. The first page holds only the schema."""
+    """Yield everything that parses as a row and ends in what could be a seal. The first page holds only the schema."""
     for number in range(2, -(-file.seek(0, 2) // PAGE_BYTES) + 1):
         page = _page(file, number)
         if page[0] not in (_TABLE_LEAF, _INDEX_LEAF, _INDEX_INTERIOR):
@@ -131,7 +131,7 @@ def _rows(file: BinaryIO) -> Iterator[Row]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """The number, and where it ends."""
+    """Decode one of SQLite's variable-length integers. Returns it, and where it ends."""
     value = 0
     for end in range(at, at + 8):
         value = value << 7 | data[end] & 0x7F

@@ -1,4 +1,8 @@
-"""Finding damage, and mending what the rest of the store proves."""
+"""`check`, with its repair and salvage. Both build a sound temporary store from what is whole in a damaged one.
+
+What matters most is stored twice, on different pages: the settings in `spare_settings`, each label in both
+`classes` and `identities`, and each sample in both `samples` and its slot of the log.
+"""
 
 import sqlite3
 from collections import Counter
@@ -31,6 +35,7 @@ from pelm.store.rows import (
     Class,
     EnrolmentRow,
     Identity,
+    Placement,
     Residue,
     SampleRow,
     Teaching,
@@ -140,7 +145,7 @@ class Rescue:
     store: Store
     """It names the damaged store's backbone, and has no copy of it."""
     lost: dict[str, int]
-    """Samples that did not come along, by label."""
+    """How many samples could not be rescued, by label."""
     is_whole: bool
     """Whether it has all that was learned, with every label and correction."""
     costs: tuple[str, ...]
@@ -150,13 +155,13 @@ class Rescue:
 
 @contextmanager
 def rescued(folder: Path) -> Iterator[Rescue]:
-    """The damaged store is only read."""
+    """Build a sound store from a damaged one, which is only read."""
     with ExitStack() as stack:
         carved = _carve(folder)
         stack.callback(carved.tables.connection.close)
-        is_whole = all(map(carved.is_complete, _VITAL[carved.tables.layout.version]))
+        is_whole = all(map(carved.is_complete, _VITAL[carved.tables.schema.version]))
         costs = [f"a bit is flipped in {carved.flipped} of its rows"] if carved.flipped else []
-        if carved.tables.layout is not FORMAT_2:
+        if carved.tables.schema is not FORMAT_2:
             carved = _migrated(carved)
             stack.callback(carved.tables.connection.close)
         check_types(carved.tables)
@@ -184,7 +189,7 @@ def _carve(folder: Path) -> Carved:
 
 
 def _migrated(old: Carved) -> Carved:
-    """Format 1 holds each label only once, so a class whose row is lost gets its number for a name."""
+    """Migrate rows of format 1. It holds each label only once, so a class whose row is lost is named by its number."""
     nameless = "SELECT class, count(*) FROM ids WHERE class NOT IN (SELECT number FROM classes) GROUP BY 1"
     old.tables.insert("classes", [(n, f"class {n}", count, 0, "[]") for n, count in old.tables.ask(nameless)])
     connection = database.temporary()
@@ -210,7 +215,7 @@ class _Remains:
         self._pictures_lost = 0
 
     def _find_samples(self) -> list[SampleRow]:
-        samples = {row[0]: SampleRow(*row) for row in self._tables.select("samples")}
+        samples = {row[0]: SampleRow(*row) for row in self._tables.select("samples", "identity != x''")}
         slots = {}
         for slot, content in self._tables.select("log"):
             if len(content) == log_slot_bytes(self.settings.recipe.row_bytes) and any(content):
@@ -234,7 +239,7 @@ class _Remains:
         return Counter({entry.label: entry.count for entry in self._classes.values()})
 
     def _find_checkpoint(self, folder: Path) -> tuple[Sums | None, int]:
-        """Its sums, and the last sample that they cover. Without the header, it must be the only one there."""
+        """Return the checkpoint's sums and last sample. If the header is lost, there must be only one checkpoint."""
         recipe, found = self.settings.recipe, list(folder.glob("checkpoint-*.bin"))
         with suppress(StoreDamagedError):
             if self.header.checkpoint:
@@ -250,14 +255,15 @@ class _Remains:
         return None, 0
 
     def refill(self, change: Change) -> list[str]:
-        """Put it all in an empty store. Returns clauses on what that cost."""
+        """Put all that was found in an empty store. Returns a clause for each kind of loss."""
         header = change.header
         header.origin, header.clock = self.header.origin, self.header.clock
         header.last_class = max([self.header.last_class, *self._classes, *(self._sums.classes.n if self._sums else ())])
         for identity in self._identities.values():
             change.put_identity(identity)
-        marks = self._tables.select("marks")
-        change.tables.insert("marks", [mark for mark in marks if mark[1] == NOWHERE or mark[1] in self._identities])
+        for tombstone in map(Placement._make, self._tables.select("marks")):
+            if tombstone.identity == NOWHERE or tombstone.identity in self._identities:
+                change.put_tombstone(tombstone)
         change.tables.insert("requests", self._tables.select("requests"))
         numbers = self._refill_enrolments(change)
         summed = [sample for sample in self._samples if sample.seq <= self._summed_seq]
@@ -278,10 +284,10 @@ class _Remains:
         return identity.label if identity else None
 
     def _refill_enrolments(self, change: Change) -> dict[int, int]:
-        """Returns each one's new number."""
+        """Add the enrolments, and return each one's new number."""
         old = {row[0]: EnrolmentRow(*row) for row in self._tables.select("enrolments")}
-        rows = Counter(sample.enrolment for sample in self._samples if sample.identity != NOWHERE)
-        numbers = {0: 0}
+        rows = Counter(sample.enrolment for sample in self._samples)
+        numbers = {}
         for number in sorted(old.keys() | rows.keys()):
             enrolment = old.get(number) or EnrolmentRow(number, new_id(), self.header.origin)
             numbers[number] = change.new_enrolment(enrolment)
@@ -293,14 +299,14 @@ class _Remains:
     def _vouched_for(self, change: Change, sums: Sums, summed: list[SampleRow]) -> list[SampleRow]:
         """Make the checkpoint's classes. Returns the rows of its samples that are certain to be in it."""
         numbers = {entry.label: number for number, entry in self._classes.items()}
-        seated = {(sample.counted_in, sample.hash) for sample in summed}
+        counted = {(sample.counted_in, sample.hash) for sample in summed}
         rows = []
         for sample in summed:
             if sample.counted_in == _UNKNOWN:
                 number = numbers.get(self._label(sample) or "", SPARE)
-                sample = sample._replace(counted_in=SPARE if (number, sample.hash) in seated else number)
-                seated.add((number, sample.hash))
-            if sample.identity == NOWHERE or self._label(sample) is not None:
+                sample = sample._replace(counted_in=SPARE if (number, sample.hash) in counted else number)
+                counted.add((number, sample.hash))
+            if self._label(sample) is not None:
                 rows.append(sample)
         claimed = Counter(sample.counted_in for sample in rows)
         # Format 1 cannot tell a sample whose embedding was let go from one that is lost from the log's tail.

@@ -1,4 +1,4 @@
-"""Whether a store's database and checkpoint are whole, and agree with each other. Each check raises its clause.
+"""Checking that a store's database and checkpoint are undamaged and agree with each other.
 
 A seal only shows that a row is as it was written. A backup may be a stranger's, so its rows are also checked
 for sense.
@@ -12,12 +12,13 @@ from pelm.errors import InputError, PelmError, StoreDamagedError
 from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.inputs.labels import clean_label
-from pelm.store.db import database, schema
+from pelm.store.db import database
+from pelm.store.db.schema import COLUMNS
 from pelm.store.db.tables import Tables, picture_slots
 from pelm.store.files import checkpoint
 from pelm.store.files.sealed import Sealed
 from pelm.store.reader import Reading
-from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, NOWHERE, SPARE, STAMP_BYTES, SampleRow, short_hash
+from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, SPARE, STAMP_BYTES, SampleRow, short_hash
 from pelm.store.store import Store
 
 _TYPES = {"INTEGER": "'integer'", "BLOB": "'blob'", "TEXT": "'text'"}
@@ -47,7 +48,7 @@ _FAULTS = {
         "SELECT ?1 FROM (SELECT enrolment, count(*) AS n FROM samples WHERE identity != x'' GROUP BY 1) "
         "JOIN enrolments ON number = enrolment WHERE n > samples"
     ),
-    "a mark names a class that the store lacks": (
+    "a tombstone names a class that the store lacks": (
         "SELECT ?1 FROM marks WHERE identity != x'' AND identity NOT IN (SELECT id FROM identities)"
     ),
 }
@@ -63,7 +64,7 @@ def verify(store: Store) -> None:
 
 def examine(store: Reading) -> None:
     tables = store.tables
-    for table in schema.COLUMNS:
+    for table in COLUMNS:
         for _ in tables.everything(table):
             pass
     check_types(tables)
@@ -82,7 +83,7 @@ def examine(store: Reading) -> None:
 
 
 def check_types(tables: Tables) -> None:
-    for table, columns in schema.COLUMNS.items():
+    for table, columns in COLUMNS.items():
         tests = [_SHAPES.get(table, "1")]
         for name, kind, *_ in map(str.split, columns.split(", ")):
             tests.append(f"typeof({name}) IN ({_TYPES[kind]}, {repr('null') if name == 'label' else _TYPES[kind]})")
@@ -98,7 +99,7 @@ def check_types(tables: Tables) -> None:
 
 
 def check_solvable(recipe: Recipe, file: Sealed) -> None:
-    """Integer sums always are. Float sums from which a far larger sample was subtracted may not be."""
+    """Check that float sums can be solved. Subtracting a sample far larger than the rest can spoil them."""
     if not recipe.exact:
         try:
             Solver.from_sums(recipe, checkpoint.to_sums(file, recipe.width))
@@ -139,9 +140,5 @@ def _check_samples(store: Reading) -> None:
 
 def _check_class(store: Reading, sample: SampleRow) -> None:
     entry, label = store.classes.get(sample.counted_in), store.label_of(sample)
-    if sample.identity == NOWHERE:
-        fits = sample.counted_in in store.residues
-    else:
-        fits = label is not None and (sample.counted_in == SPARE or (entry is not None and entry.label == label))
-    if not fits:
+    if label is None or not (sample.counted_in == SPARE or (entry is not None and entry.label == label)):
         raise StoreDamagedError("a sample counts in a class that is not its own")

@@ -1,4 +1,4 @@
-"""`backup`, `restore` and `check`."""
+"""`backup`, `restore`, `check` and `rebuild`."""
 
 import os
 import tempfile
@@ -10,10 +10,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pelm import CheckReport, PelmError
+from pelm import CheckReport, InputError, PelmError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
-from pelm_host.output import confirm, plural, progress_bar, say, show, show_json, will_ask
+from pelm_host.commands.input_flags import TableFlags
+from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
+from pelm_host.output import confirm, counts, plural, progress_bar, say, show, show_json, warn, will_ask
 from pelm_host.targets import examine, holdings, open_target, restored
 
 BackupFile = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
@@ -103,7 +105,7 @@ def check(
     line: options.Line,
     repair: Annotated[bool, Option("--repair", help="Mend what the rest of the store proves.")] = False,
     backbone: Annotated[
-        str | None, Option(metavar="NAME|FILE", help="With --repair, the original of a damaged backbone.")
+        str | None, Option(metavar="NAME|FILE", help="For --repair or --salvage, the original of a damaged backbone.")
     ] = None,
     salvage: Annotated[Path | None, Option(metavar="NEW", help="Copy what is whole to a new store.")] = None,
     as_json: options.Json = False,
@@ -117,8 +119,9 @@ def check(
 
     if (backbone or salvage) and not os.path.isdir(os.path.expanduser(target)):
         raise typer.BadParameter("--backbone and --salvage need a store's folder.")
-    report = examine(target, line, repair, backbone_file(backbone) if backbone else None)
-    lost = Learner.salvage(target, salvage) if salvage else report.lost
+    original = backbone_file(backbone) if backbone else None
+    report = examine(target, line, repair, original)
+    lost = Learner.salvage(target, salvage, backbone=original) if salvage else report.lost
     if as_json:
         show_json(report, ok=report.ok, lost=lost)
     else:
@@ -138,6 +141,44 @@ def _show_report(report: CheckReport, lost: dict[str, int]) -> None:
         show(f"Lost: {plural(count, 'sample')} of {label!r}.")
 
 
+@expanded
+def rebuild(
+    target: options.TargetOrBackup,
+    new: Annotated[Path, Argument(metavar="NEW", help="The new store's folder.")],
+    flags: SetupFlags,
+    reading: TableFlags,
+    line: options.Line,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a new store of what this one was taught, with another head or backbone.
+
+    The flags are init's, and each that is left out keeps this store's value, not the default shown. Another head needs
+    the kept embeddings, and another backbone the kept pictures. This store is left as it is.
+    """
+    from pelm import Learner, sync
+
+    Learner.check_vacant(new)
+    with open_target(target, line, threads=threads) as learner:
+        # To the library, no backbone means the store's own.
+        if learner.summary().backbone and (flags.backbone == "none" or flags.scale_from):
+            raise InputError(
+                f"{target} takes pictures, and so does what is rebuilt from it; for a store of vectors, "
+                "`pelm embed` its pictures and `pelm learn` that file."
+            )
+        setup = with_backbone_file(flags.setup(sync.setup_of(learner), reading), quiet=as_json)
+        with progress_bar("Rebuilding") as progress:
+            result = learner.rebuild(new, setup, progress=progress)
+    warn(result.warnings)
+    if result.left_behind:
+        warn([f"Nothing was kept to learn from, so it leaves behind {counts(result.left_behind)}."])
+    if as_json:
+        show_json(result)
+    else:
+        samples, classes = plural(sum(result.carried.values()), "sample"), plural(len(result.carried), "class")
+        show(f"Made {new}, with {samples} in {classes}.")
+
+
 def register(app: typer.Typer) -> None:
-    for command in (backup, restore, check):
+    for command in (backup, restore, check, rebuild):
         app.command()(command)

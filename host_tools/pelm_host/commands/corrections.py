@@ -39,13 +39,7 @@ def undo(
 
 
 def _confirm_undo(learner: "Target") -> None:
-    from pelm_bridge import OlderDeviceError
-
-    try:
-        planned = learner.undo(dry_run=True)
-    except OlderDeviceError:
-        confirm(f"Undo the last enrolment on {learner.name}?", yes=False)
-        return
+    planned = learner.undo(dry_run=True)
     revision = learner.summary().revision
     confirm(f"Undo the last enrolment on {learner.name}? That removes {counts(planned.removed)}.", yes=False)
     # A button or a page may have taught it since, and then the last enrolment is another.
