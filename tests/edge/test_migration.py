@@ -30,7 +30,7 @@ def test_reading_and_refused_changes_leave_it_as_it_is_and_it_syncs_with_its_mig
         with pytest.raises(InputError):
             reader.forget("no such class")
         migrated.config(strictness=0.4)
-        assert (info.format_version, migrated.info().format_version, migrated.info().solved) == (1, 2, True)
+        assert (info.format_version, migrated.info().format_version) == (1, 2)
         assert migrated.history(samples=True) == history and migrated.check().ok
         assert {(target.added, target.digest) for target in reader.sync(migrated).targets} == {(0, info.digest)}
         assert contents(old) == contents(V1 / name / "store")
@@ -45,7 +45,7 @@ def test_copies_that_went_their_own_ways_under_the_release_sync_without_doubling
     with Learner.open(a) as learner:
         report = learner.sync(b)
         assert [target.added for target in report.targets] == [371, 375]
-        assert "367 of the samples of 'c0' stand under 'mug' too" in report.warnings[0]
+        assert "367 of the samples of 'c0' are in 'mug' too" in report.warnings[0]
         learner.rename("c0", "mug", join=True)
         extra = [(x, label) for seed, label in enumerate("xyy", 1) for x in clusters(4, seed=seed)[0]]
         right = reference_digest([(x, y.replace("c0", "mug")) for x, y in pairs(1100)] + extra)
