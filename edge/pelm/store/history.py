@@ -3,12 +3,11 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Protocol
 
 from pelm import disk
-from pelm.batches import batched, counted
+from pelm.batches import Progress, batched, counted
 from pelm.disk import resolved
 from pelm.errors import InputError
 from pelm.inputs.sources import PathName
@@ -84,9 +83,7 @@ class Gallery(Protocol):
     def picture(self, id: str) -> bytes | None: ...
 
 
-def save_pictures(
-    target: Gallery, folder: PathName, progress: Callable[[int, int | None], None] | None = None
-) -> dict[str, int]:
+def save_pictures(target: Gallery, folder: PathName, progress: Progress | None = None) -> dict[str, int]:
     """Write the kept pictures as class folders, named by their ids, so that a second run fetches only new ones."""
     root = resolved(folder)
     samples = [one for record in target.history(samples=True) for one in record.samples or () if one.picture]

@@ -189,6 +189,14 @@ class Store:
             assert self._link is not None
             self._link.committed()
 
+    def digest(self, room: Room = any_room) -> tuple[State, str]:
+        """Add up the sums. Returns the state that they belong to, and their digest."""
+        with self.read() as reading:
+            state, parts = reading.state, reading.parts()
+        with room(parts.recipe.width), explained(self.folder):
+            labels = {number: entry.label for number, entry in state.classes.items()}
+            return state, parts.add_up().digest(labels, parts.recipe.exact)
+
     def load_solution(self, sums: str, method: int) -> dict[str, Array] | None:
         """Return the saved solution, unless it is absent, damaged, or for other sums or another scoring method."""
         try:

@@ -1,7 +1,7 @@
 """The host's side of each step of a sync or a merge, for one target."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,12 +9,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from pelm.batches import batched
+from pelm.disk import resolved
 from pelm.errors import InputError, StoreError
 from pelm.inputs.sources import PathName
-from pelm.opening import open_store, resolved
 from pelm.results import Enrolment
 from pelm.settings import Settings
-from pelm.store.recovery.backup import write_backup
+from pelm.store.recovery.backup import open_store, write_backup
 from pelm.store.rows import HASH_PREFIX_BYTES, Identity
 from pelm.sync import messages, sketch
 from pelm.sync.facts import Delivery, Facts
@@ -24,8 +24,6 @@ from pelm.sync.responder import Responder
 _KEYS_AT_ONCE = 600
 """The facts of this many keys fit one message, even with labels of the greatest length."""
 _NARROWEST_SKETCH = 8
-
-Progress = Callable[[int, int | None], None]
 
 
 class Endpoint(Protocol):

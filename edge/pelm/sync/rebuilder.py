@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from pelm.backbone.embedder import available_threads, describe
-from pelm.batches import batched, counted
+from pelm.batches import Progress, batched, counted
 from pelm.disk import resolved
 from pelm.engine.encoder import Encoder
 from pelm.errors import Argument, InputError
@@ -31,7 +31,7 @@ from pelm.store.rows import SampleRow, Teaching, short_hash
 from pelm.store.store import check_vacant
 from pelm.sync import facts
 from pelm.sync.facts import Delivery
-from pelm.sync.peer import Endpoint, Peer, Progress
+from pelm.sync.peer import Endpoint, Peer
 
 _ROWS_AT_ONCE = 256
 

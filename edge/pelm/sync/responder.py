@@ -10,7 +10,6 @@ import numpy as np
 
 from pelm.errors import InputError, NotSharedError, StoreError
 from pelm.store import Reading, Store, files
-from pelm.store.failures import explained
 from pelm.store.recovery.backup import snapshot
 from pelm.store.store import Room, any_room
 from pelm.sync import facts, messages, sketch
@@ -89,13 +88,9 @@ class Responder:
 
         Float sums depend on the order of their samples, so their token is made from the classes' counts.
         """
-        with self._store.read() as store:
-            state, parts = store.state, store.parts()
-        labels = {number: entry.label for number, entry in state.classes.items()}
-        with self._room(parts.recipe.width), explained(self._store.folder):
-            digest = bytes.fromhex(parts.add_up().digest(labels, parts.recipe.exact))
-        counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).digest()
-        return [digest, (digest if parts.recipe.exact else counts)[:8]]
+        state, digest = self._store.digest(self._room)
+        counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).hexdigest()
+        return [bytes.fromhex(digest), bytes.fromhex(digest if state.settings.recipe.exact else counts)[:8]]
 
     def _deliver(self, values: list[Any]) -> list[Any]:
         with self._store.write(self._room) as change:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from pelm.batches import Progress
 from pelm.errors import Argument, CancelledError, InputError, NotSharedError, StoreError
 from pelm.inputs.sources import PathName
 from pelm.results import Enrolment, Synced, SyncReport
@@ -14,7 +15,7 @@ from pelm.store.ingest import two_labels_warnings
 from pelm.store.rows import NOWHERE, Identity, Placement
 from pelm.sync.facts import Delivery
 from pelm.sync.messages import add_to_parcel
-from pelm.sync.peer import Endpoint, Peer, Progress, connect
+from pelm.sync.peer import Endpoint, Peer, connect
 from pelm.sync.plan import SyncPlan, Workload
 
 _IDENTITIES_A_PAGE = 400

@@ -80,6 +80,15 @@ def snapshot(source: Path | Store, with_backbone: bool = False, name: str | None
         yield copy
 
 
+def open_store(path: Path, resources: ExitStack) -> Store:
+    """Open a store's folder, or a backup as a private copy that cannot be changed."""
+    if not path.is_file():
+        return resources.enter_context(Store(path))
+    store = resources.enter_context(snapshot(path, with_backbone=True))
+    store.refuse_changes(f"{path} is a backup, which cannot be changed; `pelm restore` it to a folder first.")
+    return store
+
+
 def backbone_in(folder: Path, settings: Settings) -> Path | None:
     """Return the backbone's file, or None if the store has none or was backed up without it."""
     name = settings.backbone_file
