@@ -49,6 +49,7 @@ from pelm.results import (
 from pelm.settings import Settings
 from pelm.setup import Setup
 from pelm.store import Change, Store, corrections, history, requests
+from pelm.store.recovery import backup
 from pelm.store.requests import Request, Result
 from pelm.store.store import check_vacant
 from pelm.target import Target
@@ -78,15 +79,7 @@ class Learner(Target):
         self._backup = path if path.is_file() else None
         self._resources = ExitStack()
         self._responder: Responder | None = None
-        if self._backup is None:
-            self._store = self._resources.enter_context(Store(path))
-        else:
-            from pelm.store.recovery.backup import snapshot
-
-            self._store = self._resources.enter_context(snapshot(path, with_backbone=True))
-            self._store.refuse_changes(
-                f"{path} is a backup, which cannot be changed; `pelm restore` it to a folder first."
-            )
+        self._store = backup.open_store(path, self._resources)
         self.engine = Engine(self._store, Cameras(cameras), threads, self._backup)
         self._resources.callback(self.engine.cameras.close)
         self._resources.callback(self.engine.solutions.rest)
@@ -121,8 +114,6 @@ class Learner(Target):
     @classmethod
     def restore(cls, store: PathName, file: PathName) -> "Learner":
         """Make `store` hold what a backup holds, in place of anything that it holds now, and open it."""
-        from pelm.store.recovery import backup
-
         backup.restore(resolved(store), resolved(file))
         return cls.open(store)
 
@@ -326,23 +317,16 @@ class Learner(Target):
             return self.examine(self._store.folder, repair=repair)
 
     def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
-        from pelm.store.recovery import backup
-
         self.engine.workspace.factor = None
         backup.write_backup(self._store, resolved(file), slim=not backbone)
 
-    def merge(self, *others: "PathName | Target") -> Enrolment:
-        from pelm.sync import merger
-
-        return merger.merge_here(self, self._store, self.engine.solutions, others)
-
-    def exchange(self, request: bytes, *, share: bool = True) -> bytes:
+    def exchange(self, request: bytes, attachment: Path | None = None, *, share: bool = True) -> bytes:
         """Carry out one step of a sync or a merge. Without `share`, no embedding or picture is given out."""
         from pelm.sync.responder import Responder
 
         if self._responder is None:
-            self._responder = self._resources.enter_context(Responder(self._store, self.engine.solutions))
-        return self._responder.respond(request, share)
+            self._responder = Responder(self._store, self.engine.workspace.room)
+        return self._responder.respond(request, attachment, share)
 
 
 def _checked_threads(threads: int | None) -> int | None:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from pelm.arrays import Array
@@ -214,7 +215,7 @@ class Target(Operations, ABC):
         """Write a backup. One without its `backbone` restores only to a store that has the same backbone."""
 
     @abstractmethod
-    def exchange(self, request: bytes) -> bytes:
+    def exchange(self, request: bytes, attachment: Path | None = None) -> bytes:
         """Carry out one step of a sync or a merge."""
 
     @abstractmethod

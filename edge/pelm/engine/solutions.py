@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pelm.arrays import Array
 from pelm.results import Solved
 from pelm.store import Change, State, Store
-from pelm.store.failures import explained
 from pelm.tasks import task_for
 from pelm.tasks.task import Predictor, Workspace, check_taught
 
@@ -42,19 +41,9 @@ class Solutions:
     def changing(self, needs_room: bool = False) -> Iterator[Change]:
         """Open a transaction. `needs_room` is for one that adds up the sums itself."""
         self._is_in_use = True
-        with self.store.write() as change, self.workspace.room(change.recipe.width) if needs_room else nullcontext():
+        room = self.workspace.room
+        with self.store.write(room) as change, room(change.recipe.width) if needs_room else nullcontext():
             yield change
-            if change.needs_checkpoint:
-                with self.workspace.room(change.recipe.width):
-                    change.write_checkpoint(change.sums())
-
-    def digest(self) -> tuple[State, str]:
-        """Add up the sums. Returns the state that they belong to, and their digest."""
-        with self.store.read() as reading:
-            state, parts = reading.state, reading.parts()
-        with self.workspace.room(parts.recipe.width), explained(self.store.folder):
-            labels = {number: entry.label for number, entry in state.classes.items()}
-            return state, parts.add_up().digest(labels, state.settings.recipe.exact)
 
     def predictor(self, state: State) -> Predictor:
         """Return the predictor of that state, or of a later one."""

@@ -51,7 +51,7 @@ def _runtime(encoder: Encoder, settings: Settings) -> str | None:
 def info(engine: Engine) -> Info:
     with engine.store.read() as reading:
         embeddings, pictures = reading.log.used, reading.header.pictures
-    state, sums_digest = engine.solutions.digest()
+    state, sums_digest = engine.store.digest(engine.workspace.room)
     settings, recipe = state.settings, state.settings.recipe
     return Info(
         **_shared_fields(state),

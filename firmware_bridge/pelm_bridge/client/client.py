@@ -25,7 +25,7 @@ from pelm.operations import OPERATIONS, Operation
 from pelm.results import Enrolment, Prediction, Summary, Tuning
 from pelm.target import Target
 from pelm_bridge.client import answers, backups
-from pelm_bridge.client.calls import Calls, Control
+from pelm_bridge.client.calls import Calls, Control, until_whole
 from pelm_bridge.client.link import Link
 from pelm_bridge.client.payloads import Packer, Payload
 from pelm_bridge.client.sink import RemoteSink
@@ -179,8 +179,13 @@ class Client(Target):
         """Make the device's store hold what a backup holds, in place of anything that it holds now."""
         backups.restore(self._calls, Path(file).expanduser(), progress or _ignore)
 
-    def exchange(self, request: bytes) -> bytes:
-        return bytes(self._calls.call(Command.EXCHANGE, {"request": request})["reply"])
+    def exchange(self, request: bytes, attachment: Path | None = None) -> bytes:
+        def send() -> bytes:
+            file = {"file": backups.send_file(self._calls, attachment, _ignore)} if attachment else {}
+            return bytes(self._calls.call(Command.EXCHANGE, {"request": request, **file})["reply"])
+
+        with self._calls.sending:
+            return until_whole(send)
 
 
 def _ignore(done: int, total: int | None) -> None:

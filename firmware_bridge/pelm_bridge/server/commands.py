@@ -185,8 +185,8 @@ def _exchange(service: Service, call: Call) -> Work:
     def work(job: Job) -> Map:
         before = service.count_samples() if is_change else 0
         try:
-            with service.transfers.arrived(request.file) if request.file else nullcontext():
-                reply = service.learner.exchange(request.request, share=service.policy.share)
+            with service.transfers.arrived(request.file) if request.file else nullcontext() as file:
+                reply = service.learner.exchange(request.request, file, share=service.policy.share)
         except NotSharedError:
             raise denial(Rc.NOT_SHARED) from None
         if is_change:
