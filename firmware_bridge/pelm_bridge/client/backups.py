@@ -6,16 +6,16 @@ arrived stays in a file, and the next try sends only the rest.
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from pelm import Learner
+from pelm import Learner, disk
 from pelm.backbone.cache import cache_folder
 from pelm.errors import InputError
 from pelm.target import Progress
 from pelm_bridge.client.calls import Calls, until_whole
 from pelm_bridge.errors import LineError
-from pelm_bridge.wire.blocks import block_hash, pack, sha256_of, unpack
+from pelm_bridge.wire.blocks import block_hash, pack, unpack
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
 
@@ -69,7 +69,7 @@ def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
                 file.write(unpack(block))
                 file.flush()
         file.truncate(length)
-    if sha256_of(path) != offer["file"]:
+    if not disk.matches(path, offer["file"].hex()):
         raise LineError(f"What came from {calls.link.name} is not what the device offered; check its card and cable.")
     progress(length, length)
     return offer
@@ -77,7 +77,7 @@ def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:
 
 def send_file(calls: Calls, path: Path, progress: Progress) -> bytes:
     """Send what the device still lacks of a file. Returns the SHA-256 by which a request can then name it."""
-    digest, length = sha256_of(path), path.stat().st_size
+    digest, length = bytes.fromhex(disk.sha256(path)), path.stat().st_size
     with path.open("rb") as file:
         offset, block = 0, b""
         while True:
@@ -90,11 +90,8 @@ def send_file(calls: Calls, path: Path, progress: Progress) -> bytes:
 
 
 def _cached_backbone(sha256: str) -> Path | None:
-    for path in cache_folder().rglob("*"):
-        with suppress(OSError):
-            if path.suffix in _BACKBONE_SUFFIXES and sha256_of(path).hex() == sha256:
-                return path
-    return None
+    backbones = (path for path in cache_folder().rglob("*") if path.suffix in _BACKBONE_SUFFIXES)
+    return next((path for path in backbones if disk.matches(path, sha256)), None)
 
 
 def _fetch_backbone(calls: Calls, sha256: str, progress: Progress) -> Path:

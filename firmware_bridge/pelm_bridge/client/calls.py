@@ -235,9 +235,6 @@ class Calls:
         if rc in DENIALS:
             return denial(rc, self.link.name)
         last = self._bare(Command.ERROR, {"parts": True})
-        if last.get("code") == rc:
-            return decode_parts(rc, last.get("parts") or [last["text"]])
-        name = next((known.name.lower().replace("_", " ") for known in Rc if known == rc), "unknown")
-        return Refusal(
-            rc, f"The device on {self.link.name} refused with error {rc} ({name}); check its log, and try again."
-        )
+        if last.get("code") != rc:
+            return Refusal(rc, f"The device on {self.link.name} refused with error {rc}; check its log, and try again.")
+        return decode_parts(rc, last.get("parts") or [last["text"]])

@@ -20,7 +20,7 @@ from pelm.operations import OPERATIONS, Operation, Permission
 from pelm.results import Enrolment, Kind, Prediction
 from pelm_bridge.server import requests
 from pelm_bridge.server.jobs import Job, Work
-from pelm_bridge.server.requests import malformed, read, take
+from pelm_bridge.server.requests import malformed, read, take, take_only
 from pelm_bridge.server.samples import RequestSamples, find_camera
 from pelm_bridge.server.service import Service
 from pelm_bridge.wire import pictures
@@ -52,7 +52,7 @@ class Call:
 
 
 def _plain(operation: Operation, service: Service, call: Call) -> Work:
-    whole = take(call.fields, requests.Whole).whole
+    whole = take(call.fields, "whole", bool)
     arguments = read(call.fields, operation.arguments)
     call.need(needed := operation.permission(arguments))
     acts_once = "request_id" in inspect.signature(getattr(service.learner, operation.name)).parameters
@@ -67,7 +67,7 @@ def _plain(operation: Operation, service: Service, call: Call) -> Work:
 
 
 def _classes(service: Service, call: Call) -> Work:
-    start = read(call.fields, requests.Classes).start
+    start = take_only(call.fields, "start", requests.Unsigned)
 
     def work(job: Job) -> Map:
         found = list(service.learner.classes().items())
@@ -82,7 +82,7 @@ def _classes(service: Service, call: Call) -> Work:
 
 
 def _summary(service: Service, call: Call) -> Work:
-    seen = read(call.fields, requests.Unless).unless
+    seen = take_only(call.fields, "unless", str)
     return lambda job: {"summary": None if (now := service.learner.summary()).revision == seen else to_plain(now)}
 
 

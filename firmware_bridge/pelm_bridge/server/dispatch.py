@@ -9,7 +9,7 @@ from pelm.operations import Permission
 from pelm_bridge.server import requests
 from pelm_bridge.server.commands import HANDLERS, Call
 from pelm_bridge.server.jobs import Job, Jobs, explain
-from pelm_bridge.server.requests import read, take
+from pelm_bridge.server.requests import read, take, take_only
 from pelm_bridge.server.service import Service
 from pelm_bridge.wire import numbers
 from pelm_bridge.wire.errors import denial, encodable, encode_parts
@@ -52,7 +52,7 @@ class Dispatcher:
             fields = decode_map(message.body)
             if message.group == numbers.OS_GROUP:
                 return message.reply(_os_command(message.command, fields))
-            if (number := take(fields, requests.Tag).tag) is not None:
+            if (number := take(fields, "tag", requests.Unsigned)) is not None:
                 tag = {"tag": number}
             reply = self._command(message, fields)
         except Exception as error:
@@ -66,17 +66,18 @@ class Dispatcher:
         return {"err": {"group": numbers.GROUP, "rc": int(refusal.rc)}}
 
     def _command(self, message: Message, fields: Map) -> Map:
-        envelope, command = take(fields, requests.Envelope), message.command
-        signature = self._verifier.verify(message, envelope.auth, time.monotonic())
-        wait_s, page = min(envelope.wait_ms, numbers.MAX_WAIT_MS) / 1000, min(envelope.page, numbers.MAX_MESSAGE_BYTES)
+        command = message.command
+        signature = self._verifier.verify(message, take(fields, "auth", requests.Auth), time.monotonic())
+        wait_s = min(take(fields, "wait_ms", requests.Unsigned, numbers.DEFAULT_WAIT_MS), numbers.MAX_WAIT_MS) / 1000
+        page = min(take(fields, "page", requests.PageSize, numbers.DEFAULT_PAGE_BYTES), numbers.MAX_MESSAGE_BYTES)
         if command in HANDLERS:
             return _report(self._start(command, fields, page, signature), wait_s, page)
-        take(fields, requests.Retry)
+        take(fields, "rid", requests.RequestId)
         match command:
             case Command.HELLO:
-                return self._hello(read(fields, requests.Hello).features, page)
+                return self._hello(take_only(fields, "features", bool), page)
             case Command.ERROR:
-                return self._error(read(fields, requests.LastError).parts, page)
+                return self._error(take_only(fields, "parts", bool), page)
             case Command.JOB:
                 return self._job(read(fields, requests.Poll), wait_s, page, signature)
             case Command.CANCEL:
@@ -155,7 +156,7 @@ class Dispatcher:
             fields = decode_map(bytes(self._upload))
         # The whole request is hashed, so that a peer that reuses an id for something else is not answered from memory.
         given = sorted((key, value) for key, value in fields.items() if value is not None)
-        has_id = take(fields, requests.Retry).rid is not None
+        has_id = take(fields, "rid", requests.RequestId) is not None
         job = Job(hashlib.sha256(cbor2.dumps([command, given])).digest()[:16] if has_id else None)
 
         def need(permission: Permission) -> None:
@@ -170,7 +171,7 @@ class Dispatcher:
 
 def _os_command(command: int, fields: Map) -> Map:
     if command == numbers.OS_ECHO:
-        return {"r": read(fields, requests.Echo).d}
+        return {"r": take(fields, "d", str, "")}
     if command == numbers.OS_PARAMETERS:
         return {"buf_size": numbers.MAX_MESSAGE_BYTES, "buf_count": 1}
     raise Refusal(Rc.UNKNOWN_COMMAND, "Of SMP's own commands the device has only echo and parameters; use group 77.")

@@ -23,6 +23,8 @@ Offset = Annotated[int, Meta(ge=0, le=limits.MAX_BACKUP_BYTES)]
 Sha256 = Annotated[bytes, Meta(min_length=32, max_length=32)]
 SampleId = Annotated[bytes, Meta(min_length=ID_BYTES, max_length=ID_BYTES)]
 RequestId = Annotated[bytes, Meta(min_length=4, max_length=32)]
+Auth = Annotated[bytes, Meta(min_length=AUTH_BYTES, max_length=AUTH_BYTES)]
+PageSize = Annotated[int, Meta(ge=numbers.MIN_PAGE_BYTES)]
 BatchName = Annotated[bytes, Meta(min_length=1, max_length=32)]
 Box = tuple[float, float, float, float]
 
@@ -31,17 +33,25 @@ def malformed(cause: object) -> Refusal:
     return Refusal(Rc.MALFORMED, f"The request is malformed ({str(cause)[:200]}); see pelm's protocol page.")
 
 
-def read(fields: Map, kind: type[T]) -> T:
+def read(fields: Any, kind: type[T], where: str = "") -> T:
     """Validate a request's map as `kind`. A null counts as absent."""
     try:
         return msgspec.convert(_without_nulls(fields), kind, builtin_types=(bytes,))
     except msgspec.ValidationError as error:
-        raise malformed(error) from None
+        raise malformed(f"{where}{error}") from None
 
 
-def take(fields: Map, kind: "type[RequestKeys]") -> "RequestKeys":
-    """Remove the keys of `kind` from a request's map, and validate them."""
-    return read({key: fields.pop(key) for key in kind.__struct_fields__ if key in fields}, kind)
+def take(fields: Map, key: str, kind: Any, default: Any = None) -> Any:
+    """Remove one key from a request's map, and validate it as `kind`."""
+    value = fields.pop(key, None)
+    return default if value is None else read(value, kind, f"{key}: ")
+
+
+def take_only(fields: Map, key: str, kind: Any, default: Any = None) -> Any:
+    """`take`, for a request that has no other key."""
+    value = take(fields, key, kind, default)
+    read(fields, Keys)
+    return value
 
 
 def _without_nulls(value: Any) -> Any:
@@ -52,35 +62,6 @@ def _without_nulls(value: Any) -> Any:
 
 class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A request with no keys of its own, and the base of all the others."""
-
-
-RequestKeys = TypeVar("RequestKeys", bound=Keys)
-
-
-class Tag(Keys):
-    tag: Unsigned | None = None
-
-
-class Envelope(Keys):
-    auth: Annotated[bytes, Meta(min_length=AUTH_BYTES, max_length=AUTH_BYTES)] | None = None
-    wait_ms: Unsigned = numbers.DEFAULT_WAIT_MS
-    page: Annotated[int, Meta(ge=numbers.MIN_PAGE_BYTES)] = numbers.DEFAULT_PAGE_BYTES
-
-
-class Retry(Keys):
-    rid: RequestId | None = None
-
-
-class Whole(Keys):
-    whole: bool = False
-
-
-class Hello(Keys):
-    features: bool = False
-
-
-class LastError(Keys):
-    parts: bool = False
 
 
 class Poll(Keys):
@@ -100,18 +81,6 @@ class Chunk(Keys):
 
 class LastChunk(Chunk, kw_only=True):
     sha: Sha256
-
-
-class Echo(msgspec.Struct):
-    d: str
-
-
-class Classes(Keys):
-    start: Unsigned | None = None
-
-
-class Unless(Keys):
-    unless: str | None = None
 
 
 class Known(Keys):

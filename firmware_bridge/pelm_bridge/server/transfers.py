@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pelm import disk
 from pelm.errors import StoreError
-from pelm_bridge.wire.blocks import sha256_of
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 _ROOM_TO_CHECK = 2
@@ -36,7 +36,7 @@ class Transfers:
         with self._using() as folder:
             self._empty()
             write(made := folder / "made")
-            digest = sha256_of(made)
+            digest = bytes.fromhex(disk.sha256(made))
             return digest, made.rename(folder / f"{digest.hex()}.out").stat().st_size
 
     def read(self, digest: bytes, offset: int, length: int) -> bytes:
@@ -67,7 +67,7 @@ class Transfers:
         """Yield a file that has arrived whole, and delete it afterwards."""
         with self._using() as folder:
             try:
-                if not (path := folder / f"{digest.hex()}.in").exists() or sha256_of(path) != digest:
+                if not disk.matches(path := folder / f"{digest.hex()}.in", digest.hex()):
                     raise _gone()
                 yield path
             finally:

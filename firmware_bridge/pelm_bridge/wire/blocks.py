@@ -1,22 +1,12 @@
-"""A file on the line: the hashes by which both ends name it and its blocks, and how a block is packed."""
+"""How a block of a file is named and packed on the line."""
 
 import hashlib
 import zlib
 from contextlib import suppress
-from pathlib import Path
 
 from pelm_bridge.wire.numbers import BLOCK_BYTES, Rc, Refusal
 
-_READ_BYTES = 2**20
 BLOCK_HASH_BYTES = 16
-
-
-def sha256_of(path: Path) -> bytes:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_READ_BYTES):
-            digest.update(chunk)
-    return digest.digest()
 
 
 def block_hash(block: bytes) -> bytes:
