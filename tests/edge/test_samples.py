@@ -12,7 +12,7 @@ from pelm import InputError
 from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, load
-from pelm.inputs.sources import find_data, find_images, with_mirrored
+from pelm.inputs.sources import find_data, find_images
 from tests.edge.test_pictures import difference, saved, scene, sideways
 
 FRAME = Framing(224, 224)
@@ -23,9 +23,8 @@ PICTURES = Intake(1, Framing(224, 224, "crop"))
 @pytest.mark.parametrize("given_id", [None, bytes(16)])
 def test_a_mirrored_copy_is_flipped_and_is_another_sample(given_id):
     sample = Sample("a", saved(scene(), "PNG"), crop=(0, 0, 0.5, 1), id=given_id)
-    samples = with_mirrored(find_images([sample], PICTURES))
-    plain, mirrored = map(load, samples)
-    assert samples.total == 2 and (mirrored.pixels(FRAME) == plain.pixels(FRAME)[:, ::-1]).all()
+    plain, mirrored = load(sample), load(replace(sample, mirrored=True))
+    assert (mirrored.pixels(FRAME) == plain.pixels(FRAME)[:, ::-1]).all()
     assert plain.id == load(sample).id != mirrored.id == load(mirrored.detached()).id
     kept, flipped = (np.asarray(Image.open(io.BytesIO(each.kept_jpeg(FRAME)))) for each in (plain, mirrored))
     assert difference(flipped, kept[:, ::-1]) < 2 < difference(flipped, kept)

@@ -121,11 +121,6 @@ def _naming(sample: Sample) -> Iterator[None]:
         raise refusal(sample, *error.args) from error
 
 
-def is_embedding(sample: Sample, dim: int) -> bool:
-    """Whether the sample is a flat array of the backbone's width, which a store of pictures takes as an embedding."""
-    return isinstance(sample.source, np.ndarray) and sample.source.shape == (dim,)
-
-
 def load(sample: Sample, dim: int | None = None, raw: bool = False) -> Loaded:
     """Read a picture's file, or with `dim` check a vector. `raw` allows one of all zeros."""
     with _naming(sample):

@@ -26,22 +26,11 @@ from pelm.inputs.labels import label_text
 from pelm.inputs.pictures.framing import Crop, parse_crop
 from pelm.inputs.samples import Sample, Samples, in_order, load, order_of
 
-__all__ = ["Data", "DataSource", "Images", "PathName", "Samples", "find_data", "find_images", "with_mirrored"]
+__all__ = ["Data", "DataSource", "Images", "PathName", "Samples", "find_data", "find_images"]
 
 OneImage: TypeAlias = PathName | bytes | Image.Image | Array | Sequence[float] | Sample
 Images: TypeAlias = OneImage | Iterable[OneImage]
 Data: TypeAlias = PathName | Iterable[tuple[OneImage, Any]] | Iterable[Sample]
-
-
-def with_mirrored(samples: Samples) -> Samples:
-    """Each sample, and then its copy flipped left to right."""
-
-    def walk() -> Iterator[Sample]:
-        for sample in samples:
-            yield sample
-            yield replace(sample, name=f"{sample.name} (mirrored)", mirrored=True)
-
-    return replace(samples, walk=walk, total=samples.total and 2 * samples.total)
 
 
 def find_images(
