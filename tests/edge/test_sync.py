@@ -4,11 +4,11 @@ import shutil
 import zlib
 from contextlib import ExitStack
 
-import cbor2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from pelm import CancelledError, InputError, Learner, NotSharedError, StoreError, sync
 from pelm.inputs.samples import Sample
@@ -350,14 +350,18 @@ def test_a_message_with_any_value_spoilt_is_refused_or_leaves_a_sound_store(twin
     sync.sync([a, remote])
 
     def spoilt(value):
-        yield from (None, -1, 2**70, "\x07", b"\xff" * 8, [])
+        yield from (None, -1, 2**63, "\x07", b"\xff" * 8, [])
+        for key, part in value.items() if isinstance(value, dict) else ():
+            yield from ({**value, key: other} for other in spoilt(part))
         for place, part in enumerate(value if isinstance(value, list) else ()):
             yield from ([*value[:place], other, *value[place + 1 :]] for other in spoilt(part))
 
     refused = 0
     for request in [*sent, b"", sent[0][:1] + b"\x10rot", sent[0][:1] + b"\x10" + zlib.compress(bytes(2**24)), b"\x7f"]:
-        values = cbor2.loads(zlib.decompress(request[2:])) if request in sent else None
-        for message in [request[:2] + zlib.compress(cbor2.dumps(v)) for v in spoilt(values)] if values else [request]:
+        values = msgpack.decode(zlib.decompress(request[2:])) if request in sent else None
+        for message in (
+            [request[:2] + zlib.compress(msgpack.encode(v)) for v in spoilt(values)] if values else [request]
+        ):
             try:
                 b.exchange(message)
             except (InputError, StoreError):
@@ -381,5 +385,5 @@ def test_another_version_of_the_exchange_is_refused_before_any_change(twins):
     with pytest.raises(InputError, match="install the same pelm"):
         sync.sync([a, older])
     with pytest.raises(InputError, match="install the same pelm"):
-        b.exchange(b"\x10" + zlib.compress(cbor2.dumps([])))
+        b.exchange(b"\x10" + zlib.compress(msgpack.encode([])))
     assert "new" not in b.classes()

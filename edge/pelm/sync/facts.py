@@ -122,9 +122,9 @@ def first_page(store: Reading, seqs: Sequence[int], pictures: bool) -> tuple[Del
             teachings.append(store.teaching(sample if pictures else sample._replace(picture=b"")))
             size += len(teachings[-1].x) + len(teachings[-1].picture) + len(teachings[-1].name) + 64
         covered += 1
-    enrolments = store.enrolments_numbered(teaching.enrolment for teaching in teachings)
+    enrolments = store.enrolments_numbered(teaching.enrolment for teaching in teachings).values()
     identities = [store.identities[id] for id in {teaching.placement.identity for teaching in teachings}]
-    return Delivery(0, identities, [], sorted(enrolments.values()), teachings), covered
+    return Delivery(0, identities, [], sorted(EnrolmentRow(*row[:5]) for row in enrolments), teachings), covered
 
 
 def pages(store: Reading, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:

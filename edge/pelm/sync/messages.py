@@ -1,4 +1,4 @@
-"""The bytes of a sync: a message is the exchange's version, a step's number, and a deflated CBOR array.
+"""The bytes of a sync: a message is the exchange's version, a step's number, and a deflated MessagePack array.
 
 Either side may be a stranger, so whatever is read here is checked for its size, its types and its sense.
 """
@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 
-import cbor2
+import msgspec
 import numpy as np
 
 from pelm import disk
@@ -21,17 +21,14 @@ from pelm.inputs.labels import clean_label
 from pelm.store.failures import explained_temporary
 from pelm.store.rows import (
     ID_BYTES,
-    KINDS,
-    NOWHERE,
     STAMP_BYTES,
-    EnrolmentRow,
     Identity,
     Placement,
     Teaching,
     short_hash,
     stamp_number,
 )
-from pelm.sync.facts import Delivery, Facts, Held
+from pelm.sync.facts import Delivery, Held
 
 T = TypeVar("T")
 
@@ -41,21 +38,12 @@ _VERSION_BYTE = bytes([32 + VERSION])
 _RECORD = struct.Struct("<H?Q")
 """Begins each record of a parcel: its source, whether it is a backup and not a page, and its length."""
 MAX_INFLATED_BYTES = 2**20
-_MALFORMED = (
-    TypeError,
-    ValueError,
-    LookupError,
-    OverflowError,
-    RecursionError,
-    struct.error,
-    zlib.error,
-    cbor2.CBORError,
-)
-_HASH_BYTES = 16
-_MAX_NUMBER = 2**62
+_MAX_NUMBER = 2**61
 _LATEST_TIME_S = 250_000_000_000
 _LARGEST_VALUE = 1e18
-"""Of a float32 row. Its square must fit float32."""
+"""The largest value in a float32 embedding. Its square must fit float32."""
+Number = Annotated[int, msgspec.Meta(ge=0, le=_MAX_NUMBER)]
+Key = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Step(IntEnum):
@@ -74,11 +62,11 @@ class Step(IntEnum):
 
 class Hello(NamedTuple):
     fingerprint: bytes
-    facts: int
-    checksum: int
+    facts: Number
+    checksum: Key
     """The XOR of its facts' keys."""
-    samples: int
-    clock: int
+    samples: Number
+    clock: Number
     keep: int
     """−1 if it keeps every embedding."""
     keeps_pictures: bool
@@ -91,22 +79,28 @@ def is_change(request: bytes) -> bool:
     return request[1:2] >= bytes([Step.DELIVER])
 
 
-def pack(step: Step, values: Sequence[object]) -> bytes:
-    return _VERSION_BYTE + bytes([step]) + zlib.compress(cbor2.dumps(values), 1)
+def pack(step: Step, value: object) -> bytes:
+    return _VERSION_BYTE + bytes([step]) + zlib.compress(msgspec.msgpack.encode(value), 1)
 
 
-def unpack(message: bytes) -> tuple[Step, list[Any]]:
+def step_of(message: bytes) -> Step:
     if message[:1] != _VERSION_BYTE:
         raise InputError(
             f"One side speaks version {VERSION} of the sync exchange and the other does not, so nothing was changed; "
             "install the same pelm on both."
         )
     with checked():
+        return Step(message[1])
+
+
+def unpack(message: bytes, kind: type[T]) -> T:
+    """Decode a message's value, which must be of the given type."""
+    step_of(message)
+    with checked():
         inflater = zlib.decompressobj()
         data = inflater.decompress(message[2:], MAX_INFLATED_BYTES)
-        if not inflater.eof:
-            raise ValueError("it is cut short, or too long")
-        return Step(message[1]), typed(cbor2.loads(data), list)
+        _require(inflater.eof, "it is cut short, or too long")
+        return msgspec.msgpack.decode(data, type=kind)
 
 
 @contextmanager
@@ -114,121 +108,48 @@ def checked() -> Iterator[None]:
     """Wrap the reading of a message, so that anything wrong with it is one kind of error."""
     try:
         yield
-    except _MALFORMED as error:
+    except (ValueError, IndexError, RecursionError, struct.error, zlib.error, msgspec.DecodeError) as error:
         raise InputError(f"A message of the sync is not one of pelm's ({error}); upgrade both sides.") from error
 
 
-def typed(value: object, kind: type[T]) -> T:
-    if type(value) is not kind:
-        raise TypeError(f"{type(value).__name__} stands for {kind.__name__}")
-    return value
+def _require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
 
 
-def number(value: object, most: int = _MAX_NUMBER, least: int = 0) -> int:
-    if not least <= (whole := typed(value, int)) <= most:
-        raise ValueError("a number is out of range")
-    return whole
+def check_facts(
+    identities: Sequence[Identity], samples: Sequence[Held | Teaching], others: Sequence[Placement]
+) -> None:
+    """Check what types cannot show: the lengths of ids, and that each placement's identity came with it."""
+    placements, ids = [sample.placement for sample in samples], {identity.id for identity in identities}
+    facts: list[Identity | Placement] = [*identities, *placements, *others]
+    with checked():
+        for fact in facts:
+            _require(len(fact.id) == ID_BYTES and len(fact.stamp) in (0, STAMP_BYTES), "an id has the wrong length")
+            _require(stamp_number(fact.stamp) <= _MAX_NUMBER, "a correction's number is out of range")
+        _require(all(one.identity in ids for one in placements), "a sample's class did not come with it")
+        _require(all(one.identity in ids or not one.identity for one in others), "a class did not come along")
+        _require(all(len(one.hash) == 16 and one.x_hash < 2**63 for one in samples), "a hash is of the wrong size")
+    for label in {identity.label for identity in identities if identity.label is not None}:
+        clean_label(label)
 
 
-def key(value: object) -> int:
-    return number(value, 2**63 - 1, -(2**63))
-
-
-def _sized(value: object, *sizes: int) -> bytes:
-    if len(data := typed(value, bytes)) not in sizes:
-        raise ValueError("an id has the wrong length")
-    return data
-
-
-def _stamp(value: object) -> bytes:
-    number(stamp_number(stamp := _sized(value, 0, STAMP_BYTES)), _MAX_NUMBER // 2)
-    return stamp
-
-
-def identity(values: Any) -> Identity:
-    id, label, kind, stamp = values
-    if label is None:
-        return Identity(_sized(id, ID_BYTES), None)
-    if kind not in KINDS:
-        raise ValueError("a class is of an unknown kind")
-    clean_label(label)
-    return Identity(_sized(id, ID_BYTES), label, kind, _stamp(stamp))
-
-
-def _placement(values: Any, identities: set[bytes]) -> Placement:
-    id, identity, stamp = values
-    if identity == NOWHERE:
-        return Placement(_sized(id, ID_BYTES))
-    if identity not in identities:
-        raise ValueError("a sample names a class that did not come with it")
-    return Placement(_sized(id, ID_BYTES), identity, _stamp(stamp))
-
-
-def _taught_placement(values: Any, identities: set[bytes]) -> Placement:
-    if (placement := _placement(values, identities)).identity == NOWHERE:
-        raise ValueError("a sample has no class")
-    return placement
-
-
-def from_facts(facts: Facts) -> list[object]:
-    return [facts.identities, facts.samples, facts.tombstones]
-
-
-def to_facts(values: Sequence[Any]) -> Facts:
-    identities = list(map(identity, values[0]))
-    ids = {one.id for one in identities}
-    samples = [
-        Held(_taught_placement(placement, ids), _sized(hash, _HASH_BYTES), key(x_hash), number(seq), bool(a), bool(b))
-        for placement, hash, x_hash, seq, a, b in values[1]
-    ]
-    return Facts(identities, samples, [_placement(tombstone, ids) for tombstone in values[2]])
-
-
-def from_delivery(delivery: Delivery) -> list[object]:
-    """Convert a delivery for sending. An embedding's hash is left out where the embedding itself is sent."""
-    enrolments = [row[:5] for row in delivery.enrolments]
-    teachings = [teaching._replace(x_hash=0) if teaching.x else teaching for teaching in delivery.teachings]
-    return [delivery.clock, delivery.identities, delivery.placements, enrolments, teachings]
-
-
-def to_delivery(values: Sequence[Any], recipe: Recipe | None) -> Delivery:
-    """Check and convert a delivery. Without a `recipe`, as on a host that passes it on, embeddings are not checked."""
-    clock, identities, placements, enrolments, teachings = values
-    delivery = Delivery(number(clock, _MAX_NUMBER // 2), list(map(identity, identities)))
-    ids = {one.id for one in delivery.identities}
-    delivery.placements = [_placement(placement, ids) for placement in placements]
-    delivery.enrolments = [
-        EnrolmentRow(number(n), _sized(id, ID_BYTES), number(origin), number(time, _LATEST_TIME_S), _text(device))
-        for n, id, origin, time, device in enrolments
-    ]
+def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
+    """Without a `recipe`, as on a host that only passes the delivery on, its embeddings are not checked."""
+    check_facts(delivery.identities, delivery.teachings, delivery.placements)
     numbers = {row.number for row in delivery.enrolments}
-    for placement, hash, x_hash, enrolment, x, name, picture in teachings:
-        if enrolment not in numbers:
-            raise ValueError("a sample names an enrolment that did not come with it")
-        _check_row(typed(x, bytes), recipe)
-        delivery.teachings.append(
-            Teaching(
-                placement=_taught_placement(placement, ids),
-                hash=_sized(hash, _HASH_BYTES),
-                x_hash=short_hash(x) if x else key(x_hash),
-                enrolment=enrolment,
-                x=x,
-                name=_text(name),
-                picture=typed(picture, bytes),
-            )
-        )
+    with checked():
+        _require(0 <= delivery.clock <= _MAX_NUMBER, "a correction's number is out of range")
+        for row in delivery.enrolments:
+            is_sound = len(row.id) == ID_BYTES and 0 <= row.origin <= 2**62 and 0 <= row.time <= _LATEST_TIME_S
+            _require(is_sound and len(row.device) < 256, "an enrolment is not one of pelm's")
+        for teaching in delivery.teachings:
+            _require(teaching.enrolment in numbers, "a sample's enrolment did not come with it")
+            if teaching.x and recipe is not None:
+                x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
+                is_sound = len(x) == recipe.dim and np.abs(x).max() <= (127 if recipe.exact else _LARGEST_VALUE)
+                _require(is_sound and teaching.x_hash == short_hash(teaching.x), "an embedding is not a sample's")
     return delivery
-
-
-def _text(value: object) -> str:
-    return typed(value, str)[:255]
-
-
-def _check_row(x: bytes, recipe: Recipe | None) -> None:
-    if x and recipe is not None:
-        row = np.frombuffer(_sized(x, recipe.row_bytes), recipe.row_dtype).astype(np.float64)
-        if not np.abs(row).max() <= (127 if recipe.exact else _LARGEST_VALUE):
-            raise ValueError("an embedding holds a value that no sample gives")
 
 
 def add_to_parcel(parcel: BinaryIO, source: int, item: Delivery | Path) -> None:
@@ -237,7 +158,7 @@ def add_to_parcel(parcel: BinaryIO, source: int, item: Delivery | Path) -> None:
         parcel.write(_RECORD.pack(source, True, item.stat().st_size))
         parcel.writelines(disk.read_chunks(item))
     else:
-        page = pack(Step.DELIVER, from_delivery(item))
+        page = pack(Step.DELIVER, item)
         parcel.write(_RECORD.pack(source, False, len(page)) + page)
 
 
@@ -247,10 +168,9 @@ def read_parcel(parcel: Path, sources: int, recipe: Recipe, backup: Path) -> Ite
         while start := file.read(_RECORD.size):
             with checked():
                 source, is_backup, length = _RECORD.unpack(start)
-                number(source, sources - 1)
-                number(length, parcel.stat().st_size if is_backup else 2 * MAX_INFLATED_BYTES)
-                item = backup if is_backup else to_delivery(unpack(file.read(length))[1], recipe)
+                most_bytes = parcel.stat().st_size if is_backup else 2 * MAX_INFLATED_BYTES
+                _require(source < sources and length <= most_bytes, "its parcel is not whole")
             if is_backup:
                 with explained_temporary(), backup.open("wb") as copy:
                     copy.writelines(file.read(min(2**20, length - done)) for done in range(0, length, 2**20))
-            yield source, item
+            yield source, backup if is_backup else check_delivery(unpack(file.read(length), Delivery), recipe)

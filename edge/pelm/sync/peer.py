@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from pelm.store.recovery.backup import open_store, write_backup
 from pelm.store.rows import HASH_PREFIX_BYTES, Identity
 from pelm.sync import messages, sketch
 from pelm.sync.facts import Delivery, Facts
-from pelm.sync.messages import Hello, Step, checked, number, typed
+from pelm.sync.messages import Hello, Number, Step, checked
 from pelm.sync.responder import Responder
+
+T = TypeVar("T")
 
 _KEYS_AT_ONCE = 600
 """The facts of this many keys fit one message, even with labels of the greatest length."""
@@ -70,18 +72,15 @@ class Peer:
         self.name = target.name
         self.greet()
 
-    def _ask(self, step: Step, *values: object, attachment: Path | None = None) -> list[Any]:
-        return messages.unpack(self.target.exchange(messages.pack(step, values), attachment))[1]
+    def _ask(self, step: Step, reply: type[T], request: object = None, attachment: Path | None = None) -> T:
+        return messages.unpack(self.target.exchange(messages.pack(step, request), attachment), reply)
 
     def greet(self) -> None:
         """Bring `hello` up to date."""
-        with checked():
-            reply = self._ask(Step.HELLO)
-            self.hello = Hello._make([typed(reply[0], bytes), *map(messages.key, reply[1:6]), *map(bool, reply[6:9])])
+        self.hello = self._ask(Step.HELLO, Hello)
 
     def settings(self) -> Settings:
-        with checked():
-            return Settings.from_rows(typed(self._ask(Step.SETTINGS)[0], dict))
+        return Settings.from_rows(self._ask(Step.SETTINGS, dict[str, str]))
 
     def difference(self, other: "Peer") -> tuple[set[int], set[int]]:
         """Return the keys of the facts that only this target has, and of those that only the other has."""
@@ -92,7 +91,7 @@ class Peer:
         # Past this, a sketch would be no shorter than the keys themselves.
         while width <= min(sketch.MAX_WIDTH, max(ours.facts, theirs.facts) * 8 // (sketch.WAYS * sketch.CELL.itemsize)):
             with checked():
-                found = sketch.difference(*(typed(peer._ask(Step.SKETCH, width)[0], bytes) for peer in (self, other)))
+                found = sketch.difference(*(peer._ask(Step.SKETCH, bytes, width) for peer in (self, other)))
             if found is not None:
                 return found
             width *= 3
@@ -102,54 +101,46 @@ class Peer:
     def _keys(self) -> set[int]:
         keys: list[int] = []
         with checked():
-            while len(keys) < self.hello.facts and (page := typed(self._ask(Step.KEYS, len(keys))[0], bytes)):
+            while len(keys) < self.hello.facts and (page := self._ask(Step.KEYS, bytes, len(keys))):
                 keys += np.frombuffer(page, "<i8").tolist()
         return set(keys)
 
     def facts(self, keys: Iterable[int]) -> Iterator[Facts]:
-        for batch in batched(keys, _KEYS_AT_ONCE):
-            with checked():
-                yield messages.to_facts(self._ask(Step.FACTS, batch))
+        return self._facts(Step.FACTS, keys)
 
     def teachings_of(self, hashes: Iterable[bytes]) -> Iterator[Facts]:
-        for batch in batched({hash[:HASH_PREFIX_BYTES] for hash in hashes} if self.hello.facts else (), _KEYS_AT_ONCE):
-            with checked():
-                yield messages.to_facts(self._ask(Step.TEACHINGS, batch))
+        return self._facts(Step.TEACHINGS, {hash[:HASH_PREFIX_BYTES] for hash in hashes} if self.hello.facts else ())
 
-    def identities(self, ids: Iterable[bytes], labels: Iterable[str]) -> Iterator[tuple[Identity, int]]:
+    def _facts(self, step: Step, wanted: Iterable[int | bytes]) -> Iterator[Facts]:
+        for batch in batched(wanted, _KEYS_AT_ONCE):
+            facts = self._ask(step, Facts, batch)
+            messages.check_facts(facts.identities, facts.samples, facts.tombstones)
+            yield facts
+
+    def identities(self, wanted: Iterable[bytes | str]) -> Iterator[tuple[Identity, int]]:
         """Yield the identities with one of these ids or labels, each with its number of samples."""
-        asked: list[tuple[list[bytes], list[str]]] = [(batch, []) for batch in batched(ids, _KEYS_AT_ONCE)]
-        for arguments in [*asked, *(([], batch) for batch in batched(labels, _KEYS_AT_ONCE))]:
-            with checked():
-                reply = self._ask(Step.IDENTITIES, *arguments)[0]
-                found = [(messages.identity(identity), number(count)) for identity, count in reply]
+        for batch in batched(wanted, _KEYS_AT_ONCE):
+            request = [[one for one in batch if isinstance(one, kind)] for kind in (bytes, str)]
+            found = self._ask(Step.IDENTITIES, list[tuple[Identity, Number]], request)
+            messages.check_facts([identity for identity, _ in found], (), ())
             yield from found
 
     def fetch(self, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:
         """Fetch samples with their embeddings, a page at a time."""
         done, asked = 0, 64
         while done < len(seqs):
-            with checked():
-                values, covered = self._ask(Step.FETCH, seqs[done : done + asked], pictures)
-                delivery = messages.to_delivery(values, None)
-                done += number(covered, asked, 1)
-            asked = min(2 * covered, _KEYS_AT_ONCE)
-            yield delivery
+            page, covered = self._ask(Step.FETCH, tuple[Delivery, Number], (seqs[done : done + asked], pictures))
+            done, asked = done + max(covered, 1), min(2 * covered + 1, _KEYS_AT_ONCE)
+            yield messages.check_delivery(page, None)
 
     def deliver(self, delivery: Delivery) -> None:
-        self._ask(Step.DELIVER, self.hello.fingerprint[:8], messages.from_delivery(delivery))
+        self._ask(Step.DELIVER, type(None), (self.hello.fingerprint[:8], delivery))
 
-    def digest(self) -> tuple[str, bytes]:
+    def digest(self) -> tuple[bytes, bytes]:
         """Return the digest, and a token that is equal on stores that have learned the same."""
-        with checked():
-            digest, token = self._ask(Step.DIGEST)[:2]
-            return typed(digest, bytes).hex(), typed(token, bytes)
+        return self._ask(Step.DIGEST, tuple[bytes, bytes])
 
     def merge(self, parcel: Path, sources: Sequence["Peer"], revive: bool) -> Enrolment:
         """Have the target take in a parcel. The result's `skipped` is left at 0."""
         names = [source.name.encode(errors="replace").decode() for source in sources]
-        reply = self._ask(Step.MERGE, self.hello.fingerprint[:8], names, revive, attachment=parcel)
-        with checked():
-            added, warnings, classes = reply[:3]
-            counts = {typed(label, str): number(count) for label, count in typed(classes, dict).items()}
-            return Enrolment(number(added), 0, warnings=tuple(typed(text, str) for text in warnings), classes=counts)
+        return self._ask(Step.MERGE, Enrolment, (self.hello.fingerprint[:8], names, revive), parcel)

@@ -175,7 +175,7 @@ def _look(peers: Sequence[Peer]) -> tuple[list[Holdings], set[bytes]]:
     ids = {id for view in views for id in view.identities}
     labels = {identity.label for view in views for identity in view.identities.values() if identity.label is not None}
     for view in views:
-        for identity, count in view.peer.identities(ids, labels):
+        for identity, count in view.peer.identities([*ids, *labels]):
             view.identities[identity.id], view.counts[identity.id] = identity, count
     return views, {
         id for view in views for id in (*view.tombstones, *(i for i, s in view.samples.items() if s.hash in hashes))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from pelm.batches import Progress
+from pelm.batches import Progress, batched
 from pelm.errors import Argument, CancelledError, InputError, NotSharedError, StoreError
 from pelm.inputs.sources import PathName
 from pelm.results import Enrolment, Synced, SyncReport
@@ -18,8 +18,7 @@ from pelm.sync.messages import add_to_parcel
 from pelm.sync.peer import Endpoint, Peer, connect
 from pelm.sync.plan import SyncPlan, Workload
 
-_IDENTITIES_A_PAGE = 400
-_PLACEMENTS_A_PAGE = 6000
+_CORRECTIONS_A_PAGE = 3000
 _MOST_ROUNDS = 4
 """The plan is made again after sums have crossed, or after a checkpoint has trimmed a log."""
 _LABELS_NAMED = 5
@@ -179,19 +178,18 @@ class _Sync:
                 if teachings:
                     self._correct(plan, work)
                     identities = _named(plan, (teaching.placement for teaching in teachings))
-                    self._deliver(work, Delivery(0, identities, [], page.enrolments, teachings), len(teachings))
+                    self._deliver(work, Delivery(0, identities, [], page.enrolments, teachings))
 
     def _correct(self, plan: SyncPlan, work: Workload) -> None:
         if work.peer not in self._corrected:
             self._corrected.add(work.peer)
-            for identities, placements in _pages(plan, work):
-                named = {identity.id: identity for identity in (*identities, *_named(plan, placements))}
-                self._deliver(work, Delivery(0, list(named.values()), placements), len(identities) + len(placements))
+            for page in _corrections(plan, work):
+                self._deliver(work, page)
             # Even with nothing else to take in, its next correction must be numbered above those that it has seen.
             if not work.size and work.peer.hello.clock < self._clock:
-                self._deliver(work, Delivery(), 0)
+                self._deliver(work, Delivery())
 
-    def _deliver(self, work: Workload, delivery: Delivery, count: int) -> None:
+    def _deliver(self, work: Workload, delivery: Delivery) -> None:
         """Deliver one page. A target that refuses one, as with a full disk, is sent no more, and the others go on."""
         try:
             if work.peer not in self._refusing:
@@ -199,7 +197,7 @@ class _Sync:
         except StoreError as error:
             self._refusing.add(work.peer)
             self._refusals[f"{work.peer.name} took no more. {error}"] = None
-        self._done += count
+        self._done = min(self._done + max(len(delivery.teachings), len(delivery.placements), 1), self._total)
         self._progress(self._done, self._total)
 
     def _outcome(self, first: SyncPlan, left: SyncPlan, samples_before: list[int]) -> SyncReport:
@@ -215,7 +213,9 @@ class _Sync:
             added = (planned.added - undone.added).total()
             if any(peer.hello.has_idless for peer in self._peers):
                 added = max(planned.peer.hello.samples - before + removed.total(), 0)
-            targets.append(Synced(planned.peer.name, added, removed.total(), renamed.total(), digest, dict(removed)))
+            targets.append(
+                Synced(planned.peer.name, added, removed.total(), renamed.total(), digest.hex(), dict(removed))
+            )
             problems += () if planned.peer in self._refusing else _problems(undone)
         problems += [*self._refusals, *_report(left).problems]
         if not (do_agree or problems):
@@ -230,25 +230,18 @@ def _named(plan: SyncPlan, placements: Iterable[Placement]) -> list[Identity]:
     return [plan.identities[id] for id in {placement.identity for placement in placements} - {NOWHERE}]
 
 
-def _pages(plan: SyncPlan, work: Workload) -> Iterator[tuple[list[Identity], list[Placement]]]:
+def _corrections(plan: SyncPlan, work: Workload) -> Iterator[Delivery]:
     """Split corrections into pages. Samples leave a class before it is forgotten, and tombstones come last."""
-    moves = [placement for placement in work.placements if plan.label(placement.id) is not None]
-    tombstones = [placement for placement in work.placements if plan.label(placement.id) is None]
-    renames = [identity for identity in work.identities if identity.label is not None]
-    forgets = [identity for identity in work.identities if identity.label is None]
-    identities: list[Identity] = []
-    placements: list[Placement] = []
-    facts: list[Identity | Placement] = [*renames, *moves, *forgets, *tombstones]
-    for fact in facts:
-        if isinstance(fact, Identity):
-            identities.append(fact)
-        else:
-            placements.append(fact)
-        if len(identities) == _IDENTITIES_A_PAGE or len(placements) == _PLACEMENTS_A_PAGE:
-            yield identities, placements
-            identities, placements = [], []
-    if identities or placements:
-        yield identities, placements
+    facts: list[Identity | Placement] = [
+        *(identity for identity in work.identities if identity.label is not None),
+        *(placement for placement in work.placements if plan.label(placement.id) is not None),
+        *(identity for identity in work.identities if identity.label is None),
+        *(placement for placement in work.placements if plan.label(placement.id) is None),
+    ]
+    for page in batched(facts, _CORRECTIONS_A_PAGE):
+        placements = [fact for fact in page if isinstance(fact, Placement)]
+        identities = {fact for fact in page if isinstance(fact, Identity)} | set(_named(plan, placements))
+        yield Delivery(0, list(identities), placements)
 
 
 def _problems(undone: Workload) -> Iterator[str]:

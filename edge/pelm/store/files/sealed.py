@@ -92,13 +92,13 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contents:
+class SealedHeader:
     meta: dict[str, Any]
     places: dict[str, Place]
     sha256: str
 
 
-def verify(path: Path, kind: str) -> Contents:
+def verify(path: Path, kind: str) -> SealedHeader:
     """Verify the whole file, and say where its arrays lie. FileNotFoundError passes through."""
     with path.open("rb") as file:
         return _verify(file, path, kind)
@@ -124,7 +124,7 @@ def chunks(path: Path, place: Place) -> Iterator[bytes]:
             yield file.read(min(_CHUNK_BYTES, place.size - done))
 
 
-def _verify(file: BinaryIO, path: Path, kind: str) -> Contents:
+def _verify(file: BinaryIO, path: Path, kind: str) -> SealedHeader:
     size = os.fstat(file.fileno()).st_size - 32
     try:
         start = file.read(len(MAGIC) + 4)
@@ -144,7 +144,7 @@ def _verify(file: BinaryIO, path: Path, kind: str) -> Contents:
             digest.update(file.read(min(_CHUNK_BYTES, size - offset)))
         if file.read() != digest.digest():
             raise ValueError("its checksum is wrong")
-        return Contents(dict(header["meta"]), places, digest.hexdigest())
+        return SealedHeader(dict(header["meta"]), places, digest.hexdigest())
     except (ValueError, KeyError, TypeError, RecursionError, OSError) as error:
         raise StoreDamagedError(f"{path} is not a whole pelm {kind} ({error})") from error
 
