@@ -70,12 +70,12 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     expect(tab.card("__proto__")).to_have_count(0)
     order = tab.page.locator("#things h3").all_text_contents()
 
-    tab.button("Rename", tab.open_class("red")).click()
+    tab.button("Rename or join", tab.open_class("red")).click()
     tab.agree("Rename", markup)
     tab.expect_classes(*(markup if label == "red" else label for label in order))
 
-    tab.button("Join to another", tab.open_class("green")).click()
-    tab.page.get_by_role("combobox", name="Class").select_option(markup)
+    tab.button("Rename or join", tab.open_class("green")).click()
+    tab.agree("Rename", markup)
     tab.agree("Join")
     expect(tab.card(markup)).to_contain_text("24 pictures")
 

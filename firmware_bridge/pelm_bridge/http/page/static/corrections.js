@@ -2,12 +2,12 @@
 
 /** @import { Removal } from "./types.js" */
 import { call } from "./api.js";
-import { askLabel, chooseLabel, confirm } from "./dialogs.js";
+import { askLabel, confirm } from "./dialogs.js";
 import { find, setText } from "./dom.js";
 import { Gallery } from "./gallery.js";
 import { attempt, complain, tell } from "./notices.js";
 import { samplesOf } from "./pictures.js";
-import { holdPlace, lessonFor } from "./roster.js";
+import { holdPlace } from "./roster.js";
 import { onRevision, refresh, state, storedClasses } from "./state.js";
 import { pictureCount, picturesOf, plural, quoted } from "./words.js";
 
@@ -18,7 +18,6 @@ let opened = "";
 export function startCorrections() {
   find("class-close").addEventListener("click", () => dialog.close());
   find("class-rename").addEventListener("click", () => rename(opened));
-  find("class-join").addEventListener("click", () => join(opened));
   find("class-forget").addEventListener("click", () => forget(opened));
   find("undo").addEventListener("click", undo);
   dialog.addEventListener("close", () => dialog.open || document.body.append(find("tray")));
@@ -42,7 +41,6 @@ export function openClass(label) {
 }
 
 function showPictures() {
-  find("class-join").hidden = !classesLike(opened).length;
   gallery.load(async () => {
     const items = await samplesOf(opened);
     const unlisted = countOf(opened) - items.length;
@@ -58,41 +56,20 @@ function showPictures() {
 
 /** @param {string} old */
 async function rename(old) {
-  const typed = await askLabel({ title: `Rename ${quoted(old)}`, action: "Rename" }, { value: old });
+  const question = { title: `Rename ${quoted(old)}`, text: "Another class’s name joins the two.", action: "Rename" };
+  const typed = await askLabel(question, { value: old, known: storedClasses().map(({ label }) => label) });
   if (!typed) return;
   await attempt(`${quoted(old)} was not renamed.`, async () => {
     const label = await call("check_label", { label: typed });
     if (label === old) return;
     if (countOf(label)) {
-      const question = {
-        title: `Join ${quoted(old)} to ${quoted(label)}?`,
-        text: "That name is taken. The two would become one class.",
-        action: "Join",
-      };
-      return (await confirm(question)) ? joinTo(old, label) : undefined;
+      const title = `Join ${quoted(old)} to ${quoted(label)}?`;
+      if (!(await confirm({ title, text: "The two would become one class.", action: "Join" }))) return;
+      return tell(`Joined ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label, join: true }));
     }
     holdPlace(old, label);
     tell(`Renamed ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label }));
   });
-}
-
-/** @param {string} old */
-async function join(old) {
-  const question = {
-    title: `Join ${quoted(old)} to another class`,
-    text: "The two become one, under the other’s name.",
-    action: "Join",
-  };
-  const label = await chooseLabel(question, classesLike(old));
-  if (label) await attempt("The classes were not joined.", () => joinTo(old, label));
-}
-
-/**
- * @param {string} old
- * @param {string} label
- */
-async function joinTo(old, label) {
-  tell(`Joined ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label, join: true }));
 }
 
 /** @param {string} label */
@@ -139,13 +116,4 @@ function residueWarnings({ residue }) {
 /** @param {string} label */
 function countOf(label) {
   return storedClasses().find((entry) => entry.label === label)?.count ?? 0;
-}
-
-/**
- * The other classes of its kind.
- * @param {string} own
- */
-function classesLike(own) {
-  const others = storedClasses().filter(({ label, kind }) => label !== own && kind === lessonFor(own).kind);
-  return others.map(({ label }) => label);
 }

@@ -53,13 +53,3 @@ export async function askLabel(question, { value = "", known = [] } = {}) {
   input.select();
   return (await answer) ? input.value : "";
 }
-
-/**
- * @param {{ title: string, text?: string, action: string }} question
- * @param {string[]} labels
- * @returns {Promise<string>} Empty if it was cancelled.
- */
-export async function chooseLabel(question, labels) {
-  const select = make("select", {}, ...labels.map((label) => make("option", { value: label }, label)));
-  return (await confirm(question, make("label", { class: "field" }, "Class", select))) ? select.value : "";
-}
