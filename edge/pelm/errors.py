@@ -1,8 +1,10 @@
 """Failures that a user can mend. Each message is one sentence with the cause and the fix."""
 
+import importlib
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TypeAlias
 
 OnError: TypeAlias = Callable[[str, Exception], None]
@@ -27,7 +29,7 @@ class PelmError(Exception):
         return self.spelled(str)
 
     def spelled(self, spell: Callable[[Argument], str]) -> str:
-        """The message, with each argument that it names as `spell` writes it."""
+        """Return the message, with each argument that it names as `spell` writes it."""
         return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.args)
 
 
@@ -74,3 +76,15 @@ class MissingExtraError(PelmError):
 def check_cancelled(cancel: threading.Event | None) -> None:
     if cancel is not None and cancel.is_set():
         raise CancelledError("It was cancelled.")
+
+
+def require(module: str, extra: str | None, purpose: str) -> ModuleType:
+    """Import `module`, which the pip extra `extra` installs (None: a plain install on a host has it)."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        target = f'".[{extra}]"' if extra else "."
+        raise MissingExtraError(
+            f"{purpose} needs {module.partition('.')[0]}, which did not load ({error}); "
+            f"run `pip install {target}` in pelm's folder."
+        ) from error

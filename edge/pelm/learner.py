@@ -47,7 +47,7 @@ from pelm.results import (
     Tuning,
 )
 from pelm.settings import Settings
-from pelm.setup import Setup
+from pelm.setup import Setup, preset_provider
 from pelm.store import Change, Store, corrections, history, requests
 from pelm.store.recovery import backup
 from pelm.store.requests import Request, Result
@@ -91,15 +91,22 @@ class Learner(Target):
         backbone: PathName | None = None,
         *,
         setup: Setup | None = None,
+        preset: str | None = None,
         threads: int | None = None,
         **options: Any,
     ) -> "Learner":
         """Make a store: for pictures if it is given a backbone file, and otherwise for vectors of `dim` values.
 
-        `options` are the fields of `Setup`, and they override `setup`.
+        `options` are the fields of `Setup`, and they override `setup` and `preset`.
+        pelm_export supplies a preset's backbone, and downloads its weights the first time.
         """
         _checked_threads(threads)
-        setup = (setup or Setup()).changed(options if backbone is None else {**options, "backbone": backbone})
+        setup = setup or Setup()
+        if preset is not None:
+            check_vacant(resolved(store))
+            setup = setup.with_preset(preset)
+            backbone = backbone or preset_provider().backbone_file(setup.backbone)
+        setup = setup.changed(options if backbone is None else {**options, "backbone": backbone})
         file = setup.backbone_file
         Store.create(resolved(store), setup.settings(describe(file) if file else None), file).close()
         return cls(store, threads)

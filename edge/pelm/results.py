@@ -17,14 +17,10 @@ class Prediction:
     best: str
     score: float
     """From 0 to 1. The label is given when this reaches the store's strictness."""
-    top: tuple[tuple[str, float], ...] = ()
+    top: tuple[tuple[str, float], ...]
     """The likeliest labels with their scores, `best` first."""
-    state: State = "known"
+    state: State
     """With no label: `empty` if it looks like a background class, and otherwise `unknown`."""
-
-    def __post_init__(self) -> None:
-        if self.label is None and self.state == "known":
-            object.__setattr__(self, "state", "unknown")
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,7 @@ class Enrolment:
     """Of the samples that `learn` added, those that look wrong, worst first."""
 
     def __add__(self, other: "Enrolment") -> "Enrolment":
-        """What two batches come to together."""
+        """Add up the results of two batches."""
         return Enrolment(
             added=self.added + other.added,
             skipped=self.skipped + other.skipped,
@@ -235,11 +231,11 @@ class Info:
     fingerprint: str
     format_version: int
     flash_bytes: int
-    not_this: dict[str, int] = field(default_factory=dict)
-    keep_pictures: bool = False
-    picture_room: int = 0
+    not_this: dict[str, int]
+    keep_pictures: bool
+    picture_room: int
     """The bytes that kept pictures may take."""
-    pictures_kept: int = 0
+    pictures_kept: int
 
 
 @dataclass(frozen=True)

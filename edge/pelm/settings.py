@@ -50,7 +50,7 @@ class Settings:
         return self.recipe.scale.features if self.recipe.scale else ()
 
     def identity(self) -> dict[str, Any]:
-        """What must be equal for two stores' sums to add up, under the names that a user knows."""
+        """Return what must be equal for two stores' sums to add up, under the names that a user knows."""
         recipe, backbone = self.recipe, self.backbone
         return {
             "backbone": backbone and f"weights {backbone.source}",
@@ -72,7 +72,7 @@ class Settings:
         return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
 
     def difference_from(self, other: "Settings") -> str | None:
-        """Why the other store's samples cannot join this one's, as a clause."""
+        """Say in a clause why the other store's samples cannot join this one's, if they cannot."""
         ours, theirs = self.identity(), other.identity()
         if ours.get("scale") != theirs.get("scale"):
             return "it does not scale its features as this store does"
@@ -83,12 +83,12 @@ class Settings:
         return None
 
     def changeable(self) -> dict[str, Any]:
-        return {**{key: getattr(self, key) for key in _PARSERS}, "keep": "all" if self.keep is None else self.keep}
+        return {**{key: getattr(self, key) for key in CHANGEABLE}, "keep": "all" if self.keep is None else self.keep}
 
     def changed(self, changes: Mapping[str, Any]) -> "Settings":
-        for key in changes.keys() - _PARSERS.keys():
-            raise InputError(f"{key!r} is not a setting that can change; those are {', '.join(_PARSERS)}.")
-        settings = replace(self, **{key: _PARSERS[key](value) for key, value in changes.items()})
+        for key in changes.keys() - CHANGEABLE.keys():
+            raise InputError(f"{key!r} is not a setting that can change; those are {', '.join(CHANGEABLE)}.")
+        settings = replace(self, **{key: CHANGEABLE[key](value) for key, value in changes.items()})
         if settings.keep_pictures and settings.backbone is None:
             raise InputError("A store of vectors has no pictures to keep; leave out ", Argument("keep_pictures"), ".")
         return settings
@@ -124,13 +124,13 @@ class Settings:
 
 
 def checkpoint_interval(recipe: Recipe) -> int:
-    """Rows between checkpoints: enough that one costs the card 3 KiB a sample, while the tail fits in RAM."""
+    """Return the rows between checkpoints: enough that one costs 3 KiB a sample, so long as they fit in RAM."""
     wanted = packed.size(recipe.width) * 4 // _CHECKPOINT_BYTES_A_SAMPLE
     return min(max(wanted, 1024), _MAX_TAIL_BYTES // recipe.row_bytes)
 
 
 def _whole_number(value: object) -> int | None:
-    """Also as people type it, with commas between the thousands."""
+    """Parse a whole number, which may have commas between the thousands."""
     text = re.sub(r"[,_](?=\d{3}\b)", "", str(value).strip())
     return int(text) if re.fullmatch(r"[0-9]{1,15}", text) else None
 
@@ -165,9 +165,10 @@ def _parse_picture_room(value: object) -> int:
     return room
 
 
-_PARSERS: dict[str, Callable[[object], Any]] = {
+CHANGEABLE: dict[str, Callable[[object], Any]] = {
     "strictness": parse_strictness,
     "keep": parse_keep,
     "keep_pictures": _parse_keep_pictures,
     "picture_room": _parse_picture_room,
 }
+"""The settings that `config` may change, each with the function that checks a value for it."""

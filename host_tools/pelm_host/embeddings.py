@@ -23,7 +23,7 @@ from pelm_host.output import sentence, warn
 def embed_data(
     learner: Learner, samples: Samples, failed: list[str], progress: Progress
 ) -> Iterator[tuple[Array, str, bytes]]:
-    """Each sample's (dim,) embedding, label and id. `failed` gains a sentence for each bad one."""
+    """Yield each sample's (dim,) embedding, label and id. `failed` gains a sentence for each bad one."""
     is_empty = True
     for each in counted(learner.embed_each(samples), samples.total, progress):
         if each.error is not None:
@@ -65,7 +65,7 @@ def save_embeddings(
 
 
 def _in_path_order(samples: Samples) -> Samples:
-    """A list may name its files in any order. Rows, frames and an archive's members keep theirs."""
+    """Sort files by their paths. Rows, frames and an archive's members keep their order."""
     if not all(isinstance(sample.source, Path) for sample in samples):
         return samples
     return replace(samples, walk=sorted(samples, key=lambda sample: Path(sample.name)).__iter__)

@@ -51,7 +51,7 @@ class Classifier:
         return sorted(np.flatnonzero(self.is_thing).tolist(), key=self.labels.__getitem__)
 
     def predict(self, vectors: Array, names: Sequence[str], *, top: int = 1, views: int = 1) -> list[Prediction]:
-        """For (n, dim) embeddings and their n names. Each `views` in a row get one answer, under the first name."""
+        """Answer for (n, dim) embeddings. Each `views` in a row get one answer, under the first one's name."""
         if views == 1:
             return self.predict_rows(to_rows(self.recipe, vectors), names, top=top)
         rows = to_rows(self.recipe, mean_of_views(self.recipe, vectors, views))
@@ -60,7 +60,7 @@ class Classifier:
         return self._predict(rows, discounts, names[::views], top)
 
     def predict_rows(self, rows: Array, names: Sequence[str], *, top: int = 1) -> list[Prediction]:
-        """For logged rows (n, dim). Ties go to the label that sorts first."""
+        """Answer for logged rows (n, dim). Ties go to the label that sorts first."""
         return self._predict(rows, np.zeros(len(rows)), names, top)
 
     def _predict(self, rows: Array, discounts: Array, names: Sequence[str], top: int) -> list[Prediction]:
@@ -83,7 +83,7 @@ class Classifier:
         return logits
 
     def _scores(self, rows: Array, discounts: Array) -> tuple[Array, Array]:
-        """The (n, things) scores from 0 to 1, and (n,) whether each row shows only a background."""
+        """Return the (n, things) scores from 0 to 1, and (n,) whether each row shows only a background."""
         hidden = hidden_layers(self.recipe)(rows)
         raw = self.solution.readout(hidden)
         winner = raw.argmax(axis=1)

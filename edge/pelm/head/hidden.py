@@ -63,7 +63,7 @@ def mean_of_views(recipe: Recipe, vectors: Array, views: int) -> Array:
 
 
 def random_weights(seed: int, index: int, layer: Layer, fan_in: int, int8: bool = False) -> tuple[Array, Array]:
-    """Layer `index`'s Wᵀ (units, fan_in) and biases (units,), in float32. Weights of ±1 may be had in `int8`.
+    """Generate layer `index`'s Wᵀ (units, fan_in) and biases (units,), in float32, or weights of ±1 in `int8`.
 
     Each unit has its own SHAKE-256 stream, so a narrow layer is a prefix of a wide one.
     Stores depend on these bits for good.
@@ -99,7 +99,7 @@ def activate(activation: str, z: Array) -> Array:
 
 
 def column_scale(recipe: Recipe) -> Array:
-    """(width,) float64: a stored hidden row times this is the real h = [x, g·units]."""
+    """Return the (width,) factors that turn a stored hidden row into the real h = [x, g·units]."""
     scale = first = recipe.input_scale if recipe.exact else 1.0
     for layer in recipe.layers if recipe.exact else ():
         scale = output_scale(layer, scale)
@@ -119,7 +119,7 @@ def _project(x: Array, weights: Array, out: Array) -> None:
 
 
 def block_height(recipe: Recipe) -> int:
-    """The most hidden rows that are in memory while they are summed."""
+    """Return the most hidden rows that are in memory while they are summed."""
     return _PART_ROWS if recipe.exact else BLOCK_ROWS
 
 
@@ -171,7 +171,7 @@ class HiddenLayers:
         return hidden
 
     def blocks(self, rows: Array) -> Iterator[tuple[slice, Array]]:
-        """The hidden rows of any number of logged rows, a block at a time in one reused buffer."""
+        """Yield the hidden rows of any number of logged rows, a block at a time in one reused buffer."""
         height = block_height(self.recipe)
         buffer = np.empty((min(len(rows), height), self.recipe.width), self.dtype)
         for start in range(0, len(rows), height):
@@ -181,5 +181,5 @@ class HiddenLayers:
 
 @lru_cache(maxsize=2)
 def hidden_layers(recipe: Recipe) -> HiddenLayers:
-    """The layers that everything in this process shares, so that their weights are generated and held once."""
+    """Return the layers that this whole process shares, so that their weights are generated and held once."""
     return HiddenLayers(recipe)

@@ -63,7 +63,7 @@ class MeasurementSolution(Solution):
 
     @classmethod
     def fit_readout(cls, solver: Solver, numbers: list[int]) -> Readout:
-        """(h − m)ᵀA⁻¹(μ − m) − L²/2, which is highest for the nearest mean."""
+        """Fit the readout (h − m)ᵀA⁻¹(μ − m) − L²/2, which is highest for the nearest mean."""
         if solver.recipe.readout == "ridge":
             return solve_readout(solver, numbers)
         beta, squared_lengths = solve_discriminants(solver, numbers)

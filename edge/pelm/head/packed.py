@@ -16,7 +16,7 @@ def size(width: int) -> int:
 
 
 def columns(packed: Array, width: int) -> Iterator[Array]:
-    """Writable views of M[: j + 1, j], for each j."""
+    """Yield writable views of M[: j + 1, j], for each j."""
     half = width // 2
     grid = packed.reshape(width - half, -1)
     for j in range(half):
@@ -26,7 +26,7 @@ def columns(packed: Array, width: int) -> Iterator[Array]:
 
 
 def diagonal_index(width: int) -> Array:
-    """(width,) positions of the diagonal."""
+    """Return the (width,) positions of the diagonal."""
     half, j = width // 2, np.arange(width)
     stride = size(width) // (width - half)
     return np.where(j < half, j * stride + half + 1 + j, (j - half) * stride + j)
@@ -43,7 +43,7 @@ def scale(packed: Array, factors: Array) -> None:
 
 
 def take(packed: Array, width: int, kept: int, room: Array | None = None) -> Array:
-    """The leading kept × kept block, packed. It is written at the start of `room`, if that is given."""
+    """Return the leading kept × kept block, packed. It is written at the start of `room`, if that is given."""
     block = np.empty(size(kept), packed.dtype) if room is None else room[: size(kept)]
     half, low = width // 2, kept // 2
     middle, source, target = min(half, kept), packed.reshape(width - half, -1), block.reshape(kept - low, -1)
@@ -56,7 +56,7 @@ def take(packed: Array, width: int, kept: int, room: Array | None = None) -> Arr
 
 
 def to_dense(packed: Array, width: int) -> Array:
-    """The whole (width, width) matrix."""
+    """Unpack the whole (width, width) matrix."""
     dense = np.empty((width, width), packed.dtype)
     for j, column in enumerate(columns(packed, width)):
         dense[: j + 1, j] = dense[j, : j + 1] = column

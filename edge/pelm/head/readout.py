@@ -52,15 +52,15 @@ class ScaledRows:
         return {name: self.values, f"{name}_unit": self.scale}
 
     def rows(self, which: Array | slice) -> Array:
-        """Some rows of the matrix, in float64."""
+        """Return some rows of the matrix, in float64."""
         return np.asarray(self.values[which] * self.scale[which, None])
 
     def paired(self, rows: Array) -> Array:
-        """(classes,) the inner product of each row of the matrix with the same one of `rows`."""
+        """Return the (classes,) inner products of each row of the matrix with the same one of `rows`."""
         return np.concatenate([np.einsum("ij,ij->i", self.rows(block), rows[block]) for block in _blocks(len(rows))])
 
     def times(self, rows: Array) -> Array:
-        """rows (n, width) · matrixᵀ. Integers add up exactly in float64, so no batch size changes a bit."""
+        """Return rows (n, width) · matrixᵀ. Integers add up exactly in float64, so no batch size changes a bit."""
         rows = np.asarray(rows, np.float64)
         products = [rows @ self.values[block].astype(np.float64).T for block in _blocks(len(self.values))]
         return np.asarray(np.hstack(products) * self.scale)
@@ -90,20 +90,20 @@ class Readout:
 
 
 def _is_rounded(recipe: Recipe) -> bool:
-    """Whether β is kept in int8. Ridge's is not, since a small λ needs its digits."""
+    """Tell whether β is kept in int8. Ridge's is not, since a small λ needs its digits."""
     return recipe.exact and recipe.readout == "cosine"
 
 
 def stands_apart(squared_distances: Array, mean_lengths: Array) -> Array:
-    """(classes,) whether each mean is further from the centre of all than rounding would put it. Both are squared.
+    """Tell for each class whether its mean is further from the centre than rounding explains. Both are squared.
 
-    With one class, or the same pictures under every label, it is not, and μ − m points nowhere.
+    With one class, or the same pictures under every label, it is not, and μ − m has no direction.
     """
     return np.asarray(squared_distances > 1e-10 * mean_lengths)
 
 
 def solve_discriminants(solver: Solver, numbers: list[int]) -> tuple[Array, Array]:
-    """The cosine readout's βᵀ (classes, width), and L² (classes,), which is 0 for a class that points nowhere.
+    """Return the cosine readout's βᵀ (classes, width), and L² (classes,), which is 0 for a class with no direction.
 
     Ridge seldom predicts a class of a few samples beside classes of hundreds. So the cosine readout solves
     A·B = μ − m, where m is the plain average of the class means μ, and divides each column by its length L in that
@@ -125,12 +125,12 @@ def solve_discriminants(solver: Solver, numbers: list[int]) -> tuple[Array, Arra
 
 
 def solve_beta(solver: Solver, numbers: list[int]) -> Array:
-    """βᵀ (classes, width) in float64, for real hidden rows. The cosine readout's applies to h − m."""
+    """Return βᵀ (classes, width) in float64, for real hidden rows. The cosine readout's applies to h − m."""
     return solver.solve(numbers) if solver.recipe.readout == "ridge" else solve_discriminants(solver, numbers)[0]
 
 
 def readout_of(beta: Array, solver: Solver, numbers: list[int]) -> Readout:
-    """What `solve_beta` gave, which is spent, as it is kept."""
+    """Pack β for storage. Overwrites its argument."""
     recipe = solver.recipe
     beta *= column_scale(recipe)
     kept = ScaledRows.of(beta, int8=_is_rounded(recipe))
@@ -141,5 +141,5 @@ def readout_of(beta: Array, solver: Solver, numbers: list[int]) -> Readout:
 
 
 def solve_readout(solver: Solver, numbers: list[int]) -> Readout:
-    """The readout for these classes, in this order, with no correction for small ones."""
+    """Solve the readout for these classes, in this order, with no correction for small ones."""
     return readout_of(solve_beta(solver, numbers), solver, numbers)

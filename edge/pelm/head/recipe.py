@@ -87,7 +87,7 @@ class Recipe:
         return self.dim * (1 if self.exact else 4)
 
     def to_json(self) -> dict[str, Any]:
-        """`scale` is left out where there is none, so that any release can read the rest."""
+        """Return the fields as JSON values, without `scale` if there is none."""
         plain = {name: value for name, value in vars(self).items() if name != "scale"}
         scale = {} if self.scale is None else {"scale": self.scale.to_json()}
         return {**plain, "layers": [asdict(layer) for layer in self.layers], **scale}
@@ -104,68 +104,78 @@ class Recipe:
         return recipe
 
 
-def make_recipe(
-    dim: int,
-    *,
-    hidden: int = DEFAULT_HIDDEN,
-    depth: int = 1,
-    activation: str = "relu",
-    weights: str = "sign",
-    direct_link: bool = True,
-    raw: bool = False,
-    divide_by: float = 1.0,
-    dtype: str | None = None,
-    readout: str = "cosine",
-    c: float | None = None,
-    seed: int = 0,
-    scale: Scale | None = None,
-) -> Recipe:
-    """The head that `init`'s options describe. `dtype` is int8 wherever the others allow it. A scale implies `raw`."""
-    dim, hidden, depth, seed, divide_by, c = map(_plain, (dim, hidden, depth, seed, divide_by, c))
-    direct_link = bool(direct_link)
-    raw = bool(raw) or scale is not None
-    _whole(Argument("dim"), dim, 1, limits.MAX_DIM)
-    _whole(Argument("hidden"), hidden, 0, limits.MAX_WIDTH)
-    _whole(Argument("depth"), depth, 1, limits.MAX_DEPTH)
-    _one_of(Argument("activation"), activation, tuple(ACTIVATIONS))
-    _one_of(Argument("weights"), weights, WEIGHTS)
-    _one_of(Argument("readout"), readout, READOUTS)
-    _positive(Argument("divide_by"), divide_by)
-    if divide_by != 1 and not raw:
-        raise InputError(
-            Argument("divide_by"), " has no effect on a direction; add ", Argument("raw", True), " or leave it out."
+@dataclass(frozen=True, kw_only=True)
+class HeadOptions:
+    """The options of `pelm init` that shape the head."""
+
+    hidden: int = DEFAULT_HIDDEN
+    depth: int = 1
+    activation: str = "relu"
+    weights: str = "sign"
+    direct_link: bool = True
+    raw: bool = False
+    divide_by: float = 1.0
+    dtype: str | None = None
+    """None is int8 wherever the other options allow it."""
+    readout: str = "cosine"
+    c: float | None = None
+    seed: int = 0
+    scale: Scale | None = None
+    """Each feature's centre and spread, as `--scale-from` finds them. It implies `raw`."""
+
+    def recipe(self, dim: int) -> Recipe:
+        """Check the options, and return the head for embeddings or vectors of `dim` values."""
+        dim, hidden, depth, seed, divide_by, c = map(
+            _plain, (dim, self.hidden, self.depth, self.seed, self.divide_by, self.c)
         )
-    dtype = dtype or ("float32" if raw or weights == "uniform" else "int8")
-    exact = dtype == "int8"
-    input_scale = 127 * max(1.0, math.sqrt(dim) / _CLIP_IN_RMS) if exact else 1 / divide_by
-    length = math.sqrt(dim) if raw else 1.0
-    gain = _HIDDEN_LENGTH * length / math.sqrt(max(hidden, 1) * ACTIVATIONS[activation])
-    layers, layer_scale = [], input_scale
-    for _ in range(depth if hidden else 0):
-        fan_scale = 1 / length if weights == "sign" else 1.0
-        # One standard deviation of input · W lands on 16 to 32, so 127 clips beyond four.
-        shift = math.ceil(math.log2(layer_scale / fan_scale / 32)) if exact else 0
-        layers.append(Layer(hidden, activation, weights, fan_scale, shift))
-        layer_scale = output_scale(layers[-1], layer_scale)
-        length = math.sqrt(hidden * ACTIVATIONS[activation])
-    if not direct_link or weights == "uniform":
-        gain = 1.0
-    if scale is not None and c is None:
-        c = 1 / (_RIDGE_A_SCALED_FEATURE * dim)
-    recipe = Recipe(
-        dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c, scale
-    )
-    _validate(recipe)
-    return recipe
+        activation, weights, readout, scale = self.activation, self.weights, self.readout, self.scale
+        direct_link, raw = bool(self.direct_link), bool(self.raw) or scale is not None
+        _whole(Argument("dim"), dim, 1, limits.MAX_DIM)
+        _whole(Argument("hidden"), hidden, 0, limits.MAX_WIDTH)
+        _whole(Argument("depth"), depth, 1, limits.MAX_DEPTH)
+        _one_of(Argument("activation"), activation, tuple(ACTIVATIONS))
+        _one_of(Argument("weights"), weights, WEIGHTS)
+        _one_of(Argument("readout"), readout, READOUTS)
+        _positive(Argument("divide_by"), divide_by)
+        if divide_by != 1 and not raw:
+            raise InputError(
+                Argument("divide_by"), " has no effect on a direction; add ", Argument("raw", True), " or leave it out."
+            )
+        dtype = self.dtype or ("float32" if raw or weights == "uniform" else "int8")
+        exact = dtype == "int8"
+        input_scale = 127 * max(1.0, math.sqrt(dim) / _CLIP_IN_RMS) if exact else 1 / divide_by
+        length = math.sqrt(dim) if raw else 1.0
+        gain = _HIDDEN_LENGTH * length / math.sqrt(max(hidden, 1) * ACTIVATIONS[activation])
+        layers, layer_scale = [], input_scale
+        for _ in range(depth if hidden else 0):
+            fan_scale = 1 / length if weights == "sign" else 1.0
+            # One standard deviation of input · W lands on 16 to 32, so 127 clips beyond four.
+            shift = math.ceil(math.log2(layer_scale / fan_scale / 32)) if exact else 0
+            layers.append(Layer(hidden, activation, weights, fan_scale, shift))
+            layer_scale = output_scale(layers[-1], layer_scale)
+            length = math.sqrt(hidden * ACTIVATIONS[activation])
+        if not direct_link or weights == "uniform":
+            gain = 1.0
+        if scale is not None and c is None:
+            c = 1 / (_RIDGE_A_SCALED_FEATURE * dim)
+        recipe = Recipe(
+            dim, dtype, raw, input_scale, tuple(layers), direct_link, gain, seed, readout, _RIDGE[readout], c, scale
+        )
+        _validate(recipe)
+        return recipe
+
+
+def make_recipe(dim: int, **options: Any) -> Recipe:
+    return HeadOptions(**options).recipe(dim)
 
 
 def index_scale(layer: Layer, input_scale: float) -> float:
-    """In int8, the shifted input · W over the real pre-activation."""
+    """Return the ratio of the shifted input · W to the real pre-activation, in int8."""
     return input_scale / layer.fan_scale / 2.0**layer.shift
 
 
 def output_scale(layer: Layer, input_scale: float) -> float:
-    """In int8, a layer's stored output over its real one."""
+    """Return the ratio of a layer's stored output to its real one, in int8."""
     return index_scale(layer, input_scale) if layer.activation == "relu" else 127.0
 
 
@@ -234,7 +244,7 @@ def _validate_scale(recipe: Recipe, scale: Scale) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """A numpy scalar as the Python number that JSON can hold."""
+    """Turn a numpy scalar into a Python number, which JSON can hold."""
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -46,7 +46,7 @@ class Scale:
 
     @staticmethod
     def fit(vectors: Array, features: Sequence[str] = ()) -> "Scale":
-        """From (n, dim) typical readings of every class."""
+        """Fit a scale to (n, dim) typical readings of every class."""
         x = np.asarray(vectors)
         if x.ndim != 2 or not x.size or x.dtype.kind not in "buif" or not np.isfinite(x).all():
             raise InputError("A scale is fitted to rows of finite numbers, with one column for each feature.")
@@ -71,14 +71,14 @@ class Scale:
         return np.asarray(np.where(np.abs(z) <= LINEAR_WITHIN, z, compressed))
 
     def undo(self, standard: Array) -> Array:
-        """The inverse of `apply`."""
+        """Reverse `apply`."""
         centre, spread = self._arrays
         z = np.asarray(standard, np.float64)
         expanded = np.sign(z) * np.square(np.abs(z) + LINEAR_WITHIN) / (4 * LINEAR_WITHIN)
         return np.asarray(np.where(np.abs(z) <= LINEAR_WITHIN, z, expanded) * spread + centre)
 
     def identity(self) -> dict[str, Any]:
-        """What must be equal for two stores' sums to add up. The headings need not be."""
+        """Return what must be equal for two stores' sums to add up. The headings need not be."""
         return {"centre": list(self.centre), "spread": list(self.spread)}
 
     def to_json(self) -> dict[str, Any]:
@@ -90,7 +90,7 @@ class Scale:
 
 
 def _centre_and_spread(feature: Array) -> tuple[float, float]:
-    """The mean and standard deviation of (n,) values, but for glitches, rare steps and constants."""
+    """Return the mean and standard deviation of (n,) values, allowing for glitches, rare steps and constants."""
     # As a store reads them, and sorted, so that the order of the rows changes no bit of the fingerprint.
     values = np.sort(feature.astype(np.float32)).astype(np.float64)
     median = values[len(values) // 2]

@@ -25,7 +25,7 @@ _SMALL_RIDGE = 1e-4
 
 
 def ridge_strength(recipe: Recipe, diagonal: Array) -> float:
-    """λ, from M's diagonal (width,) in stored units."""
+    """Return λ, from M's diagonal (width,) in stored units."""
     if recipe.c is not None:
         return 1 / recipe.c
     strength = max(recipe.ridge * _mean_diagonal(recipe, diagonal), 1e-30)
@@ -48,7 +48,7 @@ def _subtract_means(m: Array, classes: ClassSums, scale: Array) -> None:
 
 
 def _bordered(symmetric: Array, columns: Array) -> Array:
-    """A symmetric (k, k) matrix, grown by (k + n, n) new columns and their transpose."""
+    """Grow a symmetric (k, k) matrix by (k + n, n) new columns and their transpose."""
     return np.block([[symmetric, columns[: len(symmetric)]], [columns.T]])
 
 
@@ -71,7 +71,7 @@ class Solver:
 
     @classmethod
     def from_sums(cls, recipe: Recipe, sums: Sums) -> "Solver":
-        """Factors `sums.m` in place, so the sums are spent."""
+        """Factors `sums.m` in place, so the sums cannot be used again."""
         a, on_diagonal, scale = sums.m, packed.diagonal_index(sums.width), column_scale(recipe)
         diagonal = a[on_diagonal]
         strength, mean = ridge_strength(recipe, diagonal), _mean_diagonal(recipe, diagonal)
@@ -90,13 +90,13 @@ class Solver:
 
     @classmethod
     def from_rows(cls, recipe: Recipe, hidden: Array, classes: Array) -> "Solver | None":
-        """The dual form, for stored hidden rows (n, width) that are all the samples. None where it is unfit."""
+        """Solve in the dual form, from all the stored hidden rows (n, width). None if that form does not suit."""
         strength = ridge_strength(recipe, _squares(hidden))
         solver = cls(recipe, ClassSums(recipe.width), np.zeros(recipe.width), strength, None)
         return solver if solver.extend(hidden, classes) else None
 
     def extend(self, hidden: Array, classes: Array) -> bool:
-        """Take in more stored hidden rows. False, with nothing changed, if a new factor is needed."""
+        """Take in more stored hidden rows. Returns False, with nothing changed, if a new factor is needed."""
         diagonal = self.diagonal + _squares(hidden)
         if (
             len(self._gram) + len(hidden) > len(self._u)
@@ -125,14 +125,14 @@ class Solver:
         return True
 
     def solve(self, numbers: list[int]) -> Array:
-        """(A⁻¹P)ᵀ, (classes, width) float64, for real rather than stored hidden rows."""
+        """Return (A⁻¹P)ᵀ, (classes, width) float64, for real rather than stored hidden rows."""
         z = np.array([self._z[number] for number in numbers])
         if rows := len(self._gram):
             z -= np.linalg.solve(self._gram + np.eye(rows), self._u[:rows] @ z.T).T @ self._v[:rows]
         return z
 
     def fitted_directions(self) -> float:
-        """tr(S A⁻¹), which is width − λ·tr A⁻¹: in how many directions the samples outweigh λ."""
+        """Return tr(S A⁻¹) = width − λ·tr A⁻¹: the number of directions in which the samples outweigh λ."""
         update = np.linalg.solve(self._gram + np.eye(len(self._gram)), self._second_gram)
         return float(self._base_directions + self.strength * np.trace(update))
 

@@ -42,7 +42,7 @@ class ClassSums:
             self.add_column(int(number), sign * rows.sum(axis=0, dtype=np.float64), sign * len(rows))
 
     def stack(self, numbers: Sequence[int]) -> tuple[Array, Array]:
-        """Pᵀ (classes, width) and n (classes,) in the given order, both float64."""
+        """Return Pᵀ (classes, width) and n (classes,) in the given order, both float64."""
         columns = np.array([self.p[number] for number in numbers]).reshape(len(numbers), self.width)
         return columns, self.counts(numbers)
 
@@ -50,7 +50,7 @@ class ClassSums:
         return np.array([self.n[number] for number in numbers], np.float64)
 
     def means(self, numbers: Sequence[int]) -> tuple[Array, Array]:
-        """As `stack`, with each class's mean in place of its sum."""
+        """Like `stack`, but with each class's mean in place of its sum."""
         means, n = self.stack(numbers)
         means /= n[:, None]
         return means, n
@@ -98,7 +98,7 @@ class Sums:
             self.classes.add_column(ours, column, other.classes.n[number])
 
     def leading(self, width: int, room: Array | None = None) -> "Sums":
-        """A copy that holds only the first `width` columns of each hidden row, with its M in `room` if given."""
+        """Copy the sums of only the first `width` columns of each hidden row, with M in `room` if given."""
         sums = Sums(width)
         sums.m = packed.take(self.m, self.width, width, room)
         for number, column in self.classes.p.items():
@@ -106,7 +106,7 @@ class Sums:
         return sums
 
     def digest(self, labels: Mapping[int, str], exact: bool) -> str:
-        """SHA-256 of the labels, n, P and M, laid out as docs/store-format.md specifies."""
+        """Return the SHA-256 of the labels, n, P and M, laid out as docs/store-format.md specifies."""
         dtype = "<i8" if exact else "<f8"
         ordered = sorted((label.encode(), number) for number, label in labels.items())
         digest = hashlib.sha256(b"pelm digest 1\0" + struct.pack("<QQ", self.width, len(ordered)))

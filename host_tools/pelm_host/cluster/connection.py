@@ -11,10 +11,11 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from pelm.extras import require
+
 import pelm
 from pelm import InputError, PelmError
 from pelm.backbone.embedder import available_threads
-from pelm.extras import require
 
 CONNECT_TIMEOUT_S = 10.0
 WORKER_TIMEOUT_S = 60.0
@@ -30,20 +31,20 @@ class Cluster:
         """`threads` is how many cores one task may use."""
 
     def slots(self) -> int:
-        """How many tasks can run at once."""
+        """Return how many tasks can run at once."""
         try:
             return int(sum(self.client.nthreads().values()))
         except OSError as error:
             raise PelmError(_GONE) from error
 
     def submit(self, function: Any, *arguments: Any) -> Any:
-        """The scheduler keeps the arguments, so it can run the task again if a worker dies."""
+        """Start a task. The scheduler keeps the arguments, so it can run it again if a worker dies."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(function, *arguments, pure=False)
 
     def result(self, future: Any) -> Any:
-        """Dask would wait for ever on a scheduler that has no workers."""
+        """Wait for a result, but not for ever as Dask would on a scheduler that has no workers."""
         import distributed
 
         staffed = time.monotonic()
@@ -68,7 +69,7 @@ class Cluster:
 
 
 def check_version(wanted: str) -> None:
-    """For a task to call with its client's version, since a worker may join at any time."""
+    """Refuse to work for another version of pelm. Each task calls it, since a worker may join at any time."""
     if wanted != pelm.__version__:
         raise PelmError(f"A worker has pelm {pelm.__version__}; install {wanted} on every worker.")
 
@@ -107,7 +108,7 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int | None
 
 
 def _check_workers(client: Any) -> None:
-    """By the standard library alone, because a worker dies on a task that it cannot import."""
+    """Check the workers' versions by the standard library alone, because a worker dies on a task that it cannot import."""
     for address, found in client.run(pkgutil.resolve_name, "pelm:__version__", on_error="return").items():
         if found != pelm.__version__:
             has = f"pelm {found}" if isinstance(found, str) else "no pelm"

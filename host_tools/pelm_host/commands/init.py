@@ -1,12 +1,161 @@
-"""`init`."""
+"""`init`, and its flags, which `budget`, `size` and `rebuild` share."""
+
+import os
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Annotated, Any
 
 import typer
+from typer import BadParameter, Option
 
+from pelm import InputError, Setup
+from pelm.head.scale import Scale
+from pelm_export import DEFAULT_BACKBONE
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import TableFlags
-from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
-from pelm_host.output import show, show_json
+from pelm_host.output import say, show, show_json, warn
+
+
+class Preset(str, Enum):
+    fast = "fast"
+    best = "best"
+
+
+class Dtype(str, Enum):
+    int8 = "int8"
+    float32 = "float32"
+
+
+class Readout(str, Enum):
+    cosine = "cosine"
+    ridge = "ridge"
+
+
+class Fit(str, Enum):
+    crop = "crop"
+    pad = "pad"
+
+
+class Activation(str, Enum):
+    relu = "relu"
+    tanh = "tanh"
+    sigmoid = "sigmoid"
+
+
+class Weights(str, Enum):
+    sign = "sign"
+    uniform = "uniform"
+
+
+BackboneFlag = Annotated[
+    str,
+    Option(
+        metavar="NAME|FILE|none",
+        help="A hub name, a folder of its weights, a file from `export backbone`, `random-cnn`, or `none` (vectors).",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class SetupFlags:
+    preset: Annotated[
+        Preset | None, Option(help="A backbone and a head that belong together. Other flags override it.")
+    ] = None
+    backbone: BackboneFlag = DEFAULT_BACKBONE
+    dim: Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")] = None
+    hidden: Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")] = Setup.hidden
+    dtype: Annotated[
+        Dtype | None,
+        Option(help="The head's arithmetic. Default: int8, which is exact, unless other flags rule it out."),
+    ] = None
+    readout: Annotated[Readout, Option(help="cosine suits classes of few pictures; ridge is the thesis's.")] = Readout(
+        Setup.readout
+    )
+    seed: Annotated[int, Option(metavar="N", help="Seeds the hidden layer. Stores merge only if it is the same.")] = (
+        Setup.seed
+    )
+    keep: Annotated[
+        str,
+        Option(
+            metavar="N|all",
+            help="Embeddings kept after a checkpoint, for exact corrections, merges and repairs. 0 gives a store of "
+            "constant size, but drops sample ids too, so a picture taught again later counts twice.",
+        ),
+    ] = str(Setup.keep)
+    keep_pictures: Annotated[
+        bool, Option(help="Keep a small copy of each picture, to look at and to `rebuild` from.")
+    ] = False
+    picture_room: Annotated[
+        str | None, Option(metavar="SIZE", help="Keep pictures, in at most this much room, such as 200M.")
+    ] = None
+    fit: Annotated[Fit, Option(help="Show the backbone the centre of each picture, or all of it on grey.")] = Fit(
+        Setup.fit
+    )
+    depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = Setup.depth
+    activation: Annotated[Activation, Option(help="The hidden units' activation.")] = Activation(Setup.activation)
+    weights: Annotated[Weights, Option(help="Hidden weights: ±1, or U(-1, 1) with biases as in the thesis.")] = Weights(
+        Setup.weights
+    )
+    direct_link: Annotated[bool, Option(help="Whether the readout sees the input beside the hidden units.")] = True
+    raw: Annotated[bool, Option("--raw", help="Take vectors as they are, not just their direction.")] = False
+    divide_by: Annotated[float, Option(metavar="X", help="With --raw, divide inputs by this, such as 255.")] = 1.0
+    scale_from: Annotated[
+        str | None,
+        Option(metavar="DATA", help="Take vectors, and standardise each feature for good as it varies in DATA."),
+    ] = None
+    c: Annotated[
+        float | None, Option("--c", "-C", metavar="C", help="Regularise by 1/C. Default: follow the data.")
+    ] = None
+    given: frozenset[str] = frozenset()
+
+    def setup(self, base: Setup | None = None, reading: TableFlags | None = None) -> Setup:
+        """Return `base`, or else the defaults, changed by the preset and then by the flags that the user typed.
+
+        Its backbone is still a name. `reading` says how to read the DATA of --scale-from.
+        """
+        from pelm_host.boards import parse_size
+
+        base = base or Setup(backbone=DEFAULT_BACKBONE)
+        if self.preset is not None:
+            base = base.with_preset(self.preset.value)
+        typed: dict[str, Any] = {name: _plain(getattr(self, name)) for name in self.given - {"preset", "scale_from"}}
+        if typed.get("backbone") == "none":
+            typed["backbone"] = None
+        if self.picture_room is not None:
+            typed["picture_room"] = parse_size(self.picture_room, "--picture-room")
+            typed.setdefault("keep_pictures", True)
+        if self.scale_from is not None:
+            typed |= self._scaled_as(self.scale_from, reading)
+        return replace(base, **typed)
+
+    def _scaled_as(self, data: str, reading: TableFlags | None) -> dict[str, Any]:
+        from pelm.inputs.sources import read_vectors
+
+        if self.preset is not None or ("backbone" in self.given and self.backbone != "none"):
+            raise BadParameter("--scale-from is for a store of vectors; leave out --backbone and --preset.")
+        vectors = read_vectors(data if reading is None else reading.source(data))
+        warn(vectors.warnings)
+        scale = Scale.fit(vectors.x, vectors.features)
+        if self.dim not in (None, scale.dim):
+            raise InputError(f"Each row of {data} has {scale.dim:,} values, not {self.dim:,}; leave out --dim.")
+        return {"backbone": None, "dim": scale.dim, "scale": scale}
+
+
+def with_backbone_file(setup: Setup, quiet: bool) -> Setup:
+    """Put a file in place of the backbone's name. That may download and convert its weights."""
+    from pelm_export import backbone_file
+
+    if setup.backbone is None:
+        return setup
+    if not quiet and not os.path.exists(setup.backbone) and setup.backbone != "random-cnn":
+        size = "47 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
+        say(f"Preparing {setup.backbone}; the first time, that downloads {size}.")
+    return replace(setup, backbone=backbone_file(setup.backbone))
+
+
+def _plain(value: object) -> object:
+    return value.value if isinstance(value, Enum) else value
 
 
 @expanded

@@ -22,7 +22,7 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 48, 28, 520, 240
 
 
 def _lines(curve: Sequence[TradeOff]) -> dict[str, list[float]]:
-    """Each share that was measured, at every point of the curve."""
+    """Return each share that was measured, at every point of the curve."""
     return {name: [getattr(point, name) for point in curve] for name in _SHARES if getattr(curve[0], name) is not None}
 
 
@@ -52,7 +52,7 @@ def show_tuning(tuning: Tuning, *, was_set: bool, from_kept: bool) -> None:
 
 
 def plot_tuning(tuning: Tuning, path: Path) -> None:
-    """Each share against the strictness, in a band as wide as its 95% interval."""
+    """Plot each share against the strictness, in a band as wide as its 95% interval."""
     strictnesses = [point.strictness for point in tuning.curve]
     with figure(path) as drawing:
         axes = drawing.subplots()
@@ -77,7 +77,7 @@ def plot_tuning(tuning: Tuning, path: Path) -> None:
 
 
 def trade_svg(curve: Sequence[TradeOff], strictness: float) -> str:
-    """The same lines as inline SVG, so that a report needs no plotting library."""
+    """Draw the same lines as inline SVG, so that a report needs no plotting library."""
 
     def x(value: float) -> str:
         return f"{_LEFT + value * _WIDTH:.1f}"
