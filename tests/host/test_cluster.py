@@ -145,7 +145,7 @@ def test_a_store_that_keeps_little_still_counts_a_sample_once(cluster, twins, tm
 
 def test_a_float32_store_gives_the_same_scores_within_rounding(cluster, twins, tmp_path):
     alone, shared = twins(dtype="float32")
-    assert teach(cluster, tmp_path, pairs(300)) == alone.learn(pairs(300))
+    assert teach(cluster, tmp_path, pairs(1100)) == alone.learn(pairs(1100))
     x, _ = clusters(30, seed=9)
     np.testing.assert_allclose(*([p.score for p in learner.predict(x)] for learner in (alone, shared)), atol=1e-4)
 

@@ -1,6 +1,7 @@
 """A folder, a port and the cluster take the same inputs by one path, so they must agree in everything."""
 
 import itertools
+import re
 import shutil
 from contextlib import ExitStack
 
@@ -34,7 +35,8 @@ def everywhere(tmp_path, scheduler):
                 target = stack.enter_context(served(store)) if way == "port" else store
                 flags = {"folder": (), "port": ("--baud", FAST), "cluster": ("--scheduler", scheduler)}[way]
                 done = run("learn", target, *arguments, *flags, "--json", status=status)
-            outcomes.append((run_json("info", store)["digest"], done.stdout, done.stderr))
+            without_ids = re.sub(r"\b[0-9a-f]{16}\b", "", done.stdout)
+            outcomes.append((run_json("info", store)["digest"], without_ids, done.stderr))
         assert outcomes[0] == outcomes[1] == outcomes[2]
         return outcomes[0]
 

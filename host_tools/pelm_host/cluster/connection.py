@@ -11,11 +11,10 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pelm.extras import require
-
 import pelm
 from pelm import InputError, PelmError
 from pelm.backbone.embedder import available_threads
+from pelm.errors import require
 
 CONNECT_TIMEOUT_S = 10.0
 WORKER_TIMEOUT_S = 60.0
@@ -108,7 +107,7 @@ def open_cluster(workers: int | None, scheduler: str | None, threads: int | None
 
 
 def _check_workers(client: Any) -> None:
-    """Check the workers' versions by the standard library alone, because a worker dies on a task that it cannot import."""
+    """Check versions by the standard library alone, since a worker dies on a task that it cannot import."""
     for address, found in client.run(pkgutil.resolve_name, "pelm:__version__", on_error="return").items():
         if found != pelm.__version__:
             has = f"pelm {found}" if isinstance(found, str) else "no pelm"

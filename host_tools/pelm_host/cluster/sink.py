@@ -124,6 +124,9 @@ class ClusterSink(LocalSink):
     def write(self, lesson: Lesson, group: bytes) -> Enrolment:
         sums, self._sums = self._sums, Sums(self._sums.width)
         self._in_flight -= {(entry.label, entry.hash) for entry in lesson}
+        # A checkpoint rounds float32 sums, so one is written only where a single process would write one too.
+        if not self.settings.recipe.exact and lesson.count < self.settings.checkpoint_rows:
+            return super().write(lesson, group)
         return lesson.commit(group=group, last=False, presummed=Presummed(sums, self._numbers))
 
 

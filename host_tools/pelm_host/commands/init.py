@@ -93,7 +93,7 @@ class SetupFlags:
         Setup.fit
     )
     depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = Setup.depth
-    activation: Annotated[Activation, Option(help="The hidden units' activation.")] = Activation(Setup.activation)
+    activation: Annotated[Activation, Option(help="The hidden units' activation.")] = Activation.relu
     weights: Annotated[Weights, Option(help="Hidden weights: ±1, or U(-1, 1) with biases as in the thesis.")] = Weights(
         Setup.weights
     )
