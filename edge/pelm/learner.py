@@ -75,7 +75,7 @@ class Learner(Target):
         self, store: PathName, threads: int | None = None, cameras: Mapping[int, Camera] | None = None
     ) -> None:
         threads, path = _checked_threads(threads), resolved(store)
-        self._name = os.fspath(store)
+        self.name = os.fspath(store)
         self._backup = path if path.is_file() else None
         self._resources = ExitStack()
         self._responder: Responder | None = None
@@ -129,10 +129,6 @@ class Learner(Target):
         """Refuse a place where `create` would be refused, before any slow preparation."""
         check_vacant(resolved(store))
 
-    @property
-    def name(self) -> str:
-        return self._name
-
     def close(self) -> None:
         self._resources.close()
 
@@ -149,14 +145,6 @@ class Learner(Target):
 
     def _sink(self, options: TeachOptions) -> AbstractContextManager[LocalSink]:
         return nullcontext(LocalSink(self.engine, options))
-
-    def lesson(self) -> Lesson:
-        """Begin an enrolment whose samples arrive in parts."""
-        return self.engine.lesson(self.settings())
-
-    def knows(self, label: str, sample_hash: bytes) -> bool:
-        """Tell whether the class holds the file or vector of that hash."""
-        return self.engine.knows(label, sample_hash)
 
     def enrolled(self, request_id: bytes) -> Enrolment | None:
         """Return the result of the enrolment that was made under this id, if one was."""
@@ -283,7 +271,6 @@ class Learner(Target):
         return Removal(**self._change(request, lambda change: asdict(corrections.forget(change, label))))
 
     def config(self, *, request_id: Any = None, **changes: Any) -> dict[str, Any]:
-
         def action(change: Change) -> Result:
             change.put_settings(change.settings.changed(changes))
             return change.settings.changeable()

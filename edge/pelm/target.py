@@ -40,6 +40,9 @@ class Target(Operations, ABC):
     `Operations` lists the plain methods, which take no inputs.
     """
 
+    name: str
+    """The path or the port, as it was given."""
+
     def enroll(
         self,
         label: str,
@@ -187,11 +190,6 @@ class Target(Operations, ABC):
     @abstractmethod
     def intake(self) -> Intake:
         """Tell what the store takes."""
-
-    @property
-    @abstractmethod
-    def name(self) -> str:
-        """The path or the port, as it was given."""
 
     @abstractmethod
     def watch(

@@ -21,6 +21,14 @@ from tests.edge.stores import reference_rows
 from tests.helpers import clusters
 
 
+def to_dense(m, width):
+    """Unpack the whole (width, width) matrix."""
+    dense = np.empty((width, width), m.dtype)
+    for j, column in enumerate(packed.columns(m, width)):
+        dense[: j + 1, j] = dense[j, : j + 1] = column
+    return dense
+
+
 def stored_rows(recipe, count, classes=3, seed=0):
     x, _ = clusters(count, classes, recipe.dim, seed, noise=1.0)
     return HiddenLayers(recipe)(to_rows(recipe, x)), np.arange(count) % classes
@@ -40,9 +48,9 @@ def test_packed_matrices_behave_as_dense_ones(width, count):
     blas.rank_update(m, h, 1)
     np.testing.assert_allclose(m[packed.diagonal_index(width)], (h * h).sum(axis=0), atol=1e-12)
     kept = width // 2 + 1
-    np.testing.assert_allclose(packed.to_dense(packed.take(m, width, kept), kept), (h.T @ h)[:kept, :kept], atol=1e-12)
+    np.testing.assert_allclose(to_dense(packed.take(m, width, kept), kept), (h.T @ h)[:kept, :kept], atol=1e-12)
     packed.scale(m, factors)
-    np.testing.assert_allclose(packed.to_dense(m, width), (h * factors).T @ (h * factors), atol=1e-12)
+    np.testing.assert_allclose(to_dense(m, width), (h * factors).T @ (h * factors), atol=1e-12)
 
 
 @pytest.mark.parametrize(("dim", "count"), [(1, 5), (24, 7), (300, 200), (1408, 130)])
@@ -82,7 +90,7 @@ def test_sums_are_exact_past_int32_and_through_a_checkpoint(tmp_path):
     assert (h.T @ h).max() > 2**31
     name, sha256 = checkpoint.write(tmp_path, summed(h.astype(np.float32), y), make_recipe(9, hidden=0), len(h))
     sums = checkpoint.to_sums(checkpoint.read(tmp_path / name, sha256, 9), 9)
-    np.testing.assert_array_equal(packed.to_dense(sums.m, 9).astype(np.int64), h.T @ h)
+    np.testing.assert_array_equal(to_dense(sums.m, 9).astype(np.int64), h.T @ h)
     np.testing.assert_array_equal(sums.classes.stack([0, 1, 2])[0], np.eye(3, dtype=np.int64)[y].T @ h)
 
 
@@ -91,7 +99,7 @@ def test_float_sums_stay_definite_after_a_million_similar_frames():
     frame = rng.random(12)
     for _ in range(10):
         sums.add((frame + 1e-4 * rng.normal(size=(100_000, 12))).astype(np.float32), np.zeros(100_000, int))
-    m = packed.to_dense(sums.m, 12)
+    m = to_dense(sums.m, 12)
     assert np.linalg.eigvalsh(m)[0] > -1e-5 * m.trace() / 12
 
 

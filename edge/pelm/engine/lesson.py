@@ -44,7 +44,7 @@ class Presummed:
 
 
 class Lesson:
-    """`Learner.lesson` makes one. It holds no lock between calls, and serves one thread at a time."""
+    """`Engine.lesson` makes one. It holds no lock between calls, and serves one thread at a time."""
 
     def __init__(self, solutions: Solutions, encoder: Encoder, settings: Settings) -> None:
         self._solutions = solutions

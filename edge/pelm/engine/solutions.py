@@ -35,7 +35,6 @@ class Solutions:
         self._idle: threading.Timer | None = None
         self._is_in_use = False
         """Whether it has solved or changed the store before, and so is likely to again."""
-        self._solves = 0
 
     @contextmanager
     def changing(self, needs_room: bool = False) -> Iterator[Change]:
@@ -58,9 +57,9 @@ class Solutions:
 
     def solve(self) -> Solved:
         with self._lock:
-            before = self._solves
+            was_solved = self.is_solved(self.store.state())
             self._up_to_date()
-            return Solved(solved=self._solves > before, kept=self._save())
+            return Solved(solved=not was_solved, kept=self._save())
 
     def is_solved(self, state: State) -> bool:
         return self._existing(state) is not None
@@ -97,7 +96,6 @@ class Solutions:
         task = task_for(state.settings)
         state, arrays = task.solve(self.store, self.workspace)
         self._current = _Current(state.sums, task.METHOD, arrays, is_saved=False)
-        self._solves += 1
         # A program that only asks may end without closing, and its next run should not have to solve again.
         if not self._is_in_use:
             self._save()

@@ -53,11 +53,3 @@ def take(packed: Array, width: int, kept: int, room: Array | None = None) -> Arr
     for i in range(low):
         target[i, low + 1 + i :] = source[i, half + 1 + i : half + 1 + low]
     return block
-
-
-def to_dense(packed: Array, width: int) -> Array:
-    """Unpack the whole (width, width) matrix."""
-    dense = np.empty((width, width), packed.dtype)
-    for j, column in enumerate(columns(packed, width)):
-        dense[: j + 1, j] = dense[j, : j + 1] = column
-    return dense

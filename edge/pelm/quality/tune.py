@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -24,16 +25,12 @@ _WIDE_INTERVAL = 0.1
 _FEW_STRANGER_CLASSES = 5
 
 
-def _numbers() -> "array[float]":
-    return array("d")
-
-
 @dataclass
 class Scores:
-    known: "array[float]" = field(default_factory=_numbers)
-    right: "array[float]" = field(default_factory=_numbers)
+    known: "array[float]" = field(default_factory=partial(array, "d"))
+    right: "array[float]" = field(default_factory=partial(array, "d"))
     """Those of `known` whose best class was their own."""
-    strangers: "array[float]" = field(default_factory=_numbers)
+    strangers: "array[float]" = field(default_factory=partial(array, "d"))
     stranger_labels: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
 

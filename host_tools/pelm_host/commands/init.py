@@ -1,51 +1,31 @@
 """`init`, and its flags, which `budget`, `size` and `rebuild` share."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from enum import Enum
 from typing import Annotated, Any
 
 import typer
 from typer import BadParameter, Option
 
 from pelm import InputError, Setup
+from pelm.head.recipe import ACTIVATIONS, DTYPES, READOUTS, WEIGHTS
 from pelm.head.scale import Scale
-from pelm_export import DEFAULT_BACKBONE
+from pelm.inputs.pictures.framing import FITS
+from pelm_export import DEFAULT_BACKBONE, PRESETS
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import say, show, show_json, warn
 
 
-class Preset(str, Enum):
-    fast = "fast"
-    best = "best"
+def _one_of(choices: Collection[str], help: str) -> Any:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise BadParameter(f"{text!r} is not one of {', '.join(choices)}.")
+        return text
 
-
-class Dtype(str, Enum):
-    int8 = "int8"
-    float32 = "float32"
-
-
-class Readout(str, Enum):
-    cosine = "cosine"
-    ridge = "ridge"
-
-
-class Fit(str, Enum):
-    crop = "crop"
-    pad = "pad"
-
-
-class Activation(str, Enum):
-    relu = "relu"
-    tanh = "tanh"
-    sigmoid = "sigmoid"
-
-
-class Weights(str, Enum):
-    sign = "sign"
-    uniform = "uniform"
+    return Option(parser=parse, metavar="|".join(choices), help=help)
 
 
 BackboneFlag = Annotated[
@@ -59,19 +39,12 @@ BackboneFlag = Annotated[
 
 @dataclass(frozen=True)
 class SetupFlags:
-    preset: Annotated[
-        Preset | None, Option(help="A backbone and a head that belong together. Other flags override it.")
-    ] = None
+    preset: Annotated[str | None, _one_of(PRESETS, "A backbone and a head to suit it. Other flags override it.")] = None
     backbone: BackboneFlag = DEFAULT_BACKBONE
     dim: Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")] = None
     hidden: Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")] = Setup.hidden
-    dtype: Annotated[
-        Dtype | None,
-        Option(help="The head's arithmetic. Default: int8, which is exact, unless other flags rule it out."),
-    ] = None
-    readout: Annotated[Readout, Option(help="cosine suits classes of few pictures; ridge is the thesis's.")] = Readout(
-        Setup.readout
-    )
+    dtype: Annotated[str | None, _one_of(DTYPES, "The arithmetic. Default: int8, unless flags rule it out.")] = None
+    readout: Annotated[str, _one_of(READOUTS, "cosine suits small classes; ridge is the thesis's.")] = Setup.readout
     seed: Annotated[int, Option(metavar="N", help="Seeds the hidden layer. Stores merge only if it is the same.")] = (
         Setup.seed
     )
@@ -89,14 +62,10 @@ class SetupFlags:
     picture_room: Annotated[
         str | None, Option(metavar="SIZE", help="Keep pictures, in at most this much room, such as 200M.")
     ] = None
-    fit: Annotated[Fit, Option(help="Show the backbone the centre of each picture, or all of it on grey.")] = Fit(
-        Setup.fit
-    )
+    fit: Annotated[str, _one_of(FITS, "How a picture of another shape is shown to the backbone.")] = Setup.fit
     depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = Setup.depth
-    activation: Annotated[Activation, Option(help="The hidden units' activation.")] = Activation.relu
-    weights: Annotated[Weights, Option(help="Hidden weights: ±1, or U(-1, 1) with biases as in the thesis.")] = Weights(
-        Setup.weights
-    )
+    activation: Annotated[str, _one_of(ACTIVATIONS, "The hidden units' activation.")] = Setup.activation
+    weights: Annotated[str, _one_of(WEIGHTS, "Hidden weights: ±1, or U(-1, 1) as in the thesis.")] = Setup.weights
     direct_link: Annotated[bool, Option(help="Whether the readout sees the input beside the hidden units.")] = True
     raw: Annotated[bool, Option("--raw", help="Take vectors as they are, not just their direction.")] = False
     divide_by: Annotated[float, Option(metavar="X", help="With --raw, divide inputs by this, such as 255.")] = 1.0
@@ -118,8 +87,8 @@ class SetupFlags:
 
         base = base or Setup(backbone=DEFAULT_BACKBONE)
         if self.preset is not None:
-            base = base.with_preset(self.preset.value)
-        typed: dict[str, Any] = {name: _plain(getattr(self, name)) for name in self.given - {"preset", "scale_from"}}
+            base = base.with_preset(self.preset)
+        typed: dict[str, Any] = {name: getattr(self, name) for name in self.given - {"preset", "scale_from"}}
         if typed.get("backbone") == "none":
             typed["backbone"] = None
         if self.picture_room is not None:
@@ -152,10 +121,6 @@ def with_backbone_file(setup: Setup, quiet: bool) -> Setup:
         size = "47 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
         say(f"Preparing {setup.backbone}; the first time, that downloads {size}.")
     return replace(setup, backbone=backbone_file(setup.backbone))
-
-
-def _plain(value: object) -> object:
-    return value.value if isinstance(value, Enum) else value
 
 
 @expanded
