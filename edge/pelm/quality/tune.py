@@ -4,7 +4,6 @@ import math
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -27,10 +26,10 @@ _FEW_STRANGER_CLASSES = 5
 
 @dataclass
 class Scores:
-    known: "array[float]" = field(default_factory=partial(array, "d"))
-    right: "array[float]" = field(default_factory=partial(array, "d"))
+    known: "array[float]" = field(default_factory=lambda: array("d"))
+    right: "array[float]" = field(default_factory=lambda: array("d"))
     """Those of `known` whose best class was their own."""
-    strangers: "array[float]" = field(default_factory=partial(array, "d"))
+    strangers: "array[float]" = field(default_factory=lambda: array("d"))
     stranger_labels: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
 
