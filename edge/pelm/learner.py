@@ -21,7 +21,7 @@ from pelm.engine import status
 from pelm.engine.encoder import usable
 from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
 from pelm.engine.learn import TeachOptions
-from pelm.engine.lesson import Lesson, to_enrolment
+from pelm.engine.lesson import to_enrolment
 from pelm.engine.local import Engine, LocalSink
 from pelm.errors import Argument, InputError, OnError
 from pelm.events import Event
@@ -104,7 +104,7 @@ class Learner(Target):
         setup = setup or Setup()
         if preset is not None:
             check_vacant(resolved(store))
-            setup = setup.with_preset(preset)
+            setup = setup.with_preset(preset_provider().preset(preset))
             backbone = backbone or preset_provider().backbone_file(setup.backbone)
         setup = setup.changed(options if backbone is None else {**options, "backbone": backbone})
         file = setup.backbone_file

@@ -39,9 +39,8 @@ class Setup(HeadOptions):
             raise InputError(f"{name!r} is not an option of a store; those are {', '.join(vars(self))}.")
         return replace(self, **options)
 
-    def with_preset(self, name: str) -> "Setup":
-        """Return a copy with a preset's backbone, by its name, and its number of hidden units."""
-        preset = preset_provider().preset(name)
+    def with_preset(self, preset: "Setup") -> "Setup":
+        """Return a copy with a preset's backbone and hidden units. A preset has no say in the other options."""
         return replace(self, backbone=preset.backbone, hidden=preset.hidden)
 
     def settings(self, backbone: Description | None) -> Settings:

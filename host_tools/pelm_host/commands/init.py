@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import BadParameter, Option
 
+import pelm_export
 from pelm import InputError, Setup
 from pelm.head.recipe import ACTIVATIONS, DTYPES, READOUTS, WEIGHTS
 from pelm.head.scale import Scale
@@ -95,7 +96,7 @@ class SetupFlags:
 
         base = base or Setup(backbone=DEFAULT_BACKBONE)
         if self.preset is not None:
-            base = base.with_preset(self.preset)
+            base = base.with_preset(pelm_export.preset(self.preset))
         typed: dict[str, Any] = {name: getattr(self, name) for name in self.given - {"preset", "scale_from"}}
         if typed.get("backbone") == "none":
             typed["backbone"] = None
@@ -121,14 +122,12 @@ class SetupFlags:
 
 def with_backbone_file(setup: Setup, quiet: bool) -> Setup:
     """Put a file in place of the backbone's name. That may download and convert its weights."""
-    from pelm_export import backbone_file
-
     if setup.backbone is None:
         return setup
     if not quiet and not os.path.exists(setup.backbone) and setup.backbone != "random-cnn":
         size = "47 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
         say(f"Preparing {setup.backbone}; the first time, that downloads {size}.")
-    return replace(setup, backbone=backbone_file(setup.backbone))
+    return replace(setup, backbone=pelm_export.backbone_file(setup.backbone))
 
 
 @expanded
