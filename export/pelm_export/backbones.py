@@ -14,8 +14,7 @@ from pelm import disk
 from pelm.backbone.cache import cache_folder
 from pelm.backbone.description import METADATA_KEY, Description
 from pelm.backbone.tflite_metadata import stated_scaling
-from pelm.errors import InputError
-from pelm.extras import require
+from pelm.errors import InputError, require
 from pelm_export import presets
 from pelm_export.choices import Choices, parse_size
 from pelm_export.hub import RESNET_18, Weights, find_weights

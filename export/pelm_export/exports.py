@@ -11,8 +11,7 @@ import numpy as np
 
 from pelm import disk
 from pelm.backbone.description import FORMATS, METADATA_KEY, Description
-from pelm.errors import Argument, InputError
-from pelm.extras import require
+from pelm.errors import Argument, InputError, require
 from pelm.head.classifier import Classifier
 from pelm.inputs.sources import PathName
 from pelm_export import backbones

@@ -12,8 +12,7 @@ from typing import Any
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
 from pelm.backbone.model_file import refuse_lookalike
-from pelm.errors import Argument, InputError
-from pelm.extras import require
+from pelm.errors import Argument, InputError, require
 
 FAMILIES = {"resnet": "ResNet", "dinov2": "DINOv2"}
 """The title of each module of `pelm_export.families`, whose name is also its `model_type` in transformers."""

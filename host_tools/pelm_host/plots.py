@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pelm import InputError
-from pelm.extras import require
+from pelm.errors import require
 from pelm_host.files import check_output, replacing
 
 if TYPE_CHECKING:

@@ -91,10 +91,10 @@ def test_teaching_and_doubt_bring_a_question():
 def answer(**scores):
     top = tuple(sorted(scores.items(), key=lambda pair: -pair[1]))
     best, score = top[0]
-    return Prediction("", best if score >= 0.5 else None, best, score, top)
+    return Prediction("", best if score >= 0.5 else None, best, score, top, "known" if score >= 0.5 else "unknown")
 
 
-EMPTY = Prediction("", None, "kiwi", 0.001, state="empty")
+EMPTY = Prediction("", None, "kiwi", 0.001, (), "empty")
 
 
 def reported(answers, reason, frames=None):

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pelm.extras import require
+from pelm.errors import require
 
 CPU_PROVIDER = "CPUExecutionProvider"
 

@@ -13,8 +13,7 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.backbone.description import METADATA_KEY, one_line
 from pelm.backbone.tflite_metadata import read_metadata
-from pelm.errors import InputError, MissingExtraError
-from pelm.extras import require
+from pelm.errors import InputError, MissingExtraError, require
 
 
 def import_interpreter() -> tuple[ModuleType, str]:

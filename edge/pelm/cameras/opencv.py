@@ -11,8 +11,7 @@ import numpy as np
 from pelm.arrays import Array
 from pelm.cameras import feed
 from pelm.cameras.feed import CameraError
-from pelm.errors import MissingExtraError
-from pelm.extras import require
+from pelm.errors import MissingExtraError, require
 
 WARM_UP_S = 0.7
 """A camera's first frames are dark, until it has found its exposure."""

@@ -14,9 +14,8 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
-from pelm.errors import PelmError
+from pelm.errors import PelmError, require
 from pelm.events import Event
-from pelm.extras import require
 from pelm.watching.faults import FaultLog
 from pelm.watching.options import Button, Pin
 

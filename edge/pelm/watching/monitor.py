@@ -21,7 +21,7 @@ from pelm.watching.scene_change import Reason, Thumbnail, Trigger
 
 FRAMES_A_SECOND = 10
 _STORE_CHECK_S = 0.5
-_NOTHING_TAUGHT = Prediction("", None, "", 0.0, state="unknown")
+_NOTHING_TAUGHT = Prediction("", None, "", 0.0, (), state="unknown")
 
 
 def follow(

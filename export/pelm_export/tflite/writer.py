@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.extras import require
+from pelm.errors import require
 from pelm_export.network import Grid
 
 schema = require("ai_edge_litert.schema_py_generated", "tflite", "Reading or writing TFLite")

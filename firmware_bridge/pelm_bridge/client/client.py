@@ -58,6 +58,7 @@ class Client(Target):
     ) -> None:
         key = None if key_file is None else read_key(key_file)
         self._calls = Calls(Link(os.fspath(port), baud, trace), connect_timeout_s, key)
+        self.name = self._calls.link.name
         self._threads = threads or available_threads()
         self._summary: Summary | None = None
         try:
@@ -67,10 +68,6 @@ class Client(Target):
             raise
         self._calls.timeout_s = timeout_s
         self._calls.link.forgive()
-
-    @property
-    def name(self) -> str:
-        return self._calls.link.name
 
     @property
     def device(self) -> Map:

@@ -61,7 +61,7 @@ class Batches:
         """A part that is refused leaves the batch as it was."""
         if part == 0:
             self._drop()
-            self._lesson, self._name, self._parts = self._learner.lesson(), name, 0
+            self._lesson, self._name, self._parts = self._learner.engine.lesson(self._learner.settings()), name, 0
         if self._lesson is None or (self._name, self._parts) != (name, part):
             raise Refusal(Rc.NO_BATCH, "The device does not hold the earlier parts of this enrolment; start it again.")
         self._lesson.add(_within_limits(self._lesson, samples, 2 if mirror else 1), mirror)

@@ -159,7 +159,7 @@ def _enroll(service: Service, call: Call) -> Work:
 
 def _known(service: Service, call: Call) -> Work:
     pairs = read(call.fields, requests.Known).ids
-    return lambda job: {"known": [service.learner.knows(label, sample_id) for label, sample_id in pairs]}
+    return lambda job: {"known": [service.learner.engine.knows(label, sample_id) for label, sample_id in pairs]}
 
 
 def _snapshot(service: Service, call: Call) -> Work:

@@ -12,8 +12,7 @@ from pelm import InputError
 from pelm.backbone.description import METADATA_KEY, Description, one_line
 from pelm.backbone.model_file import check_file
 from pelm.backbone.tflite_metadata import is_tflite, read_metadata
-from pelm.errors import MissingExtraError, StoreDamagedError
-from pelm.extras import require
+from pelm.errors import MissingExtraError, StoreDamagedError, require
 from pelm.settings import Settings
 from pelm_export import DEFAULT_BACKBONE, backbone_file
 

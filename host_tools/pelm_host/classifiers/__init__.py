@@ -1,6 +1,6 @@
 """The ELM family as scikit-learn classifiers, on the hidden layers, sums and solver that a store uses."""
 
-from pelm.extras import require
+from pelm.errors import require
 
 require("sklearn", "sklearn", "pelm_host.classifiers")
 

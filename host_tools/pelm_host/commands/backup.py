@@ -13,8 +13,8 @@ from typer import Argument, Option
 from pelm import CheckReport, InputError, PelmError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.init import SetupFlags, with_backbone_file
 from pelm_host.commands.input_flags import TableFlags
-from pelm_host.commands.setup_flags import SetupFlags, with_backbone_file
 from pelm_host.output import confirm, counts, plural, progress_bar, say, show, show_json, warn, will_ask
 from pelm_host.targets import examine, holdings, open_target, restored
 

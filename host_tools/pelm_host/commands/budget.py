@@ -11,8 +11,8 @@ from typer import Option
 from pelm import InputError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
+from pelm_host.commands.init import Dtype, SetupFlags
 from pelm_host.commands.input_flags import TableFlags
-from pelm_host.commands.setup_flags import Dtype, SetupFlags
 from pelm_host.output import show_json, warn
 
 

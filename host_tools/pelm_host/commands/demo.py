@@ -6,7 +6,7 @@ import typer
 from typer import Argument
 
 from pelm_export import DEFAULT_BACKBONE
-from pelm_host.commands.setup_flags import BackboneFlag
+from pelm_host.commands.init import BackboneFlag
 
 
 def demo(

@@ -78,7 +78,7 @@ def deploy(
 
     The device needs no network and no pip. Deploying again upgrades it, and keeps what it has learned.
     """
-    from pelm.extras import require
+    from pelm.errors import require
     from pelm_host.boards import find_board
 
     if (output is None) == (ssh is None):

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from pelm_export.choices import short_name
 from pelm_export.exports import Exported, export_backbone, export_model
 from pelm_host.commands import options
-from pelm_host.commands.setup_flags import Dtype
+from pelm_host.commands.init import Dtype
 from pelm_host.output import plural, say, show, show_json, show_table, warn
 
 

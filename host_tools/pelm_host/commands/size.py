@@ -9,11 +9,12 @@ import typer
 from typer import Option
 
 from pelm import InputError
+from pelm.head.recipe import ACTIVATIONS
 from pelm.limits import MAX_DEPTH
 from pelm_host.commands import budget, options
 from pelm_host.commands.flag_sets import expanded, given
+from pelm_host.commands.init import SetupFlags
 from pelm_host.commands.input_flags import DataFlags, TableFlags
-from pelm_host.commands.setup_flags import Activation, SetupFlags
 from pelm_host.output import progress_bar, say, show_json, warn
 
 
@@ -112,9 +113,9 @@ def size(
         if descent is None:
             trials = advice.exact_trials(candidates, tried, parts, progress)
         else:
-            activations = [flags.activation] if "activation" in flags.given else list(Activation)
+            activations = [flags.activation] if "activation" in flags.given else list(ACTIVATIONS)
             depths = [flags.depth] if "depth" in flags.given else range(1, MAX_DEPTH + 1)
-            names = [activation.value for activation in activations]
+            names = activations
             trials = advice.slope_trials(candidates, tried, names, depths, parts, goal, descent, progress)
         figures = advice.advise(candidates, trials, parts, goal, descent, _init_flags(flags, reading, source.dim))
     warn(figures["warnings"])
@@ -147,7 +148,7 @@ def _init_flags(flags: SetupFlags, reading: TableFlags, dim: int) -> list[str]:
         if isinstance(value, bool):
             words.append(flag)
         elif value is not None:
-            words += [flag, value.value if isinstance(value, Enum) else str(value)]
+            words += [flag, str(value)]
     return words
 
 

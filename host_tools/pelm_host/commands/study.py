@@ -13,9 +13,9 @@ from typer import Argument, Option
 from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm.limits import MAX_WIDTH
 from pelm_host.commands import options
+from pelm_host.commands.enroll import Scheduler, Workers, check_one_cluster
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import DataFlags
-from pelm_host.commands.learn import Scheduler, Workers, check_one_cluster
 from pelm_host.output import progress_bar, say, show_json
 from pelm_host.research.methods import CNN_METHODS, Training
 
@@ -198,7 +198,7 @@ def thesis(
 
     All six take about ten minutes on MNIST or CIFAR-10; --only and --limit shorten that.
     """
-    from pelm.extras import require
+    from pelm.errors import require
 
     require("sklearn", "sklearn", "`study thesis`")
     from pelm.threads import blas_threads
@@ -249,7 +249,7 @@ def sizing(
 
     It searches for a gradient-descent ELM, and sets that beside basic ELM and an SVM.
     """
-    from pelm.extras import require
+    from pelm.errors import require
 
     require("sklearn", "sklearn", "`study sizing`")
     from pelm.threads import blas_threads

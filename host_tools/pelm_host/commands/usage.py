@@ -32,18 +32,18 @@ JOBS: dict[str, tuple[CommandEntry, ...]] = {
     "Teach": (
         CommandEntry("teach", "teach", "Teach and try things on a page in the browser."),
         CommandEntry("enroll", "enroll", "Teach a new class, or more examples of one."),
-        CommandEntry("learn", "learn", "Teach many classes at once."),
+        CommandEntry("learn", "enroll", "Teach many classes at once."),
         CommandEntry("solve", "manage", "Solve now, so that the next prediction need not."),
     ),
     "Recognise": (
         CommandEntry("predict", "predict", "Recognise pictures, a line each."),
         CommandEntry("watch", "watch", "Report each change of scene before a camera."),
         CommandEntry("evaluate", "evaluate", "Score the answers against the labels."),
-        CommandEntry("tune", "tune", "Choose how readily the answer is unknown."),
+        CommandEntry("tune", "evaluate", "Choose how readily the answer is unknown."),
     ),
     "Correct a mistake": (
-        CommandEntry("history", "looking", "List the enrolments, newest first."),
-        CommandEntry("review", "looking", "List the samples that look wrong."),
+        CommandEntry("history", "history", "List the enrolments, newest first."),
+        CommandEntry("review", "history", "List the samples that look wrong."),
         CommandEntry("undo", "corrections", "Reverse the last enrolment."),
         CommandEntry("remove", "corrections", "Remove any enrolments or samples."),
         CommandEntry("relabel", "corrections", "Move enrolments or samples to another class."),
@@ -57,7 +57,7 @@ JOBS: dict[str, tuple[CommandEntry, ...]] = {
         CommandEntry("merge", "sync", "Bring in what other stores have learned."),
         CommandEntry("sync", "sync", "Make stores agree, corrections included."),
         CommandEntry("rebuild", "backup", "Make a store again, with another head or backbone."),
-        CommandEntry("save-pictures", "looking", "Save the kept pictures as class folders."),
+        CommandEntry("save-pictures", "history", "Save the kept pictures as class folders."),
     ),
     "Run a device": (
         CommandEntry("budget", "budget", "Work out whether a store fits a board."),

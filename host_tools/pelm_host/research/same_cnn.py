@@ -10,8 +10,7 @@ from pelm import InputError
 from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.backbone.embedder import describe
-from pelm.errors import Argument
-from pelm.extras import require
+from pelm.errors import Argument, require
 from pelm.inputs.pictures.framing import Framing
 from pelm.target import Progress
 from pelm_export import presets

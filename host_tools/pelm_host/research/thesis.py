@@ -15,7 +15,7 @@ import numpy as np
 
 from pelm import InputError
 from pelm.arrays import Array
-from pelm.extras import require
+from pelm.errors import require
 from pelm.head.recipe import make_recipe
 from pelm_host.classifiers import ELMClassifier, OSELMClassifier, PELMClassifier
 from pelm_host.research.data import PIXEL_SIDE, Arrays, Halves, embeddings

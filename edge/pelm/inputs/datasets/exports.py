@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from xml.etree import ElementTree
 
-from pelm.errors import InputError
-from pelm.extras import require
+from pelm.errors import InputError, require
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets.entries import Contents, Entry, Finder, entries_for
 from pelm.inputs.files import Place, ending, footage_in, footage_under, is_file, is_folder, read_list

@@ -19,8 +19,7 @@ from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from pelm import limits
 from pelm.arrays import Array
-from pelm.errors import InputError, MissingExtraError
-from pelm.extras import require
+from pelm.errors import InputError, MissingExtraError, require
 from pelm.inputs.pictures import jpeg, memory, pixels
 from pelm.inputs.pictures.bands import REDUCING_GAP, Bands, Png, bands_of, shrink
 from pelm.inputs.pictures.framing import Box, Crop, Framing, upright

@@ -10,8 +10,7 @@ from PIL import Image
 
 from pelm import limits
 from pelm.arrays import Array
-from pelm.errors import InputError
-from pelm.extras import require
+from pelm.errors import InputError, require
 
 Levels = tuple[int, int]
 """The values of black and of white in a 16-bit picture."""

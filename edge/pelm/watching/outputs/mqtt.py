@@ -8,9 +8,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from pelm.errors import Argument, InputError
+from pelm.errors import Argument, InputError, require
 from pelm.events import Event
-from pelm.extras import require
 from pelm.watching.faults import FaultLog
 from pelm.watching.options import NOT_IN_NAMES, PASSWORD_VARIABLE, Broker, WatchOptions, parse_broker
 from pelm.watching.outputs.home_assistant import Topics, discovery
