@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Image = TypeVar("Image")
 
 
-class Line(Protocol):
+class LineFlags(Protocol):
     """How to talk to a target that is a port."""
 
     @property
@@ -35,7 +35,7 @@ class Line(Protocol):
 @contextmanager
 def open_target(
     name: str,
-    line: Line,
+    line: LineFlags,
     *,
     threads: int | None = None,
     cameras: "Sequence[str] | Mapping[int, Camera] | None" = None,
@@ -56,7 +56,7 @@ def open_target(
 
 
 @contextmanager
-def open_targets(names: Sequence[str], line: Line, threads: int | None = None) -> "Iterator[list[Target]]":
+def open_targets(names: Sequence[str], line: LineFlags, threads: int | None = None) -> "Iterator[list[Target]]":
     places = [os.path.realpath(os.path.expanduser(name)) for name in names]
     for number, place in enumerate(places):
         if place in places[:number]:
@@ -66,7 +66,7 @@ def open_targets(names: Sequence[str], line: Line, threads: int | None = None) -
 
 
 @contextmanager
-def restored(name: str, backup: Path, line: Line, progress: "Progress") -> "Iterator[Target]":
+def restored(name: str, backup: Path, line: LineFlags, progress: "Progress") -> "Iterator[Target]":
     """Restore a backup, and yield the target. A folder is not opened first, since it may be absent or damaged."""
     if is_port(name):
         with connect(name, line) as client:
@@ -79,7 +79,7 @@ def restored(name: str, backup: Path, line: Line, progress: "Progress") -> "Iter
             yield learner
 
 
-def examine(name: str, line: Line, repair: bool, backbone: Path | None) -> CheckReport:
+def examine(name: str, line: LineFlags, repair: bool, backbone: Path | None) -> CheckReport:
     """Check a target, which may be a folder that is too damaged to open."""
     if os.path.isdir(os.path.expanduser(name)):
         from pelm import Learner
@@ -89,7 +89,7 @@ def examine(name: str, line: Line, repair: bool, backbone: Path | None) -> Check
         return learner.check(repair=repair)
 
 
-def holdings(name: str, line: Line) -> str | None:
+def holdings(name: str, line: LineFlags) -> str | None:
     """Describe what a restore would replace. Returns None if there is nothing."""
     folder = Path(name).expanduser()
     if not is_port(name) and not (folder.is_dir() and any(folder.iterdir())):
@@ -111,7 +111,7 @@ def is_port(name: str) -> bool:
     return ports.is_port(name)
 
 
-def connect(port: str, line: Line, threads: int | None = None, timeout_s: float = 30.0) -> "Client":
+def connect(port: str, line: LineFlags, threads: int | None = None, timeout_s: float = 30.0) -> "Client":
     from pelm_bridge import Client
 
     trace = say if line.trace else None
