@@ -99,8 +99,25 @@ def test_a_whole_jpeg_that_ends_plain_or_is_padded_is_read(options, lower):
 
 def test_a_progressive_jpeg_that_ends_in_its_first_scan_is_refused():
     data = saved(noisy((300, 200)), "JPEG", progressive=True)
-    with pytest.raises(InputError, match="first scan"):
+    with pytest.raises(InputError, match="cut short"):
         load_picture(data[: data.index(b"\xff\xda") + 200] + b"\xff\xd9", FRAME)
+
+
+def test_a_jpeg_with_a_zeroed_sector_is_refused():
+    data = saved(noisy((300, 200)), "JPEG", restart_marker_blocks=2)
+    for start in range(1024, len(data) - 1024, 512):
+        with pytest.raises(InputError, match="damaged"):
+            load_picture(data[:start] + bytes(512) + data[start + 512 :], FRAME)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("size", [(3, 5), (64, 64), (131, 257), (515, 517), (1001, 9)])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 1}])
+def test_a_jpeg_gives_the_pixels_that_pillow_does(mode, size, options, monkeypatch):
+    data = saved(noisy(size).convert(mode), "JPEG", **options)
+    ours = load_picture(data, FRAME)
+    monkeypatch.setattr(decode, "_jpeg_pixels", lambda image, _: image.copy())
+    assert (ours == load_picture(data, FRAME)).all()
 
 
 def png_forms():

@@ -26,7 +26,7 @@ def test_a_mirrored_copy_is_flipped_and_is_another_sample(given_id):
     plain, mirrored = load(sample), load(replace(sample, mirrored=True))
     assert (mirrored.pixels(FRAME) == plain.pixels(FRAME)[:, ::-1]).all()
     assert plain.id == load(sample).id != mirrored.id == load(mirrored.detached()).id
-    kept, flipped = (np.asarray(Image.open(io.BytesIO(each.kept_jpeg(FRAME)))) for each in (plain, mirrored))
+    kept, flipped = (np.asarray(Image.open(io.BytesIO(each.pixels_and_jpeg(FRAME)[1]))) for each in (plain, mirrored))
     assert difference(flipped, kept[:, ::-1]) < 2 < difference(flipped, kept)
 
 

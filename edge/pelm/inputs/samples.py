@@ -78,7 +78,7 @@ class Loaded:
             )
 
     def pixels_and_jpeg(self, framing: Framing) -> tuple[Array, bytes]:
-        """Return `pixels` and `kept_jpeg`, nearly always from one decoding."""
+        """Return `pixels`, and a JPEG to keep: the upright region, a bit larger than the backbone needs."""
         with _naming(self.sample):
             pixels, kept = load_and_keep(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
         kept = ImageOps.mirror(kept) if self.sample.mirrored else kept
@@ -87,10 +87,6 @@ class Loaded:
         file = io.BytesIO()
         kept.save(file, "JPEG", quality=_KEPT_QUALITY)
         return self._facing(pixels), file.getvalue()
-
-    def kept_jpeg(self, framing: Framing) -> bytes:
-        """Return the upright region that is taught, a little larger than the backbone needs, with no EXIF."""
-        return self.pixels_and_jpeg(framing)[1]
 
     def vector(self) -> Array:
         """Return the (dim,) float32 values of a sample that was loaded with a `dim`."""

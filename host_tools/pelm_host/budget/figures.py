@@ -102,7 +102,7 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
             "day_s": seconds_on_the_line(sync_bytes(plan, use.per_day), use.baud),
             "whole_s": seconds_on_the_line(whole_sync_bytes(plan), use.baud),
         },
-        "speed": {board: asdict(speed) for board, speed in speeds(plan.backbone).items()},
+        "speed": speeds(plan.backbone),
         "estimates": estimates if measured else ["flash_bytes", "flash", *estimates],
     }
 

@@ -34,6 +34,7 @@ class Device:
     name: str
     ram: Limit | None
     flash: Limit | None
+    cores: int | None
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def find_device(
     in_flash = limit(
         "--flash", flash, flash_reserve, (board.flash_bytes, board.flash_reserve_bytes) if board else (None, 0)
     )
-    return Device(board.title if board else "the device", in_ram, in_flash) if in_ram or in_flash else None
+    name, cores = (board.title, board.cores) if board else ("the device", None)
+    return Device(name, in_ram, in_flash, cores) if in_ram or in_flash else None
 
 
 def ram_needed(plan: Plan) -> int:

@@ -8,7 +8,6 @@ from pelm import InputError, Learner, Setup, limits
 from pelm.backbone.embedder import available_threads
 from pelm.head.recipe import Recipe, make_recipe
 from pelm.settings import checkpoint_interval
-from pelm_host.boards import Board
 from pelm_host.budget.backbones import Backbone, stored_backbone
 
 DEFAULT_CLASSES = 10
@@ -76,8 +75,8 @@ def counts(classes: int | None, samples: int | None) -> tuple[int, int]:
     return classes, samples or classes * SAMPLES_A_CLASS
 
 
-def thread_count(given: int | None, board: Board | None) -> int:
-    return whole("--threads", given, 1, 1024) if given is not None else board.cores if board else available_threads()
+def thread_count(given: int | None, cores: int | None) -> int:
+    return whole("--threads", given, 1, 1024) if given is not None else cores or available_threads()
 
 
 def planner_for(

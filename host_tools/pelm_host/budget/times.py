@@ -1,7 +1,5 @@
 """Estimates of time: for a sample or a sync on the serial line, and for a picture on each board."""
 
-from dataclasses import dataclass
-
 from pelm.inputs.pictures.framing import Framing
 from pelm_bridge.wire.pictures import budget_bytes
 from pelm_host.budget.backbones import Backbone, known_backbones
@@ -49,17 +47,11 @@ _RUNTIME_SLOWDOWN = 2
 """onnxruntime's time over ncnn's, on a Pi 5, by Ultralytics' guide for the Raspberry Pi."""
 
 
-@dataclass(frozen=True)
-class Speed:
-    pictures_a_second: float
-    at_best: float
-    """The rate if pelm's runtime is as quick on that board as ncnn."""
-
-
-def speeds(backbone: Backbone | None) -> dict[str, Speed]:
+def speeds(backbone: Backbone | None) -> dict[str, dict[str, float]]:
     """Estimate the speed on each board. A backbone that has not been timed has no estimates."""
     facts = known_backbones().get(backbone.name, {}) if backbone else {}
     if backbone is None or "cpu" not in facts or backbone.precision != facts["precision"]:
         return {}
     cpu = facts["cpu"] * backbone.height * backbone.width / facts["side"] ** 2
-    return {board: Speed(1000 / (ms * cpu * _RUNTIME_SLOWDOWN), 1000 / (ms * cpu)) for board, ms in _NCNN_MS.items()}
+    best = {board: 1000 / (ms * cpu) for board, ms in _NCNN_MS.items()}
+    return {board: {"pictures_a_second": rate / _RUNTIME_SLOWDOWN, "at_best": rate} for board, rate in best.items()}

@@ -1,6 +1,7 @@
 """What the classifiers share: fixed random layers, a list of classes that can grow, and scores H·β."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +15,7 @@ from pelm import InputError
 from pelm.arrays import Array
 from pelm.errors import Argument
 from pelm.head.hidden import HiddenLayers, random_weights
-from pelm.head.recipe import Recipe, make_recipe
+from pelm.head.recipe import DEFAULT_HIDDEN, Recipe, make_recipe
 
 _FLOATS = [np.float64, np.float32]
 
@@ -46,16 +47,17 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be {' or '.join(choices)}, not {value!r}.")
 
 
+@dataclass(eq=False, repr=False)
 class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Labels are numbered as they arrive, so a new one moves no column. `_order` sorts those into `classes_`."""
 
-    classes_: Array
-    beta_: Array
-    """(hidden, classes), with columns in the order of `classes_`."""
-
-    def __init__(self, hidden: int, depth: int, activation: str, weights: str, dtype: str, random_state: Any) -> None:
-        self.hidden, self.depth, self.activation, self.weights = hidden, depth, activation, weights
-        self.dtype, self.random_state = dtype, random_state
+    hidden: int = DEFAULT_HIDDEN
+    _: KW_ONLY
+    depth: int = 1
+    activation: str = "sigmoid"
+    weights: str = "uniform"
+    dtype: str = "float64"
+    random_state: Any = 0
 
     def hidden_rows(self, X: Any) -> Array:
         """H (n, hidden): the last hidden layer's output."""
@@ -107,7 +109,7 @@ class BaseELM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if first:
             self._layers = self._make_layers(x.shape[1], positive("C", C))
             self._numbers: dict[Any, int] = {}
-        self.classes_ = labels
+        self.classes_: Array = labels
         self._order = np.array([self._numbers.setdefault(label, len(self._numbers)) for label in labels.tolist()])
         return x, self._order[np.searchsorted(labels, y)]
 

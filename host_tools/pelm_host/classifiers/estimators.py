@@ -1,6 +1,7 @@
 """The four classifiers: ELM and P-ELM solve for β outright, while OS-ELM and gradient descent correct it in steps."""
 
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from pelm import InputError
 from pelm.arrays import Array
 from pelm.head.readout import solve_beta
-from pelm.head.recipe import DEFAULT_HIDDEN, Recipe
+from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.head.sums import Sums
 from pelm_host.classifiers.base import BaseELM, as_value_error, one_of, positive, whole
@@ -24,6 +25,7 @@ def _solve_sums(recipe: Recipe, sums: Sums, classes: int) -> Array:
     return beta
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ELMClassifier(BaseELM):
     """The extreme learning machine: fixed random layers, then least squares.
 
@@ -31,20 +33,8 @@ class ELMClassifier(BaseELM):
     matrix; or `pinv`, β = H⁺T, which ignores C. An integer `random_state` gives the weights of a store of that seed.
     """
 
-    def __init__(
-        self,
-        hidden: int = DEFAULT_HIDDEN,
-        *,
-        C: float = 1.0,
-        solver: str = "auto",
-        depth: int = 1,
-        activation: str = "sigmoid",
-        weights: str = "uniform",
-        dtype: str = "float64",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(hidden, depth, activation, weights, dtype, random_state)
-        self.C, self.solver = C, solver
+    C: float = 1.0
+    solver: str = "auto"
 
     def fit(self, X: Any, y: Any) -> "ELMClassifier":
         one_of("solver", self.solver, ("auto", "primal", "dual", "pinv"))
@@ -62,6 +52,7 @@ class ELMClassifier(BaseELM):
         return self
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PELMClassifier(BaseELM):
     """P-ELM: keeps M = ΣHᵀH and P = ΣHᵀT, so batches of any size and order end at the β of `ELMClassifier`.
 
@@ -69,24 +60,8 @@ class PELMClassifier(BaseELM):
     P-ELM*, which solves when an answer is needed. Any batch may bring new classes.
     """
 
-    n_solves_: int
-    _waiting: int
-    """Batches since the last solve."""
-
-    def __init__(
-        self,
-        hidden: int = DEFAULT_HIDDEN,
-        *,
-        C: float = 1.0,
-        solve_every: int | None = None,
-        depth: int = 1,
-        activation: str = "sigmoid",
-        weights: str = "uniform",
-        dtype: str = "float64",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(hidden, depth, activation, weights, dtype, random_state)
-        self.C, self.solve_every = C, solve_every
+    C: float = 1.0
+    solve_every: int | None = None
 
     def fit(self, X: Any, y: Any) -> "PELMClassifier":
         return self._add(X, y, True, None).solve()
@@ -101,11 +76,12 @@ class PELMClassifier(BaseELM):
         check_is_fitted(self)
         if self._waiting:
             self._beta = _solve_sums(self._recipe, deepcopy(self._sums), len(self.classes_))
-            self._waiting, self.n_solves_ = 0, self.n_solves_ + 1
+            self._waiting: int = 0
+            self.n_solves_: int = self.n_solves_ + 1
         return self
 
     @property
-    def beta_(self) -> Array:  # type: ignore[override]
+    def beta_(self) -> Array:
         check_is_fitted(self)
         if self.solve_every is None or not self.n_solves_:
             self.solve()
@@ -126,25 +102,14 @@ class PELMClassifier(BaseELM):
 _PIECE_ROWS = 512
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class OSELMClassifier(BaseELM):
     """OS-ELM: recursive least squares on K⁻¹ = (HᵀH + I/C)⁻¹, so β is up to date after every batch.
 
     K⁻¹ starts as C·I, and so the first batch may be smaller than the width. Any batch may bring new classes.
     """
 
-    def __init__(
-        self,
-        hidden: int = DEFAULT_HIDDEN,
-        *,
-        C: float = 1.0,
-        depth: int = 1,
-        activation: str = "sigmoid",
-        weights: str = "uniform",
-        dtype: str = "float64",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(hidden, depth, activation, weights, dtype, random_state)
-        self.C = C
+    C: float = 1.0
 
     def fit(self, X: Any, y: Any) -> "OSELMClassifier":
         return self._add(X, y, True, None)
@@ -182,6 +147,7 @@ class OSELMClassifier(BaseELM):
         self._inverse = linalg.blas.dsyrk(-1.0, a, 1.0, self._inverse, overwrite_c=True)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GradientELMClassifier(BaseELM):
     """The gradient-descent ELM: β by the delta rule, with no width × width matrix. It forgets what it stops seeing.
 
@@ -189,21 +155,9 @@ class GradientELMClassifier(BaseELM):
     H·`beta_` + `intercept_`.
     """
 
-    def __init__(
-        self,
-        hidden: int = DEFAULT_HIDDEN,
-        *,
-        epochs: int = 20,
-        rate: float = DEFAULT_RATE,
-        batch_size: int = DEFAULT_BATCH,
-        depth: int = 1,
-        activation: str = "sigmoid",
-        weights: str = "uniform",
-        dtype: str = "float64",
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(hidden, depth, activation, weights, dtype, random_state)
-        self.epochs, self.rate, self.batch_size = epochs, rate, batch_size
+    epochs: int = 20
+    rate: float = DEFAULT_RATE
+    batch_size: int = DEFAULT_BATCH
 
     def fit(self, X: Any, y: Any) -> "GradientELMClassifier":
         return self._descend(X, y, True, None, whole("epochs", self.epochs))

@@ -1,6 +1,6 @@
 """`budget`, and the flags for a device's limits, which `size` shares."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +9,16 @@ import typer
 from typer import Option
 
 from pelm import InputError
+from pelm_host.boards import built_in_boards, find_board, parse_size
+from pelm_host.budget import figures, plan, report
+from pelm_host.budget.backbones import find_backbone
+from pelm_host.budget.fit import Device, find_device
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.init import Dtype, SetupFlags
 from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import show_json, warn
+from pelm_host.plots import check_plot
 
 
 class Runtime(str, Enum):
@@ -21,15 +26,19 @@ class Runtime(str, Enum):
     tflite = "tflite"
 
 
-BoardFlag = Annotated[str | None, Option(metavar="NAME|FILE", help="A board of `budget --boards`, or your own JSON.")]
-RamFlag = Annotated[str | None, Option(metavar="SIZE", help="The device's RAM, such as 512M or 1.5GB.")]
-FlashFlag = Annotated[str | None, Option(metavar="SIZE", help="The device's card or partition.")]
-RamReserveFlag = Annotated[
-    str | None, Option(metavar="SIZE", help="RAM for the OS. Default: the board's, or a quarter up to 512M.")
-]
-FlashReserveFlag = Annotated[
-    str | None, Option(metavar="SIZE", help="Flash for the OS. Default: the board's, or a tenth.")
-]
+@dataclass(frozen=True)
+class DeviceFlags:
+    board: Annotated[str | None, Option(metavar="NAME|FILE", help="A board of `budget --boards`, or your JSON.")] = None
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The device's RAM, such as 512M or 1.5GB.")] = None
+    flash: Annotated[str | None, Option(metavar="SIZE", help="The device's card or partition.")] = None
+    ram_reserve: Annotated[str | None, Option(metavar="SIZE", help="RAM for the OS, in place of the board's.")] = None
+    flash_reserve: Annotated[str | None, Option(metavar="SIZE", help="Flash for the OS, likewise.")] = None
+
+    def device(self) -> Device | None:
+        board = None if self.board is None else find_board(self.board)
+        return find_device(board, self.ram, self.flash, self.ram_reserve, self.flash_reserve)
+
+
 PlotFlag = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .svg or .pdf.")]
 
 
@@ -37,12 +46,8 @@ PlotFlag = Annotated[Path | None, Option(metavar="FILE", help="Draw a .png, .svg
 def budget(
     flags: SetupFlags,
     reading: TableFlags,
+    limits: DeviceFlags,
     store: Annotated[Path | None, Option(metavar="FOLDER", help="A store, in place of init's flags.")] = None,
-    board: BoardFlag = None,
-    ram: RamFlag = None,
-    flash: FlashFlag = None,
-    ram_reserve: RamReserveFlag = None,
-    flash_reserve: FlashReserveFlag = None,
     classes: Annotated[int | None, Option(metavar="N", help="Classes to be learned. Default: 10.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Samples of all classes. Default: 100 each.")] = None,
     removed: Annotated[int, Option(metavar="N", help="Samples removed over the years, each leaving a mark.")] = 0,
@@ -69,18 +74,12 @@ def budget(
     It needs no model, network or device. With --board, --ram or --flash it says whether the head that `init`
     would make fits, and the largest that does. It exits 1 if none does, or if that of --hidden does not.
     """
-    from pelm_host.boards import built_in_boards, find_board, parse_size
-    from pelm_host.budget import figures, plan, report
-    from pelm_host.budget.backbones import find_backbone
-    from pelm_host.budget.fit import find_device
-    from pelm_host.plots import check_plot
-
     if boards:
         return show_json({"boards": list(map(asdict, built_in_boards()))}) if as_json else report.show_boards()
     if plot is not None:
         check_plot(plot)
-    profile = None if board is None else find_board(board)
-    device, threads = find_device(profile, ram, flash, ram_reserve, flash_reserve), plan.thread_count(threads, profile)
+    device = limits.device()
+    threads = plan.thread_count(threads, device.cores if device else None)
     use = plan.Use(per_day, batch, parse_size(endurance, "--endurance"), baud, removed)
     if store is not None:
         unseen = {"backbone_params": backbone_params, "backbone_dtype": backbone_dtype, "runtime": runtime}

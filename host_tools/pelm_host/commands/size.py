@@ -10,12 +10,21 @@ from typer import Option
 
 from pelm import InputError
 from pelm.head.recipe import ACTIVATIONS
+from pelm.inputs.sources import find_data
 from pelm.limits import MAX_DEPTH
+from pelm.threads import blas_threads
+from pelm_host.budget import plan
 from pelm_host.commands import budget, options
 from pelm_host.commands.flag_sets import expanded, given
 from pelm_host.commands.init import SetupFlags
 from pelm_host.commands.input_flags import DataFlags, TableFlags
 from pelm_host.output import progress_bar, say, show_json, warn
+from pelm_host.plots import check_plot
+from pelm_host.sizing import advice, report
+from pelm_host.sizing.data import check_share, find_source, holds_vectors
+from pelm_host.sizing.slope import Descent
+from pelm_host.sizing.trials import Goal
+from pelm_host.solvers import DEFAULT_RATE
 
 
 class SizingMethod(str, Enum):
@@ -28,6 +37,7 @@ def size(
     data: options.Data,
     flags: SetupFlags,
     reading: DataFlags,
+    limits: budget.DeviceFlags,
     method: Annotated[
         SizingMethod, Option(help="exact: P-ELM at every width in one pass. slope: also depth and activation.")
     ] = SizingMethod.exact,
@@ -45,11 +55,6 @@ def size(
     epochs: Annotated[int, Option(metavar="N", help="For slope: passes of gradient descent.")] = 20,
     order: Annotated[int, Option(metavar="N", help="For slope: the polynomial's order, 4 to 6.")] = 6,
     rate: Annotated[float | None, Option(metavar="X", help="For slope: the relative learning rate.")] = None,
-    board: budget.BoardFlag = None,
-    ram: budget.RamFlag = None,
-    flash: budget.FlashFlag = None,
-    ram_reserve: budget.RamReserveFlag = None,
-    flash_reserve: budget.FlashReserveFlag = None,
     classes: Annotated[int | None, Option(metavar="N", help="Classes to budget for. Default: DATA's.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Samples to budget for. Default: DATA's.")] = None,
     crop: options.Crop = None,
@@ -62,17 +67,6 @@ def size(
     It scores heads on a part of DATA that it holds out, tries only those that fit the device, and prints the
     `pelm init` line to use. It exits 1 if none reaches --target.
     """
-    from pelm.inputs.sources import find_data
-    from pelm.threads import blas_threads
-    from pelm_host.boards import find_board
-    from pelm_host.budget import plan
-    from pelm_host.budget.fit import find_device
-    from pelm_host.plots import check_plot
-    from pelm_host.sizing import advice, report
-    from pelm_host.sizing.data import check_share, find_source, holds_vectors
-    from pelm_host.sizing.slope import Descent
-    from pelm_host.sizing.trials import Goal
-    from pelm_host.solvers import DEFAULT_RATE
 
     descent = None
     if method is SizingMethod.slope:
@@ -86,8 +80,7 @@ def size(
     if test is not None and given(context, "validation"):
         raise InputError("With --test nothing is held out; leave out --validation.")
     goal = Goal.parse(target, tolerance)
-    profile = None if board is None else find_board(board)
-    device = find_device(profile, ram, flash, ram_reserve, flash_reserve)
+    device = limits.device()
     check_share(validation)
     if plot is not None:
         check_plot(plot)
@@ -98,7 +91,9 @@ def size(
     if holds_vectors(taught) and not flags.given & {"backbone", "preset"}:
         flags = _for_vectors(flags, data, taught.shape)
     source = find_source(taught, flags.setup(reading=reading))
-    candidates = advice.Candidates(source, *plan.counts(classes, samples), plan.thread_count(None, profile), device)
+    candidates = advice.Candidates(
+        source, *plan.counts(classes, samples), plan.thread_count(None, device.cores if device else None), device
+    )
     # With the least that DATA could hold, so that a hopeless question is refused before the slow work.
     replace(candidates, classes=1, samples=1).widths(widths, step, max_hidden)
 

@@ -5,22 +5,26 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from pelm.errors import require
 from pelm.head.recipe import DEFAULT_HIDDEN
 from pelm.limits import MAX_WIDTH
+from pelm.threads import blas_threads
 from pelm_host.commands import options
 from pelm_host.commands.enroll import Scheduler, Workers, check_one_cluster
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import DataFlags
 from pelm_host.output import progress_bar, say, show_json
-from pelm_host.research.methods import CNN_METHODS, Training
-
-if TYPE_CHECKING:
-    from pelm_host.research.data import Halves
+from pelm_host.plots import check_plot
+from pelm_host.research import continual as study
+from pelm_host.research import report, same_cnn
+from pelm_host.research.data import Halves, find_halves, raw_values
+from pelm_host.research.methods import CNN_METHODS, DEFAULT_METHODS, METHODS, Setting, Training
+from pelm_host.research.scenarios import SCENARIOS
 
 Data = Annotated[
     str,
@@ -38,8 +42,7 @@ Plot = Annotated[Path | None, Option(metavar="FILE", help="Also draw the results
 Seed = Annotated[int, Option(min=0, max=2**31, metavar="N", help="Seeds the random weights.")]
 
 
-def halves_of(data: str, test: str | None, reading: DataFlags, limit: int | None, crop: str | None = None) -> "Halves":
-    from pelm_host.research.data import find_halves
+def halves_of(data: str, test: str | None, reading: DataFlags, limit: int | None, crop: str | None = None) -> Halves:
 
     tests = None if test is None else replace(reading, min_per_class=1).source(test)
     return find_halves(reading.source(data), tests, crop=crop, limit=limit)
@@ -129,11 +132,6 @@ def continual(
 
     For each: accuracy after each batch, forgetting, time and storage.
     """
-    from pelm_host.plots import check_plot
-    from pelm_host.research import continual as study
-    from pelm_host.research import report, same_cnn
-    from pelm_host.research.methods import DEFAULT_METHODS, METHODS, Setting
-    from pelm_host.research.scenarios import SCENARIOS
 
     scenarios = names_in("--scenario", scenario, SCENARIOS)
     names = DEFAULT_METHODS if methods is None else names_in("--methods", methods, METHODS, CNN_METHODS)
@@ -198,13 +196,8 @@ def thesis(
 
     All six take about ten minutes on MNIST or CIFAR-10; --only and --limit shorten that.
     """
-    from pelm.errors import require
 
     require("sklearn", "sklearn", "`study thesis`")
-    from pelm.threads import blas_threads
-    from pelm_host.plots import check_plot
-    from pelm_host.research import report
-    from pelm_host.research.data import raw_values
     from pelm_host.research.thesis import EXPERIMENTS, Experiment
 
     names, units = names_in("--only", only, EXPERIMENTS), numbers_in("--widths", widths, MAX_WIDTH)
@@ -249,12 +242,9 @@ def sizing(
 
     It searches for a gradient-descent ELM, and sets that beside basic ELM and an SVM.
     """
-    from pelm.errors import require
 
     require("sklearn", "sklearn", "`study sizing`")
-    from pelm.threads import blas_threads
     from pelm_host.research import report, sizing_paper
-    from pelm_host.research.data import raw_values
 
     units = sorted(set(numbers_in("--widths", widths, MAX_WIDTH)))
     halves = halves_of(data, test, reading, limit)
@@ -287,8 +277,6 @@ def split(
     It suits fewer samples than units, and is checked against a single process. By default it starts two workers.
     """
     from pelm_host.cluster.connection import open_cluster
-    from pelm_host.research import report
-    from pelm_host.research.data import raw_values
     from pelm_host.research.split import check_shape, study_split
 
     check_one_cluster(workers, scheduler)

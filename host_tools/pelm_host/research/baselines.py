@@ -16,24 +16,25 @@ def unit_rows(x: Array) -> Array:
     return np.asarray(x / np.where(length > 0, length, 1))
 
 
-class _ClassMeans(ABC):
+class _Baseline(ABC):
     def __init__(self) -> None:
-        self._sums: dict[Any, Array] = {}
+        self._kept: dict[Any, Array] = {}
+        """For each label, the sum of its rows, or else all of them."""
         self._counts: dict[Any, int] = {}
 
     def _add(self, x: Array, y: Array) -> None:
         for label in np.unique(y).tolist():
             rows = x[y == label]
-            self._sums[label] = self._sums.get(label, 0.0) + rows.sum(axis=0, dtype=np.float64)
+            self._kept[label] = self._kept.get(label, 0.0) + rows.sum(axis=0, dtype=np.float64)
             self._counts[label] = self._counts.get(label, 0) + len(rows)
 
     @property
     def classes(self) -> Array:
         """The labels, in the order of the columns of `scores`."""
-        return np.array(sorted(self._sums))
+        return np.array(sorted(self._kept))
 
     def _means(self) -> Array:
-        return np.array([self._sums[label] / self._counts[label] for label in sorted(self._sums)])
+        return np.array([self._kept[label] / self._counts[label] for label in sorted(self._kept)])
 
     @abstractmethod
     def scores(self, x: Array) -> Array:
@@ -43,7 +44,7 @@ class _ClassMeans(ABC):
         return np.asarray(self.classes[self.scores(x).argmax(axis=1)])
 
 
-class Imprinting(_ClassMeans):
+class Imprinting(_Baseline):
     """Weight imprinting (Qi, Brown and Lowe, 2018): the cosine to each class's mean direction."""
 
     def learn(self, x: Array, y: Any) -> "Imprinting":
@@ -55,10 +56,10 @@ class Imprinting(_ClassMeans):
 
     @property
     def storage_bytes(self) -> int:
-        return 4 * sum(row.size for row in self._sums.values())
+        return 4 * sum(row.size for row in self._kept.values())
 
 
-class StreamingLDA(_ClassMeans):
+class StreamingLDA(_Baseline):
     """Streaming LDA (Hayes and Kanan, 2020): class means and one shared covariance Σ.
 
     The precision is ((1 − shrinkage)·Σ + shrinkage·I)⁻¹. Σ is the exact covariance within classes, which
@@ -97,32 +98,22 @@ class StreamingLDA(_ClassMeans):
     def storage_bytes(self) -> int:
         """One triangle of Σ, the means and the solved weights, in float32."""
         dim = len(self._products)
-        return 4 * (dim * (dim + 1) // 2 + 2 * dim * len(self._sums))
+        return 4 * (dim * (dim + 1) // 2 + 2 * dim * len(self._kept))
 
 
-class NearestNeighbour:
+class NearestNeighbour(_Baseline):
     """Keeps every sample, and scores a class by the largest cosine to one of its own."""
-
-    def __init__(self) -> None:
-        self._rows: dict[Any, Array] = {}
 
     def learn(self, x: Array, y: Any) -> "NearestNeighbour":
         x, y = unit_rows(np.asarray(x, np.float32)), np.asarray(y)
         for label in np.unique(y).tolist():
-            self._rows[label] = np.concatenate([self._rows.get(label, x[:0]), x[y == label]])
+            self._kept[label] = np.concatenate([self._kept.get(label, x[:0]), x[y == label]])
         return self
-
-    @property
-    def classes(self) -> Array:
-        return np.array(sorted(self._rows))
 
     def scores(self, x: Array) -> Array:
         x = unit_rows(np.asarray(x, np.float32))
-        return np.stack([(x @ self._rows[label].T).max(axis=1) for label in sorted(self._rows)], axis=1)
-
-    def predict(self, x: Array) -> Array:
-        return np.asarray(self.classes[self.scores(x).argmax(axis=1)])
+        return np.stack([(x @ self._kept[label].T).max(axis=1) for label in sorted(self._kept)], axis=1)
 
     @property
     def storage_bytes(self) -> int:
-        return sum(rows.nbytes for rows in self._rows.values())
+        return sum(rows.nbytes for rows in self._kept.values())

@@ -1,15 +1,13 @@
 """A study's data: a training half and a test half, as samples and then as arrays in memory."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from pelm import InputError, Learner, limits
+from pelm import InputError, limits
 from pelm.arrays import Array
 from pelm.errors import Argument
 from pelm.inputs.data_source import DataSource, PathName, as_source, expand
@@ -18,6 +16,7 @@ from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Sample, Samples, load
 from pelm.inputs.sources import find_data
 from pelm.target import CropArgument, Progress
+from pelm_host.sizing.data import temporary_store
 
 HELD_OUT = 0.25
 _HALVES_FILES = ("train", "training"), ("test", "testing", "val", "valid", "validation")
@@ -155,19 +154,9 @@ def pictures(halves: Halves, framing: Framing, progress: Progress | None = None)
     return _gather(halves, _each(halves, lambda sample: load(sample).pixels(framing)), progress)
 
 
-@contextmanager
-def embedder(backbone: Path, threads: int | None = None) -> Iterator[Learner]:
-    """Make a temporary store, whose `embed` is all that is used."""
-    with (
-        tempfile.TemporaryDirectory(prefix="pelm-") as folder,
-        Learner.create(Path(folder) / "store", backbone, hidden=1, direct_link=False, threads=threads) as learner,
-    ):
-        yield learner
-
-
 def embeddings(halves: Halves, backbone: Path, progress: Progress | None = None) -> Arrays:
     """Compute the embeddings that a store with this backbone would learn from."""
-    with embedder(backbone) as learner:
+    with temporary_store(backbone) as learner:
         samples = [*halves.train, *halves.test]
         encoded = learner.embed_each(Samples(samples.__iter__, len(samples)))
         return _gather(halves, (each.error or np.asarray(each.vector) for each in encoded), progress)

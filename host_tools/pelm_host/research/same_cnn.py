@@ -16,8 +16,9 @@ from pelm.target import Progress
 from pelm_export import presets
 from pelm_export.backbones import RANDOM_CNN, is_model_file
 from pelm_export.hub import find_weights
-from pelm_host.research.data import Arrays, Halves, embedder, pictures
+from pelm_host.research.data import Arrays, Halves, pictures
 from pelm_host.research.methods import Method, Training
+from pelm_host.sizing.data import temporary_store
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def prepare(halves: Halves, backbone: str, file: Path, progress: Progress | None
     found, description = find_weights(backbone), describe(file)
     weights = plain_weights(found.arrays(), found.config)
     seen = pictures(halves, Framing(description.width, description.height), progress)
-    with embedder(file, threads=1) as learner:
+    with temporary_store(file, threads=1) as learner:
         test_x = learner.embed(list(seen.test_x))
         started = time.process_time()
         x = learner.embed(list(seen.x))

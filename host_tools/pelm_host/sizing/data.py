@@ -3,7 +3,10 @@
 import hashlib
 import math
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -82,6 +85,17 @@ def _numbered(labels: list[str], classes: list[str]) -> Array:
     return np.array([numbers.get(label, -1) for label in labels], np.intp)
 
 
+@contextmanager
+def temporary_store(backbone: Path | None, setup: Setup | None = None, threads: int | None = None) -> Iterator[Learner]:
+    """Make a store with the smallest head, of which only `embed` is used."""
+    smallest = replace(setup or Setup(), backbone=backbone, hidden=1, depth=1, direct_link=False)
+    with (
+        tempfile.TemporaryDirectory(prefix="pelm-") as path,
+        Learner.create(path, setup=smallest, threads=threads) as store,
+    ):
+        yield store
+
+
 @dataclass(frozen=True)
 class Source:
     """What turns a sample into `dim` values."""
@@ -108,14 +122,10 @@ class Source:
     def embed(self, samples: Samples, threads: int | None, progress: Progress) -> tuple[Array, list[str], list[str]]:
         """Return (n, dim) vectors and their labels, with a sentence for each sample that was passed over."""
         file = None if self.backbone is None else backbone_file(str(self.setup.backbone))
-        smallest = replace(self.setup, backbone=file, dim=self.dim, hidden=1, depth=1, direct_link=False)
         x = np.empty((samples.total or 0, self.dim), np.float32)
         labels: list[str] = []
         failed: list[str] = []
-        with (
-            tempfile.TemporaryDirectory(prefix="pelm-") as folder,
-            Learner.create(folder, setup=smallest, threads=threads) as store,
-        ):
+        with temporary_store(file, replace(self.setup, dim=self.dim), threads) as store:
             for vector, label, _ in embed_data(store, samples, failed, progress):
                 x[len(labels)] = vector
                 labels.append(label)

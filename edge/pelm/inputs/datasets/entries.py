@@ -19,7 +19,7 @@ UNLABELLED = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Annotation:
     file: Place
     label: str
     """Clean, or `UNLABELLED`."""
@@ -31,31 +31,31 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Contents:
+class Dataset:
     origin: Place
     """The file or folder that the labels come from."""
-    entries: list[Entry]
+    entries: list[Annotation]
     warnings: list[str] = field(default_factory=list)
     parts: tuple[str, ...] = ()
     """All that the data has, whichever the entries are of."""
 
 
-Reader: TypeAlias = Callable[[Place, DataSource], Contents | None]
+Reader: TypeAlias = Callable[[Place, DataSource], Dataset | None]
 """Reads a folder in one layout, or gives None if the folder is not laid out that way."""
 
 
 def entries_for(
     file: Place, labels: Iterable[object], *, line: int = 0, part: str = "", boxed: bool = False
-) -> list[Entry]:
+) -> list[Annotation]:
     """One for each of a picture's labels, or one that says it has none."""
     try:
         cleaned = [clean_label(str(label)) for label in labels if label is not None]
     except InputError as error:
         raise InputError(f"The label of {file} cannot be used. {error}") from error
-    return [Entry(file, label, line, part, boxed) for label in dict.fromkeys(cleaned) or [UNLABELLED]]
+    return [Annotation(file, label, line, part, boxed) for label in dict.fromkeys(cleaned) or [UNLABELLED]]
 
 
-def sifted(contents: Contents, wanted: Wanted) -> Contents:
+def sifted(contents: Dataset, wanted: Wanted) -> Dataset:
     """The labelled entries of the wanted part, with a warning for all that is left out or in doubt."""
     origin = contents.origin
     labelled = [entry for entry in contents.entries if entry.label != UNLABELLED]
@@ -76,10 +76,10 @@ def sifted(contents: Contents, wanted: Wanted) -> Contents:
         labels[entry.file].add(entry.label)
     if several := [entry for entry in entries if len(labels[entry.file]) > 1]:
         warnings.append(f"{origin} gives one picture several labels, for {_named(several)}; it counts under each.")
-    return Contents(origin, entries, [*warnings, *contents.warnings], parts_among(entry.part for entry in labelled))
+    return Dataset(origin, entries, [*warnings, *contents.warnings], parts_among(entry.part for entry in labelled))
 
 
-def _named(entries: list[Entry]) -> str:
+def _named(entries: list[Annotation]) -> str:
     names = some(list(dict.fromkeys(entry.file.name for entry in entries)))
     lines = list(dict.fromkeys(entry.line for entry in entries if entry.line))
     return f"{lines_named(lines)} ({names})" if lines else names

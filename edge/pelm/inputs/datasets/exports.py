@@ -10,20 +10,20 @@ from xml.etree import ElementTree
 
 from pelm.errors import InputError, require
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.datasets.entries import Contents, Entry, Finder, entries_for
+from pelm.inputs.datasets.entries import Annotation, Dataset, Finder, entries_for
 from pelm.inputs.files import Place, ending, footage_in, footage_under, is_file, is_folder, read_list
 from pelm.inputs.parts import part_called, part_of_folder
 from pelm.inputs.tables.sheet import decode
 
 
-def read_json_folder(folder: Place, source: DataSource) -> Contents | None:
+def read_json_folder(folder: Place, source: DataSource) -> Dataset | None:
     for name in ("_annotations.coco.json", "_annotations.createml.json"):
         if is_file(folder / name):
             return read_json_file(folder / name, Finder(folder))
     return None
 
 
-def read_json_file(file: Place, finder: Finder) -> Contents:
+def read_json_file(file: Place, finder: Finder) -> Dataset:
     """COCO's is one object, and Create ML's a list."""
     with expecting(file, "COCO's or Create ML's labels"):
         document = read_json(file)
@@ -32,7 +32,7 @@ def read_json_file(file: Place, finder: Finder) -> Contents:
         else:
             pictures = _coco(document)
         entries = [entry for name, labels in pictures for entry in entries_for(finder.find(name), labels, boxed=True)]
-    return Contents(file, entries)
+    return Dataset(file, entries)
 
 
 def _coco(document: dict[str, Any]) -> list[tuple[str, list[str]]]:
@@ -43,7 +43,7 @@ def _coco(document: dict[str, Any]) -> list[tuple[str, list[str]]]:
     return [(image["file_name"], labels[image["id"]]) for image in document["images"]]
 
 
-def read_voc(folder: Place, source: DataSource) -> Contents | None:
+def read_voc(folder: Place, source: DataSource) -> Dataset | None:
     """Pascal VOC: an XML file beside each picture."""
     notes = {picture: _beside(picture, folder, ".xml") for picture in footage_in(folder)}
     entries = []
@@ -53,10 +53,10 @@ def read_voc(folder: Place, source: DataSource) -> Contents | None:
         with expecting(note, "Pascal VOC's labels"):
             names = ElementTree.fromstring(read_list(note)).findall("object/name") if is_file(note) else []
         entries += entries_for(picture, [name.text or "" for name in names], boxed=True)
-    return Contents(folder, entries)
+    return Dataset(folder, entries)
 
 
-def read_yolo(folder: Place, source: DataSource) -> Contents | None:
+def read_yolo(folder: Place, source: DataSource) -> Dataset | None:
     """`images` and `labels` side by side, with or without a folder for each part in them."""
     images, labels = folder / "images", folder / "labels"
     if not is_folder(images) or not is_folder(labels) or any(footage_under(labels)):
@@ -66,20 +66,20 @@ def read_yolo(folder: Place, source: DataSource) -> Contents | None:
         inner = "" if picture.parent == images else picture.parent.name
         found = _yolo_labels(_beside(picture, labels / inner, ".txt"), names)
         entries += entries_for(picture, found, part=part_of_folder(inner), boxed=True)
-    return Contents(folder, entries)
+    return Dataset(folder, entries)
 
 
-def read_darknet(folder: Place, source: DataSource) -> Contents | None:
+def read_darknet(folder: Place, source: DataSource) -> Dataset | None:
     """YOLO's text files, each beside its picture."""
     if not is_file(folder / "_darknet.labels"):
         return None
     names, entries = _numbered_lines(folder / "_darknet.labels", source), []
     for picture in footage_in(folder):
         entries += entries_for(picture, _yolo_labels(_beside(picture, folder, ".txt"), names), boxed=True)
-    return Contents(folder, entries)
+    return Dataset(folder, entries)
 
 
-def read_keras(folder: Place, source: DataSource) -> Contents | None:
+def read_keras(folder: Place, source: DataSource) -> Dataset | None:
     """A line for each picture: its name, then for each box four sides and a class's number, joined by commas."""
     file = folder / "_annotations.txt"
     if not is_file(file):
@@ -90,7 +90,7 @@ def read_keras(folder: Place, source: DataSource) -> Contents | None:
             with expecting(file, "YOLO's labels for Keras"):
                 found = [names[int(box.split(",")[4])] for box in words[1:]]
             entries += entries_for(folder / words[0], found, line=index + 1, boxed=True)
-    return Contents(file, entries)
+    return Dataset(file, entries)
 
 
 def _yolo_labels(note: Place, names: dict[int, str]) -> list[str]:
@@ -127,7 +127,7 @@ def _beside(picture: Place, folder: Place, ending: str) -> Place:
 _RECORDINGS = (".json", ".cbor", ".csv", ".wav")
 
 
-def read_edge_impulse_folder(folder: Place, source: DataSource) -> Contents | None:
+def read_edge_impulse_folder(folder: Place, source: DataSource) -> Dataset | None:
     # Older projects for object detection have only the second.
     for name in ("info.labels", "bounding_boxes.labels"):
         if is_file(folder / name):
@@ -135,7 +135,7 @@ def read_edge_impulse_folder(folder: Place, source: DataSource) -> Contents | No
     return None
 
 
-def read_edge_impulse_file(file: Place, finder: Finder) -> Contents:
+def read_edge_impulse_file(file: Place, finder: Finder) -> Dataset:
     with expecting(file, "Edge Impulse's labels"):
         document = read_json(file)
         if "files" in document:
@@ -148,10 +148,10 @@ def read_edge_impulse_file(file: Place, finder: Finder) -> Contents:
             f"{file} lists recordings of sound or motion, not pictures; put the features of each in one row of a "
             "CSV, with its label."
         )
-    return Contents(file, entries)
+    return Dataset(file, entries)
 
 
-def _edge_impulse_entries(record: dict[str, Any], finder: Finder) -> list[Entry]:
+def _edge_impulse_entries(record: dict[str, Any], finder: Finder) -> list[Annotation]:
     file, part = finder.find(record["path"]), part_called(record.get("category") or "")
     if boxes := record.get("boundingBoxes"):
         return entries_for(file, [box["label"] for box in boxes], part=part, boxed=True)

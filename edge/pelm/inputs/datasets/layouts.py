@@ -7,7 +7,7 @@ from pelm import limits
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets import exports, lists, names
-from pelm.inputs.datasets.entries import Contents, Reader, sifted
+from pelm.inputs.datasets.entries import Dataset, Reader, sifted
 from pelm.inputs.files import (
     ARCHIVE_ENDINGS,
     ARRAY_ENDINGS,
@@ -41,7 +41,7 @@ _OTHERS: tuple[Reader, ...] = (
 _ALL = Wanted("all", insisted=False)
 
 
-def read_folder(folder: Place, source: DataSource, wanted: Wanted) -> Contents:
+def read_folder(folder: Place, source: DataSource, wanted: Wanted) -> Dataset:
     for _ in range(limits.MAX_FOLDER_DEPTH):
         if contents := _read(_EXPORTS, folder, source):
             return sifted(contents, wanted)
@@ -56,7 +56,7 @@ def read_folder(folder: Place, source: DataSource, wanted: Wanted) -> Contents:
     raise _no_labels(folder)
 
 
-def _read(readers: tuple[Reader, ...], folder: Place, source: DataSource) -> Contents | None:
+def _read(readers: tuple[Reader, ...], folder: Place, source: DataSource) -> Dataset | None:
     return next(filter(None, (reader(folder, source) for reader in readers)), None)
 
 
@@ -93,9 +93,9 @@ def _is_wrapper(folder: Place, only: Place, source: DataSource) -> bool:
 
 def _read_parts(
     whole: Place, parts: dict[str, Place], inner: list[Place], source: DataSource, wanted: Wanted
-) -> Contents:
+) -> Dataset:
     """Only the parts that are needed are read. One without labels gives way to the next best, but never to training."""
-    read: dict[str, Contents] = {}
+    read: dict[str, Dataset] = {}
     present = set(parts)
     while missing := [part for part in wanted.choose(present, whole) if part not in read]:
         part = missing[0]
@@ -110,7 +110,7 @@ def _read_parts(
     if others := [folder for folder in inner if folder not in parts.values()]:
         warnings.append(f"These folders are not taken as parts of it, and are left out: {some(others)}.")
     warnings += [warning for part in taken for warning in read[part].warnings]
-    return Contents(whole, [entry for part in taken for entry in read[part].entries], warnings, parts_among(present))
+    return Dataset(whole, [entry for part in taken for entry in read[part].entries], warnings, parts_among(present))
 
 
 def _no_labels(folder: Place, whole: Place | None = None) -> InputError:

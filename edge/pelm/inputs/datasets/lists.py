@@ -16,7 +16,7 @@ from itertools import islice
 from pelm.errors import Argument, InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets import exports
-from pelm.inputs.datasets.entries import UNLABELLED, Contents, Entry, Finder
+from pelm.inputs.datasets.entries import UNLABELLED, Annotation, Dataset, Finder
 from pelm.inputs.datasets.label_columns import ROBOFLOW_CLASSES, LabelColumns, find_label_columns
 from pelm.inputs.files import (
     PICTURE_ENDINGS,
@@ -58,7 +58,7 @@ class Listing:
         self._exists = cache(finder.has)
         self._separator, self._path_column = self._find_paths()
 
-    def read(self, label_column: str | int | None) -> Contents:
+    def read(self, label_column: str | int | None) -> Dataset:
         above, data = self._first_rows()
         folders = [self._finder.find(row[self._path_column]).parent.name for row in data]
         columns = find_label_columns(self._file, above, data, self._path_column, folders, label_column)
@@ -66,9 +66,9 @@ class Listing:
         for row in self._rows(self._separator):
             if row.line >= data[0].line and not self._is_aside(row, columns):
                 entries += self._entries(row, columns)
-        return Contents(self._file, entries, self._sheet.encoding_warnings(entry.label for entry in entries))
+        return Dataset(self._file, entries, self._sheet.encoding_warnings(entry.label for entry in entries))
 
-    def _entries(self, row: Row, columns: LabelColumns) -> list[Entry]:
+    def _entries(self, row: Row, columns: LabelColumns) -> list[Annotation]:
         file = self._finder.find(row[self._path_column])
         try:
             labels = columns.ticked(row) if columns.one_hot else _labels_in(row[columns.label[0]], file)
@@ -76,7 +76,7 @@ class Listing:
         except InputError as error:
             raise InputError(f"Line {row.line} of {self._file} cannot be used. {error}") from error
         part = "" if columns.part is None else part_called(row[columns.part])
-        return [Entry(file, label, row.line, part, columns.boxed) for label in labels or [UNLABELLED]]
+        return [Annotation(file, label, row.line, part, columns.boxed) for label in labels or [UNLABELLED]]
 
     def _is_aside(self, row: Row, columns: LabelColumns) -> bool:
         """Whether a row among the data is a note, a total or the header again."""
@@ -178,7 +178,7 @@ def finder_for(file: Place, source: DataSource) -> Finder:
     return Finder(file.parent, None if source.pictures is None else locate(source.pictures, source.encoding))
 
 
-def read_listing(file: Place, sheet: Sheet, source: DataSource) -> Contents:
+def read_listing(file: Place, sheet: Sheet, source: DataSource) -> Dataset:
     return Listing(file, sheet, finder_for(file, source)).read(source.label_column)
 
 
@@ -196,14 +196,14 @@ def with_likely_folder(error: NoPicturesError, file: Place, sheet: Sheet) -> Inp
     return error
 
 
-def read_roboflow_list(folder: Place, source: DataSource) -> Contents | None:
+def read_roboflow_list(folder: Place, source: DataSource) -> Dataset | None:
     for name in (ROBOFLOW_CLASSES, "_annotations.csv"):
         if is_file(folder / name):
             return read_listing(folder / name, Sheet.read(folder / name, source.encoding), source)
     return None
 
 
-def read_only_list(folder: Place, source: DataSource) -> Contents | None:
+def read_only_list(folder: Place, source: DataSource) -> Dataset | None:
     """A CSV among pictures that are in no class folders, such as Hugging Face's `metadata.csv`."""
     lists = [file for file in children(folder) if _may_be_list(file)]
     inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))] if lists else []
@@ -219,7 +219,7 @@ def read_only_list(folder: Place, source: DataSource) -> Contents | None:
         if may_be_class:
             return None
         raise
-    return Contents(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
+    return Dataset(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
 
 
 def _may_be_list(file: Place) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.datasets.entries import UNLABELLED, Contents, Entry, entries_for
+from pelm.inputs.datasets.entries import UNLABELLED, Annotation, Dataset, entries_for
 from pelm.inputs.datasets.label_columns import NO_CLASS
 from pelm.inputs.datasets.lists import FOLDERS_OF_PICTURES
 from pelm.inputs.files import Place, children, footage_in, footage_under, is_file, locate, subfolders
@@ -17,15 +17,15 @@ _TEACHABLE_DOWNLOAD = re.compile(r"(.+)-samples(?: ?\(\d+\))?\.zip")
 _DOTTED_NAME = re.compile(r"([^.]+)\.(?!rf\.).+\.\w+")
 
 
-def read_class_folders(root: Place, source: DataSource) -> Contents | None:
-    entries: list[Entry] = []
+def read_class_folders(root: Place, source: DataSource) -> Dataset | None:
+    entries: list[Annotation] = []
     warnings, barren, like_parts = [], [], []
     for folder in subfolders(root):
         files = list(footage_under(folder, (root,)))
         if files:
             is_no_class = folder.name.lower() in NO_CLASS and part_called(root.name)
             label = UNLABELLED if is_no_class else _folder_label(folder)
-            entries += (Entry(file, label) for file in files)
+            entries += (Annotation(file, label) for file in files)
             if part_called(folder.name) and any(file.parent != folder for file in files):
                 like_parts.append(folder)
         elif any(map(is_file, children(folder))):
@@ -39,7 +39,7 @@ def read_class_folders(root: Place, source: DataSource) -> Contents | None:
         warnings.append(f"These folders of {root} hold no picture or video, and make no class: {some(barren)}.")
     for folder in like_parts:
         warnings.append(f"{folder} is taken as one class; if it is a part of a data set, undo and give that folder.")
-    return Contents(root, entries, warnings) if entries else None
+    return Dataset(root, entries, warnings) if entries else None
 
 
 def _folder_label(folder: Place) -> str:
@@ -49,7 +49,7 @@ def _folder_label(folder: Place) -> str:
         raise InputError(f"The folder {str(folder)!r} cannot name a class. {error}") from error
 
 
-def read_teachable_project(folder: Place, source: DataSource) -> Contents | None:
+def read_teachable_project(folder: Place, source: DataSource) -> Dataset | None:
     """Teachable Machine's `.tm`: LABEL-!-NUMBER.jpg. A slash in a label makes folders."""
     first = next(footage_under(folder), None)
     if first is None or not _TEACHABLE_NAME.fullmatch(first.name):
@@ -60,27 +60,27 @@ def read_teachable_project(folder: Place, source: DataSource) -> Contents | None
     for file in footage_under(folder):
         match = _TEACHABLE_NAME.fullmatch(_path_from(folder, file))
         entries += entries_for(file, match.groups() if match else [])
-    return Contents(folder, entries)
+    return Dataset(folder, entries)
 
 
 def _path_from(folder: Place, file: Place) -> str:
     return file.name if file.parent == folder else f"{_path_from(folder, file.parent)}/{file.name}"
 
 
-def read_teachable_downloads(folder: Place, source: DataSource) -> Contents | None:
+def read_teachable_downloads(folder: Place, source: DataSource) -> Dataset | None:
     """What Teachable Machine's "Download Samples" saves for each class: LABEL-samples.zip."""
     entries = []
     for file in children(folder):
         if (match := _TEACHABLE_DOWNLOAD.fullmatch(file.name)) and is_file(file):
             for picture in footage_under(locate(str(file), source.encoding)):
                 entries += entries_for(picture, match.groups())
-    return Contents(folder, entries) if entries else None
+    return Dataset(folder, entries) if entries else None
 
 
-def read_dotted_names(folder: Place, source: DataSource) -> Contents | None:
+def read_dotted_names(folder: Place, source: DataSource) -> Dataset | None:
     """LABEL.ANYTHING.jpg, as Edge Impulse names files. Only in a part's folder, since photos' names have dots too."""
     matches = {file: _DOTTED_NAME.fullmatch(file.name) for file in footage_in(folder)}
     entries = [entry for file, match in matches.items() if match for entry in entries_for(file, match.groups())]
     if not part_called(folder.name) or not entries or len(entries) < len(matches):
         return None
-    return Contents(folder, entries, [f"The labels in {folder} are taken from its files' names, up to the first dot."])
+    return Dataset(folder, entries, [f"The labels in {folder} are taken from its files' names, up to the first dot."])

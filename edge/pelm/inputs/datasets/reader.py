@@ -16,7 +16,7 @@ from pelm.inputs import npz
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets import lists
 from pelm.inputs.datasets.benchmarks import read_benchmark
-from pelm.inputs.datasets.entries import Contents, sifted
+from pelm.inputs.datasets.entries import Dataset, sifted
 from pelm.inputs.datasets.layouts import read_folder
 from pelm.inputs.datasets.lists import NoPicturesError
 from pelm.inputs.files import (
@@ -45,7 +45,7 @@ def read_data(
     """All labels are read here, so that a bad one is refused before anything is learned."""
     place = locate(source, source.encoding)
     wanted = Wanted(source.part or part, insisted=source.part is not None)
-    found: Contents | Samples
+    found: Dataset | Samples
     if isinstance(place, Path) and (benchmark := read_benchmark(place, wanted)):
         found = benchmark
     elif is_folder(place):
@@ -62,7 +62,7 @@ def read_data(
         found = sifted(reader(place, lists.finder_for(place, source)), wanted)
     else:
         found = _read_sheet(place, source, wanted, labels_needed)
-    samples = _of_files(found, crop, source) if isinstance(found, Contents) else _as_seen(found, crop, bgr, source)
+    samples = _of_files(found, crop, source) if isinstance(found, Dataset) else _as_seen(found, crop, bgr, source)
     if not samples.total:
         raise InputError(f"{place} holds no labelled samples; check that it is the right one.")
     return samples if source.min_per_class == 1 else _without_small_classes(samples, source.min_per_class)
@@ -81,7 +81,7 @@ def _without_small_classes(samples: Samples, least: int) -> Samples:
     return replace(samples, walk=lambda: (sample for sample in samples if sample.label in kept), total=total)
 
 
-def _of_files(contents: Contents, crop: Crop | None, source: DataSource) -> Samples:
+def _of_files(contents: Dataset, crop: Crop | None, source: DataSource) -> Samples:
     def walk() -> Iterator[Sample]:
         for entry in contents.entries:
             yield from samples_of(entry.file, entry.label, crop, source)
@@ -96,7 +96,7 @@ def _as_seen(rows: Samples, crop: Crop | None, bgr: bool, source: DataSource) ->
     return replace(rows, walk=lambda: (replace(row, crop=crop, bgr=bgr, levels=source.black_and_white) for row in rows))
 
 
-def _read_sheet(file: Place, source: DataSource, wanted: Wanted, labels_needed: bool) -> Contents | Samples:
+def _read_sheet(file: Place, source: DataSource, wanted: Wanted, labels_needed: bool) -> Dataset | Samples:
     """A list if its cells name pictures, and otherwise a table of measurements."""
     sheet = Sheet.read(file, source.encoding)
     if source.columns or source.ignore:

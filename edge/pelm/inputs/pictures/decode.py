@@ -15,12 +15,13 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import simplejpeg
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import InputError, MissingExtraError, require
-from pelm.inputs.pictures import jpeg, memory, pixels
+from pelm.inputs.pictures import memory, pixels
 from pelm.inputs.pictures.bands import REDUCING_GAP, Bands, Png, bands_of, shrink
 from pelm.inputs.pictures.framing import Box, Crop, Framing, upright
 from pelm.inputs.pictures.pixels import Levels
@@ -44,6 +45,7 @@ _FORMATS = (
     "TGA",
 )
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
+_READ_AHEAD_BYTES = 16
 _ORIENTATION_TAG = 0x0112
 _BYTES_A_PIXEL = {"1": 1, "L": 1, "P": 1, "I;16": 2, "I;16B": 2, "I;16L": 2}
 """What Pillow holds for each pixel of a mode. Every other mode takes four bytes."""
@@ -257,16 +259,38 @@ def decode_file(
         yield _checked(Decoded(image, image.size, image.size, _orientation(image), bands_of(image), levels), is_deep)
 
 
-def _decode_jpeg(image: Image.Image, data: bytes, framing: Framing, crop: Crop | None) -> Iterator[Decoded]:
-    size, orientation = image.size, _orientation(image)
-    held = jpeg.coefficient_bytes(image)
+def _decode_jpeg(image: Any, data: bytes, framing: Framing, crop: Crop | None) -> Iterator[Decoded]:
+    size, orientation, held = image.size, _orientation(image), 0
+    if image.info.get("progressive"):
+        # The decoder holds all its coefficients, at two bytes each, whatever size it is decoded to.
+        blocks = [across * down for _, across, down, _ in image.layer]
+        held = 2 * size[0] * size[1] * sum(blocks) // max(blocks)
     # The decoder can skip straight to a half, a quarter or an eighth of the size.
     scale = framing.scale(size, orientation, crop)
     draft = image.draft(None, (math.ceil(size[0] * scale), math.ceil(size[1] * scale))) if scale < 1 else None
     with memory.claimed(held + image.width * image.height * _BYTES_A_PIXEL.get(image.mode, 4)):
+        decoded = _jpeg_pixels(image, data)
+        yield Decoded(decoded, size, draft[1][2:] if draft else size, orientation, bands_of(decoded), None)
+
+
+def _jpeg_pixels(image: Image.Image, data: bytes) -> Image.Image:
+    """Decode at the size of `image`. Pillow hides libjpeg's warnings, so it would take damaged data for a picture."""
+    space, raw_mode = {"L": ("GRAY", "L"), "CMYK": ("CMYK", "CMYK;I")}.get(image.mode, ("RGB", "RGB"))
+    try:
+        values = simplejpeg.decode_jpeg(data, space, min_width=image.width, min_height=image.height)
+    except ValueError as error:
+        # Webcams pad a frame with zeros before its end marker. It is whole if the decoder took none for picture.
+        spare = int(match[1]) if (match := re.search(r"(\d+) extraneous bytes", str(error))) else 0
+        if spare and spare <= len(data) - 2 - len(data[:-2].rstrip(b"\0")) <= spare + _READ_AHEAD_BYTES:
+            return _jpeg_pixels(image, data[: -2 - spare] + data[-2:])
+        if re.search("corrupt|premature", str(error), re.IGNORECASE):
+            raise
+        # The other complaints are of odd headers, which some phones write and Pillow reads rightly.
         image.load()
-        jpeg.check_whole(image, data)
-        yield Decoded(image, size, draft[1][2:] if draft else size, orientation, bands_of(image), None)
+        return image
+    decoded = Image.frombuffer(image.mode, values.shape[1::-1], values, "raw", raw_mode, 0, 1)
+    decoded.info = image.info
+    return decoded
 
 
 def _checked(decoded: Decoded, is_deep: bool) -> Decoded:
