@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import arguments
 from pelm import Learner
 from pelm_export import DEFAULT_BACKBONE, backbone_file
-from pelm_export.backbones import build_named
+from pelm_export.backbones import read_backbone
 from pelm_export.choices import Choices
 from pelm_host.output import show_table
 
@@ -53,8 +53,8 @@ def main() -> None:
         with Learner.create(store, backbone_file()) as learner:
             learner.learn(photos)
             learner.solve()
-        network = build_named(DEFAULT_BACKBONE, Choices(taps=("layer4.1",), pooling="average"))[0]
-        model.write_bytes(network.SerializeToString())
+        network = read_backbone(DEFAULT_BACKBONE, Choices(taps=("layer4.1",), pooling="average"))[0]
+        model.write_bytes(network.to_bytes())
         commands = {
             "stock": [sys.executable, "-c", STOCK, str(model), photo, threads],
             "pelm predict": [sys.executable, "-m", "pelm_host", "predict", str(store), photo, "--threads", threads],

@@ -1,18 +1,18 @@
 """Makes a backbone of a user's own classifier or feature extractor. A backbone always takes and gives float32."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from pelm.backbone.description import MAX_SIDE, PREPROCESSING_HELP, Description, Part, Triple, one_line
+from pelm.backbone.description import MAX_SIDE, METADATA_KEY, PREPROCESSING_HELP, Description, Part, Triple, one_line
 from pelm.backbone.model_file import check_file
 from pelm.backbone.tflite_metadata import is_tflite, stated_scaling
 from pelm.errors import Argument, InputError, PelmError
 from pelm_export.choices import MEAN_AND_STD, STAGES, Choices, one_of, scaling
+from pelm_export.convert import Backbone
 from pelm_export.graph import INPUT, Graph, Shape, shape_of
 from pelm_export.network import Input, Network, Survey
 from pelm_export.onnx_network import OnnxNetwork
@@ -32,15 +32,12 @@ def read_network(path: Path) -> Network:
     return OnnxNetwork.read(path)
 
 
-@dataclass(frozen=True)
-class Adopted:
-    description: Description
-    suggests_stages: bool
-    """Whether pelm chose the tap, in a network whose stages could be tapped instead."""
-
-
-def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
-    """Cut `network` down to its features, in place."""
+def adopt(path: Path, choices: Choices) -> tuple[Backbone, bool]:
+    """Read a model file, and cut it down to its features. Also return whether to suggest tapping its stages."""
+    network = read_network(path)
+    if METADATA_KEY in network.metadata:
+        choices.refuse_all_but([], f"{path} is a backbone already, and only its format and precision can change")
+        return Backbone(network, Description.from_metadata(network.metadata[METADATA_KEY], str(path))), False
     mean, std = _scaling(path, choices)
     end = network.input
     layout, channels, height, width = _input_form(end.shape, choices)
@@ -74,7 +71,7 @@ def adopt(network: Network, path: Path, choices: Choices) -> Adopted:
         parts=tuple(Part(output.name, shape_of(output)[1]) for output in piece.graph.output),
         pooling=pooling,
     )
-    return Adopted(description, suggests_stages=not choices.taps and finder.has_stages())
+    return Backbone(network, description), not choices.taps and finder.has_stages()
 
 
 def _scaling(path: Path, choices: Choices) -> tuple[Triple, Triple]:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from pelm import disk
 from pelm.backbone.cache import cache_folder
-from pelm.backbone.description import METADATA_KEY, Description
 from pelm.backbone.tflite_metadata import stated_scaling
 from pelm.errors import InputError, require
 from pelm_export import presets
@@ -20,13 +19,11 @@ from pelm_export.choices import Choices, parse_size
 from pelm_export.hub import RESNET_18, Weights, find_weights
 
 if TYPE_CHECKING:
-    import onnx
-
-    from pelm_export.families import Built
+    from pelm_export.convert import Backbone
 
 DEFAULT_BACKBONE = RESNET_18
 RANDOM_CNN = "random-cnn"
-_RANDOM_FILTERS, _RANDOM_SIZE = (20, 50), 32
+_RANDOM_FILTERS = (20, 50)
 # Raise it whenever the same weights would be converted differently, so that cached files are made again.
 _CONVERTER = 1
 
@@ -42,7 +39,7 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
     """
     name = os.fspath(name)
     if is_model_file(name):
-        return _adopted(Path(name)) if stated_scaling(Path(name)) else Path(name)
+        return _keep("own", read_backbone(name, Choices())[0]) if stated_scaling(Path(name)) else Path(name)
     if name == RANDOM_CNN:
         return random_cnn_file()
     weights = _weights(name)
@@ -52,37 +49,43 @@ def backbone_file(name: str | os.PathLike[str] = DEFAULT_BACKBONE) -> Path:
     for cached in cache_folder().glob(f"{key}-*.onnx"):
         if disk.matches(cached, cached.stem.partition("-")[2]):
             return cached
-    model, description = build_named(name, Choices())
-    from pelm_export import int8
+    source = read_backbone(name, Choices())[0]
+    from pelm_export.convert import int8_without_pictures
 
-    ranges = int8.ready_ranges(model, description)
-    if ranges is not None:
-        model, description = int8.to_int8(model, description, ranges)
-    return _keep_onnx(key, model, description)
+    return _keep(key, int8_without_pictures(source) or source)
 
 
-def random_cnn_file(filters: Sequence[int] = _RANDOM_FILTERS, size: int = _RANDOM_SIZE, seed: int = 0) -> Path:
+def random_cnn_file(filters: Sequence[int] = _RANDOM_FILTERS, size: int | None = None, seed: int = 0) -> Path:
     """Return a backbone file with so many random 5 × 5 filters in each layer. The defaults are `random-cnn`."""
-    return _keep_onnx("random", *_build_random_cnn(filters, parse_size(size), seed))
+    require("onnx", None, "Making a backbone")
+    from pelm_export.convert import Backbone
+    from pelm_export.random_cnn import build_random_cnn
+
+    return _keep("random", Backbone.of(*build_random_cnn(RANDOM_CNN, filters, parse_size(size), seed)))
 
 
 def is_preset(name: str) -> bool:
     return name.startswith(presets.PREFIX)
 
 
-def build_named(name: str, choices: Choices) -> "Built":
-    """Build a float32 backbone from a hub name, a folder of weights, a preset's backbone or `random-cnn`."""
+def read_backbone(name: str, choices: Choices) -> "tuple[Backbone, bool]":
+    """Return a backbone as its source has it, and whether to suggest tapping its stages. Weights give float32."""
     require("onnx", None, "Making a backbone")
-    from pelm_export import families
+    from pelm_export import adopt, families, random_cnn
+    from pelm_export.convert import Backbone
 
+    if is_model_file(name):
+        return adopt.adopt(Path(name), choices)
     if name == RANDOM_CNN:
         choices.refuse_all_but(["size"], f"{name} has nothing else to choose")
-        return _build_random_cnn(_RANDOM_FILTERS, choices.size, 0)
-    if is_preset(name):
+        built = random_cnn.build_random_cnn(name, _RANDOM_FILTERS, choices.size, 0)
+    elif is_preset(name):
         choices.refuse_all_but([], "a preset is fixed but for its format and precision")
-        return families.build_preset(name, _preset(name), _weights(name))
-    choices.refuse_all_but(["size", "taps", "pooling", "mean", "std"], "hub weights take RGB in any layout")
-    return families.build(find_weights(name), choices)
+        built = families.build_preset(name, _preset(name), _weights(name))
+    else:
+        choices.refuse_all_but(["size", "taps", "pooling", "mean", "std"], "hub weights take RGB in any layout")
+        built = families.build(find_weights(name), choices)
+    return Backbone.of(*built), False
 
 
 def _preset(name: str) -> presets.Preset:
@@ -94,32 +97,11 @@ def _weights(name: str) -> list[Weights]:
     return [find_weights(own) for own in names]
 
 
-def _build_random_cnn(filters: Sequence[int], size: tuple[int, int] | None, seed: int) -> "Built":
-    require("onnx", None, "Making a backbone")
-    from pelm_export.random_cnn import build_random_cnn
-
-    return build_random_cnn(RANDOM_CNN, filters, *(size or (_RANDOM_SIZE, _RANDOM_SIZE)), seed)
-
-
-def _adopted(path: Path) -> Path:
-    """Make a backbone of a TFLite model that states its own preprocessing."""
-    require("onnx", None, "Making a backbone")
-    from pelm_export.adopt import adopt, read_network
-
-    network = read_network(path)
-    description = adopt(network, path, Choices()).description
-    return _keep("own", network.to_bytes({METADATA_KEY: description.to_metadata()}), "tflite")
-
-
-def _keep_onnx(key: str, model: "onnx.ModelProto", description: Description) -> Path:
-    model.metadata_props.add(key=METADATA_KEY, value=description.to_metadata())
-    return _keep(key, model.SerializeToString(), "onnx")
-
-
-def _keep(key: str, data: bytes, format: str) -> Path:
+def _keep(key: str, backbone: "Backbone") -> Path:
     """Write a file to the cache. Its name holds its checksum, so that a damaged one is made again."""
+    data = backbone.to_bytes()
     checksum = hashlib.sha256(data).hexdigest()
-    path = cache_folder() / f"{key}-{checksum}.{format}"
+    path = cache_folder() / f"{key}-{checksum}.{backbone.description.format}"
     try:
         if not disk.matches(path, checksum):
             path.parent.mkdir(parents=True, exist_ok=True)

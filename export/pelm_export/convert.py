@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from pelm.arrays import Array
-from pelm.backbone.description import Description
+from pelm.backbone.description import METADATA_KEY, Description
 from pelm.backbone.embedder import join_parts, to_tensor
 from pelm.errors import Argument, InputError
 from pelm.inputs.intake import Intake
@@ -33,6 +33,13 @@ class Backbone:
     """After calibration, the mean cosine to the float32 embeddings."""
     warnings: tuple[str, ...] = ()
 
+    @staticmethod
+    def of(model: onnx.ModelProto, description: Description) -> "Backbone":
+        return Backbone(OnnxNetwork(model), description)
+
+    def to_bytes(self) -> bytes:
+        return self.network.to_bytes({METADATA_KEY: self.description.to_metadata()})
+
     def embed(self, pictures: list[Array]) -> Array:
         """Embed pictures of (height, width, 3) uint8 RGB as (n, dim)."""
         outputs = self.network.run([to_tensor(self.description, pixels) for pixels in pictures])
@@ -48,9 +55,10 @@ def convert(
     new = replace(old, format=format, precision=dtype or kept)
     quantising = old.precision != new.precision == "int8"
     if calibrate is not None and not quantising:
-        if old.precision == "int8":
-            raise _needless_calibration("the backbone is int8 already")
-        raise _needless_calibration("it is for ", Argument("dtype", "int8"))
+        why: list[object] = (
+            ["the backbone is int8 already"] if old.precision == "int8" else ["it is for ", Argument("dtype", "int8")]
+        )
+        raise InputError(Argument("calibrate"), " does not apply, since ", *why, "; leave it out.")
     if new == old:
         return source
     model = _as_onnx(source.network)
@@ -73,8 +81,11 @@ def convert(
     return _compared(source, result, pictures, warnings)
 
 
-def _needless_calibration(*reason: str | Argument) -> InputError:
-    return InputError(Argument("calibrate"), " does not apply, since ", *reason, "; leave it out.")
+def int8_without_pictures(source: Backbone) -> Backbone | None:
+    """Quantise a float32 ONNX backbone. Return None if that needs calibration."""
+    model = _as_onnx(source.network)
+    ranges = int8.ready_ranges(model, source.description)
+    return None if ranges is None else Backbone.of(*int8.to_int8(model, source.description, ranges))
 
 
 def _as_onnx(network: Network) -> onnx.ModelProto:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pelm import disk
-from pelm.backbone.description import FORMATS, METADATA_KEY, Description
+from pelm.backbone.description import FORMATS
 from pelm.errors import Argument, InputError, require
 from pelm.head.classifier import Classifier
 from pelm.inputs.sources import PathName
@@ -88,12 +88,12 @@ def export_backbone(
     )
     from pelm_export.convert import convert
 
-    original, suggests_stages = _backbone(os.fspath(source), choices)
+    original, suggests_stages = backbones.read_backbone(os.fspath(source), choices)
     # A preset's backbone is int8, whatever its format.
     dtype = dtype or ("int8" if backbones.is_preset(os.fspath(source)) else None)
     made = convert(original, format, dtype, calibrate)
     description = made.description
-    data = made.network.to_bytes({METADATA_KEY: description.to_metadata()})
+    data = made.to_bytes()
     _write(path, data)
     return ExportedBackbone(
         **_summary(path, data, made),
@@ -186,23 +186,6 @@ def _check(output: PathName, format: str | None, dtype: str | None) -> str:
         raise InputError(f"Cannot write {path}; name a file in a folder that exists.")
     require("onnx", None, "Exporting")
     return format
-
-
-def _backbone(name: str, choices: Choices) -> "tuple[Backbone, bool]":
-    """Return the backbone as its source has it, and whether to suggest tapping its stages."""
-    from pelm_export.adopt import adopt, read_network
-    from pelm_export.convert import Backbone
-    from pelm_export.onnx_network import OnnxNetwork
-
-    if not backbones.is_model_file(name):
-        model, description = backbones.build_named(name, choices)
-        return Backbone(OnnxNetwork(model), description), False
-    network = read_network(Path(name))
-    if METADATA_KEY in network.metadata:
-        choices.refuse_all_but([], f"{name} is a backbone already, and only its format and precision can change")
-        return Backbone(network, Description.from_metadata(network.metadata[METADATA_KEY], name)), False
-    adopted = adopt(network, Path(name), choices)
-    return Backbone(network, adopted.description), adopted.suggests_stages
 
 
 def _write(path: Path, data: bytes) -> None:

@@ -3,18 +3,14 @@
 They follow `pelm.backbone.embedder` and `pelm.head` step by step, in float32.
 """
 
-from typing import Any
-
 import numpy as np
 import onnx
 
-from pelm.arrays import Array
 from pelm.backbone.description import Description
 from pelm.head.classifier import DECLINED_CONFIDENCE, Classifier
 from pelm.head.hidden import activate, random_weights
-from pelm.head.readout import ScaledRows
 from pelm.head.recipe import Recipe, index_scale, output_scale
-from pelm.head.solution import LOGIT_LIMIT
+from pelm.head.solution import LOGIT_LIMIT, Formula, float_matrix
 from pelm_export.graph import INPUT, TO_NCHW, Graph, longs
 
 SCORES = "scores"
@@ -54,16 +50,11 @@ def _joined(graph: Graph, names: list[str]) -> str:
     return graph("Concat", *names, axis=1) if len(names) > 1 else names[0]
 
 
-def _matrix(graph: Graph, values: Array) -> Any:
-    """Return a constant matrix as float32. An int8 one stays int8 in the file, at a quarter of the size."""
-    return graph("Cast", values, to=onnx.TensorProto.FLOAT) if values.dtype == np.int8 else values
-
-
 def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
     fan_in, scale = recipe.dim, recipe.input_scale
     for number, layer in enumerate(recipe.layers):
         weights, biases = random_weights(recipe.seed, number, layer, fan_in)
-        matrix = _matrix(graph, weights.astype(np.int8) if layer.weights == "sign" else weights)
+        matrix = float_matrix(graph, weights.astype(np.int8) if layer.weights == "sign" else weights)
         z = graph(
             "Mul", graph("Gemm", x, matrix, transB=1), 2.0**-layer.shift if recipe.exact else float(layer.fan_scale)
         )
@@ -79,35 +70,12 @@ def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
     return x
 
 
-class _Formula:
-    """A `pelm.head.solution.Formula` that writes into a graph."""
-
-    def __init__(self, graph: Graph, raw: str, embedding: str) -> None:
-        self._graph = graph
-        self._best = graph("ArgMax", raw, axis=1, keepdims=0)
-        self.raw = raw
-        self.top = graph("ReduceMax", raw)
-        self.embedding = embedding
-
-    def __call__(self, operator: str, *inputs: Any) -> str:
-        return self._graph(operator, *inputs)
-
-    def of_best(self, values: Array) -> str:
-        return self("Gather", values[:, None], self._best)
-
-    def row_of_best(self, rows: ScaledRows) -> str:
-        return self("Mul", self("Gather", _matrix(self._graph, rows.values), self._best), self.of_best(rows.scale))
-
-    def squared_length(self, x: str) -> str:
-        return self._graph.squared_length(x)
-
-
 def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -> str:
     """Compute every class's score as `Classifier` does."""
     solution = classifier.solution
     beta = solution.readout.beta
-    raw = graph("Mul", graph("Gemm", hidden, _matrix(graph, beta.values), transB=1), beta.scale)
-    f = _Formula(graph, graph("Add", raw, solution.readout.offset), embedding)
+    raw = graph("Mul", graph("Gemm", hidden, float_matrix(graph, beta.values), transB=1), beta.scale)
+    f = Formula(graph, graph("Add", raw, solution.readout.offset), embedding)
     # Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing.
     odds_against = f("Exp", f("Mul", f("Clip", solution.export_logit(f), -LOGIT_LIMIT, LOGIT_LIMIT), -1.0))
     is_thing = classifier.is_thing.astype(float)

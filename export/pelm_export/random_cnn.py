@@ -21,7 +21,7 @@ _FIRST_LAYER = 1000
 
 
 def build_random_cnn(
-    name: str, filters: Sequence[int], height: int, width: int, seed: int
+    name: str, filters: Sequence[int], size: tuple[int, int] | None, seed: int
 ) -> tuple[onnx.ModelProto, Description]:
     """Build a 5 × 5 convolution, ReLU and 2 × 2 max-pool for each count of filters.
 
@@ -29,6 +29,7 @@ def build_random_cnn(
     """
     if not filters or not all(0 < count <= 1024 for count in filters) or not 0 <= seed < 2**63:
         raise InputError(f"{name} needs 1 to 1,024 filters in each layer, and a seed from 0 up; check them.")
+    height, width = size or (32, 32)
     graph, source = Graph(), hashlib.sha256()
     x, channels, rows, columns = INPUT, 3, height, width
     for number, count in enumerate(filters):

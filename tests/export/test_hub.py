@@ -79,7 +79,7 @@ def test_a_file_is_made_once_and_again_if_it_is_damaged(tiny_weights, cache, mon
     file = backbone_file(tiny_weights)
     whole = file.read_bytes()
     with monkeypatch.context() as patch:
-        patch.setattr(backbones, "build_named", None)
+        patch.setattr(backbones, "read_backbone", None)
         assert backbone_file(tiny_weights) == file
     file.write_bytes(whole[:-1])
     assert backbone_file(tiny_weights).read_bytes() == whole and list(cache.iterdir()) == [file]

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,9 @@ class OnnxModel:
         devices = wanted_devices() if gpu else [CPU]
         kept = open_kept(path, sha256, threads) if sha256 and devices == [CPU] else None
         try:
-            placement = _Placement(kept) if kept else place(path.read_bytes(), threads, devices)
+            self._session, running, remarks = (
+                (kept, (CPU,), ()) if kept else _place(path.read_bytes(), threads, devices)
+            )
         except (MemoryError, OSError):
             raise
         except Exception as error:
@@ -43,26 +44,13 @@ class OnnxModel:
                 f"onnxruntime cannot load {path} ({one_line(error)}); if it is a model of your own, "
                 f"{advice(str(path), 'onnx')}."
             ) from error
-        self._session = placement.session
-        self.runtime = f"onnxruntime {version} ({placement})"
-        self.takes_turns = placement.running != (CPU,)
+        self.runtime = f"onnxruntime {version} ({'; '.join([' and '.join(running), *remarks])})"
+        self.takes_turns = running != (CPU,)
         self.metadata: str | None = self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         self._inputs = [end.name for end in self._session.get_inputs()]
 
     def run(self, tensor: Array, outputs: Sequence[str]) -> list[Array]:
         return list(self._session.run(list(outputs), {self._inputs[0]: tensor}))
-
-
-@dataclass(frozen=True)
-class _Placement:
-    session: Any
-    running: tuple[str, ...] = (CPU,)
-    """The devices that were seen to run a part of the model."""
-    remarks: tuple[str, ...] = ()
-    """Why each faster device is not used."""
-
-    def __str__(self) -> str:
-        return "; ".join([" and ".join(self.running), *self.remarks])
 
 
 def suits_tensorrt(description: Description) -> bool:
@@ -81,8 +69,11 @@ def wanted_devices() -> list[str]:
     return devices[names.index(chosen) :]
 
 
-def place(model: bytes, threads: int, devices: Sequence[str]) -> _Placement:
-    """Open the model on the first of `devices` that takes it, and warn of any that should have and did not."""
+def _place(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+    """Open the model on the first of `devices` that takes it, and warn of any that should have and did not.
+
+    Return the session, the devices that were seen to run a part of it, and why each faster device is not used.
+    """
     unsuited = [device for device in devices if device != CPU and _UNSUITED[device] in model]
     offered = [device for device in devices if device not in unsuited]
     causes = []
@@ -108,7 +99,7 @@ def place(model: bytes, threads: int, devices: Sequence[str]) -> _Placement:
         _warn(f"{' and '.join(idle)} took no part of the model", running[0], "use a float32 backbone")
     reasons = {"cannot run this int8 backbone": unsuited, "did not start": failed, "took no part": idle}
     remarks = tuple(f"{' and '.join(names)} {reason}" for reason, names in reasons.items() if names)
-    return _Placement(session, running, remarks)
+    return session, running, remarks
 
 
 def _open_on_gpu(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tuple[str, ...]]:

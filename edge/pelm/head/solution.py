@@ -7,9 +7,9 @@ kept embeddings. docs/scoring.md gives the equations.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ LOGIT_LIMIT = 30.0
 """Logits are clipped to this, so that a confidence is never 0 and the classes of an unknown thing keep their order."""
 # However noisy its mean, at least this share of a class's squared length is taken as real.
 _LEAST_SIGNAL = 0.5
+_ONNX_FLOAT = 1
 
 
 def span(recipe: Recipe) -> int:
@@ -29,27 +30,32 @@ def span(recipe: Recipe) -> int:
     return recipe.linked or recipe.width
 
 
-class Formula(Protocol):
-    """How a solution writes its logit into an exported model, for one sample. A `str` names a tensor."""
+def float_matrix(graph: Callable[..., str], values: Array) -> str | Array:
+    """Return a constant as an exported model's float32. An int8 one stays int8 in the file, at a quarter the size."""
+    return graph("Cast", values, to=_ONNX_FLOAT) if values.dtype == np.int8 else values
 
-    raw: str
-    """(1, classes) the readout's scores."""
-    top: str
-    """(1, 1) the best of them."""
-    embedding: str
-    """(1, span)"""
+
+class Formula:
+    """Writes a logit into an exported model, for one sample. Calling it applies an ONNX operator."""
+
+    def __init__(self, graph: Callable[..., str], raw: str, embedding: str) -> None:
+        """`raw` is the readout's (1, classes) scores, and `embedding` is (1, span)."""
+        self._graph, self.raw, self.embedding = graph, raw, embedding
+        self._best = graph("ArgMax", raw, axis=1, keepdims=0)
+        self.top = graph("ReduceMax", raw)
 
     def __call__(self, operator: str, *inputs: Any) -> str:
-        """Apply an ONNX operator to tensors, arrays and numbers."""
+        return self._graph(operator, *inputs)
 
     def of_best(self, values: Array) -> str:
-        """(classes,) → (1, 1) the best class's value."""
+        """Pick the best class's value out of (classes,), as (1, 1)."""
+        return self("Gather", values[:, None], self._best)
 
     def row_of_best(self, rows: ScaledRows) -> str:
-        """(classes, k) → (1, k) the best class's row."""
+        return self("Mul", self("Gather", float_matrix(self._graph, rows.values), self._best), self.of_best(rows.scale))
 
     def squared_length(self, x: str) -> str:
-        """(1, k) → (1, 1)"""
+        return self("ReduceSum", self("Mul", x, x), np.array([1], np.int64))
 
 
 @dataclass(frozen=True)
