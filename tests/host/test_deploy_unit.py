@@ -11,7 +11,7 @@ import pytest
 from pelm.watching import WatchOptions
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving, Watch
 from pelm_host.deploy.device.paths import InstallPaths
-from pelm_host.deploy.device.unit import unit_text
+from pelm_host.deploy.device.systemd import unit_text
 from tests.helpers import need
 
 

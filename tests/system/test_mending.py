@@ -4,7 +4,7 @@ import time
 
 from pelm_bridge.cable import virtual_cable
 from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
-from pelm_host.deploy.device.unit import unit_text
+from pelm_host.deploy.device.systemd import unit_text
 from tests.helpers import clusters, pairs
 from tests.system import device
 from tests.system.guest import wait_until

@@ -1,9 +1,8 @@
 """`budget`, and the flags for a device's limits, which `size` shares."""
 
 from dataclasses import asdict, dataclass
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -20,10 +19,7 @@ from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import show_json, warn
 from pelm_host.plots import check_plot
 
-
-class Runtime(str, Enum):
-    onnx = "onnx"
-    tflite = "tflite"
+Runtime = Literal["onnx", "tflite"]
 
 
 @dataclass(frozen=True)
@@ -93,8 +89,8 @@ def budget(
             ("none" if setup.backbone is None else str(setup.backbone)) if is_named else None,
             backbone_params,
             setup.dim,
-            runtime.value if runtime else None,
-            backbone_dtype.value if backbone_dtype else None,
+            runtime,
+            backbone_dtype,
         )
         planner = plan.planner_for(setup, found, *plan.counts(classes, samples), threads, removed)
         result = figures.budget_for_flags(planner, setup.hidden, ar1_hidden, use, device)

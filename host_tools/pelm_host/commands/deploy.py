@@ -1,8 +1,7 @@
 """`deploy` and `doctor`."""
 
-from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -17,16 +16,7 @@ if TYPE_CHECKING:
     from pelm_host.deploy.steps import DeployResult
 
 
-class RuntimeChoice(str, Enum):
-    onnxruntime = "onnxruntime"
-    onnxruntime_gpu = "onnxruntime-gpu"
-    litert = "litert"
-    tflite_runtime = "tflite-runtime"
-
-
-Cameras = Annotated[
-    list[str] | None, Option("--camera", metavar="N=SOURCE", help="A camera, as for `serve`. It may be repeated.")
-]
+RuntimeChoice = Literal["onnxruntime", "onnxruntime-gpu", "litert", "tflite-runtime"]
 
 
 @expanded
@@ -51,7 +41,7 @@ def deploy(
         Option("--port", metavar="PORT", help="The device's serial port. Default: its header's, or with --watch none."),
     ] = None,
     baud: options.Baud = options.DEFAULT_BAUD,
-    camera: Cameras = None,
+    camera: options.Cameras = None,
     read_only: Annotated[bool, Option("--read-only", help="The device refuses every change.")] = False,
     snapshots: Annotated[bool, Option("--snapshots", help="The line's peer may fetch camera pictures.")] = False,
     share: Annotated[bool, Option("--share", help="The line's peer may fetch embeddings, as `sync` does.")] = False,
@@ -102,7 +92,7 @@ def deploy(
         os_name=os_name,
         python=python,
         ram=ram,
-        runtime=runtime.value if runtime else None,
+        runtime=runtime,
         own_wheels=wheel or (),
         replace_store=replace_store,
         key_file=key_file,
@@ -149,7 +139,7 @@ def doctor(
     port: Annotated[
         str | None, Option("--port", metavar="PORT", help="The port to check. Default: the deployed one.")
     ] = None,
-    camera: Cameras = None,
+    camera: options.Cameras = None,
     speed: Annotated[bool, Option("--speed", help="Also time a picture, an enrolment and a solve.")] = False,
     as_json: options.Json = False,
 ) -> None:

@@ -1,8 +1,7 @@
 """`export backbone` and `export model`."""
 
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,28 +12,10 @@ from pelm_host.commands import options
 from pelm_host.commands.init import Dtype
 from pelm_host.output import plural, say, show, show_json, show_table, warn
 
-
-class Format(str, Enum):
-    onnx = "onnx"
-    tflite = "tflite"
-
-
-class Pooling(str, Enum):
-    centre = "centre"
-    average = "average"
-    attention = "attention"
-
-
-class Channels(str, Enum):
-    rgb = "rgb"
-    bgr = "bgr"
-
-
-class Layout(str, Enum):
-    nchw = "nchw"
-    nhwc = "nhwc"
-
-
+Format = Literal["onnx", "tflite"]
+Pooling = Literal["centre", "average", "attention"]
+Channels = Literal["rgb", "bgr"]
+Layout = Literal["nchw", "nhwc"]
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 FormatFlag = Annotated[Format | None, Option("--format", help="Default: as the output's name ends.")]
 Calibrate = Annotated[
@@ -97,16 +78,16 @@ def backbone(
     made = export_backbone(
         source,
         output,
-        format=_text(file_format),
-        dtype=_text(dtype),
+        format=file_format,
+        dtype=dtype,
         calibrate=calibrate,
         size=size,
         taps=taps,
-        pooling=_text(pooling),
+        pooling=pooling,
         mean=mean,
         std=std,
-        channels=_text(channels),
-        layout=_text(layout),
+        channels=channels,
+        layout=layout,
     )
     means, deviations = (",".join(f"{value:g}" for value in values) for values in (made.mean, made.std))
     _report(
@@ -129,7 +110,7 @@ def model(
     as_json: options.Json = False,
 ) -> None:
     """Write what a store knows as one file that runs without pelm."""
-    made = export_model(store, output, format=_text(file_format), dtype=_text(dtype), calibrate=calibrate)
+    made = export_model(store, output, format=file_format, dtype=dtype, calibrate=calibrate)
     framing = "the centre of the picture" if made.fit == "crop" else "the whole picture on grey"
     _report(
         made,
@@ -137,10 +118,6 @@ def model(
         input=f"{_size(made)} uint8 RGB, {framing}",
         output=f"{plural(len(made.labels), 'score')}, named in {made.labels_file}; unknown below {made.strictness:g}",
     )
-
-
-def _text(choice: Enum | None) -> str | None:
-    return None if choice is None else str(choice.value)
 
 
 def _size(made: Exported) -> str:

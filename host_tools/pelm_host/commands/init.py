@@ -3,8 +3,7 @@
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from enum import Enum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import BadParameter, Option
@@ -20,12 +19,8 @@ from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import say, show, show_json, warn
 
-
-class Dtype(str, Enum):
-    """A backbone's precision."""
-
-    int8 = "int8"
-    float32 = "float32"
+Dtype = Literal["int8", "float32"]
+"""A backbone's precision."""
 
 
 def _one_of(choices: Collection[str], help: str) -> Any:

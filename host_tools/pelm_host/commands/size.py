@@ -2,8 +2,7 @@
 
 import os
 from dataclasses import fields, replace
-from enum import Enum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -26,10 +25,7 @@ from pelm_host.sizing.slope import Descent
 from pelm_host.sizing.trials import Goal
 from pelm_host.solvers import DEFAULT_RATE
 
-
-class SizingMethod(str, Enum):
-    exact = "exact"
-    slope = "slope"
+SizingMethod = Literal["exact", "slope"]
 
 
 def size(
@@ -40,7 +36,7 @@ def size(
     limits: budget.DeviceFlags,
     method: Annotated[
         SizingMethod, Option(help="exact: P-ELM at every width in one pass. slope: also depth and activation.")
-    ] = SizingMethod.exact,
+    ] = "exact",
     target: Annotated[str | None, Option(metavar="ACCURACY", help="What is enough, such as 0.9 or 90%.")] = None,
     tolerance: Annotated[
         float, Option(metavar="POINTS", help="Without --target, how far below the best is enough.")
@@ -69,7 +65,7 @@ def size(
     """
 
     descent = None
-    if method is SizingMethod.slope:
+    if method == "slope":
         descent = Descent(epochs, order, DEFAULT_RATE if rate is None else rate)
         step = advice.DEFAULT_STEP if step is None and widths is None else step
     elif 1 < flags.depth <= MAX_DEPTH:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
-from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -69,9 +68,7 @@ def title_of(data: str) -> str:
     return Path(data).resolve().name
 
 
-class TorchDevice(str, Enum):
-    cpu = "cpu"
-    cuda = "cuda"
+TorchDevice = Literal["cpu", "cuda"]
 
 
 @dataclass(frozen=True)
@@ -85,11 +82,11 @@ class TrainingFlags:
     importance: Annotated[float, Option(metavar="C", help="AR1's weight on a batch's importance.")] = (
         Training.importance
     )
-    device: Annotated[TorchDevice, Option(help="Where the CNN trains.")] = TorchDevice.cpu
+    device: Annotated[TorchDevice, Option(help="Where the CNN trains.")] = "cpu"
     bfloat16: Annotated[bool, Option("--bfloat16", help="Faster, where the processor has it.")] = False
 
     def training(self) -> Training:
-        return Training(**{**vars(self), "device": self.device.value})
+        return Training(**vars(self))
 
 
 def continual(

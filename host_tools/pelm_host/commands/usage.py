@@ -3,9 +3,8 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -13,8 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 from pelm.errors import Argument
 
 
-@dataclass(frozen=True)
-class CommandEntry:
+class CommandEntry(NamedTuple):
     name: str
     module: str
     """Of `pelm_host.commands`. Its `register(app)` adds the command."""

@@ -26,7 +26,7 @@ from pelm_host.deploy.device.manifest import (
     listed_files,
 )
 from pelm_host.deploy.device.paths import UNIT
-from pelm_host.deploy.device.unit import unit_text
+from pelm_host.deploy.device.systemd import unit_text
 from pelm_host.deploy.requirements import choose_runtime, device_requirements, name_of, write_own_wheel
 from pelm_host.deploy.wheels import fetch_wheels
 from pelm_host.files import check_output

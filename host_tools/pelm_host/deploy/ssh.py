@@ -22,17 +22,16 @@ from pelm_host.deploy.device.paths import HOME, PROBLEMS
 
 _SSH_FAILED = 255
 _HAS_PROBLEMS = 3
+_UNPACK = 'if tar -xmof - -C "$folder"; then echo; echo "pelm-folder $folder"; else rm -rf "$folder"; exit 1; fi'
 # Not /tmp, which may be RAM. What a power cut leaves there, the next copy removes.
-_RECEIVE = """\
-find /var/tmp -maxdepth 1 -name "pelm-bundle.*" -user "$(id -u)" -mmin +60 -exec rm -rf {} + 2>/dev/null
+_RECEIVE = f"""\
+find /var/tmp -maxdepth 1 -name "pelm-bundle.*" -user "$(id -u)" -mmin +60 -exec rm -rf {{}} + 2>/dev/null
 folder=$(mktemp -d /var/tmp/pelm-bundle.XXXXXXXX) || exit 1
-if tar -xmof - -C "$folder"; then echo; echo "pelm-folder $folder"; else rm -rf "$folder"; exit 1; fi
-"""
+{_UNPACK}"""
 # Both places are RAM, so not even a power cut leaves a key behind. Ubuntu empties the second at each logout.
-_RECEIVE_PRIVATE = """\
+_RECEIVE_PRIVATE = f"""\
 folder=$(mktemp -d /run/lock/pelm-private.XXXXXXXX 2>/dev/null || mktemp -d /dev/shm/pelm-private.XXXXXXXX) || exit 1
-if tar -xmof - -C "$folder"; then echo; echo "pelm-folder $folder"; else rm -rf "$folder"; exit 1; fi
-"""
+{_UNPACK}"""
 _INSTALL = f"""\
 folder=$1; private=$2; shift 2
 trap "rm -rf $folder $private" EXIT

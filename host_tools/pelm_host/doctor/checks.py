@@ -15,7 +15,7 @@ from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_host.budget.fit import ram_needed
 from pelm_host.budget.flash import room_bytes
 from pelm_host.budget.plan import plan_of_store
-from pelm_host.deploy.device.manifest import Serving
+from pelm_host.deploy.device.manifest import PRIVATE, Serving
 from pelm_host.deploy.device.paths import BACKUPS
 from pelm_host.doctor import machine, ports
 from pelm_host.doctor.cameras import check_cameras
@@ -94,6 +94,11 @@ def _store_problem(store: Path, error: PelmError, user: str | None) -> Finding:
 def _examine_outputs(
     watch: WatchOptions | None, deployed: Deployed | None, user: str | None, pid: int
 ) -> list[Finding]:
-    if watch is None and deployed and (watch := deployed.watch_options()) and not deployed.open_to_caller:
+    if (
+        watch is None
+        and deployed
+        and (watch := deployed.watch_options())
+        and not os.access(deployed.release / PRIVATE, os.R_OK)
+    ):
         return [Finding("outputs", "skipped", "Only `sudo pelm doctor` can try the watch's pins and broker")]
     return check_outputs(watch, user, pid != 0) if watch else []

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from pelm_host.deploy.device.unit import GPIO_GROUP, GROUPS
+from pelm_host.deploy.device.systemd import GPIO_GROUP, GROUPS
 
 T = TypeVar("T")
 Status = Literal["ok", "skipped", "warning", "problem"]

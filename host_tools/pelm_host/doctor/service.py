@@ -1,6 +1,5 @@
 """The deployed service: what was installed, whether it runs, and running a command under its sandbox."""
 
-import os
 import secrets
 import tempfile
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pelm.watching import WatchOptions
 from pelm_host.deploy.device import systemd
 from pelm_host.deploy.device.manifest import MANIFEST, PRIVATE, DeployError, Manifest, Serving
 from pelm_host.deploy.device.paths import UNIT, InstallPaths
-from pelm_host.deploy.device.unit import command_line
+from pelm_host.deploy.device.systemd import command_line
 from pelm_host.doctor.findings import Finding, problem
 
 
@@ -35,11 +34,6 @@ class Deployed:
         names = [name for name in self.serving.private_files if name.startswith("mqtt-")]
         files = {name.replace("-", "_"): str(self.release / PRIVATE / name) for name in names}
         return WatchOptions(**{**self.serving.watch.options, **files})
-
-    @property
-    def open_to_caller(self) -> bool:
-        """Whether whoever asks may use what the service may, such as its pins and its password."""
-        return os.access(self.release / PRIVATE, os.R_OK)
 
 
 def check_service() -> tuple[int, Finding]:

@@ -10,8 +10,7 @@ from pathlib import Path
 from pelm import disk
 from pelm_host.deploy.device.manifest import DeployError
 from pelm_host.deploy.device.paths import CACHE, InstallPaths
-from pelm_host.deploy.device.systemd import run
-from pelm_host.deploy.device.unit import GPIO_GROUP, GROUPS
+from pelm_host.deploy.device.systemd import GPIO_GROUP, GROUPS, run
 
 _GPU_GROUP = "render"
 

@@ -18,9 +18,9 @@ from pathlib import Path
 import pelm
 from pelm import disk
 from pelm.errors import MissingExtraError, NoStoreError, PelmError, StoreDamagedError
+from pelm_host.deploy.device.installer import say
 from pelm_host.deploy.device.manifest import STORE_BACKUP, DeployError
 from pelm_host.deploy.device.paths import CACHE, TRIAL_STORE, InstallPaths
-from pelm_host.deploy.device.upgrade import say
 
 _OPTIONAL = (
     "onnxruntime",
