@@ -94,11 +94,8 @@ def _store_problem(store: Path, error: PelmError, user: str | None) -> Finding:
 def _examine_outputs(
     watch: WatchOptions | None, deployed: Deployed | None, user: str | None, pid: int
 ) -> list[Finding]:
-    if (
-        watch is None
-        and deployed
-        and (watch := deployed.watch_options())
-        and not os.access(deployed.release / PRIVATE, os.R_OK)
-    ):
-        return [Finding("outputs", "skipped", "Only `sudo pelm doctor` can try the watch's pins and broker")]
+    if watch is None and deployed:
+        watch = deployed.watch_options()
+        if watch and not os.access(deployed.release / PRIVATE, os.R_OK):
+            return [Finding("outputs", "skipped", "Only `sudo pelm doctor` can try the watch's pins and broker")]
     return check_outputs(watch, user, pid != 0) if watch else []
