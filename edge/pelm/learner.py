@@ -54,7 +54,7 @@ from pelm.store.requests import Request, Result
 from pelm.store.store import check_vacant
 from pelm.target import Target
 from pelm.tasks import task_for
-from pelm.tasks.task import Encoded, Predictor
+from pelm.tasks.task import Encoded
 
 if TYPE_CHECKING:
     from pelm.sync.responder import Responder
@@ -146,6 +146,10 @@ class Learner(Target):
     def _sink(self, options: TeachOptions) -> AbstractContextManager[LocalSink]:
         return nullcontext(LocalSink(self.engine, options))
 
+    def fix_scale(self, side: int) -> None:
+        with self.engine.solutions.changing() as change:
+            change.put_settings(task_for(change.settings).with_scale(side))
+
     def enrolled(self, request_id: bytes) -> Enrolment | None:
         """Return the result of the enrolment that was made under this id, if one was."""
         with self._store.read() as store:
@@ -204,8 +208,8 @@ class Learner(Target):
         self.engine.solutions.rest()
         self.engine.encoder.release()
 
-    def classifier(self) -> Predictor:
-        """Return the solved head, as it stands now."""
+    def classifier(self) -> Any:
+        """Return the task's predictor, which is the solved head as it stands now."""
         return self.engine.solutions.predictor(self._store.state())
 
     # Looking into the store

@@ -1,12 +1,83 @@
 """What a learner returns. With `--json`, the commands print these fields under these names."""
 
+import base64
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeAlias
 
-State: TypeAlias = Literal["known", "unknown", "empty"]
+State: TypeAlias = Literal["known", "unknown", "empty", "defective"]
 Kind: TypeAlias = Literal["thing", "background", "not_this"]
 """What a class is for. A background is answered as empty, and a "not this" class as unknown."""
+
+
+def _where_it_applies() -> Any:
+    """Declare a field that JSON leaves out while it is None."""
+    return field(default=None, metadata={"optional": True})
+
+
+def as_json(result: Any) -> Any:
+    """Turn a result into plain values, with the keys that the commands and the HTTP API give."""
+    if isinstance(result, dict):
+        return {key: as_json(value) for key, value in result.items()}
+    if isinstance(result, list | tuple):
+        return [as_json(value) for value in result]
+    if isinstance(result, bytes):
+        return base64.b64encode(result).decode()
+    if not is_dataclass(result):
+        return result
+    shown = (one for one in fields(result) if one.repr)
+    plain = {
+        one.name: as_json(value)
+        for one in shown
+        if (value := getattr(result, one.name)) is not None or not one.metadata
+    }
+    if isinstance(result, Prediction):
+        plain["top"] = [{"label": label, "score": score} for label, score in result.top]
+    return plain
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A thing that a person has marked. Its centre and size are fractions of the upright picture."""
+
+    label: str
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+@dataclass(frozen=True)
+class Thing:
+    """A thing that was found. Its centre and size are fractions of the upright picture."""
+
+    label: str
+    score: float
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A place where a part differs from the good ones. Its centre and size are fractions of the upright picture."""
+
+    score: float
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """A grid over the picture, or over its crop if one was given."""
+
+    columns: int
+    rows: int
+    values: bytes
+    """Row by row, from 0 to 255. A cell at 128 is at the limit."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +91,14 @@ class Prediction:
     top: tuple[tuple[str, float], ...]
     """The likeliest labels with their scores, `best` first."""
     state: State
-    """With no label: `empty` if it looks like a background class, and otherwise `unknown`."""
+    """With no label, it is `empty` for a background, `defective` for a bad part, and otherwise `unknown`."""
+    region: str | None = _where_it_applies()
+    spots: tuple[Spot, ...] | None = _where_it_applies()
+    """Where it differs from the good parts, the strongest first. Only the inspect task gives them."""
+    things: tuple[Thing, ...] | None = _where_it_applies()
+    counts: dict[str, int] | None = _where_it_applies()
+    """The number of `things` of each class. Only the find task gives these two."""
+    heat: HeatMap | None = _where_it_applies()
 
 
 @dataclass(frozen=True)
@@ -43,6 +121,12 @@ class Suspect:
     label: str
     looks_like: str | None
     """None if it is only unlike the rest of its class."""
+    enrolment: str
+    """The id of the enrolment that taught it."""
+    whole: bool = False
+    """Whether its enrolment looks wrong as a whole."""
+    marks: tuple[Mark, ...] = ()
+    """In the find task, the things that seem to be in the picture and are not marked."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +187,7 @@ class EnrolmentRecord:
     device: str | None
     classes: dict[str, int]
     """Its samples that still count, by the label that they have now."""
-    samples: tuple[SampleRecord, ...] | None = None
+    samples: tuple[SampleRecord, ...] | None = _where_it_applies()
 
 
 @dataclass(frozen=True)
@@ -195,6 +279,7 @@ class Summary:
     revision: str
     """New with every change, whoever makes it."""
     fingerprint: str
+    task: str
     backbone: str | None
     input_size: tuple[int, int] | None
     """Width and height."""
@@ -215,6 +300,7 @@ class Info:
     embeddings_kept: int
     residue: int
     solved: bool
+    task: str
     backbone: str | None
     runtime: str | None
     input_size: tuple[int, int] | None

@@ -16,6 +16,7 @@ from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import FITS, Framing
 from pelm.limits import DEFAULT_PICTURE_ROOM
 
+TASKS = ("classify", "inspect", "find")
 DEFAULT_STRICTNESS = 0.5
 _CHECKPOINT_BYTES_A_SAMPLE = 3072
 _MAX_TAIL_BYTES = 32 * 2**20
@@ -34,6 +35,7 @@ class Settings:
     strictness: float = DEFAULT_STRICTNESS
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
+    task: str = "classify"
 
     @property
     def framing(self) -> Framing | None:
@@ -42,7 +44,9 @@ class Settings:
     @cached_property
     def intake(self) -> Intake:
         recipe = self.recipe
-        return Intake(recipe.dim, self.framing, recipe.raw, self.features, recipe.scale is not None, self.keep_pictures)
+        return Intake(
+            recipe.dim, self.framing, recipe.raw, self.features, recipe.scale is not None, self.keep_pictures, self.task
+        )
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -53,6 +57,7 @@ class Settings:
         """Return what must be equal for two stores' sums to add up, under the names that a user knows."""
         recipe, backbone = self.recipe, self.backbone
         return {
+            **({"task": self.task} if self.task != "classify" else {}),
             "backbone": backbone and f"weights {backbone.source}",
             **(backbone.identity() if backbone else {}),
             "fit": backbone and self.fit,
@@ -76,6 +81,8 @@ class Settings:
         ours, theirs = self.identity(), other.identity()
         if ours.get("scale") != theirs.get("scale"):
             return "it does not scale its features as this store does"
+        if self.task != other.task:
+            return f"its task is {other.task} and this store's is {self.task}"
         for key, value in ours.items():
             if theirs.get(key) != value:
                 there, here = ("none" if side is None else side for side in (theirs.get(key), value))
@@ -114,7 +121,11 @@ class Settings:
                 raise ValueError("the backbone's name is not one of pelm's")
             if settings.backbone and settings.backbone.dim != settings.recipe.dim:
                 raise ValueError("the backbone does not fit the head")
-            if settings.fit not in FITS or not 0 < settings.checkpoint_rows <= _MAX_TAIL_BYTES:
+            if (
+                settings.fit not in FITS
+                or settings.task not in TASKS
+                or not 0 < settings.checkpoint_rows <= _MAX_TAIL_BYTES
+            ):
                 raise ValueError("a value is out of range")
         except InputError as error:
             raise StoreError(f"The store uses a setting that this pelm does not know. {error}") from error

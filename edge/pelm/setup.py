@@ -11,7 +11,7 @@ from pelm.errors import Argument, InputError, MissingExtraError
 from pelm.head.recipe import HeadOptions
 from pelm.inputs.pictures.framing import FITS
 from pelm.limits import DEFAULT_KEEP, DEFAULT_PICTURE_ROOM
-from pelm.settings import CHANGEABLE, Settings, checkpoint_interval
+from pelm.settings import CHANGEABLE, TASKS, Settings, checkpoint_interval
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Setup(HeadOptions):
     backbone: str | os.PathLike[str] | None = None
     """A backbone file, or None for vectors. `pelm_export.backbone_file` turns a hub name into a file."""
     dim: int | None = None
+    task: str = "classify"
     keep: int | str = DEFAULT_KEEP
     fit: str = "crop"
     keep_pictures: bool = False
@@ -45,10 +46,16 @@ class Setup(HeadOptions):
 
     def settings(self, backbone: Description | None) -> Settings:
         """Check every option, and return the settings of a store with that backbone."""
+        from pelm.tasks import task_type
+
         if self.fit not in FITS:
             raise InputError(Argument("fit"), f" must be {' or '.join(FITS)}, not {self.fit!r}.")
-        recipe = self.recipe(self._dim(backbone))
-        settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe))
+        if self.task not in TASKS:
+            raise InputError(Argument("task"), f" must be {', '.join(TASKS)}, not {self.task!r}.")
+        if backbone is None and self.task != "classify":
+            raise InputError(f"The {self.task} task needs pictures; give a ", Argument("backbone"), ".")
+        recipe = task_type(self.task).recipe(self, self._dim(backbone), backbone)
+        settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe), task=self.task)
         return settings.changed({name: value for name, value in vars(self).items() if name in CHANGEABLE})
 
     def _dim(self, backbone: Description | None) -> int:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from pelm.arrays import Array
 from pelm.batches import Progress, counted
 from pelm.cameras import DeviceCamera
-from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources, uncropped
 from pelm.engine.learn import Sink, TeachOptions, checked, learn
 from pelm.errors import Argument, InputError, OnError
 from pelm.events import Event
@@ -23,9 +23,9 @@ from pelm.inputs.samples import Sample, Samples
 from pelm.inputs.sources import Data, PathName, find_data
 from pelm.operations import Operations
 from pelm.quality import tune
-from pelm.quality.evaluate import Evaluation, Tally
 from pelm.results import Enrolment, Kind, Prediction, Rebuilt, SyncReport, Tuning
 from pelm.setup import Setup
+from pelm.tasks import task_type
 
 __all__ = ["Confirm", "CropArgument", "OnError", "Pictures", "Progress", "Target"]
 
@@ -92,13 +92,23 @@ class Target(Operations, ABC):
         Bad pictures are named in the result and passed over. With `strict`, and always for vectors, one bad
         sample means that none is learned. If it is interrupted, running it again completes it.
         """
-        return learn(self._sink, self.intake(), data, TeachOptions(mirror, strict, progress, cancel), crop, bgr)
+        return learn(self._sink, self, data, TeachOptions(mirror, strict, progress, cancel), crop, bgr)
 
     def predict(
-        self, images: Pictures, *, top: int = 1, views: int = 1, crop: CropArgument = None, bgr: bool = False
+        self,
+        images: Pictures,
+        *,
+        top: int = 1,
+        views: int = 1,
+        crop: CropArgument = None,
+        bgr: bool = False,
+        heat: bool = False,
     ) -> list[Prediction]:
-        """Answer for each image, in order, or for each `views` images in a row, which show one thing."""
-        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr))
+        """Answer for each image, in order, or for each `views` images in a row, which show one thing.
+
+        `heat` asks the inspect and find tasks for a heat map too.
+        """
+        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr, heat=heat))
 
     def predict_each(
         self,
@@ -108,31 +118,41 @@ class Target(Operations, ABC):
         views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
+        heat: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
         """`predict` as a stream. `on_error` gets each bad image's name and error, and the rest go on."""
-        sources = find_sources(images, self.intake(), crop, bgr)
-        yield from self._predict(Question(sources, parse_crop(crop), top, views, on_error))
+        intake, box = self.intake(), parse_crop(crop)
+        if intake.is_grid and views > 1:
+            raise InputError(f"The {intake.task} task answers each picture alone; leave out ", Argument("views"), ".")
+        answers = self._predict(Question(find_sources(images, intake, crop, bgr), box, top, views, on_error, heat))
+        yield from (uncropped(answer, box) for answer in answers) if box and intake.is_grid else answers
 
     def evaluate(
         self, data: Data, *, crop: CropArgument = None, bgr: bool = False, progress: Progress | None = None
-    ) -> Evaluation:
-        """Score the answers against the labels of `data`. A label that was not taught marks a stranger."""
-        samples = find_data(data, crop=crop, bgr=bgr, part="test", features=self.intake().features)
-        tally, failed, waiting = Tally(frozenset(self.classes())), [], deque[Sample]()
+    ) -> Any:
+        """Score the answers against the labels of `data`. A label that was not taught marks a stranger.
+
+        The result is an `Evaluation`, or the like for another task.
+        """
+        intake, failed, waiting = self.intake(), [], deque[Sample]()
+        samples = find_data(data, crop=crop, bgr=bgr, part="test", features=intake.features, marks=intake.marks)
+        scorecard = task_type(intake.task).scorecard(self.summary())
 
         def walk() -> Iterator[Sample]:
             for sample in samples:
                 waiting.append(sample)
                 yield sample
 
-        answers = self.predict_each(replace(samples, walk=walk), on_error=lambda _, error: failed.append(str(error)))
+        answers = self.predict_each(
+            replace(samples, walk=walk), heat=scorecard.heat, on_error=lambda _, error: failed.append(str(error))
+        )
         for answer in counted(answers, samples.total, progress):
             # Answers come in order, so any sample before this one's has failed.
             while (sample := waiting.popleft()).name != answer.image:
                 pass
-            tally.add(sample, answer)
-        return tally.result(failed, samples.warnings)
+            scorecard.add(sample, uncropped(answer, sample.crop) if sample.crop and intake.is_grid else answer)
+        return scorecard.result(failed, samples.warnings)
 
     def tune(
         self,

@@ -87,9 +87,7 @@ def twins(tmp_path):
 def teach(cluster, tmp_path, data, crop=None, **options):
     with Learner.open(tmp_path / "b") as store:
         options = TeachOptions(**{"strict": False, **options})
-        return learn(
-            lambda given: nullcontext(sink.ClusterSink(cluster, store, given)), store.intake(), data, options, crop
-        )
+        return learn(lambda given: nullcontext(sink.ClusterSink(cluster, store, given)), store, data, options, crop)
 
 
 def test_the_command_on_a_scheduler_gives_a_single_process_digest(

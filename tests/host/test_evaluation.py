@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn import metrics
 
 from pelm import Learner
+from pelm_host.evaluation.classify import sections
 from pelm_host.evaluation.report import write_report
 from tests.helpers import clusters, need, pairs
 from tests.host.running import run
@@ -70,7 +71,7 @@ def test_the_report_in_a_browser(tmp_path, tiny_backbone, photos):
         learner.learn(photos)
         learner.rename("red", NASTY)
         data = [(path, "blue") for path in (*photos.glob("blue/*"), *photos.glob("red/[01].jpg"))]
-        write_report(learner.evaluate(data), tmp_path / "report.html", NASTY, learner.summary())
+        write_report(tmp_path / "report.html", NASTY, [], sections(learner.evaluate(data), learner.summary()))
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert not re.search(r'(src|href)="(?!data:)', page)
     # The page forbids scripts, so the one that reports what the browser drew goes into a copy.

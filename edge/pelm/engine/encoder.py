@@ -78,7 +78,8 @@ class Encoder:
             sample, framing = loaded.sample, intake.framing
             if not intake.is_picture(sample):
                 return Encoded(sample.name, sample.label, loaded.id, loaded.vector())
-            if is_known is not None and is_known(sample.label or "", loaded.id):
+            # A picture that the store holds may come with new marks.
+            if is_known is not None and sample.marks is None and is_known(sample.label or "", loaded.id):
                 return Encoded(sample.name, sample.label, loaded.id)
             assert embedder is not None and model is not None and framing is not None
             is_kept = teaching and intake.keeps_pictures
@@ -86,14 +87,15 @@ class Encoder:
             vector = task.embed(model(), embedder.description, pixels)
             if not np.isfinite(vector).all() or not vector.any():
                 raise refusal(sample, "the backbone gave NaN or only zeros for it; check the backbone's preprocessing")
-            return Encoded(sample.name, sample.label, loaded.id, vector, picture=jpeg)
+            return Encoded(sample.name, sample.label, loaded.id, vector, None, jpeg, sample.marks, sample.burst)
 
         def attempt(sample: Sample) -> Encoded:
             try:
                 encoded = encode_loaded(loaded := intake.load(sample))
                 if not mirror:
                     return encoded
-                flipped = replace(loaded.detached(), name=f"{sample.name} (mirrored)", mirrored=True)
+                marks = sample.marks and tuple(replace(mark, x=1 - mark.x) for mark in sample.marks)
+                flipped = replace(loaded.detached(), name=f"{sample.name} (mirrored)", mirrored=True, marks=marks)
                 return replace(encoded, mirrored=encode_loaded(intake.load(flipped)))
             except InputError as error:
                 return Encoded(sample.name, sample.label, error=error)

@@ -1,7 +1,7 @@
 """The requests that `Target` makes of a store, once it has read and checked a caller's inputs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
 from pelm.batches import batched
@@ -12,7 +12,7 @@ from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Samples
 from pelm.inputs.sources import Images, OneImage, find_images
-from pelm.results import Kind
+from pelm.results import Kind, Prediction
 
 CropArgument: TypeAlias = str | Sequence[float] | None
 Pictures: TypeAlias = Images | DeviceCamera | Sequence[OneImage | DeviceCamera]
@@ -41,6 +41,7 @@ class Question:
     top: int
     views: int
     on_error: OnError | None
+    heat: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("top", self.top), ("views", self.views)):
@@ -71,3 +72,16 @@ def find_sources(images: Pictures, intake: Intake, crop: CropArgument = None, bg
     if not any(map(as_camera, items)):
         return [find_images(cast(Images, images), intake, crop=crop, bgr=bgr)]
     return [as_camera(item) or find_images([item], intake, crop=crop, bgr=bgr) for item in items]
+
+
+def uncropped(answer: Prediction, crop: Crop) -> Prediction:
+    """Turn the places in an answer from fractions of a crop into fractions of the whole picture."""
+    left, top, width, height = crop
+
+    def moved(places: Any) -> Any:
+        return places and tuple(
+            replace(one, x=left + one.x * width, y=top + one.y * height, w=one.w * width, h=one.h * height)
+            for one in places
+        )
+
+    return replace(answer, spots=moved(answer.spots), things=moved(answer.things))

@@ -13,12 +13,13 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.batches import Progress
-from pelm.errors import InputError, check_cancelled
+from pelm.errors import Argument, InputError, check_cancelled
 from pelm.head.scale import swamping_warning
 from pelm.inputs.intake import Intake
-from pelm.inputs.samples import Sample, Samples
+from pelm.inputs.samples import Sample, Samples, refusal
 from pelm.inputs.sources import Data, find_data
-from pelm.results import Enrolment
+from pelm.results import Enrolment, Mark
+from pelm.tasks import task_type
 
 _CHECKED_VECTORS = 64
 
@@ -31,6 +32,12 @@ class TeachOptions:
     """Whether one bad sample means that none is learned."""
     progress: Progress | None = None
     cancel: threading.Event | None = None
+
+
+class Taught(Protocol):
+    def intake(self) -> Intake: ...
+
+    def fix_scale(self, side: int) -> None: ...
 
 
 class Prepared(Protocol):
@@ -63,16 +70,23 @@ class Sink(ABC, Generic[P]):
 
 def learn(
     open_sink: Callable[[TeachOptions], AbstractContextManager[Sink[Any]]],
-    intake: Intake,
+    target: Taught,
     data: Data,
     options: TeachOptions,
     crop: str | Sequence[float] | None = None,
     bgr: bool = False,
 ) -> Enrolment:
     """Teach labelled data in several commits, which `undo` takes as one enrolment."""
+    intake = target.intake()
     options = replace(options, strict=options.strict or not intake.pictures)
     warnings: list[str] = []
-    samples = checked(find_data(data, crop=crop, bgr=bgr, features=intake.features), intake, options, warnings)
+    samples = checked(
+        find_data(data, crop=crop, bgr=bgr, features=intake.features, marks=intake.marks), intake, options, warnings
+    )
+    if intake.needs_scale:
+        # An iterator can be walked only once.
+        samples = replace(samples, walk=list(samples).__iter__)
+        target.fix_scale(task_type(intake.task).scale_for(samples))
     group, done, failed = os.urandom(8), Enrolment(0, 0), []
 
     def usable(prepared: Iterable[Prepared]) -> Iterator[Prepared]:
@@ -116,10 +130,28 @@ def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: l
         first: list[Array] = []
         for sample in samples:
             check_cancelled(options.cancel)
-            yield sample
+            yield sample if sample.marks is None else _with_marks_in_crop(sample, intake)
             if len(first) < _CHECKED_VECTORS and not (intake.pictures or intake.is_scaled):
                 first.append(intake.load(sample).vector())
         if first and (warning := swamping_warning(np.array(first), samples.features)):
             warnings.append(warning)
 
     return replace(samples, walk=walk)
+
+
+def _with_marks_in_crop(sample: Sample, intake: Intake) -> Sample:
+    """From here on, marks are in fractions of the crop, and those whose centres lie outside it are gone."""
+    if not intake.marks:
+        raise refusal(sample, "it has marks, which only a store with ", Argument("task", "find"), " learns")
+    left, top, width, height = sample.crop or (0, 0, 1, 1)
+    marks = (
+        Mark(
+            mark.label,
+            (mark.x - left) / width,
+            (mark.y - top) / height,
+            min(mark.w / width, 1),
+            min(mark.h / height, 1),
+        )
+        for mark in sample.marks or ()
+    )
+    return replace(sample, marks=tuple(mark for mark in marks if 0 <= mark.x <= 1 and 0 <= mark.y <= 1))

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 
 import cbor2
 
@@ -29,7 +30,6 @@ from pelm.store.rows import Entry
 from pelm.tasks import task_for
 from pelm.tasks.task import Encoded
 
-_ROWS_AT_ONCE = 64
 _MOST_JUDGED = 512
 _LENGTH = struct.Struct("<I")
 
@@ -53,6 +53,7 @@ class Lesson:
         # Past a few megabytes, the entries wait for their commit in a temporary file.
         self._file = tempfile.SpooledTemporaryFile(limits.STAGED_IN_MEMORY_BYTES)  # noqa: SIM115
         self._end = 0
+        self._has_unmarked = False
         self._warnings: dict[str, None] = {}
         self.settings = settings
         self.labels: set[str] = set()
@@ -67,8 +68,9 @@ class Lesson:
     def add_encoded(self, samples: Iterable[Encoded]) -> None:
         count, labels, warnings, cleaned = self.count, set(), dict(self._warnings), cache(clean_label)
         self._file.seek(self._end)
-        for batch in batched((copy for sample in usable(samples) for copy in sample.copies), _ROWS_AT_ONCE):
+        for batch in batched((copy for sample in usable(samples) for copy in sample.copies), self._task.batch_size):
             new, records = [sample for sample in batch if sample.vector is not None], []
+            self._has_unmarked |= any(sample.marks is None for sample in new)
             self.known += len(batch) - len(new)
             for entry in self._task.entries(new, warnings.setdefault) if new else ():
                 labels.add(label := cleaned(entry.label))
@@ -83,6 +85,12 @@ class Lesson:
             count += len(records)
         self.count, self._end, self._warnings = count, self._file.tell(), warnings
         self.labels |= labels
+
+    def truncate(self, count: int) -> None:
+        """Keep only the first `count` entries."""
+        self._file.seek(0)
+        kept = list(islice((entry.label for entry in self), count))
+        self.count, self.labels, self._end = len(kept), set(kept), self._file.tell()
 
     def __iter__(self) -> Iterator[Entry]:
         self._file.seek(0)
@@ -143,6 +151,8 @@ class Lesson:
     ) -> Enrolment:
         if change.settings.fingerprint != self.settings.fingerprint:
             raise StoreError("The store was replaced by another while the samples were being read; try again.")
+        if self.settings.intake.marks and self._has_unmarked and kind != "background":
+            raise InputError("This store finds things, so it learns from marks; `learn` pictures that have boxes.")
         sums = change.sums() if presummed else None
         result = ingest.enrol(change, entries, kind=kind, group=group, last=last)
         # If another process taught some of these meanwhile, the sums hold too much, and the log serves instead.

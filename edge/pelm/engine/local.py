@@ -1,5 +1,6 @@
 """Teaching and answering for a store on this machine."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -23,13 +24,12 @@ from pelm.inputs.samples import Sample, Samples
 from pelm.results import Enrolment, Prediction
 from pelm.settings import Settings
 from pelm.store import Store
+from pelm.tasks import task_for
 from pelm.tasks.task import Encoded, Workspace
 from pelm.threads import blas_threads
 
 BATCH_S = 3.0
 """`learn` commits this often, so that is about all that an interruption costs."""
-# BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
-_ROWS_FOR_ONE_THREAD = 64
 
 
 class Engine:
@@ -58,7 +58,8 @@ class Engine:
                     yield from source
                 else:
                     frames = self.cameras.film(source, teaching, cancel)
-                    yield from (Sample(name, frame, crop=crop) for name, frame in frames)
+                    burst = os.urandom(8).hex()
+                    yield from (Sample(name, frame, crop=crop, burst=burst) for name, frame in frames)
 
         # With no total, each frame is answered as it comes. An enrolment has one, for its progress.
         return Samples(walk, None if _has_camera(sources) and not teaching else count_of(sources))
@@ -91,25 +92,20 @@ class Engine:
         if pictures and not self.encoder.has_run:
             # A command that answers once would hold the factor beside the backbone for nothing.
             self.workspace.factor = None
-        size = 1 if samples.total is None else limits.PICTURES_AT_ONCE if pictures else limits.VECTORS_AT_ONCE
+        size = 1 if samples.total is None else task_for(settings).batch_size
         things = question.things(self.encoder.encode(settings, samples))
         # A thing with no usable view gets no answer.
         for batch in batched(filter(None, (list(usable(views, question.on_error)) for views in things)), size):
-            yield from self._answer(settings, batch, question.top)
+            yield from self._answer(settings, batch, question)
 
-    def _answer(self, settings: Settings, things: list[list[Encoded]], top: int) -> list[Prediction]:
+    def _answer(self, settings: Settings, things: list[list[Encoded]], question: Question) -> list[Prediction]:
         """Answer for the views of some things, which were embedded under `settings`."""
         state = self.store.state()
         predictor = self.solutions.predictor(state)
         if state.settings.fingerprint != settings.fingerprint:
             raise StoreError("The store was replaced by another while the pictures were being read; try again.")
-        answers: list[Prediction] = []
-        with blas_threads(1 if len(things) <= _ROWS_FOR_ONE_THREAD else self._threads, load_scipy=False):
-            for views, alike in groupby(things, len):
-                samples = [sample for thing in alike for sample in thing]
-                vectors = np.array([sample.vector for sample in samples])
-                answers += predictor.predict(vectors, [sample.name for sample in samples], top=top, views=views)
-        return answers
+        with blas_threads(self._threads, load_scipy=False):
+            return task_for(settings).answer(predictor, things, question.top, question.heat)
 
 
 def _has_camera(sources: Sequence[Source]) -> bool:

@@ -4,12 +4,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from pelm.arrays import Array
 from pelm.results import Solved
 from pelm.store import Change, State, Store
 from pelm.tasks import task_for
-from pelm.tasks.task import Predictor, Workspace, check_taught
+from pelm.tasks.task import Workspace, check_taught
 
 IDLE_S = 60.0
 """After this long without a solve, the factor is dropped and the solution written."""
@@ -30,7 +31,7 @@ class Solutions:
         self.workspace = workspace
         self._lock = threading.RLock()
         self._current: _Current | None = None
-        self._predictor: tuple[str, Predictor] | None = None
+        self._predictor: tuple[str, Any] | None = None
         """With the revision that it was made for."""
         self._idle: threading.Timer | None = None
         self._is_in_use = False
@@ -44,8 +45,8 @@ class Solutions:
         with self.store.write(room) as change, room(change.recipe.width) if needs_room else nullcontext():
             yield change
 
-    def predictor(self, state: State) -> Predictor:
-        """Return the predictor of that state, or of a later one."""
+    def predictor(self, state: State) -> Any:
+        """Return the task's predictor for that state, or of a later one."""
         held = self._predictor
         if held is not None and held[0] == state.revision:
             return held[1]

@@ -22,6 +22,7 @@ def _shared_fields(state: State) -> dict[str, Any]:
         "background": counts(state, "background"),
         "not_this": counts(state, "not_this"),
         "fingerprint": settings.fingerprint,
+        "task": settings.task,
         "backbone": backbone and f"{backbone.name} ({backbone.precision} {backbone.format})",
         "input_size": backbone and (backbone.width, backbone.height),
         "fit": settings.fit,

@@ -21,14 +21,28 @@ class Intake:
     is_scaled: bool = False
     """Whether the store standardises each feature."""
     keeps_pictures: bool = False
+    task: str = "classify"
+    needs_scale: bool = False
+    """Whether the first teaching has yet to fix the size at which pictures are seen."""
 
     @property
     def pictures(self) -> bool:
         return self.framing is not None
 
+    @property
+    def marks(self) -> bool:
+        """Whether it is taught by marks on pictures, and not by labels."""
+        return self.task == "find"
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether it sees a picture as a grid of cells, and not as one embedding."""
+        return self.task != "classify"
+
     def is_picture(self, sample: Sample) -> bool:
-        """A store of pictures takes a flat array of its backbone's width as an embedding."""
-        return self.pictures and not (isinstance(sample.source, np.ndarray) and sample.source.shape == (self.dim,))
+        """A store that classifies pictures takes a flat array of its backbone's width as an embedding."""
+        is_vector = isinstance(sample.source, np.ndarray) and sample.source.shape == (self.dim,)
+        return self.is_grid or (self.pictures and not is_vector)
 
     def load(self, sample: Sample) -> Loaded:
         """Read a picture's file, or check a vector."""

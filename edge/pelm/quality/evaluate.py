@@ -65,6 +65,7 @@ class Tally:
     scores: Scores = field(default_factory=Scores)
     worst: list[Mistake] = field(default_factory=list)
     """A heap of the surest wrong answers."""
+    heat: bool = False
 
     def add(self, sample: Sample, answer: Prediction) -> None:
         label = sample.label or ""

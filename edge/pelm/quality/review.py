@@ -118,15 +118,16 @@ class Review:
     def __init__(self, store: Reading, enrolment: int | None = None) -> None:
         live = store.state.live
         self._labels = [entry.label for entry in live]
-        self._keys: list[tuple[str, str]] = []
+        self._keys: list[tuple[str, str, str]] = []
         means, self._counts = _means(store)
+        enrolments = store.enrolments()
         index_of = {entry.number: index for index, entry in enumerate(live)}
         most = None if enrolment is None else _MOST_PAIRS_AFTER_LEARNING // len(live)
         blocks = [_Places(*np.empty((5, 0), np.intp))]
         with blas_threads(1, load_scipy=False):
             for samples in batched(islice(store.kept_samples(enrolment), most), _BLOCK_ROWS):
                 slots, own = store.logged(samples), np.array([index_of[sample.counted_in] for sample in samples])
-                self._keys += [(slot.id.hex(), slot.name) for slot in slots]
+                self._keys += [(slot.id.hex(), slot.name, enrolments[slot.enrolment].id.hex()) for slot in slots]
                 blocks.append(_Places.of(_spanned(store, [slot.x for slot in slots]), own, means, self._counts))
         self._places = _Places.joined(blocks)
 
@@ -144,7 +145,12 @@ class Review:
         oddness = places.to_own / (limits[places.own] + 1e-30)
         chosen = np.flatnonzero(is_misfiled | (oddness > 1))
         return [
-            Suspect(*self._keys[i], labels[places.own[i]], labels[places.rival[i]] if is_misfiled[i] else None)
+            Suspect(
+                *self._keys[i][:2],
+                labels[places.own[i]],
+                labels[places.rival[i]] if is_misfiled[i] else None,
+                self._keys[i][2],
+            )
             for i in sorted(chosen, key=lambda i: (not is_misfiled[i], -(nearness if is_misfiled[i] else oddness)[i]))
         ]
 

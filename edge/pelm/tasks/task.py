@@ -2,10 +2,10 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pelm.arrays import Array
 from pelm.backbone.description import Description
@@ -13,13 +13,17 @@ from pelm.backbone.embedder import Model
 from pelm.batches import Progress
 from pelm.errors import EmptyStoreError, InputError
 from pelm.head import packed
+from pelm.head.recipe import HeadOptions, Recipe
+from pelm.inputs.samples import Sample
 from pelm.limits import BACKBONE_GIVES_WAY_BYTES
 from pelm.quality.tune import Scores
-from pelm.results import Feedback, Prediction, Standing, Suspect
+from pelm.results import Feedback, Mark, Prediction, Standing, Summary, Suspect
 from pelm.settings import Settings
 from pelm.store import Reading, State, Store
 from pelm.store.rows import Entry
 from pelm.threads import blas_threads
+
+Predictor = TypeVar("Predictor")
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Encoded:
     error: InputError | None = None
     picture: bytes = b""
     """The JPEG to keep, if one was asked for."""
+    marks: tuple[Mark, ...] | None = None
+    """In fractions of the picture as the backbone saw it."""
+    burst: str | None = None
     mirrored: "Encoded | None" = None
     """Its copy flipped left to right, if one was asked for."""
 
@@ -43,9 +50,16 @@ class Encoded:
         return (self,) if self.mirrored is None else (self, self.mirrored)
 
 
-class Predictor(Protocol):
-    def predict(self, vectors: Array, names: Sequence[str], *, top: int, views: int) -> list[Prediction]:
-        """Answer for stacked results of `Task.embed`. Each `views` in a row get one answer."""
+class Scorecard(Protocol):
+    """Adds up the answers of one evaluation."""
+
+    heat: bool
+    """Whether it needs each answer's heat map."""
+
+    def add(self, sample: Sample, answer: Prediction) -> None: ...
+
+    def result(self, failed: Sequence[str], warnings: tuple[str, ...]) -> Any:
+        """Return a frozen dataclass. `evaluate --json` prints the fields that its repr shows."""
 
 
 class Workspace:
@@ -78,11 +92,35 @@ def check_taught(state: State) -> State:
 
 
 @dataclass(frozen=True)
-class Task(ABC):
+class Task(ABC, Generic[Predictor]):
     METHOD: ClassVar[int]
     """It is stored beside a solution. Raise it when the solution's arrays change, so that stores solve again."""
 
     settings: Settings
+
+    @classmethod
+    @abstractmethod
+    def recipe(cls, options: HeadOptions, dim: int, backbone: Description | None) -> Recipe:
+        """Design the head of a new store, whose backbone or vectors have `dim` values."""
+
+    @classmethod
+    def scale_for(cls, samples: Iterable[Sample]) -> int:
+        """Choose the side at which to see pictures, for a store whose first teaching fixes it."""
+        raise InputError("This task has no scale to fix.")
+
+    @classmethod
+    @abstractmethod
+    def scorecard(cls, summary: Summary) -> Scorecard:
+        """Begin an evaluation of a store."""
+
+    @property
+    def batch_size(self) -> int:
+        """How many embedded samples may be handed over at once."""
+        return 1
+
+    def with_scale(self, side: int) -> Settings:
+        """Return the settings with the side that `scale_for` chose. A scale that is fixed already stays."""
+        return self.settings
 
     @abstractmethod
     def embed(self, model: Model, description: Description, pixels: Array) -> Array:
@@ -101,16 +139,22 @@ class Task(ABC):
         """Join a solution to the labels and the strictness of a state that has the same sums."""
 
     @abstractmethod
+    def answer(
+        self, predictor: Predictor, things: Sequence[Sequence[Encoded]], top: int, heat: bool
+    ) -> list[Prediction]:
+        """Answer for the views of each thing. Places are in fractions of the picture as the backbone saw it."""
+
     def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
         """Judge the entries of one label that have just been taught."""
+        return None
 
-    @abstractmethod
     def review(self, store: Reading, enrolment: int | None = None) -> list[Suspect]:
         """List the samples that look wrong, worst first: of one enrolment, or of all."""
+        return []
 
-    @abstractmethod
     def standings(self, store: Reading) -> list[Standing]:
         """Tell how well each class stands apart, in the order of the labels."""
+        return []
 
     @abstractmethod
     def held_out_scores(self, store: Store, workspace: Workspace, progress: Progress | None) -> Scores:

@@ -108,6 +108,9 @@ class ClusterSink(LocalSink):
             loaded = self.settings.intake.load(sample)
         except InputError as error:
             return Encoded(sample.name, sample.label, error=error)
+        if self.settings.intake.is_grid:
+            # The workers only embed. A picture's cells are summed here, at a checkpoint.
+            return loaded.detached()
         label, ids = sample.label or "", [loaded.id, mirrored_id(loaded.id)] if self._kit.mirror else [loaded.id]
         new = [(label, id) for id in ids if not self.engine.knows(label, id)]
         if not new:
@@ -125,7 +128,8 @@ class ClusterSink(LocalSink):
         sums, self._sums = self._sums, Sums(self._sums.width)
         self._in_flight -= {(entry.label, entry.hash) for entry in lesson}
         # A checkpoint rounds float32 sums, so one is written only where a single process would write one too.
-        if not self.settings.recipe.exact and lesson.count < self.settings.checkpoint_rows:
+        is_early = not self.settings.recipe.exact and lesson.count < self.settings.checkpoint_rows
+        if is_early or self.settings.intake.is_grid:
             return super().write(lesson, group)
         return lesson.commit(group=group, last=False, presummed=Presummed(sums, self._numbers))
 

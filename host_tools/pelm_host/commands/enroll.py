@@ -157,9 +157,7 @@ def learn(
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
         with Learner.open(target) as local, progress_bar("Learning") as progress:
             sink = partial(cluster_sink, local, workers, scheduler, threads)
-            result = loop.learn(
-                sink, local.intake(), reading.source(data), loop.TeachOptions(mirror, strict, progress), crop
-            )
+            result = loop.learn(sink, local, reading.source(data), loop.TeachOptions(mirror, strict, progress), crop)
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
     if not as_json:
         _show_classes(result)

@@ -1,5 +1,6 @@
 """`evaluate`, `tune` and `embed`, which all walk labelled data."""
 
+import importlib
 from pathlib import Path
 from typing import Annotated
 
@@ -31,31 +32,33 @@ def evaluate(
 ) -> None:
     """Score the answers against the labels.
 
-    Samples whose label the store lacks count as unknown ones, which it should reject. Of an export, the
-    test part is used.
+    Samples whose label the store lacks count as unknown ones, which it should reject, or as defects in a store that
+    inspects. Of an export, the test part is used.
     """
-    from pelm_host.evaluation.report import headline, write_report
+    from pelm_host.evaluation.report import write_report
     from pelm_host.files import check_output
 
     if report is not None:
         check_output(report)
     with open_target(target, line, threads=threads) as learner, progress_bar("Evaluating") as progress:
         result = learner.evaluate(reading.source(data), crop=crop, progress=progress)
-        if report is not None:
-            write_report(result, report, f"{target} on {data}", learner.summary())
+        store = learner.summary()
+    view = importlib.import_module(f"pelm_host.evaluation.{store.task}")
+    if report is not None:
+        figures = [*view.figures(result), ("strictness", str(store.strictness))]
+        write_report(report, f"{target} on {data}", figures, view.sections(result, store))
     for failure in result.failed:
         say(f"skipped: {failure}")
     warn(result.warnings)
     if report is not None:
         say(f"Wrote {report}.")
     if as_json:
-        show_json({key: value for key, value in vars(result).items() if key != "tally"})
+        show_json(result)
         return
-    if result.per_class:
-        rows = [(label, result.tally.totals[label], percent(recall)) for label, recall in result.per_class.items()]
-        show_table([("class", "samples", "correct"), *rows], "<>>")
+    if rows := view.table(result):
+        show_table(rows, "<" + ">" * len(rows[0]))
         show()
-    show_table(headline(result))
+    show_table(view.figures(result))
 
 
 @expanded

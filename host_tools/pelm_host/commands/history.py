@@ -1,9 +1,8 @@
 """`history`, `review` and `save-pictures`, which show what a store was taught."""
 
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -30,7 +29,7 @@ def history(
     with open_target(target, line) as learner:
         enrolments = learner.history(label=label, samples=samples)
     if as_json:
-        show_json({"enrolments": list(map(_as_json, enrolments))})
+        show_json({"enrolments": enrolments})
     elif not enrolments:
         say(f"{target} holds no enrolment.")
     elif samples:
@@ -40,13 +39,6 @@ def history(
                 show(f"  {sample.id}  {sample.label}  {sample.name}")
     else:
         show_table([("id", "time", "device", "taught"), *map(_row, enrolments)])
-
-
-def _as_json(enrolment: EnrolmentRecord) -> dict[str, Any]:
-    fields = asdict(enrolment)
-    if enrolment.samples is None:
-        del fields["samples"]
-    return fields
 
 
 def _row(enrolment: EnrolmentRecord) -> tuple[str, str, str, str]:
@@ -68,7 +60,7 @@ def review(
     with open_target(target, line, threads=threads) as learner:
         suspects = learner.review()
     if as_json:
-        show_json({"suspects": list(map(asdict, suspects))})
+        show_json({"suspects": suspects})
     elif suspects:
         rows = [(each.id, each.label, each.looks_like or "(nothing taught)", each.name) for each in suspects]
         show_table([("id", "label", "looks like", "name"), *rows])

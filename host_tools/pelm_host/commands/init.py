@@ -13,6 +13,7 @@ from pelm import InputError, Setup
 from pelm.head.recipe import ACTIVATIONS, DTYPES, READOUTS, WEIGHTS
 from pelm.head.scale import Scale
 from pelm.inputs.pictures.framing import FITS
+from pelm.settings import TASKS
 from pelm_export import DEFAULT_BACKBONE, PRESETS
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
@@ -43,6 +44,9 @@ BackboneFlag = Annotated[
 
 @dataclass(frozen=True)
 class SetupFlags:
+    task: Annotated[str, _one_of(TASKS, "Name each picture, inspect parts for defects, or find and count.")] = (
+        Setup.task
+    )
     preset: Annotated[str | None, _one_of(PRESETS, "A backbone and a head to suit it. Other flags override it.")] = None
     backbone: BackboneFlag = DEFAULT_BACKBONE
     dim: Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")] = None
@@ -138,7 +142,7 @@ def init(store: options.Store, flags: SetupFlags, reading: TableFlags, as_json: 
         show_json(info)
     else:
         source = info.backbone or f"vectors of {info.dim:,} values"
-        show(f"Made {store}: {source}, with a head {info.width:,} wide in {info.dtype}.")
+        show(f"Made {store} to {info.task}: {source}, with a head {info.width:,} wide in {info.dtype}.")
 
 
 def register(app: typer.Typer) -> None:

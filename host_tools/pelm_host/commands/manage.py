@@ -34,6 +34,7 @@ def info(
 def _described(facts: Info) -> Iterator[tuple[str, str]]:
     from pelm_host.boards import format_size
 
+    yield "task", facts.task
     yield "backbone", facts.backbone or f"none: it takes vectors of {facts.dim:,} values"
     if facts.input_size:
         yield "input", "{} × {}, {}".format(*facts.input_size, facts.fit)

@@ -55,16 +55,23 @@ def predict(
 
 def show_prediction(prediction: Prediction, as_json: bool) -> None:
     if as_json:
-        show_json(prediction, top=[{"label": label, "score": score} for label, score in prediction.top])
-        return
+        show_json(prediction)
+    else:
+        region = "" if prediction.region is None else f" [{prediction.region}]"
+        show(f"{prediction.image}{region}: {_in_words(prediction)}")
+
+
+def _in_words(prediction: Prediction) -> str:
+    if prediction.counts is not None:
+        return ", ".join(f"{count} × {label}" for label, count in prediction.counts.items() if count) or "nothing found"
+    if prediction.state == "defective":
+        places = [f"({spot.x:.2f}, {spot.y:.2f})" for spot in prediction.spots or ()]
+        return f"defective {prediction.score:.2f}" + (f", at {', '.join(places)}" if places else "")
     ranked = ", ".join(f"{label} {score:.2f}" for label, score in prediction.top)
+    if prediction.state == "known":
+        return ranked
     # Scripts look for "unknown (nearest: ...)" wherever there is no label, so an empty scene only adds to it.
-    answers = {
-        "known": ranked,
-        "unknown": f"unknown (nearest: {ranked})",
-        "empty": f"unknown (nearest: {ranked}), empty",
-    }
-    show(f"{prediction.image}: {answers[prediction.state]}")
+    return f"unknown (nearest: {ranked or 'nothing taught'}){', empty' * (prediction.state == 'empty')}"
 
 
 def register(app: typer.Typer) -> None:

@@ -1,6 +1,7 @@
 """The classify task: a picture is one row, and its answer is one label."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -10,21 +11,39 @@ from pelm.backbone.embedder import Model, embed
 from pelm.batches import Progress
 from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import to_rows
+from pelm.head.recipe import HeadOptions, Recipe
 from pelm.head.solution import Solution
+from pelm.limits import PICTURES_AT_ONCE, VECTORS_AT_ONCE
 from pelm.quality import held_out, review
+from pelm.quality.evaluate import Tally
 from pelm.quality.tune import Scores
-from pelm.results import Feedback, Standing, Suspect
+from pelm.results import Feedback, Prediction, Standing, Summary, Suspect
 from pelm.store import Reading, State, Store
 from pelm.store.rows import Entry
 from pelm.tasks.classify import factor
 from pelm.tasks.task import Encoded, Task, Workspace
+from pelm.threads import blas_threads
 
 # A row that clipping has left shorter than this share of its length has lost too much.
 _WHOLE_LENGTH = 0.9
+# BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
+_ROWS_FOR_ONE_THREAD = 64
 
 
-class Classify(Task):
+class Classify(Task[Classifier]):
     METHOD = Solution.METHOD
+
+    @classmethod
+    def recipe(cls, options: HeadOptions, dim: int, backbone: Description | None) -> Recipe:
+        return options.recipe(dim)
+
+    @classmethod
+    def scorecard(cls, summary: Summary) -> Tally:
+        return Tally(frozenset(summary.classes))
+
+    @property
+    def batch_size(self) -> int:
+        return PICTURES_AT_ONCE if self.settings.intake.pictures else VECTORS_AT_ONCE
 
     def embed(self, model: Model, description: Description, pixels: Array) -> Array:
         return embed(model, description, pixels)
@@ -46,6 +65,17 @@ class Classify(Task):
         classes = [state.classes[number] for number in solution["numbers"].tolist()]
         labels, kinds = [entry.label for entry in classes], [entry.kind for entry in classes]
         return Classifier(recipe, labels, kinds, solution_type(recipe).load(solution), state.settings.strictness)
+
+    def answer(
+        self, predictor: Classifier, things: Sequence[Sequence[Encoded]], top: int, heat: bool
+    ) -> list[Prediction]:
+        answers: list[Prediction] = []
+        with blas_threads(1 if len(things) <= _ROWS_FOR_ONE_THREAD else None, load_scipy=False):
+            for views, alike in groupby(things, len):
+                samples = [sample for thing in alike for sample in thing]
+                vectors = np.array([sample.vector for sample in samples])
+                answers += predictor.predict(vectors, [sample.name for sample in samples], top=top, views=views)
+        return answers
 
     def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
         return review.feedback(store, entries)
