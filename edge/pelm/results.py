@@ -8,11 +8,8 @@ from typing import Any, Literal, TypeAlias
 State: TypeAlias = Literal["known", "unknown", "empty", "defective"]
 Kind: TypeAlias = Literal["thing", "background", "not_this"]
 """What a class is for. A background is answered as empty, and a "not this" class as unknown."""
-
-
-def _where_it_applies() -> Any:
-    """Declare a field that JSON leaves out while it is None."""
-    return field(default=None, metadata={"optional": True})
+_OPTIONAL = {"optional": True}
+"""Marks a field that JSON leaves out while it is None."""
 
 
 def as_json(result: Any) -> Any:
@@ -92,13 +89,13 @@ class Prediction:
     """The likeliest labels with their scores, `best` first."""
     state: State
     """With no label, it is `empty` for a background, `defective` for a bad part, and otherwise `unknown`."""
-    region: str | None = _where_it_applies()
-    spots: tuple[Spot, ...] | None = _where_it_applies()
+    region: str | None = field(default=None, metadata=_OPTIONAL)
+    spots: tuple[Spot, ...] | None = field(default=None, metadata=_OPTIONAL)
     """Where it differs from the good parts, the strongest first. Only the inspect task gives them."""
-    things: tuple[Thing, ...] | None = _where_it_applies()
-    counts: dict[str, int] | None = _where_it_applies()
+    things: tuple[Thing, ...] | None = field(default=None, metadata=_OPTIONAL)
+    counts: dict[str, int] | None = field(default=None, metadata=_OPTIONAL)
     """The number of `things` of each class. Only the find task gives these two."""
-    heat: HeatMap | None = _where_it_applies()
+    heat: HeatMap | None = field(default=None, metadata=_OPTIONAL)
 
 
 @dataclass(frozen=True)
@@ -187,7 +184,7 @@ class EnrolmentRecord:
     device: str | None
     classes: dict[str, int]
     """Its samples that still count, by the label that they have now."""
-    samples: tuple[SampleRecord, ...] | None = _where_it_applies()
+    samples: tuple[SampleRecord, ...] | None = field(default=None, metadata=_OPTIONAL)
 
 
 @dataclass(frozen=True)

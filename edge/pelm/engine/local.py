@@ -4,10 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
 from pathlib import Path
-
-import numpy as np
 
 from pelm import limits
 from pelm.backbone.embedder import available_threads

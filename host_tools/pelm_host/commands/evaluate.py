@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.input_flags import DataFlags
-from pelm_host.output import percent, plural, progress_bar, say, show, show_json, show_table, warn
+from pelm_host.output import plural, progress_bar, say, show, show_json, show_table, warn
 from pelm_host.targets import open_target
 
 
