@@ -217,6 +217,11 @@ class Operations:
         """What each strictness costs, judged by the kept embeddings. A share of `strangers` sets it."""
         return Permission.ASK if strangers is None else Permission.CHANGE
 
+    @operation(50, None)
+    def fix_scale(self, side: int) -> Permission:
+        """Fix the size at which an empty find store sees pictures. Its first teaching does this."""
+        return Permission.CHANGE
+
     @operation(15, results.CheckReport, "report")
     def check(self, *, repair: bool = False) -> Permission:
         """Verify every checksum. `repair` mends what the rest of the store proves."""

@@ -1,6 +1,5 @@
 """Results go to stdout; messages, questions and progress to stderr. Users' text is never markup."""
 
-import dataclasses
 import json
 import re
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 import typer
 
 from pelm.errors import Argument, PelmError
+from pelm.results import as_json
 
 spelling: ContextVar[Callable[[Argument], str]] = ContextVar("spelling", default=str)
 """How the running command's user would type an argument that an error names."""
@@ -38,8 +38,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 def show_json(result: Any, **more: Any) -> None:
     """Print a dataclass or a dict as one line of JSON."""
-    fields = result if isinstance(result, dict) else dataclasses.asdict(result)
-    print(json.dumps({**fields, **more}, allow_nan=False), flush=True)
+    print(json.dumps({**as_json(result), **more}, allow_nan=False), flush=True)
 
 
 def show_table(rows: Sequence[Sequence[object]], align: str = "") -> None:

@@ -18,6 +18,7 @@ from pelm.inputs.archives import Member
 from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_picture
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.pictures.memory import check_file_size
+from pelm.results import Mark
 
 ID_BYTES = 16
 _KEPT_QUALITY = 90
@@ -38,6 +39,14 @@ class Sample:
     """Whether to flip it left to right, after any crop."""
     levels: tuple[int, int] | None = None
     """The values of black and white, if it turns out to be a 16-bit picture."""
+    marks: tuple[Mark, ...] | None = None
+    """The things in it, in fractions of the whole upright picture. A marked picture has no label of its own."""
+    region: str | None = None
+    """The name of the store's region that the label is for."""
+    burst: str | None = None
+    """The video or camera take that it is a frame of. Frames of one burst are near copies of each other."""
+    mask: Path | Member | None = None
+    """A picture that is not black where this one has a defect."""
 
 
 @dataclass(frozen=True)
