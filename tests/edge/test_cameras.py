@@ -1,6 +1,10 @@
 """Videos and streams go through the real OpenCV. A USB camera is a stand-in that queues frames as drivers do."""
 
 import collections
+import http.server
+import io
+import os
+import struct
 import sys
 import threading
 import time
@@ -9,10 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from pelm import CancelledError, InputError, MissingExtraError
-from pelm.cameras import Camera, CameraError, camera_number, feed, opencv, parse_cameras
+from pelm.cameras import Camera, CameraError, camera_number, feed, opencv, parse_cameras, read_camera_file
 from pelm.cameras.video import Clip
+from pelm.redaction import mask_passwords
 from tests.watching.rig import Stream, free_port, scene, wait_for, write_clip
 
 
@@ -52,7 +58,7 @@ def test_a_crop_comes_with_the_source(video):
         frame = camera.frame()
         assert frame.shape == (24, 16, 3) and np.allclose(frame, [0, 0, 80], atol=6)
         assert sliver.frame().shape == (48, 1, 3)
-        assert {frame.pixels.shape for frame in camera.stream(10)} == {(24, 16, 3)}
+        assert {frame.pixels.shape for frame in camera.stream(lambda: 0.1)} == {(24, 16, 3)}
 
 
 def test_a_videos_interval_is_in_its_own_time(ten_seconds):
@@ -83,7 +89,7 @@ def test_a_long_video_is_sought_in_and_one_cut_short_is_counted(tmp_path):
 
 def test_a_video_is_streamed_once_without_moving_the_camera_on(ten_seconds):
     with Camera(ten_seconds) as camera:
-        seen = [(index_of(frame.pixels), frame.time_s) for frame in camera.stream(10)]
+        seen = [(index_of(frame.pixels), frame.time_s) for frame in camera.stream(lambda: 0.1)]
         assert seen == [(index, pytest.approx(index / 30)) for index in range(0, 300, 3)]
         assert index_of(camera.frame()) == 0
 
@@ -140,6 +146,9 @@ class Driver:
     def retrieve(self):
         return True, np.full((4, 6, 3), (self.grabbed, 0, 200), np.uint8)
 
+    def get(self, _property):
+        return 0
+
     def release(self):
         self.released.set()
 
@@ -169,7 +178,7 @@ def test_live_frames_keep_their_interval(driver):
 
 def test_threads_share_one_open_camera_and_get_frames_of_their_own(driver):
     with Camera("0") as camera, ThreadPoolExecutor(4) as pool:
-        watch = camera.stream(100)
+        watch = camera.stream(lambda: 0.01)
         streamed = pool.submit(lambda: [next(watch).pixels for _ in range(10)])
         frames = list(pool.map(lambda _: camera.frame(), range(12))) + streamed.result()
     assert driver.opened == 1 and not any(np.shares_memory(a, b) for i, a in enumerate(frames) for b in frames[:i])
@@ -196,12 +205,131 @@ def test_a_live_camera_is_opened_again_after_a_rest_or_a_fault(driver, monkeypat
         assert camera.frame().any()
 
 
-def test_a_stream_is_decoded_on_one_thread(driver):
+class HeavyStream:
+    """100 frames a second arrive, and queue. Decoding one takes 25 ms of a thread. A frame shows when it arrived."""
+
+    def __init__(self, _url, _backend, settings):
+        self.threads = dict(zip(settings[::2], settings[1::2], strict=True))[cv2.CAP_PROP_N_THREADS]
+        self.opened_at, self.index = time.monotonic(), 0
+
+    def isOpened(self):
+        return True
+
+    def get(self, name):
+        return 10 * self.index if name == cv2.CAP_PROP_POS_MSEC else 0
+
+    def grab(self):
+        self.index += 1
+        time.sleep(max(self.opened_at + self.index / 100 - time.monotonic(), 0.025 if self.threads == 1 else 0))
+        return True
+
+    def retrieve(self):
+        return True, np.full((2, 2, 3), self.threads, np.uint8)
+
+    def release(self):
+        pass
+
+
+@pytest.mark.parametrize(("busy_share", "threads"), [(1, 4), (0, 1)], ids=["decoding", "made-up time stamps"])
+def test_a_stream_that_outruns_one_thread_gets_more(monkeypatch, busy_share, threads):
+    monkeypatch.setattr(cv2, "VideoCapture", HeavyStream)
+    monkeypatch.setattr(opencv, "WARM_UP_S", 0)
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(time, "thread_time", lambda: busy_share * time.monotonic())
     with Camera("rtsp://door/1") as camera:
-        camera.frame()
-    _, backend, parameters = driver.arguments
-    assert backend == cv2.CAP_FFMPEG
-    assert dict(zip(parameters[::2], parameters[1::2], strict=True))[cv2.CAP_PROP_N_THREADS] == 1
+        used = [frame[0, 0, 0] for frame in camera.frames(16, 0.1)]
+    assert (used[0], used[-1]) == (1, threads)
+
+
+def test_jpeg_frames_that_nobody_wants_are_not_decoded(monkeypatch):
+    decoded, decode = [], cv2.imdecode
+    monkeypatch.setattr(cv2, "imdecode", lambda *given: decoded.append(1) or decode(*given))
+    with Stream(scene("red")) as stream, Camera(stream.url) as camera:
+        assert [frame[48, 48].argmax() for frame in camera.frames(2, 0.3)] == [0, 0]
+    assert len(decoded) == 2 and stream.connections == 1
+
+
+@pytest.mark.parametrize(("path", "kind"), [("/capture", "JPEG"), ("/shot.jpg?n=1", "JPEG"), ("/view", "PNG")])
+def test_a_still_pictures_url_is_fetched_for_each_frame(path, kind):
+    shown, fetches = ["red"], []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            Image.fromarray(scene(shown[0])).save(file := io.BytesIO(), kind)
+            fetches.append(self.path)
+            self.send_response(200)
+            self.send_header("Content-Length", str(file.tell()))
+            self.end_headers()
+            self.wfile.write(file.getvalue())
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            with Camera(f"http://127.0.0.1:{server.server_port}{path}") as camera:
+                for shown[0], channel in (("red", 0), ("blue", 2), ("lime", 1)):
+                    assert camera.frame()[48, 48].argmax() == channel
+                count = len(fetches)
+                time.sleep(0.2)
+                assert len(fetches) == count
+        finally:
+            server.shutdown()
+
+
+def test_a_videos_wide_pixels_are_made_square(tmp_path):
+    writer = cv2.VideoWriter(str(path := tmp_path / "wide.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 10, (96, 96))
+    writer.write(scene("red"))
+    writer.release()
+    # The track's header gives the size at which it is shown.
+    path.write_bytes(
+        path.read_bytes().replace(struct.pack(">2I", 96 << 16, 96 << 16), struct.pack(">2I", 192 << 16, 96 << 16))
+    )
+    with Clip(path) as clip:
+        assert [frame.pixels.shape for frame in clip.spread(1)] == [(96, 192, 3)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "rtsp://me:SECRET@door/1",
+        "rtsp:/me:SECRET@door/1@0,0,1,1",
+        "rtsp//me:SECRET@door",
+        "rtsp:me:SECRET@door",
+        " rtsp://me:SECRET@door",
+        "me:SECRET@192.168.1.9:554",
+        "rtsp://me@home:a@SECRET/#:?@door",
+        "rtsp://me:/SECRET@door",
+        "rtsp://me:SECRET two SECRET@door",
+        "rtsp://:SECRET@door",
+        "rtsp://door/user=me_password=SECRET_channel=1",
+        "http://door/cgi?user=me&pwd=SECRET&x=1",
+        "https://door/live?token=SECRET",
+        'rtspsrc location=rtsp://door user-pw="a SECRET" ! appsink',
+    ],
+)
+def test_a_password_is_masked_however_it_is_typed(source):
+    assert "SECRET" not in mask_passwords(f"Cannot use {source!r}: no such file.")
+    with pytest.raises(InputError) as caught:
+        parse_cameras([source])
+    assert "SECRET" not in str(caught.value) and "***" in str(caught.value)
+
+
+def test_text_with_no_password_is_left_alone():
+    texts = ["maker@pi.local:/opt", "mqtt://me@hub:1883", "0=picamera:1@0.2,0,0.5,1", "rtsp://door:554/1@0,0,1,1"]
+    texts += [r"C:\photos\a@2x.png", "http://pi:8080 is down; ask me@home", "warning: me@home"]
+    assert [mask_passwords(text) for text in texts] == texts
+
+
+def test_cameras_come_from_a_file_as_an_editor_saves_it(tmp_path):
+    (file := tmp_path / "cameras").write_bytes(b"\xef\xbb\xbf# door\r\n0 = rtsp://me:a#b@door/1 \r\n\r\n2=picamera")
+    sources = {number: camera.source for number, camera in parse_cameras(read_camera_file(file)).items()}
+    assert sources == {0: "rtsp://me:a#b@door/1", 2: "picamera"}
+    file.write_text("0=1\nSECRET")
+    with pytest.raises(InputError, match="Line 2 of") as caught:
+        read_camera_file(file)
+    assert "SECRET" not in str(caught.value)
 
 
 def test_a_stream_that_is_not_there_has_its_own_message_without_the_password():
@@ -229,11 +357,11 @@ def test_a_stalled_stream_times_out_and_can_be_given_up_sooner(monkeypatch):
     monkeypatch.setattr(opencv, "WARM_UP_S", 0)
     monkeypatch.setattr(feed, "FRAME_TIMEOUT_S", 2.0)
     with Stream(scene()) as stream, Camera(stream.url) as camera:
-        frames = camera.stream(100)
+        frames = camera.stream(lambda: 0.01)
         next(frames)
         stream.stalled = True
         with pytest.raises(CancelledError):
-            list(camera.stream(100, give_up_once_waiting))
+            list(camera.stream(lambda: 0.01, give_up_once_waiting))
         with pytest.raises(CameraError, match="its stream has stopped"):
             list(frames)
         stream.stalled = False

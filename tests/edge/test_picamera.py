@@ -40,11 +40,21 @@ class Ribbon:
         self.camera_controls = {"FrameDurationLimits": (), **({"AfMode": ()} if sensor == "imx708" else {})}
         self.frames = self.held = self.jobs = 0
         self.connected, self.closed = True, False
+        self.attached = ["/base/i2c@88000/imx708@1a", "/base/i2c@80000/imx708@1a", "/base/usb@200000-1:1.0-046d:0825"]
+        self.is_busy, self.format, self.leaks = False, None, 0
 
-    def open(self, index):
-        if index > 1:
-            raise IndexError("list index out of range")
+    def global_camera_info(self):
+        return [{"Id": name} for name in self.attached]
+
+    def __call__(self, index):
+        """Each call that fails leaks a pipe."""
+        if index >= len(self.attached) or self.is_busy:
+            self.leaks += 1
+            raise RuntimeError("Camera __init__ sequence did not complete.")
         return self
+
+    def camera_configuration(self):
+        return {"main": {"format": self.format or self.configuration["main"]["format"]}}
 
     def create_preview_configuration(self, main, raw=None, controls=None, queue=True):
         controls = {"FrameDurationLimits": (100, 83333), **(controls or {})}
@@ -93,7 +103,7 @@ class Ribbon:
 def attach(monkeypatch):
     def attach(*arguments):
         ribbon, controls = Ribbon(*arguments), types.SimpleNamespace(AfModeEnum=AfMode, AfStateEnum=AfState)
-        monkeypatch.setitem(sys.modules, "picamera2", types.SimpleNamespace(Picamera2=ribbon.open))
+        monkeypatch.setitem(sys.modules, "picamera2", types.SimpleNamespace(Picamera2=ribbon))
         monkeypatch.setitem(sys.modules, "libcamera", types.SimpleNamespace(controls=controls))
         monkeypatch.setattr(picamera, "WARM_UP_S", 0)
         return ribbon
@@ -135,5 +145,26 @@ def test_a_loose_cable_and_a_missing_camera_are_named(attach):
     with pytest.raises(CameraError, match="it gives no frames; check that its ribbon cable"):
         Camera("picamera").frame()
     assert ribbon.closed
-    with pytest.raises(CameraError, match="rpicam-hello"):
-        Camera("picamera:2").frame()
+    for source in ("picamera:2", "picamera:3"):
+        with pytest.raises(CameraError, match=r"no ribbon camera . is attached"):
+            Camera(source).frame()
+    assert not ribbon.leaks
+
+
+def test_a_camera_that_does_not_open_is_tried_ever_more_seldom(attach, monkeypatch):
+    ribbon, now = attach("imx219"), [0]
+    monkeypatch.setattr(picamera, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    ribbon.is_busy, opener = True, picamera.Ribbon(0)
+    for now[0] in range(0, 24 * 3600, 5):
+        with pytest.raises(CameraError, match="no other program has it"):
+            opener.open()
+    ribbon.is_busy, now[0] = False, 25 * 3600
+    assert ribbon.leaks < 40 and opener.open().grab()
+
+
+def test_another_format_is_refused(attach):
+    ribbon = attach("imx219")
+    ribbon.format = "MJPEG"
+    with pytest.raises(CameraError, match="MJPEG in place of RGB888"):
+        Camera("picamera").frame()
+    assert ribbon.closed

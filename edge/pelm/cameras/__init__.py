@@ -1,7 +1,16 @@
 """Cameras, through OpenCV or Picamera2. A camera gives RGB frames that were taken after they were asked for."""
 
-from pelm.cameras.camera import Camera, camera_number, parse_cameras
+from pelm.cameras.camera import Camera, camera_number, parse_cameras, read_camera_file
 from pelm.cameras.feed import CameraError
 from pelm.cameras.shots import Cameras, DeviceCamera, as_camera
 
-__all__ = ["Camera", "CameraError", "Cameras", "DeviceCamera", "as_camera", "camera_number", "parse_cameras"]
+__all__ = [
+    "Camera",
+    "CameraError",
+    "Cameras",
+    "DeviceCamera",
+    "as_camera",
+    "camera_number",
+    "parse_cameras",
+    "read_camera_file",
+]

@@ -19,6 +19,8 @@ FRAME_TIMEOUT_S = 5.0
 _GRACE_S = 1.0
 """A driver that times out by itself knows the cause best, so it is given this much longer."""
 _PAUSE_S = 0.1
+STALE_FRAMES = 2
+"""When a frame is asked for, the next is on its way already, and the sensor may be exposing the one after it."""
 
 
 class CameraError(PelmError):
@@ -27,6 +29,10 @@ class CameraError(PelmError):
 
 class Driver(Protocol):
     """An open camera, used by one thread. Its errors are clauses, which the caller puts after a name."""
+
+    @property
+    def stale_frames(self) -> int:
+        """How many of the next frames may have been taken before now."""
 
     def grab(self) -> bool:
         """Wait for the next frame. Returns False while the camera is still finding its exposure or focus."""
@@ -39,7 +45,8 @@ class Driver(Protocol):
 
 @dataclass(eq=False)
 class _FrameRequest:
-    frames_to_skip: int
+    fresh: bool
+    skipped: int = 0
     frame: Array | None = None
 
 
@@ -59,9 +66,12 @@ class Feed:
     def has_failed(self) -> bool:
         return bool(self._failure)
 
-    def frame(self, frames_to_skip: int, pause: Callable[[], object]) -> Array:
-        """Wait for a new frame. `pause` is called ten times a second meanwhile, and may raise to give up."""
-        request = _FrameRequest(frames_to_skip)
+    def frame(self, fresh: bool, pause: Callable[[], object]) -> Array:
+        """Wait for the next frame, or if `fresh` for one that is taken after this call.
+
+        `pause` is called ten times a second meanwhile, and may raise to give up.
+        """
+        request = _FrameRequest(fresh)
         with self._changed:
             self._requests.append(request)
         try:
@@ -104,11 +114,12 @@ class Feed:
     def _deliver(self, driver: Driver) -> None:
         with self._changed:
             waiting = [request for request in self._requests if request.frame is None]
-            due = [request for request in waiting if request.frames_to_skip <= 0]
-            for request in waiting:
-                request.frames_to_skip -= 1
-            if due:
-                due[0].frame = frame = driver.retrieve()
-                for request in due[1:]:
-                    request.frame = frame.copy()
+        due = [request for request in waiting if not request.fresh or request.skipped >= driver.stale_frames]
+        for request in waiting:
+            request.skipped += 1
+        if due:
+            frame = driver.retrieve()
+            with self._changed:
+                for request in due:
+                    request.frame = frame if request is due[0] else frame.copy()
                 self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""USB cameras, streams and GStreamer pipelines."""
+"""USB cameras and GStreamer pipelines, and what all sources that go through OpenCV share."""
 
 import os
 import sys
@@ -15,6 +15,7 @@ from pelm.errors import MissingExtraError, require
 
 WARM_UP_S = 0.7
 """A camera's first frames are dark, until it has found its exposure."""
+_MOST_STRETCH = 4
 SILENCE = {
     "device": "it gives no frames; check its cable, and that no other program has it",
     "stream": "its stream has stopped; check the network, and that the sender is running",
@@ -34,24 +35,33 @@ def import_opencv(gstreamer: bool = False) -> ModuleType:
     return cv2
 
 
-def retrieve_rgb(capture: Any) -> Array:
-    """Return the frame that a VideoCapture last grabbed, as (height, width, 3) uint8 RGB."""
-    found, frame = capture.retrieve()
-    if not found:
-        raise CameraError("one of its frames cannot be decoded; choose another format for it")
+def retrieve_rgb(capture: Any, is_jpeg: bool = False) -> Array:
+    """Return the frame that a VideoCapture last grabbed, as (height, width, 3) uint8 RGB with square pixels.
+
+    If `is_jpeg`, the capture gives a JPEG file's bytes in place of pixels.
+    """
     cv2 = import_opencv()
+    found, frame = capture.retrieve()
+    if found and is_jpeg:
+        frame = cv2.imdecode(frame, cv2.IMREAD_COLOR)
+    if not found or frame is None:
+        raise CameraError("one of its frames cannot be decoded; choose another format for it")
+    wide, tall = capture.get(cv2.CAP_PROP_SAR_NUM), capture.get(cv2.CAP_PROP_SAR_DEN)
+    if wide != tall and min(wide, tall) > 0 and 1 / _MOST_STRETCH <= wide / tall <= _MOST_STRETCH:
+        # OpenCV has turned a phone's video upright, but gives the shape of its pixels as they are stored.
+        is_turned = capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180 == 90
+        frame = cv2.resize(frame, None, fx=1 if is_turned else wide / tall, fy=wide / tall if is_turned else 1)
     return np.asarray(cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB if frame.ndim == 2 else cv2.COLOR_BGR2RGB))
 
 
 class OpenCVDriver:
-    """`kind` is device, stream or gstreamer."""
+    """`kind` is device or gstreamer."""
+
+    stale_frames = feed.STALE_FRAMES
 
     def __init__(self, source: str, kind: str) -> None:
         self._kind, cv2 = kind, import_opencv()
-        if kind == "stream" and cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG):
-            self._capture = cv2.VideoCapture(source, cv2.CAP_FFMPEG, _stream_parameters(cv2))
-        else:
-            self._capture = cv2.VideoCapture(int(source) if source.isdecimal() else source)
+        self._capture = cv2.VideoCapture(int(source) if source.isdecimal() else source)
         if not self._capture.isOpened():
             raise CameraError(_why_closed(kind))
         self._warm_at = time.monotonic() + WARM_UP_S
@@ -68,20 +78,7 @@ class OpenCVDriver:
         self._capture.release()
 
 
-def _stream_parameters(cv2: ModuleType) -> list[int]:
-    """Left alone, FFmpeg waits 30 s for a stalled stream, and holds back a frame for each decoding thread."""
-    wanted = {
-        "CAP_PROP_OPEN_TIMEOUT_MSEC": round(feed.OPEN_TIMEOUT_S * 1000),
-        "CAP_PROP_READ_TIMEOUT_MSEC": round(feed.FRAME_TIMEOUT_S * 1000),
-        "CAP_PROP_N_THREADS": 1,
-    }
-    # A system's own OpenCV may be older than these.
-    return [number for name, value in wanted.items() if hasattr(cv2, name) for number in (getattr(cv2, name), value)]
-
-
 def _why_closed(kind: str) -> str:
-    if kind == "stream":
-        return "its stream does not open; check the address, any name and password in it, and the network"
     if kind == "gstreamer":
         return "its pipeline does not start; try it with gst-launch-1.0, and end it in `appsink`"
     if sys.platform != "linux":

@@ -17,6 +17,8 @@ from pelm.errors import MissingExtraError
 WARM_UP_S = 1.0
 FOCUS_TIMEOUT_S = 3.0
 SILENCE = "it gives no frames; check that its ribbon cable is seated at both ends"
+_LONGEST_RETRY_S = 3600
+_FORMAT = "RGB888"
 _LONG_SIDE = 1024
 _FRAME_DURATIONS_US = 33_333, 83_333
 """30 frames a second at most, and in poor light as few as 12, which is Picamera2's own limit."""
@@ -33,18 +35,52 @@ def import_picamera2() -> ModuleType:
         ) from error
 
 
-class RibbonDriver:
+class Ribbon:
+    """Opens one ribbon camera, and waits longer after each failure, since a `Picamera2()` that fails leaks a pipe."""
+
     def __init__(self, index: int) -> None:
-        self._camera: Any = None
+        self._index = index
+        self._failures = 0
+        self._retry_at = 0.0
+        self._cause = ""
+
+    def open(self) -> "RibbonDriver":
+        picamera2 = import_picamera2().Picamera2
+        # Picamera2 counts USB cameras too, after the ribbon ones.
+        if self._index >= sum("/usb" not in camera["Id"] for camera in picamera2.global_camera_info()):
+            raise CameraError(
+                f"no ribbon camera {self._index} is attached; check with `rpicam-hello --list-cameras`, and give "
+                "a USB camera as /dev/video0"
+            )
+        if time.monotonic() >= self._retry_at:
+            try:
+                driver = RibbonDriver(picamera2(self._index))
+            except Exception as error:
+                self._cause = str(error)
+                self._retry_at = time.monotonic() + min(2**self._failures, _LONGEST_RETRY_S)
+                self._failures += 1
+            else:
+                self._failures = 0
+                return driver
+        raise CameraError(f"it does not open ({self._cause}); check with `rpicam-hello` that no other program has it")
+
+
+class RibbonDriver:
+    stale_frames = feed.STALE_FRAMES
+
+    def __init__(self, camera: Any) -> None:
+        self._camera = camera
         self._request: Any = None
         try:
-            self._camera = import_picamera2().Picamera2(index)
             self._controls = importlib.import_module("libcamera").controls
-            self._camera.configure(self._configuration())
-            self._camera.start()
-        except Exception as error:
+            camera.configure(self._configuration())
+            # libcamera may put another format in place of the one that was asked for.
+            if (given := camera.camera_configuration()["main"]["format"]) != _FORMAT:
+                raise CameraError(f"it gives {given} in place of {_FORMAT}")
+            camera.start()
+        except Exception:
             self.close()
-            raise CameraError(f"it does not open ({error}); check it with `rpicam-hello --list-cameras`") from error
+            raise
         self._started_at = time.monotonic()
         self._is_focusing = "AfMode" in self._camera.camera_controls
 
@@ -57,7 +93,7 @@ class RibbonDriver:
         wanted = {"FrameDurationLimits": _FRAME_DURATIONS_US, "AfMode": self._controls.AfModeEnum.Continuous}
         controls = {name: value for name, value in wanted.items() if name in self._camera.camera_controls}
         # With no queue, a capture waits for a new frame.
-        main = {"size": size, "format": "RGB888"}
+        main = {"size": size, "format": _FORMAT}
         return self._camera.create_preview_configuration(main, raw=raw, controls=controls, queue=False)
 
     def grab(self) -> bool:

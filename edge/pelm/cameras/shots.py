@@ -10,6 +10,7 @@ from PIL import Image
 from pelm.arrays import Array
 from pelm.cameras.camera import Camera, camera_number
 from pelm.errors import Argument, InputError, check_cancelled
+from pelm.redaction import mask_passwords
 
 _PREVIEW_QUALITY = 70
 
@@ -56,7 +57,7 @@ class Cameras:
 
     def named(self, camera: str | DeviceCamera) -> Camera:
         if (shot := as_camera(camera)) is None:
-            raise InputError(f"{camera!r} is no camera's name; give its number, as in camera:0.")
+            raise InputError(f"{mask_passwords(str(camera))!r} is no camera's name; give its number, as in camera:0.")
         return self[shot.number]
 
     def film(self, shot: DeviceCamera, teaching: bool, cancel: threading.Event | None) -> Iterator[tuple[str, Array]]:

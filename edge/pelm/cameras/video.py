@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,13 +78,14 @@ class Clip:
             if self._move_to((2 * part + 1) * self.count // (2 * parts)):
                 yield self.current()
 
-    def sampled(self, rate: float) -> Iterator[Frame]:
-        """Yield the frames from here to the end, at most `rate` for each second."""
-        last_slot = -1
+    def sampled(self, interval_s: Callable[[], float]) -> Iterator[Frame]:
+        """Yield the frames from here to the end, asking `interval_s` after each how much time to skip."""
+        due_s = 0.0
         while self.advance():
-            if (slot := int((self.time_s + _ROUNDING_S) * rate)) > last_slot:
-                last_slot = slot
+            # The frame nearest to the time that is due, so that 29.97 frames a second count as 30.
+            if self.time_s + self.period_s / 2 > due_s:
                 yield self.current()
+                due_s = self.time_s + interval_s()
 
     def _move_to(self, index: int) -> bool:
         if index - self.index > _SEEK_FROM and self._capture.set(self._cv2.CAP_PROP_POS_FRAMES, index):

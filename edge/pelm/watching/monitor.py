@@ -48,7 +48,7 @@ def follow(
             raise CancelledError
 
     with suppress(CancelledError):
-        for count, frame in enumerate(camera.stream(FRAMES_A_SECOND, sleep), 1):
+        for count, frame in enumerate(camera.stream(lambda: 1 / FRAMES_A_SECOND, sleep), 1):
             if progress:
                 progress(count, None)
             if frame.time_s - store_checked_s >= _STORE_CHECK_S:
