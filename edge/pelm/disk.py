@@ -3,8 +3,15 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable
-from contextlib import suppress
+import shutil
+import signal
+import stat
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +19,10 @@ try:
     import fcntl
 except ImportError:
     fcntl = None  # type: ignore[assignment]
+
+PRIVATE_FILE = 0o600
+PRIVATE_FOLDER = 0o700
+_SCRATCH_PREFIX = "pelm-scratch-"
 
 
 def hand_over(path: Path, descriptor: int | None = None) -> None:
@@ -26,15 +37,20 @@ def hand_over(path: Path, descriptor: int | None = None) -> None:
                 os.fchown(descriptor, folder.st_uid, folder.st_gid)
 
 
-def create_owned(path: Path) -> BinaryIO:
-    file = path.open("xb")
+def create_owned(path: Path, mode: int | None = None) -> BinaryIO:
+    """Create a file with exactly that `mode`, or else with the mode that the umask gives."""
+    file = open(path, "xb", opener=partial(os.open, mode=0o666 if mode is None else mode))  # noqa: SIM115
+    if mode is not None:
+        # FAT and some shares have no modes to change.
+        with suppress(OSError):
+            path.chmod(mode)
     hand_over(path, file.fileno())
     return file
 
 
 class Disk:
-    def create(self, path: Path) -> BinaryIO:
-        return create_owned(path)
+    def create(self, path: Path, mode: int | None = None) -> BinaryIO:
+        return create_owned(path, mode)
 
     def write(self, file: BinaryIO, data: bytes) -> None:
         file.write(data)
@@ -75,24 +91,24 @@ def token() -> str:
     return secrets.token_hex(8)
 
 
-def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    with DISK.create(path) as file:
+def _write(path: Path, chunks: Iterable[bytes], mode: int | None) -> None:
+    with DISK.create(path, mode) as file:
         for chunk in chunks:
             DISK.write(file, chunk)
         DISK.sync(file)
 
 
-def write_new(path: Path, chunks: Iterable[bytes]) -> None:
+def write_new(path: Path, chunks: Iterable[bytes], mode: int | None = None) -> None:
     """Make a file under a name never used before. It is durable on return, so the database may name it."""
-    _write(path, chunks)
+    _write(path, chunks, mode)
     DISK.sync_folder(path.parent)
 
 
-def replace(path: Path, chunks: Iterable[bytes]) -> None:
-    """After a power cut, `path` is wholly the old file or wholly the new one."""
+def replace(path: Path, chunks: Iterable[bytes], mode: int | None = None) -> None:
+    """Write a file, which after a power cut is wholly old or wholly new. One that is replaced keeps its mode."""
     draft = path.with_name(f"{path.name}.{token()}.tmp")
     try:
-        _write(draft, chunks)
+        _write(draft, chunks, mode_of(path, mode))
         DISK.rename(draft, path)
     except BaseException:
         discard(draft)
@@ -100,11 +116,18 @@ def replace(path: Path, chunks: Iterable[bytes]) -> None:
     DISK.sync_folder(path.parent)
 
 
-def make_folder(folder: Path) -> None:
+def mode_of(path: Path, if_absent: int | None) -> int | None:
+    try:
+        return stat.S_IMODE(path.stat().st_mode)
+    except FileNotFoundError:
+        return if_absent
+
+
+def make_folder(folder: Path, mode: int = 0o777) -> None:
     folder = folder.absolute()
     if not folder.parent.is_dir():
         make_folder(folder.parent)
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(mode, exist_ok=True)
     with suppress(PermissionError):
         DISK.sync_folder(folder.parent)
 
@@ -133,3 +156,41 @@ def matches(path: Path, expected_sha256: str | None) -> bool:
         return sha256(path) == expected_sha256
     except OSError:
         return False
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Make a private temporary folder. It is deleted on leaving, on SIGTERM or SIGHUP, or by the next process."""
+    sweep_scratch_folders()
+    _exit_on_signals()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", _SCRATCH_PREFIX, ignore_cleanup_errors=True)))
+        _lock(folder, stack, wait=True)
+        yield folder
+
+
+def _exit_on_signals() -> None:
+    """Make SIGTERM and SIGHUP unwind the program, as Ctrl-C does, unless it has handlers of its own."""
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+
+
+def _lock(folder: Path, stack: ExitStack, wait: bool) -> bool:
+    """Lock a folder until the stack closes or this process dies. Windows and some file systems cannot."""
+    with suppress(OSError):
+        if fcntl is not None:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            return True
+    return False
+
+
+def sweep_scratch_folders() -> None:
+    """Delete the scratch folders of processes that were killed, which may hold whole copies of a store."""
+    with suppress(OSError):
+        for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*"):
+            with suppress(OSError), ExitStack() as stack:
+                # A live process locks its folder before it puts anything in it.
+                if any(folder.iterdir()) and _lock(folder, stack, wait=False):
+                    shutil.rmtree(folder)

@@ -11,12 +11,23 @@ from pelm.store import Store
 from pelm.store.db import database
 from pelm.store.db.database import FORMAT_VERSION
 from pelm.store.db.database import NAME as DATABASE
-from pelm.store.db.schema import FORMAT_2, index_hashes
-from pelm.store.db.tables import PICTURE_SLOT_BYTES, Row, Tables, log_slot_bytes
-from pelm.store.files import SOLUTION
+from pelm.store.db.schema import FORMAT_3, index_hashes
+from pelm.store.db.slots import PICTURE_SLOT_BYTES, log_slot_bytes
+from pelm.store.db.tables import PAGE_BYTES, Row, Schema, Tables, parse_header, read_header
+from pelm.store.files import RESERVE, SOLUTION
 from pelm.store.rows import ID_BYTES, EnrolmentRow, Identity, Placement, SampleRow
+from pelm.store.store import reserve_bytes
 
-__all__ = ["DATABASE", "PICTURE_SLOT_BYTES", "SOLUTION", "PageUse", "is_of_older_format", "page_use"]
+__all__ = [
+    "DATABASE",
+    "PICTURE_SLOT_BYTES",
+    "SOLUTION",
+    "PageUse",
+    "is_of_older_format",
+    "page_use",
+    "reserve_bytes",
+    "RESERVE",
+]
 
 
 def is_of_older_format(folder: Path) -> bool:
@@ -52,10 +63,10 @@ def page_use(row_bytes: int) -> PageUse:
     """For a store whose logged rows are this long."""
     random = Random(0)
     with closing(database.temporary()) as connection:
-        tables = Tables(connection, FORMAT_2, FORMAT_2.no_tallies())
+        tables = Tables(connection, FORMAT_3, FORMAT_3.no_tallies())
 
         def size() -> int:
-            return int(tables.ask("PRAGMA page_count")[0][0]) * database.PAGE_BYTES
+            return int(tables.ask("PRAGMA page_count")[0][0]) * PAGE_BYTES
 
         def each(table: str, row: Callable[[int], Row], count: int = _SMALL_ROWS) -> float:
             before = size()
@@ -71,7 +82,7 @@ def page_use(row_bytes: int) -> PageUse:
         before_index = size()
         index_hashes(tables, 0, 2**62)
         return PageUse(
-            page_bytes=database.PAGE_BYTES,
+            page_bytes=PAGE_BYTES,
             empty_bytes=empty,
             embedding_bytes=embedding,
             sample_bytes=sample,

@@ -12,7 +12,7 @@ from pelm.disk import resolved
 from pelm.errors import InputError
 from pelm.inputs.sources import PathName
 from pelm.results import EnrolmentRecord, SampleRecord
-from pelm.store.corrections import find, find_class
+from pelm.store.corrections import find, find_class, records
 from pelm.store.reader import Reading
 from pelm.store.rows import SampleRow
 
@@ -25,18 +25,14 @@ def history(store: Reading, label: str | None, with_samples: bool) -> list[Enrol
     samples: dict[int, list[SampleRecord]] = defaultdict(list)
     for seqs in batched(_listed(store, label), _ROWS_AT_ONCE):
         batch = sorted(store.samples_numbered(seqs))
-        # A sample's name goes when its embedding does.
-        names = {slot.id: slot.name for slot in store.logged([s for s in batch if s.slot and with_samples])}
         for sample in batch:
-            own = store.label_of(sample) or ""
-            classes[sample.enrolment][own] += 1
-            if with_samples:
-                record = SampleRecord(sample.id.hex(), names.get(sample.id, ""), own, bool(sample.picture))
-                samples[sample.enrolment].append(record)
+            classes[sample.enrolment][store.label_of(sample) or ""] += 1
+        for sample, record in zip(batch, records(store, batch) if with_samples else (), strict=False):
+            samples[sample.enrolment].append(record)
     return [
         EnrolmentRecord(
             id=enrolment.id.hex(),
-            time=_iso(enrolment.time) if enrolment.time else None,
+            time=iso_time(enrolment.time) if enrolment.time else None,
             device=enrolment.device or None,
             classes=dict(sorted(classes[number].items())),
             samples=tuple(samples[number]) if with_samples else None,
@@ -55,7 +51,7 @@ def _listed(store: Reading, label: str | None) -> list[int]:
     return sorted(seq for _, _, seq in lowest.values())
 
 
-def _iso(seconds: int) -> str:
+def iso_time(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
@@ -92,12 +88,27 @@ def save_pictures(target: Gallery, folder: PathName, progress: Progress | None =
             f"{target.name} has kept no pictures; turn that on with `pelm config TARGET keep_pictures=true`."
         )
     names = _folder_names({sample.label for sample in samples})
+    paths = {sample.id: root / names[sample.label] / f"{bytes.fromhex(sample.id).hex()}.jpg" for sample in samples}
+    earlier = [path for path in root.glob("*/*.jpg") if re.fullmatch("[0-9a-f]{16}", path.stem)]
+    if strays := [path for path in earlier if path.stem not in paths]:
+        raise InputError(
+            f"{root} holds {len(strays):,} saved pictures that {target.name} does not have now, such as {strays[0]}; "
+            "delete them, or choose a new folder."
+        )
+    disk.make_folder(root, disk.PRIVATE_FOLDER)
+    for path in earlier:
+        # Its sample has been relabelled, or its class renamed.
+        if path.parent.name != paths[path.stem].parent.name:
+            paths[path.stem].parent.mkdir(disk.PRIVATE_FOLDER, exist_ok=True)
+            path.replace(paths[path.stem])
+            if not any(path.parent.iterdir()):
+                path.parent.rmdir()
     saved: Counter[str] = Counter()
     for sample in counted(samples, len(samples), progress):
-        path = root / names[sample.label] / f"{bytes.fromhex(sample.id).hex()}.jpg"
+        path = paths[sample.id]
         if not path.exists() and (jpeg := target.picture(sample.id)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            disk.replace(path, [jpeg])
+            path.parent.mkdir(disk.PRIVATE_FOLDER, exist_ok=True)
+            disk.replace(path, [jpeg], disk.PRIVATE_FILE)
         saved[sample.label] += path.exists()
     return dict(sorted(saved.items()))
 

@@ -4,15 +4,19 @@ import platform
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from pelm.batches import batched
 from pelm.inputs.labels import case_warnings
 from pelm.results import Enrolment, Kind
 from pelm.store.change import Change
+from pelm.store.db.schema import count_samples
+from pelm.store.reader import Reading
 from pelm.store.rows import (
     NO_SLOT,
+    PICTURES,
     SPARE,
     EnrolmentRow,
     Entry,
@@ -21,12 +25,42 @@ from pelm.store.rows import (
     SampleRow,
     Teaching,
     new_id,
+    parent_of,
     short_hash,
 )
 
 BATCH_ROWS = 256
+_BATCH_BYTES = 4 * 2**20
+_KINDS_BY_NAME: dict[str, Kind] = {"empty scene": "background", "not this": "not_this"}
+S = TypeVar("S", Entry, Teaching)
 Twins = dict[bytes, list[SampleRow]]
 """For each hash, the teachings of that file."""
+
+
+def batches(samples: Iterable[S], most: int = BATCH_ROWS) -> Iterator[list[S]]:
+    """Split samples into batches of at most `most`, and of a few megabytes, since a grid's payload may be large."""
+    batch: list[S] = []
+    size = 0
+    for sample in samples:
+        batch.append(sample)
+        size += len(sample.x) + len(sample.picture)
+        if len(batch) == most or size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def kind_by_name(label: str) -> Kind | None:
+    """The page's names for its two special cards make those kinds, also after a region's `KIND/`."""
+    return _KINDS_BY_NAME.get(label.rpartition("/")[2].casefold())
+
+
+def kind_for(store: Reading, label: str) -> Kind:
+    """Return the kind of a label when none is given: that of its class, or for a new one that which its name says."""
+    if entry := store.class_labelled(label):
+        return entry.kind
+    return "picture" if store.recipe.grid and label == PICTURES else kind_by_name(label) or "thing"
 
 
 class Ingest:
@@ -36,7 +70,7 @@ class Ingest:
         self.change = change
         self._labels_before = list(change.numbers)
         self.added: Counter[str] = Counter()
-        """How many files were new to their class, by label."""
+        """How many files or marks were new to their class, by label."""
         self.elsewhere: Counter[tuple[str, str]] = Counter()
         """How many of those another class holds too, by both labels."""
 
@@ -70,30 +104,25 @@ class Ingest:
         A caller that has just looked up the `twins` of one batch may pass them.
         """
         refused = []
-        for batch in self._batches(teachings):
-            refused += self._take(batch, twins or self.change.twins(teaching.hash for teaching in batch))
-            twins = None
+        for waiting in batches(teachings):
+            while waiting:
+                # A file that is there twice waits for the next round, and then finds its twin in the store.
+                firsts: dict[bytes, Teaching] = {}
+                repeats = [one for one in waiting if firsts.setdefault(one.hash, one) is not one]
+                refused += self._take(list(firsts.values()), twins or self.change.twins(firsts))
+                waiting, twins = repeats, None
         return refused
 
-    def take_lower(self, held: SampleRow, other: Teaching) -> None:
-        """Replace a kept embedding with another device's embedding of the same file, if that has the lower hash."""
+    def complete(self, held: SampleRow, other: Teaching) -> None:
+        """Take what another store has of a teaching that this one holds: a missing picture, or a lower embedding."""
         change = self.change
+        change.add_picture(held.seq, b"" if held.picture else other.picture)
         if other.x and held.slot != NO_SLOT and other.x_hash < held.x_hash:
             (held,) = change.samples_numbered([held.seq])
             lower = change.teaching(held)._replace(x=other.x, x_hash=other.x_hash)
             # Inserting the new row makes the old one spare, so it can be deleted without touching the sums.
             self.take([lower])
             change.erase(*change.samples_numbered([held.seq]))
-
-    def _batches(self, teachings: Iterable[Teaching]) -> Iterator[list[Teaching]]:
-        """Split so that no batch has one file twice. Each teaching then finds its twins in the store."""
-        batch: dict[bytes, Teaching] = {}
-        for teaching in teachings:
-            if teaching.hash in batch or len(batch) == BATCH_ROWS:
-                yield list(batch.values())
-                batch = {}
-            batch[teaching.hash] = teaching
-        yield list(batch.values())
 
     def _take(self, batch: Sequence[Teaching], twins: Twins) -> list[Teaching]:
         change = self.change
@@ -136,11 +165,15 @@ class Ingest:
     def warnings(self) -> list[str]:
         warnings = case_warnings(self.added, self._labels_before)
         if self.change.pictures_left_out:
-            warnings.append(
-                "The room for kept pictures is used up, so some samples were learned without theirs; raise it with "
-                "`pelm config STORE picture_room=SIZE`."
-            )
+            warnings.append(no_room_warning(self.change.pictures_left_out))
         return warnings
+
+
+def no_room_warning(count: int, store: str = "STORE") -> str:
+    return (
+        f"The room for kept pictures is used up, so {count:,} samples were learned without theirs; raise it with "
+        f"`pelm config {store} picture_room=SIZE`, and teach or sync them again."
+    )
 
 
 def two_labels_warnings(pairs: Counter[tuple[str, str]]) -> list[str]:
@@ -151,29 +184,38 @@ def two_labels_warnings(pairs: Counter[tuple[str, str]]) -> list[str]:
     ]
 
 
+def visible(store: Reading, counts: Mapping[str, int]) -> dict[str, int]:
+    """Leave the hidden class of marked pictures out of counts by label."""
+    return {label: count for label, count in counts.items() if kind_for(store, label) != "picture"}
+
+
 def enrol(change: Change, entries: Iterable[Entry], *, kind: Kind, group: bytes | None, last: bool) -> Enrolment:
     """Log the samples that are new. Calls that share a `group` are one enrolment.
 
     `last` is False while more of the group is to come. Its ids are then kept even with `keep` 0.
     """
-    ingest, offered = Ingest(change), 0
+    ingest, offered, before = Ingest(change), 0, count_samples(change.classes.values())
     earlier = change.batch_enrolment(group) if group else None
     number = earlier.number if earlier else 0
-    for batch in batched(entries, BATCH_ROWS):
-        offered += len(batch)
+    for batch in batches(entries):
+        offered += sum(not parent_of(entry.hash) for entry in batch)
         twins = change.twins(entry.hash for entry in batch)
         fresh: dict[tuple[str, bytes], Teaching] = {}
+        lacking = []
         for entry in batch:
-            there = change.class_labelled(entry.label)
-            # More samples of a background need not say again that it is one.
-            identity = ingest.identity_for(entry.label, there.kind if there and kind == "thing" else kind)
-            if there and any(twin.counted_in == there.number for twin in twins[entry.hash]):
+            is_given = kind != "thing" and kind_for(change, entry.label) != "picture"
+            identity = ingest.identity_for(entry.label, kind if is_given else kind_for(change, entry.label))
+            held = [twin for twin in twins[entry.hash] if twin.counted_in == change.numbers[entry.label]]
+            if held:
+                lacking += [] if held[0].picture else [(held[0].seq, entry.picture)]
                 continue
             number = number or ingest.new_enrolment(group or b"")
             placement = Placement(new_id(), identity.id)
             teaching = Teaching(placement, entry.hash, short_hash(entry.x), number, entry.x, entry.name, entry.picture)
             fresh.setdefault((entry.label, entry.hash), teaching)
         ingest.take(fresh.values(), twins)
+        for seq, jpeg in lacking:
+            change.add_picture(seq, jpeg)
     change.holds_ids = not last
-    added = ingest.added.total()
-    return Enrolment(added, offered - added, warnings=tuple(ingest.warnings), classes=dict(ingest.added))
+    added = count_samples(change.classes.values()) - before
+    return Enrolment(added, offered - added, warnings=tuple(ingest.warnings), classes=visible(change, ingest.added))

@@ -1,5 +1,6 @@
 """Reading a store within one transaction."""
 
+import base64
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -12,12 +13,28 @@ from pelm.batches import batched
 from pelm.errors import StoreDamagedError
 from pelm.head.hidden import BLOCK_ROWS, block_height, hidden_layers
 from pelm.head.sums import ClassSums
+from pelm.store import sketch
 from pelm.store.db.schema import Header, State
-from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Row, Slots, Tables, log_slot_bytes, read_picture
+from pelm.store.db.slots import Log, Logged, PictureSlots
+from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
 from pelm.store.files import checkpoint
 from pelm.store.files.checkpoint import Block, Parts
 from pelm.store.files.sealed import Sealed
-from pelm.store.rows import HASH_PREFIX_BYTES, NOWHERE, Class, EnrolmentRow, Identity, Placement, SampleRow, Teaching
+from pelm.store.rows import (
+    HASH_PREFIX_BYTES,
+    NOWHERE,
+    Class,
+    EnrolmentRow,
+    Identity,
+    Placement,
+    SampleRow,
+    Teaching,
+    fact_key,
+    parent_of,
+)
+
+_TYPICAL_PICTURE_BYTES = 8000
+_ENTRIES_AT_ONCE = 256
 
 
 class Reading:
@@ -30,8 +47,9 @@ class Reading:
         self.recipe = state.settings.recipe
         self.classes = state.classes
         self.residues = state.residues
-        self.log = Slots(tables, "log", log_slot_bytes(self.recipe.row_bytes))
-        self.pictures = Slots(tables, "pictures", PICTURE_SLOT_BYTES)
+        self.regions = state.regions
+        self.log = Log(tables, self.recipe)
+        self.pictures = PictureSlots(tables)
 
     # Classes
 
@@ -81,6 +99,11 @@ class Reading:
         """Whether `keep` 0 has dropped the rows of some samples, which the sums still hold."""
         return any(entry.origins for entry in self.classes.values())
 
+    @property
+    def is_trimmed(self) -> bool:
+        """Whether its sums may hold samples whose embeddings are gone. Unlike `log_is_whole`, it reads no rows."""
+        return self.log.used < self.tables.count("samples") or bool(self.residues) or self.has_samples_without_ids
+
     def all_samples(self) -> Iterator[SampleRow]:
         """Yield every sample, oldest first."""
         return _samples(self.tables.everything("samples"))
@@ -114,16 +137,42 @@ class Reading:
             found.get(sample.hash, []).append(sample)
         return found
 
+    def children(self, hash: bytes) -> list[SampleRow]:
+        """Find the marks of the picture with that hash."""
+        return [sample for sample in self.samples_like([hash]) if parent_of(sample.hash) == hash]
+
+    def holds(self, label: str, hash: bytes) -> SampleRow | None:
+        """Find the teaching by which a file counts in a class, if it does."""
+        number = self.numbers.get(label)
+        return next((sample for sample in self.twins([hash])[hash] if sample.counted_in == number), None)
+
     def knows(self, label: str, hash: bytes) -> bool:
-        """Whether the class holds that file."""
-        numbers = (sample.counted_in for sample in self.twins([hash])[hash])
-        return any(number in self.classes and self.classes[number].label == label for number in numbers)
+        """Whether teaching the file to the class again would add nothing, not even a picture that is missing."""
+        sample = self.holds(label, hash)
+        return sample is not None and (bool(sample.picture) or not self.has_room_for_picture(_TYPICAL_PICTURE_BYTES))
+
+    def has_room_for_picture(self, size: int) -> bool:
+        slots = self.pictures.used - (-size // self.pictures.size)
+        return self.settings.keep_pictures and slots * self.pictures.size <= self.settings.picture_room
 
     def tombstones(self, ids: Iterable[bytes]) -> dict[bytes, Placement]:
         return {row[0]: Placement(*row) for row in self.tables.among("marks", "id IN ({})", ids)}
 
     def all_tombstones(self) -> Iterator[Placement]:
         return map(Placement._make, self.tables.everything("marks"))
+
+    def facts(self) -> Iterator[Identity | Placement | SampleRow]:
+        """Yield all that a sync compares. The samples come newest first, since those are the ones it usually wants."""
+        yield from (identity for identity in self.identities.values() if identity.is_fact)
+        yield from _samples(self.tables.select("samples", "1 ORDER BY seq DESC"))
+        yield from self.all_tombstones()
+
+    def sketch(self) -> tuple[int, bytes]:
+        """Return the number of facts and their sketch. A store of an older format has to be read whole for them."""
+        if self.header.sketch:
+            return self.header.facts, base64.b64decode(self.header.sketch)
+        keys = np.fromiter(map(fact_key, self.facts()), np.int64)
+        return len(keys), sketch.sketch(keys)
 
     def enrolments(self) -> dict[int, EnrolmentRow]:
         """Return the enrolments by number, in the order in which this store came to know them."""
@@ -150,26 +199,30 @@ class Reading:
 
     def logged(self, samples: Sequence[SampleRow]) -> list[Logged]:
         """Read the log's entries for samples whose embeddings are kept."""
-        slots = [Logged.from_bytes(content) for content in self.log.read([sample.slot for sample in samples])]
-        if any(slot.hash != sample.hash for slot, sample in zip(slots, samples, strict=True)):
-            raise StoreDamagedError("a slot of the log is not its sample's")
-        return slots
+        return self.log.entries(samples)
 
     def to_rows(self, slots: Sequence[Logged]) -> Array:
         """Stack the embeddings of the log's entries as (n, dim) rows."""
         return np.frombuffer(b"".join(slot.x for slot in slots), self.recipe.row_dtype).reshape(-1, self.recipe.dim)
 
-    def blocks(self, samples: Iterable[SampleRow], height: int = BLOCK_ROWS) -> Iterator[Block]:
-        for batch in batched(samples, height):
-            yield self.to_rows(self.logged(batch)), np.array([sample.counted_in for sample in batch])
+    def payload(self, sample: SampleRow) -> bytes:
+        """Return a kept embedding, of one row or of many."""
+        return self.log.payload(self.logged([sample])[0])
+
+    def payloads(self, samples: Iterable[SampleRow]) -> Iterator[tuple[bytes, int]]:
+        """Yield each sample's kept embedding with its class's number."""
+        for batch in batched(samples, _ENTRIES_AT_ONCE):
+            for sample, entry in zip(batch, self.logged(batch), strict=True):
+                yield self.log.payload(entry), sample.counted_in
 
     def picture(self, sample: SampleRow) -> bytes:
         """Return the sample's JPEG, which is empty if none is kept."""
-        return read_picture(self.pictures, sample.picture)
+        return self.pictures.jpeg(sample.picture)
 
     def teaching(self, sample: SampleRow) -> Teaching:
         """Gather all that is kept of a sample, in the form in which another store takes it in."""
-        name, x = self.logged([sample])[0][-2:] if sample.slot else ("", b"")
+        entry = self.logged([sample])[0] if sample.slot else None
+        name, x = (entry.name, self.log.payload(entry)) if entry else ("", b"")
         return Teaching(sample.placement, sample.hash, sample.x_hash, sample.enrolment, x, name, self.picture(sample))
 
     # The sums
@@ -179,9 +232,12 @@ class Reading:
         kept = self.tables.ask("SELECT count(*) FROM samples WHERE counted_in AND slot")[0][0]
         return bool(kept == sum(self.counts.values()))
 
-    def blocks_after(self, seq: int, height: int = BLOCK_ROWS) -> Iterator[Block]:
+    def payloads_after(self, seq: int) -> Iterator[tuple[bytes, int]]:
         """Yield the kept embeddings that count, starting from the sample after `seq`."""
-        return self.blocks(self.samples_where("seq > ? AND counted_in AND slot", seq), height)
+        return self.payloads(self.samples_where("seq > ? AND counted_in AND slot", seq))
+
+    def blocks_after(self, seq: int, height: int = BLOCK_ROWS) -> Iterator[Block]:
+        return checkpoint.to_blocks(self.recipe, self.payloads_after(seq), height)
 
     def open_checkpoint(self) -> Sealed | None:
         if not self.header.checkpoint:
@@ -196,7 +252,7 @@ class Reading:
         return sums
 
     def parts(self) -> Parts:
-        tail = list(self.blocks_after(self.header.checkpoint_seq))
+        tail = list(self.payloads_after(self.header.checkpoint_seq))
         return Parts(self.recipe, self.counts, self.open_checkpoint(), tail)
 
 

@@ -59,6 +59,11 @@ def once(change: Reading, request: Request | None, action: Callable[[], Result])
     return result
 
 
+def labels_in(tables: Tables) -> set[str]:
+    results = (json.loads(row[-1]) for row in tables.everything("requests"))
+    return {label for result in results for counts in result.values() if isinstance(counts, dict) for label in counts}
+
+
 def drop_labels(tables: Tables, labels: set[str]) -> None:
     """Take labels out of the remembered results, which name them in counts and in warnings."""
 
@@ -66,7 +71,7 @@ def drop_labels(tables: Tables, labels: set[str]) -> None:
         if isinstance(value, dict):
             return {key: count for key, count in value.items() if key not in labels}
         if isinstance(value, list):
-            return [warning for warning in value if not any(repr(label) in warning for label in labels)]
+            return [warning for warning in value if not any(repr(label) in str(warning) for label in labels)]
         return value
 
     for *row, result in list(tables.everything("requests")):

@@ -45,8 +45,17 @@ class _Outcome:
 
 
 class Revision:
-    def __init__(self, store: Reading, identities: Iterable[Identity], placements: Iterable[Placement]) -> None:
-        """Plan to apply these facts. Those of which the store has the same or a later version are ignored."""
+    def __init__(
+        self,
+        store: Reading,
+        identities: Iterable[Identity],
+        placements: Iterable[Placement],
+        replaces_sums: bool = False,
+    ) -> None:
+        """Plan to apply these facts. Those of which the store has the same or a later version are ignored.
+
+        A caller that `replaces_sums` afterwards needs no embeddings.
+        """
         self._store = store
         known = store.identities
         self._newer = {new.id: new for new in identities if later(known.get(new.id), new) != known.get(new.id)}
@@ -60,7 +69,7 @@ class Revision:
         self._not_kept: list[SampleRow] = []
         for teachings in store.twins(sample.hash for sample in (*held, *affected)).values():
             self._outcomes.append(self._settle(teachings))
-        if self._not_kept:
+        if self._not_kept and not replaces_sums:
             raise NotKept(self._not_kept)
 
     def _later_placements(self, given: dict[bytes, Placement]) -> tuple[dict[bytes, Placement], list[SampleRow]]:
@@ -138,7 +147,14 @@ class Revision:
                 outcome.debts += [(holders[x_hash], column, 1 if count > 0 else -1)] * abs(count)
         return outcome
 
+    @property
+    def affects_samples(self) -> bool:
+        return bool(self._outcomes or self._columns)
+
     def apply(self, change: Change) -> None:
+        removes = any(self._label(sample) is None for outcome in self._outcomes for sample in outcome.after)
+        if removes or any(isinstance(column, int) for column in self._columns.values()):
+            change.begin_removal()
         for identity in self._newer.values():
             change.put_identity(identity)
         folded = self._move_columns(change)
@@ -150,8 +166,7 @@ class Revision:
                     gone[sample.id] = self._placement(sample)
             for holder, column, sign in outcome.debts:
                 change.owe(holder, change.numbers[column] if isinstance(column, str) else column or SPARE, sign)
-        for tombstone in gone.values():
-            change.put_tombstone(tombstone)
+        change.put_tombstones(gone.values())
 
     def _is_gone(self, placement: Placement) -> bool:
         return placement.identity == NOWHERE or self._identities[placement.identity].label is None
@@ -161,20 +176,21 @@ class Revision:
         moving = {number: change.classes[number] for number in self._columns}
         for number in moving:
             change.drop_class(number)
-        folded = {}
+        folded, kinds = {}, {identity.label: identity.kind for identity in self._newer.values()}
         for number, column in self._columns.items():
             entry = moving[number]
             if not isinstance(column, str):
-                change.put_class(Residue(number, entry.count, entry.origins))
-                change.erased = True
-                change.sums_changed()
+                change.retire(entry)
                 continue
             there = change.class_labelled(column)
-            change.put_class(replace(entry, label=column))
+            kind = kinds.get(column, entry.kind)
+            change.put_class(replace(entry, label=column, kind=kind))
+            if kind != entry.kind:
+                change.sums_changed()
             if there is not None:
-                if there.kind != entry.kind:
+                if there.kind != kind:
                     raise InputError(
-                        f"{entry.label!r} is {KIND_NAMES[entry.kind]} and {column!r} is {KIND_NAMES[there.kind]}, "
+                        f"{entry.label!r} is {KIND_NAMES[kind]} and {column!r} is {KIND_NAMES[there.kind]}, "
                         "so they cannot be one; relabel the samples instead."
                     )
                 change.fold(number, there.number)

@@ -6,17 +6,30 @@ same one. So stores that have seen the same facts agree, in whatever order they 
 
 import hashlib
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+import cbor2
+
+from pelm.inputs.labels import clean_label
 from pelm.results import Kind
 
 ID_BYTES = 8
 STAMP_BYTES = 16
+HASH_BYTES = 16
+"""A mark's hash is longer: it is its picture's hash, followed by `ID_BYTES` of its own."""
 HASH_PREFIX_BYTES = 6
 """As much of a file's hash as is needed to look it up."""
-KIND_NAMES = {"thing": "an ordinary class", "background": "a background", "not_this": 'a "not this" class'}
+KIND_NAMES = {
+    "thing": "an ordinary class",
+    "background": "a background",
+    "not_this": 'a "not this" class',
+    "picture": "the class of marked pictures",
+}
 KINDS = tuple(KIND_NAMES)
+PICTURES = "(pictures)"
+"""The label of the hidden class that holds the pictures of a store that learns from marks."""
 NOWHERE = b""
 """In place of an identity: the teaching has been removed."""
 UNSTAMPED = b""
@@ -37,6 +50,15 @@ def new_stamp(number: int) -> bytes:
 
 def stamp_number(stamp: bytes) -> int:
     return int.from_bytes(stamp[: STAMP_BYTES - ID_BYTES], "big")
+
+
+def is_stamp(stamp: bytes) -> bool:
+    return len(stamp) in (0, STAMP_BYTES) and stamp_number(stamp) <= 2**61
+
+
+def parent_of(hash: bytes) -> bytes:
+    """Return the hash of the picture that a mark belongs to. It is empty for any other sample."""
+    return hash[:HASH_BYTES] if len(hash) > HASH_BYTES else b""
 
 
 def short_hash(data: bytes) -> int:
@@ -72,6 +94,12 @@ class Identity(NamedTuple):
     """None once it is forgotten."""
     kind: Kind = "thing"
     stamp: bytes = UNSTAMPED
+    """That of its last rename. Forgetting keeps it, to show which rename the forgetter had seen."""
+
+    @property
+    def is_fact(self) -> bool:
+        """Whether a sync compares it. An identity that was never corrected just travels with its samples."""
+        return bool(self.stamp) or self.label is None
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -85,6 +113,7 @@ class Placement(NamedTuple):
     id: bytes
     identity: bytes = NOWHERE
     stamp: bytes = UNSTAMPED
+    """That of its last relabelling. Removal keeps it, to show which one the remover had seen."""
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -143,7 +172,7 @@ class Teaching(NamedTuple):
     x_hash: int
     enrolment: int
     x: bytes = b""
-    """Its logged row. Empty if the store that it comes from has not kept it."""
+    """Its embedding, as one logged row or a grid's payload. Empty if the store that it comes from has not kept it."""
     name: str = ""
     picture: bytes = b""
 
@@ -156,3 +185,38 @@ class Entry(NamedTuple):
     x: bytes
     name: str
     picture: bytes
+
+
+class RegionRow(NamedTuple):
+    name: str
+    kind: str
+    stamp: bytes = UNSTAMPED
+    """When the kind was chosen. It is empty while the kind is only the region's own name."""
+    place: str = ""
+    """Its camera and box as JSON. It is empty if it has none on this store."""
+    place_stamp: bytes = UNSTAMPED
+
+    def merged(self, other: "RegionRow | None") -> "RegionRow":
+        """Combine two versions of a region, taking the later kind and the later place."""
+        other = other or self
+        stamp, kind = max((self.stamp, self.kind), (other.stamp, other.kind))
+        place_stamp, place = max((self.place_stamp, self.place), (other.place_stamp, other.place))
+        return RegionRow(self.name, kind, stamp, place, place_stamp)
+
+
+def fact_key(fact: Identity | SampleRow | Placement) -> int:
+    """Hash an identity, a teaching or a tombstone to a key that is the same on every store."""
+    if isinstance(fact, SampleRow):
+        return short_hash(cbor2.dumps([1, fact.id, fact.identity, fact.stamp, fact.x_hash]))
+    return short_hash(cbor2.dumps([0 if isinstance(fact, Identity) else 2, *fact]))
+
+
+def check_facts(identities: Sequence[Identity], placements: Sequence[Placement]) -> None:
+    """For facts from elsewhere. Raises ValueError or InputError unless they are sound, and name only each other."""
+    facts: list[Identity | Placement] = [*identities, *placements]
+    if not all(len(fact.id) == ID_BYTES and is_stamp(fact.stamp) for fact in facts):
+        raise ValueError("an id or a stamp is not one of pelm's")
+    if not {placement.identity for placement in placements} <= {NOWHERE, *(identity.id for identity in identities)}:
+        raise ValueError("a sample names a class that did not come with it")
+    for label in {identity.label for identity in identities if identity.label is not None}:
+        clean_label(label)

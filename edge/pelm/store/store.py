@@ -1,6 +1,7 @@
 """An open store, and its transactions. SQLite's write lock is the only lock between processes."""
 
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -12,16 +13,21 @@ from typing import NamedTuple
 from pelm import disk
 from pelm.arrays import Array
 from pelm.errors import StoreDamagedError, StoreError
+from pelm.results import InboxFrame
 from pelm.settings import Settings
-from pelm.store import files
+from pelm.store import files, inbox, requests
 from pelm.store.change import Change
 from pelm.store.db import database, migration
 from pelm.store.db.database import Link
-from pelm.store.db.schema import FORMAT_2, Header, State, create_tables, read_state
-from pelm.store.db.tables import Tables, read_header
+from pelm.store.db.schema import FORMAT_1, FORMAT_2, FORMAT_3, Header, State, create_tables, read_state
+from pelm.store.db.tables import Schema, Tables, read_header
 from pelm.store.failures import explained, explained_temporary
 from pelm.store.files import SOLUTION, sealed
 from pelm.store.reader import Reading, named_files
+
+_RESERVE_STEP_BYTES = 128 * 2**10
+_WORTH_COMPACTING_BYTES = 4096
+_COMPACTED_AT_ONCE_BYTES = 16 * 2**20
 
 Room = Callable[[int], AbstractContextManager[object]]
 """Entered while an M of the given width is in memory, so that its owner can free other memory first."""
@@ -43,23 +49,48 @@ def open_tables(link: Link, known: State | None = None) -> Transaction:
     """Read the header and the state. The `known` state is reused if the revision has not changed."""
     schema = link.schema()
     values = read_header(link.connection, schema)
-    header = Header.from_json(values) if schema is FORMAT_2 else migration.to_header(values)
+    header = migration.to_header(values) if schema is FORMAT_1 else Header.from_json(values)
     tables = Tables(link.connection, schema, values["tallies"])
     if known is None or known.revision != header.revision:
-        known = read_state(tables, header) if schema is FORMAT_2 else migration.read_state(tables, header)
+        known = read_state(tables, header)
     return Transaction(tables, header, known)
 
 
-def _format_2_tables(connection: sqlite3.Connection) -> tuple[Tables, Header]:
-    header = Header.from_json(read_header(connection, FORMAT_2))
-    return Tables(connection, FORMAT_2, header.tallies), header
+def _tables_of(connection: sqlite3.Connection, schema: Schema) -> tuple[Tables, Header]:
+    header = Header.from_json(read_header(connection, schema))
+    return Tables(connection, schema, header.tallies), header
+
+
+def begin_change(folder: Path, connection: sqlite3.Connection, schema: Schema, state: State) -> Change:
+    """Begin changing the tables within the caller's transaction. Those of format 2 are migrated first."""
+    tables, header = _tables_of(connection, schema)
+    if schema is FORMAT_3:
+        return Change(folder, tables, header, state)
+    change = Change(folder, migration.add_format_3(tables, header), header, state)
+    change.put_settings(state.settings)
+    # Older formats kept the labels of renamed and undone classes in the results of their requests.
+    requests.drop_labels(change.tables, requests.labels_in(change.tables) - change.numbers.keys())
+    change.tables.rewrite("requests")
+    return change
+
+
+def reserve_bytes(samples: int, picture_slots: int, checkpoint_bytes: int) -> int:
+    """Return the room that a removal needs on a full disk: SQLite's journal, and any checkpoint that it must write."""
+    return _RESERVE_STEP_BYTES * (2 + (200 * samples + 32 * picture_slots + checkpoint_bytes) // _RESERVE_STEP_BYTES)
+
+
+def _reserve_for(store: Reading) -> int:
+    """A store that has all its embeddings can delete its old checkpoint before it writes a new one."""
+    name = store.header.checkpoint if store.settings.keep is not None or store.is_trimmed else ""
+    checkpoint_bytes = (store.folder / name).stat().st_size if name else 0
+    return reserve_bytes(store.tables.count("samples"), store.pictures.used, checkpoint_bytes)
 
 
 class Store:
     """A store's folder. Threads may share it; their transactions take turns, and each sees what the folder then holds.
 
-    Reading never changes it. A store of an older format is read through a migrated temporary copy, which its
-    first change puts in its place.
+    Reading never changes it. A store of an older format is migrated by its first change. Until then, one of
+    format 1 is read through a temporary copy.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -84,7 +115,7 @@ class Store:
         """Make a new store. Until its one commit the folder holds a blank database, which counts as no store."""
         check_vacant(folder)
         with explained(folder):
-            disk.make_folder(folder)
+            disk.make_folder(folder, disk.PRIVATE_FOLDER)
             with closing(database.connect(folder, create=True)) as connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if not database.is_blank(connection):
@@ -95,9 +126,9 @@ class Store:
                     settings = replace(settings, backbone_file=name, backbone_sha256=disk.sha256(backbone))
                 database.mark(connection)
                 create_tables(connection)
-                header = Header()
-                empty = State("", header.sums, FORMAT_2.version, settings, {}, {})
-                change = Change(folder, Tables(connection, FORMAT_2, header.tallies), header, empty)
+                header = Header(id=disk.token())
+                empty = State("", header.sums, FORMAT_3.version, settings, {}, {})
+                change = Change(folder, Tables(connection, FORMAT_3, header.tallies), header, empty)
                 change.put_settings(settings)
                 change.finish()
                 connection.execute("COMMIT")
@@ -151,24 +182,47 @@ class Store:
         """Read one consistent state. Keep it short, since no writer can commit meanwhile."""
         with self.stored() as opened:
             tables, header, state = opened
-            if tables.schema is not FORMAT_2:
-                tables, header = _format_2_tables(self._migrated_copy(opened))
+            if tables.schema is FORMAT_1:
+                tables, header = self._migrated_copy(opened)
             yield Reading(self.folder, tables, header, state)
 
     @contextmanager
     def write(self, room: Room = any_room) -> Iterator[Change]:
         """Make one change. It is durable if the block ends normally, and otherwise none of it happens."""
+        with self._write(room) as change:
+            yield change
+        spare_bytes = sum(slots.vacant * slots.size for slots in (change.log, change.pictures))
+        # A trimmed log fills its vacant slots again, unless a sync has made it far longer than `keep`.
+        is_oversized = change.log.vacant > 4 * change.settings.checkpoint_rows
+        if change.header.unwiped or is_oversized or (change.erased and spare_bytes > _WORTH_COMPACTING_BYTES):
+            # The change is durable by now, and what cannot be done here is done after a later one.
+            with suppress(StoreError, OSError):
+                self.compact(room)
+
+    def compact(self, room: Room = any_room) -> None:
+        """Give the room of removed samples back to the disk, in transactions that fit the room that it has."""
+        is_unfinished = True
+        while is_unfinished:
+            with self._write(room) as change:
+                is_unfinished = change.shrink(min(shutil.disk_usage(self.folder).free // 12, _COMPACTED_AT_ONCE_BYTES))
+        with self._lock, explained(self.folder):
+            database.vacuum(self._connected().connection)
+
+    @contextmanager
+    def _write(self, room: Room) -> Iterator[Change]:
         if self._refusal:
             raise StoreError(self._refusal)
         try:
             with self.stored("BEGIN IMMEDIATE") as opened:
-                tables, header, state = opened
+                (tables, header, state), schema = opened, opened.tables.schema
                 files.sweep(self.folder, named_files(header, state), header.retired)
-                if tables.schema is not FORMAT_2:
-                    database.replace_tables(tables.connection, self._migrated_copy(opened))
-                    tables, header = _format_2_tables(tables.connection)
-                header.retired = [name for name in header.retired if (self.folder / name).exists()]
-                change = Change(self.folder, tables, header, state)
+                if schema is FORMAT_1:
+                    database.replace_tables(tables.connection, self._migrated_copy(opened)[0])
+                    schema = FORMAT_2
+                change = begin_change(self.folder, tables.connection, schema, state)
+                change.header.retired = [name for name in header.retired if (self.folder / name).exists()]
+                # A migration alone is no reason to commit.
+                change.tables.changed = False
                 yield change
                 with room(change.recipe.width) if change.needs_checkpoint else nullcontext():
                     self._commit(change)
@@ -182,6 +236,9 @@ class Store:
         if change.erased:
             # The solution holds class means, and the mean of one sample is that sample.
             disk.DISK.remove(self.folder / SOLUTION)
+            disk.sweep_scratch_folders()
+        if change.erased or (change.state.settings.keep_pictures and not change.settings.keep_pictures):
+            inbox.empty(self.folder)
         change.tables.connection.execute("COMMIT")
         self._state = state
         self._drop_migrated()
@@ -216,15 +273,25 @@ class Store:
             with self.stored("BEGIN IMMEDIATE", wait=False) as opened:
                 if opened.state.sums != sums:
                     return False
-                disk.replace(self.folder / SOLUTION, writer)
+                disk.replace(self.folder / SOLUTION, writer, files.mode_in(self.folder))
         except StoreError:
             return False
         return True
 
+    def add_to_inbox(self, frame: InboxFrame, jpeg: bytes) -> bool:
+        """Returns False if the store keeps no pictures, or is read-only, full or busy."""
+        with suppress(StoreError), self.stored("BEGIN IMMEDIATE", wait=False) as opened:
+            if opened.state.settings.keep_pictures and not self._refusal:
+                inbox.add(self.folder, frame, jpeg)
+                return True
+        return False
+
     def sweep(self) -> None:
-        """Delete the files that the database does not need. If the store is busy, a later sweep does it."""
+        """Delete the files that the database does not need, and top up the reserve. A busy store is swept later."""
         with suppress(StoreError, OSError):
-            with self.stored(wait=False) as (_, header, state):
+            with self.stored(wait=False) as (tables, header, state):
+                if tables.schema is FORMAT_3 and not header.unwiped:
+                    files.reserve(self.folder, _reserve_for(Reading(self.folder, tables, header, state)))
                 if not files.left_overs(self.folder, named_files(header, state), header.retired):
                     return
             with self.stored("BEGIN IMMEDIATE", wait=False) as (_, header, state):
@@ -251,18 +318,18 @@ class Store:
             self._lock = threading.RLock()
             self._process = os.getpid()
 
-    def _migrated_copy(self, opened: Transaction) -> sqlite3.Connection:
+    def _migrated_copy(self, opened: Transaction) -> tuple[Tables, Header]:
         if self._migrated is None or self._migrated[0] != opened.header.revision:
             self._drop_migrated()
             with explained_temporary():
-                connection = database.temporary()
+                connection = database.temporary(FORMAT_2)
                 try:
                     migration.migrate(opened.tables, opened.header, connection)
                 except BaseException:
                     connection.close()
                     raise
             self._migrated = opened.header.revision, connection
-        return self._migrated[1]
+        return _tables_of(self._migrated[1], FORMAT_2)
 
     def _drop_migrated(self) -> None:
         migrated, self._migrated = self._migrated, None
@@ -294,6 +361,6 @@ def check_vacant(folder: Path) -> None:
                 is_unfinished = database.is_marked(connection)
         for name in names:
             named = files.NAMED.fullmatch(name)
-            is_ours = name.startswith(database.NAME) or files.TEMPORARY.fullmatch(name)
+            is_ours = name.startswith(database.NAME) or name == files.RESERVE or files.TEMPORARY.fullmatch(name)
             if not (is_ours or (named and (is_unfinished or named[1] == "backbone"))):
                 raise StoreError(f"{folder} holds other files; choose a new or empty folder for the store.")

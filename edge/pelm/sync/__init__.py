@@ -4,7 +4,6 @@ session     the host's side: compares the targets, and carries out a sync or a m
 plan        works out what each target must take in
 peer        sends each step to one target;  responder: answers it there;  messages: its bytes
 facts       a store as the set of facts that is compared and carried
-sketch      finds the few facts by which two large stores differ
 merger      takes in a merge's samples in one transaction
 rebuilder   teaches a new store from an old one's embeddings or pictures
 """
@@ -13,6 +12,16 @@ from pelm.store.history import save_pictures
 from pelm.store.recovery.backup import with_backbone, without_backbone
 from pelm.sync.messages import is_change
 from pelm.sync.rebuilder import rebuild, setup_of
-from pelm.sync.session import merge, sync
+from pelm.sync.session import check_restore, merge, sync
 
-__all__ = ["is_change", "merge", "rebuild", "save_pictures", "setup_of", "sync", "with_backbone", "without_backbone"]
+__all__ = [
+    "check_restore",
+    "is_change",
+    "merge",
+    "rebuild",
+    "save_pictures",
+    "setup_of",
+    "sync",
+    "with_backbone",
+    "without_backbone",
+]

@@ -4,6 +4,7 @@ A fact is a corrected identity, a teaching, or the tombstone of one that is gone
 same on every device. An identity that was never corrected is no fact of its own: it travels with its samples.
 """
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,16 +13,27 @@ import cbor2
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.store import regions
 from pelm.store.change import Change
 from pelm.store.ingest import Ingest
 from pelm.store.reader import Reading
 from pelm.store.revision import NotKept, Revision
-from pelm.store.rows import NOWHERE, SPARE, EnrolmentRow, Identity, Placement, SampleRow, Teaching, short_hash
+from pelm.store.rows import (
+    NOWHERE,
+    SPARE,
+    EnrolmentRow,
+    Identity,
+    Placement,
+    RegionRow,
+    SampleRow,
+    Teaching,
+    fact_key,
+    short_hash,
+)
 
+_NEWEST_SAMPLES = 256
 PAGE_BYTES = 48 * 2**10
 """Samples cross in pages of about this size. One takes four seconds at 115200 baud, which is all that a cut costs."""
-_IDENTITY, _SAMPLE, _TOMBSTONE = range(3)
-_ENTRY = np.dtype([("key", "<i8"), ("sort", "u1"), ("place", "<i8")])
 
 
 class Held(NamedTuple):
@@ -33,6 +45,7 @@ class Held(NamedTuple):
     seq: int
     counts: bool
     has_embedding: bool
+    has_picture: bool
 
 
 @dataclass
@@ -53,46 +66,62 @@ class Delivery:
     enrolments: list[EnrolmentRow] = field(default_factory=list)
     teachings: list[Teaching] = field(default_factory=list)
     """Their enrolments are given by the numbers in `enrolments`."""
+    regions: list[RegionRow] = field(default_factory=list)
+    trims: bool = False
+    """Set on a sync's last delivery. Until then the log is not trimmed, since another store may still need it."""
 
 
-class Catalogue:
-    """The keys of a store's facts at one revision, and where each fact lies."""
+def all_keys(store: Reading, of_pictures: bool) -> Array:
+    """Return the sorted (n,) int64 keys of the facts, or else of the samples whose pictures are kept."""
+    if of_pictures:
+        starts = store.tables.ask("SELECT substr(hash, 1, 8) FROM samples WHERE picture != x''")
+        return np.unique(np.frombuffer(b"".join(start for (start,) in starts), "<i8"))
+    return np.sort(np.fromiter(map(fact_key, store.facts()), np.int64))
+
+
+class FactFinder:
+    """Finds facts by their keys in one revision of a store. It reads no further than it must, and no row twice."""
 
     def __init__(self, store: Reading) -> None:
         self.revision = store.state.revision
-        self._entries = np.sort(np.fromiter(_entries(store), _ENTRY), order="key")
+        self._identities = {fact_key(one): one for one in store.identities.values() if one.is_fact}
+        self._keys, self._seqs = array("q"), array("q")
+        self._before_seq = store.header.last_seq + 1
+        self._tombstones: dict[int, bytes] | None = None
 
-    @property
-    def keys(self) -> Array:
-        """(facts,) int64, ascending."""
-        return self._entries["key"]
-
-    def facts(self, store: Reading, keys: Sequence[int]) -> Facts:
-        """Look up facts by their keys. Each teaching comes with the other teachings of its file."""
-        found = self._entries[np.isin(self.keys, keys)]
-
-        def ids(sort: int) -> list[bytes]:
-            return [place.tobytes() for place in found["place"][found["sort"] == sort]]
-
-        samples = store.samples_numbered(found["place"][found["sort"] == _SAMPLE].tolist())
-        facts = teachings_of(store, (sample.hash for sample in samples))
-        facts.tombstones = list(store.tombstones(ids(_TOMBSTONE)).values())
-        named = {*ids(_IDENTITY), *(tombstone.identity for tombstone in facts.tombstones)} - {NOWHERE}
+    def find(self, store: Reading, keys: Sequence[int]) -> Facts:
+        """Each teaching comes with the other teachings of its file. Keys that the store lacks are ignored."""
+        wanted = set(keys) - self._identities.keys()
+        seqs = self._seqs_of(wanted, 0)
+        # The samples that differ are usually the newest, so those are read first, and then the tombstones.
+        for count in (_NEWEST_SAMPLES, 0, -1):
+            if wanted and count:
+                seqs += self._seqs_of(wanted, self._read_samples(store, count))
+            elif wanted:
+                self._tombstones = self._tombstones or {fact_key(one): one.id for one in store.all_tombstones()}
+                wanted -= self._tombstones.keys()
+        facts = teachings_of(store, (sample.hash for sample in store.samples_numbered(seqs)))
+        ids = self._tombstones or {}
+        facts.tombstones = list(store.tombstones(ids[key] for key in keys if key in ids).values())
+        named = {tombstone.identity for tombstone in facts.tombstones} - {NOWHERE}
         facts.identities += [store.identities[id] for id in named]
+        facts.identities += [self._identities[key] for key in keys if key in self._identities]
         return facts
 
+    def _read_samples(self, store: Reading, count: int) -> int:
+        """Read the keys of the next older samples, or of all for −1. Returns where they start in `_keys`."""
+        start = len(self._keys)
+        for row in store.tables.select("samples", "seq < ? ORDER BY seq DESC LIMIT ?", self._before_seq, count):
+            self._keys.append(fact_key(SampleRow._make(row)))
+            self._seqs.append(row[0])
+            self._before_seq = row[0]
+        return start
 
-def _entries(store: Reading) -> Iterator[tuple[int, int, int]]:
-    def entry(sort: int, fact: Sequence[object], place: int) -> tuple[int, int, int]:
-        return short_hash(cbor2.dumps([sort, *fact])), sort, place
-
-    for identity in store.identities.values():
-        if identity.stamp or identity.label is None:
-            yield entry(_IDENTITY, identity, int.from_bytes(identity.id, "little", signed=True))
-    for sample in store.all_samples():
-        yield entry(_SAMPLE, (*sample.placement, sample.x_hash), sample.seq)
-    for tombstone in store.all_tombstones():
-        yield entry(_TOMBSTONE, tombstone, int.from_bytes(tombstone.id, "little", signed=True))
+    def _seqs_of(self, wanted: set[int], start: int) -> list[int]:
+        """Return the samples with wanted keys, and take those keys out of `wanted`."""
+        places = start + np.flatnonzero(np.isin(np.array(self._keys[start:], np.int64), list(wanted)))
+        wanted -= {self._keys[place] for place in places}
+        return [self._seqs[place] for place in places]
 
 
 def teachings_of(store: Reading, hashes: Iterable[bytes]) -> Facts:
@@ -100,16 +129,28 @@ def teachings_of(store: Reading, hashes: Iterable[bytes]) -> Facts:
     samples = store.samples_like(hashes)
     return Facts(
         identities=[store.identities[id] for id in {sample.identity for sample in samples}],
-        samples=[Held(s.placement, s.hash, s.x_hash, s.seq, s.counted_in != SPARE, bool(s.slot)) for s in samples],
+        samples=[
+            Held(s.placement, s.hash, s.x_hash, s.seq, s.counted_in != SPARE, bool(s.slot), bool(s.picture))
+            for s in samples
+        ],
     )
 
 
-def identities_among(store: Reading, ids: Iterable[bytes], labels: Iterable[str]) -> list[tuple[Identity, int]]:
-    """List the identities with one of these ids or labels, each with its number of samples."""
-    wanted = {*ids, *labels}
-    counts = store.identity_counts()
-    chosen = [one for one in store.identities.values() if one.id in wanted or one.label in wanted]
-    return [(identity, counts[identity.id]) for identity in chosen]
+def identities_among(
+    store: Reading, ids: Iterable[bytes], labels: Iterable[str], exact: bool
+) -> list[tuple[Identity, int]]:
+    """List the identities with one of these ids, or labels in any case, each with its number of samples.
+
+    Counting those reads every sample, so unless they must be `exact`, each gets the count of its whole class.
+    """
+    wanted = {*ids, *(label.casefold() for label in labels)}
+    chosen = [one for one in store.identities.values() if {one.id, one.label and one.label.casefold()} & wanted]
+    if exact:
+        counts = store.identity_counts()
+        return [(identity, counts[identity.id]) for identity in chosen]
+    return [
+        (identity, entry.count if (entry := store.class_labelled(identity.label or "")) else 0) for identity in chosen
+    ]
 
 
 def first_page(store: Reading, seqs: Sequence[int], pictures: bool) -> tuple[Delivery, int]:
@@ -138,6 +179,9 @@ def pages(store: Reading, seqs: Sequence[int], pictures: bool) -> Iterator[Deliv
 def deliver(change: Change, delivery: Delivery) -> None:
     """Take in corrections and samples, passing over any that need a trimmed embedding or might count twice."""
     change.saw_correction(delivery.clock)
+    change.trims, change.holds_ids = delivery.trims, not delivery.trims
+    if delivery.regions:
+        regions.take(change, delivery.regions)
     _revise(change, delivery.identities, delivery.placements)
     ingest = Ingest(change)
     ingest.take(new_teachings(ingest, delivery)[0])
@@ -155,7 +199,7 @@ def new_teachings(ingest: Ingest, delivery: Delivery) -> tuple[list[Teaching], s
     for teaching in delivery.teachings:
         placement = teaching.placement
         if placement.id in held:
-            ingest.take_lower(held[placement.id], teaching)
+            ingest.complete(held[placement.id], teaching)
             continue
         label = change.identities[placement.identity].label
         if label is None or (placement.id in tombstones and tombstones[placement.id].rank >= placement.rank):
@@ -164,8 +208,7 @@ def new_teachings(ingest: Ingest, delivery: Delivery) -> tuple[list[Teaching], s
             doubtful.add(label)
         else:
             fresh[placement.id] = teaching
-    for id in fresh.keys() & tombstones.keys():
-        change.drop_tombstone(id)
+    change.drop_tombstones(fresh.keys() & tombstones.keys())
     used = {teaching.enrolment for teaching in fresh.values()}
     numbers = change.enrolments_like([row for row in delivery.enrolments if row.number in used])
     return [teaching._replace(enrolment=numbers[teaching.enrolment]) for teaching in fresh.values()], doubtful
@@ -176,7 +219,10 @@ def _revise(change: Change, identities: list[Identity], placements: list[Placeme
     identities = [identity for identity in identities if identity.id in change.identities]
     while True:
         try:
-            Revision(change, new + identities, placements).apply(change)
+            revision = Revision(change, new + identities, placements)
+            revision.apply(change)
+            if revision.affects_samples:
+                change.end_undo("sync that brought corrections")
             return
         except NotKept as error:
             identities, placements = _without_causes(error.samples, identities, placements)

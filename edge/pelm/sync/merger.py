@@ -12,15 +12,18 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 from pelm.errors import StoreError
 from pelm.head.sums import Sums
 from pelm.results import Enrolment
 from pelm.store.change import Change
+from pelm.store.db.schema import count_samples
 from pelm.store.files import checkpoint
-from pelm.store.ingest import Ingest, two_labels_warnings
+from pelm.store.ingest import Ingest, two_labels_warnings, visible
 from pelm.store.reader import Reading
-from pelm.store.rows import SPARE, Class, Identity, Placement, Residue, SampleRow, Teaching, new_id
+from pelm.store.revision import Revision
+from pelm.store.rows import PICTURES, SPARE, Class, Identity, Placement, Residue, SampleRow, Teaching, new_id, parent_of
 from pelm.store.store import Room
 from pelm.sync import facts
 from pelm.sync.facts import Delivery
@@ -30,35 +33,53 @@ _Key = tuple[int, bytes, int]
 """A sample as the sums hold it: our number for its class, its file's hash and its embedding's hash."""
 
 
+class MergeOptions(NamedTuple):
+    revive: bool = False
+    """Teach again the samples that were removed or forgotten here."""
+    dry_run: bool = False
+    for_sync: bool = False
+    """Also take a backup's corrections that need embeddings which are gone here, and its sums with them."""
+
+
 class Merger:
-    def __init__(self, change: Change, revive: bool) -> None:
-        """With `revive`, samples that were removed or forgotten here are taught again."""
+    def __init__(self, change: Change, options: MergeOptions) -> None:
         self._ours = change
-        self._revive = revive
+        self._options = options
+        self._revive = options.revive
         self._ingest = Ingest(change)
-        self._before = _counts(change)
+        self._before = dict(change.classes)
         self._removed: Counter[str] = Counter()
         self._may_count_twice = False
+        if options.for_sync:
+            change.trims, change.holds_ids = False, True
 
-    def result(self) -> Enrolment:
-        added = _counts(self._ours) - self._before
+    def finish(self) -> Enrolment:
+        ours = self._ours
+        added = _counts(ours.classes) - _counts(self._before)
+        if added and not self._options.for_sync:
+            ours.end_undo("merge")
+        outcome = "were taught anew" if self._revive else "were left out; --revive teaches them anew"
         warnings = [
-            f"{count:,} samples of {label!r} had been removed here, and were taught anew."
+            f"{count:,} samples of {label!r} had been removed here, and {outcome}."
             for label, count in sorted(self._removed.items())
-            if self._revive
         ]
         if self._may_count_twice:
             warnings.append("--keep 0 dropped some ids, so a sample that was taught on both sides counts twice.")
         warnings += *self._ingest.warnings, *two_labels_warnings(self._ingest.elsewhere)
-        return Enrolment(added.total(), 0, warnings=tuple(warnings), classes=dict(added))
+        samples = count_samples(ours.classes.values()) - count_samples(self._before.values())
+        return Enrolment(max(samples, 0), 0, warnings=tuple(warnings), classes=visible(ours, added))
 
     def take_page(self, page: Delivery) -> list[Teaching]:
         """Take in the samples of one page. Returns the new ones that came without an embedding."""
         ours, identities = self._ours, {identity.id: identity for identity in page.identities}
         held = {twin.id for twin in ours.samples_like(teaching.hash for teaching in page.teachings)}
         tombstones = ours.tombstones(teaching.placement.id for teaching in page.teachings)
-        teachings = []
+        teachings: list[Teaching] = []
         for teaching in page.teachings:
+            parent = parent_of(teaching.hash)
+            if parent and all(one.hash != parent for one in teachings) and not ours.holds(PICTURES, parent):
+                # A mark stays out with its picture.
+                continue
             theirs = identities[teaching.placement.identity]
             label, is_forgotten = self._label_here(theirs)
             if teaching.placement.id in held:
@@ -66,7 +87,7 @@ class Merger:
             elif not is_forgotten and teaching.placement.id not in tombstones:
                 self._identity_here(theirs)
                 teachings.append(teaching)
-            elif not ours.knows(label, teaching.hash):
+            elif not ours.holds(label, teaching.hash):
                 self._removed[label] += 1
                 if self._revive:
                     teachings.append(teaching._replace(placement=Placement(new_id(), self._identity_here(theirs))))
@@ -95,6 +116,7 @@ class Merger:
         ours = self._ours
         if difference := ours.settings.difference_from(theirs.settings):
             raise StoreError(f"{difference}.")
+        must_replace = self._options.for_sync and self._correct(theirs)
         numbers = {number: self._column_for(theirs, entry) for number, entry in theirs.classes.items()}
         their_rows, trimmed = [row for row in theirs.all_samples() if row.counted_in != SPARE], set()
         for page in facts.pages(theirs, [row.seq for row in their_rows], ours.settings.keep_pictures):
@@ -102,10 +124,20 @@ class Merger:
             classes = [ours.numbers[ours.identities[one.placement.identity].label or ""] for one in new]
             ours.append(new, classes)
             trimmed |= {(number, one.hash, one.x_hash) for one, number in zip(new, classes, strict=True)}
-        if trimmed or theirs.has_samples_without_ids:
+        sheds_residue = self._options.for_sync and bool(ours.residues)
+        if trimmed or must_replace or sheds_residue or theirs.has_samples_without_ids:
             renumbered = (row._replace(counted_in=numbers[row.counted_in]) for row in their_rows)
             with room(ours.recipe.width):
-                self._take_sums(theirs, numbers, _by_key(renumbered), trimmed)
+                self._take_sums(theirs, numbers, _by_key(renumbered), trimmed, must_replace)
+
+    def _correct(self, theirs: Reading) -> bool:
+        """Apply the corrections that we could not. Returns whether our sums must now be replaced by theirs."""
+        placements = [*(row.placement for row in theirs.all_samples() if row.stamp), *theirs.all_tombstones()]
+        revision = Revision(self._ours, theirs.identities.values(), placements, replaces_sums=True)
+        if revision.affects_samples:
+            revision.apply(self._ours)
+            self._ours.end_undo("sync that brought corrections")
+        return revision.affects_samples
 
     def _column_for(self, theirs: Reading, entry: Class) -> int:
         """Return our number for one of their classes. One that stays forgotten gets a number that no class has."""
@@ -127,13 +159,20 @@ class Merger:
         return here.number
 
     def _take_sums(
-        self, theirs: Reading, numbers: dict[int, int], their_rows: dict[_Key, SampleRow], trimmed: set[_Key]
+        self,
+        theirs: Reading,
+        numbers: dict[int, int],
+        their_rows: dict[_Key, SampleRow],
+        trimmed: set[_Key],
+        must_replace: bool,
     ) -> None:
         """`numbers` are ours for their classes, and `trimmed` are the new samples that only their sums hold."""
         ours = self._ours
         our_rows = _by_key(row for row in ours.all_samples() if row.counted_in != SPARE)
         only_ours = [row for key, row in our_rows.items() if key not in their_rows]
         takes_theirs = all(row.slot for row in only_ours) and not ours.has_samples_without_ids
+        if must_replace and not takes_theirs:
+            raise StoreError(f"each holds samples that the other lacks, whose embeddings are gone; {_LARGER_KEEP}.")
         stays = our_rows if takes_theirs else trimmed
         surplus = {key: row for key, row in their_rows.items() if key not in stays}
         from_our_log = [our_rows.get(key, row) for key, row in surplus.items() if not row.slot]
@@ -154,11 +193,11 @@ class Merger:
             numbers[number] = ours.new_class_number()
             ours.put_class(Residue(numbers[number], 0))
         sums.absorb(theirs.parts().add_up(), numbers)
-        checkpoint.add_blocks(sums, ours.recipe, ours.blocks(only_ours if takes_theirs else ()))
+        checkpoint.add_payloads(sums, ours.recipe, ours.payloads(only_ours if takes_theirs else ()))
         ours.header.peak_trace = max(ours.header.peak_trace, theirs.header.peak_trace)
         ours.note_peak(sums)
-        from_their_log = theirs.blocks(row for row in surplus.values() if row.slot)
-        checkpoint.add_blocks(sums, ours.recipe, chain(from_their_log, ours.blocks(from_our_log)), -1)
+        from_their_log = theirs.payloads(row for row in surplus.values() if row.slot)
+        checkpoint.add_payloads(sums, ours.recipe, chain(from_their_log, ours.payloads(from_our_log)), -1)
         for number, entry in (theirs.classes | theirs.residues).items():
             if here := ours.classes.get(numbers[number]) or ours.residues.get(numbers[number]):
                 count = sums.classes.n.get(here.number, 0)
@@ -167,8 +206,8 @@ class Merger:
         ours.write_checkpoint(sums)
 
 
-def _counts(store: Reading) -> Counter[str]:
-    return Counter({entry.label: entry.count for entry in store.classes.values()})
+def _counts(classes: dict[int, Class]) -> Counter[str]:
+    return Counter({entry.label: entry.count for entry in classes.values()})
 
 
 def _by_key(rows: Iterable[SampleRow]) -> dict[_Key, SampleRow]:

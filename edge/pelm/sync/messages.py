@@ -14,17 +14,24 @@ from typing import Annotated, BinaryIO, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from pelm import disk
-from pelm.errors import InputError
+from pelm import disk, limits
+from pelm.errors import InputError, StoreDamagedError
+from pelm.head import cells
 from pelm.head.recipe import Recipe
 from pelm.inputs.labels import clean_label
+from pelm.settings import Settings
+from pelm.store.db.schema import parse_regions
 from pelm.store.failures import explained_temporary
 from pelm.store.rows import (
+    HASH_BYTES,
     ID_BYTES,
     STAMP_BYTES,
     Identity,
     Placement,
+    RegionRow,
     Teaching,
+    check_facts,
+    is_stamp,
     short_hash,
     stamp_number,
 )
@@ -37,7 +44,7 @@ _VERSION_BYTE = bytes([32 + VERSION])
 """Version 1 began with the step, which was below 32, so each version can tell that the other is not its own."""
 _RECORD = struct.Struct("<H?Q")
 """Begins each record of a parcel: its source, whether it is a backup and not a page, and its length."""
-MAX_INFLATED_BYTES = 2**20
+MAX_INFLATED_BYTES = limits.MAX_SAMPLE_BYTES + 2**20
 _MAX_NUMBER = 2**61
 _LATEST_TIME_S = 250_000_000_000
 _LARGEST_VALUE = 1e18
@@ -56,23 +63,37 @@ class Step(IntEnum):
     IDENTITIES = 7
     FETCH = 8
     DIGEST = 9
+    REGIONS = 10
     DELIVER = 16
     MERGE = 17
 
 
 class Hello(NamedTuple):
     fingerprint: bytes
+    """It leaves out the `side`."""
+    side: Number
+    """The scale of its grid. It is 0 if it has no grid, or has not been taught yet."""
     facts: Number
-    checksum: Key
+    checksum: int
     """The XOR of its facts' keys."""
+    regions: int
+    """A checksum of its regions."""
     samples: Number
     clock: Number
-    keep: int
-    """−1 if it keeps every embedding."""
-    keeps_pictures: bool
+    keeps_all: bool
+    is_trimmed: bool
+    """Whether its sums may hold samples whose embeddings are gone."""
     has_idless: bool
     """Whether `keep` 0 has dropped the ids of some samples, which are then no facts."""
+    residue: Number
+    pictures: Number
+    keeps_pictures: bool
     shares: bool
+
+
+def fingerprint_of(settings: Settings) -> bytes:
+    """Hash what stores must have in common. A grid's scale is left out, since an empty store takes another's."""
+    return bytes.fromhex(settings.with_side(0).fingerprint)[:8]
 
 
 def is_change(request: bytes) -> bool:
@@ -108,7 +129,15 @@ def checked() -> Iterator[None]:
     """Wrap the reading of a message, so that anything wrong with it is one kind of error."""
     try:
         yield
-    except (ValueError, IndexError, RecursionError, struct.error, zlib.error, msgspec.DecodeError) as error:
+    except (
+        ValueError,
+        IndexError,
+        RecursionError,
+        struct.error,
+        zlib.error,
+        msgspec.DecodeError,
+        StoreDamagedError,
+    ) as error:
         raise InputError(f"A message of the sync is not one of pelm's ({error}); upgrade both sides.") from error
 
 
@@ -117,26 +146,20 @@ def _require(condition: object, fault: str) -> None:
         raise ValueError(fault)
 
 
-def check_facts(
+def check_samples(
     identities: Sequence[Identity], samples: Sequence[Held | Teaching], others: Sequence[Placement]
 ) -> None:
-    """Check what types cannot show: the lengths of ids, and that each placement's identity came with it."""
-    placements, ids = [sample.placement for sample in samples], {identity.id for identity in identities}
-    facts: list[Identity | Placement] = [*identities, *placements, *others]
+    """Check what types cannot show."""
     with checked():
-        for fact in facts:
-            _require(len(fact.id) == ID_BYTES and len(fact.stamp) in (0, STAMP_BYTES), "an id has the wrong length")
-            _require(stamp_number(fact.stamp) <= _MAX_NUMBER, "a correction's number is out of range")
-        _require(all(one.identity in ids for one in placements), "a sample's class did not come with it")
-        _require(all(one.identity in ids or not one.identity for one in others), "a class did not come along")
-        _require(all(len(one.hash) == 16 and one.x_hash < 2**63 for one in samples), "a hash is of the wrong size")
-    for label in {identity.label for identity in identities if identity.label is not None}:
-        clean_label(label)
+        check_facts(identities, [*(sample.placement for sample in samples), *others])
+        for sample in samples:
+            is_sound = len(sample.hash) in (HASH_BYTES, HASH_BYTES + ID_BYTES) and sample.x_hash < 2**63
+            _require(is_sound and sample.placement.identity, "a sample has no class, or a wrong hash")
 
 
 def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
     """Without a `recipe`, as on a host that only passes the delivery on, its embeddings are not checked."""
-    check_facts(delivery.identities, delivery.teachings, delivery.placements)
+    check_samples(delivery.identities, delivery.teachings, delivery.placements)
     numbers = {row.number for row in delivery.enrolments}
     with checked():
         _require(0 <= delivery.clock <= _MAX_NUMBER, "a correction's number is out of range")
@@ -145,11 +168,25 @@ def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
             _require(is_sound and len(row.device) < 256, "an enrolment is not one of pelm's")
         for teaching in delivery.teachings:
             _require(teaching.enrolment in numbers, "a sample's enrolment did not come with it")
-            if teaching.x and recipe is not None:
-                x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
-                is_sound = len(x) == recipe.dim and np.abs(x).max() <= (127 if recipe.exact else _LARGEST_VALUE)
-                _require(is_sound and teaching.x_hash == short_hash(teaching.x), "an embedding is not a sample's")
+            _require(not teaching.x or teaching.x_hash == short_hash(teaching.x), "an embedding is damaged")
+            _require(recipe is None or _fits(teaching, recipe), "an embedding is not one that a sample gives")
+    check_regions(delivery.regions)
     return delivery
+
+
+def _fits(teaching: Teaching, recipe: Recipe) -> bool:
+    if recipe.grid is not None:
+        return cells.check_payload(recipe, teaching.x)
+    x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
+    most = 127 if recipe.exact else _LARGEST_VALUE
+    return len(teaching.hash) == HASH_BYTES and len(x) in (0, recipe.dim) and bool(np.abs(x).max(initial=0) <= most)
+
+
+def check_regions(rows: list[RegionRow]) -> list[RegionRow]:
+    with checked():
+        parse_regions(rows)
+        _require(all(is_stamp(row.stamp) and is_stamp(row.place_stamp) for row in rows), "a stamp is wrong")
+    return rows
 
 
 def add_to_parcel(parcel: BinaryIO, source: int, item: Delivery | Path) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pelm.errors import StoreError
+from pelm.inputs.labels import case_warnings
 from pelm.results import Kind
-from pelm.store.rows import KIND_NAMES, NOWHERE, Identity, Placement, later
+from pelm.store.rows import KIND_NAMES, NOWHERE, PICTURES, UNSTAMPED, Identity, Placement, fact_key, later, parent_of
 from pelm.sync.facts import Facts, Held
 from pelm.sync.peer import Peer
 
@@ -54,7 +55,11 @@ class Workload:
     removed: Counter[str] = field(default_factory=Counter)
     renamed: Counter[str] = field(default_factory=Counter)
     """These three count samples by label: the new label for `added`, and the old one for the others."""
+    new_marks: int = 0
+    """How many of `added` are marks of pictures that it is also given. Users count those as one sample."""
     two_labels: Counter[tuple[str, str]] = field(default_factory=Counter)
+    needs_sums: bool = False
+    """Whether some correction needs an embedding that the target no longer keeps."""
 
     @property
     def size(self) -> int:
@@ -75,10 +80,11 @@ class SyncPlan:
                 self.placements[placement.id] = later(self.placements.get(placement.id), placement)
             for id, sample in view.samples.items():
                 self._holders[id].append(Supplier(view.peer, sample))
+        self.unseen = self._unseen(views) + self._drop_orphans(views)
+        """Samples that go although whoever removed them never saw them, or their latest label. By label."""
         self._check_kinds(views)
         self.workloads = [self._workload(view) for view in views]
-        self.unseen = self._unseen(views)
-        """Samples that go with a forgotten class although whoever forgot it never saw them, by label."""
+        self.case_warnings = self._case_warnings(views)
 
     def label(self, id: bytes) -> str | None:
         """Return the label that a teaching will have, or None if it will be removed."""
@@ -90,24 +96,33 @@ class SyncPlan:
         kinds: dict[str, Kind] = {}
         for view in views:
             for old in (identity for identity in view.identities.values() if identity.id in used):
-                label = self.identities[old.id].label
-                if label is not None and kinds.setdefault(label, old.kind) != old.kind:
+                _, label, kind, _ = self.identities[old.id]
+                if label is not None and kinds.setdefault(label, kind) != kind:
                     raise StoreError(
-                        f"Cannot sync: {label!r} is {KIND_NAMES[old.kind]} on {view.peer.name} and "
+                        f"Cannot sync: {label!r} is {KIND_NAMES[kind]} on {view.peer.name} and "
                         f"{KIND_NAMES[kinds[label]]} elsewhere; rename it on one side."
                     )
 
+    def _case_warnings(self, views: list[Holdings]) -> list[str]:
+        """Name each label that arrives at a target beside one that differs from it only by case."""
+        final = {self.identities[id].label for view in views for id in +view.counts}
+        warnings: dict[frozenset[str], str] = {}
+        for view in views:
+            had = {view.identities[id].label for id in +view.counts}
+            for label in sorted(label for label in final - had if label):
+                alike = {other for other in final if other and other.casefold() == label.casefold()}
+                for warning in case_warnings([label], alike - {label}) if len(alike) > 1 else ():
+                    warnings.setdefault(frozenset(alike), warning)
+        return list(warnings.values())
+
     def _workload(self, view: Holdings) -> Workload:
         work = Workload(view.peer)
-        work.identities = [
-            new
-            for id, new in self.identities.items()
-            if (new.stamp or new.label is None) and new != view.identities.get(id)
-        ]
+        work.identities = [new for id, new in self.identities.items() if new.is_fact and new != view.identities.get(id)]
         for id in self._differing:
             final, held, is_gone = self.placements[id], view.samples.get(id), self.label(id) is None
             if (view.tombstones.get(id) != final) if is_gone else (held is not None and held.placement != final):
                 work.placements.append(final)
+                work.needs_sums |= held is not None and held.counts and not held.has_embedding
             if not is_gone:
                 source = min(self._holders[id], key=_preference)
                 if held is None or (source.sample.has_embedding and source.sample.x_hash < held.x_hash):
@@ -143,18 +158,47 @@ class SyncPlan:
             sample, label = source.sample, self.label(source.sample.placement.id) or ""
             if label not in kept[sample.hash]:
                 work.added[label] += 1
+                work.new_marks += (PICTURES, parent_of(sample.hash)) in will_have
                 work.two_labels.update((label, other) for other in own_labels.get(sample.hash, ()))
                 kept[sample.hash].add(label)
                 work.donors |= set() if sample.has_embedding else {source.peer}
 
     def _unseen(self, views: list[Holdings]) -> Counter[str]:
-        doomed = {
-            (view.label_of(sample), sample.hash)
-            for view in views
-            for id, sample in view.samples.items()
-            if self.label(id) is None and self.placements[id].identity != NOWHERE
-        }
-        return Counter(label for label, _ in doomed)
+        """Count the samples that go with a forgotten class, and were taught or corrected without its forgetter's knowing."""
+        unseen: Counter[str] = Counter()
+        singles = set()
+        for view in views:
+            # A tombstone keeps the stamp that its maker knew, so any other stamp is news to them.
+            renamed = {
+                id: old.label
+                for id, old in view.identities.items()
+                if old.label
+                and self.identities[id].label is None
+                and old.stamp not in (UNSTAMPED, self.identities[id].stamp)
+            }
+            doomed: Counter[str] = Counter()
+            for id, label in renamed.items():
+                doomed[label] += view.counts[id]
+            for id, sample in view.samples.items():
+                own, final, is_gone = sample.placement, self.placements[id], self.label(id) is None
+                is_news = final.identity != NOWHERE or own.stamp not in (UNSTAMPED, final.stamp)
+                if sample.counts and own.identity in renamed:
+                    doomed[view.label_of(sample)] -= not is_gone
+                elif is_gone and is_news:
+                    singles.add((view.label_of(sample), sample.hash))
+            unseen |= doomed
+        return unseen + Counter(label for label, _ in singles)
+
+    def _drop_orphans(self, views: list[Holdings]) -> Counter[str]:
+        """Remove the marks that were added to a picture while it was being removed elsewhere. Returns their counts."""
+        samples = {id: (view.label_of(sample), sample) for view in views for id, sample in view.samples.items()}
+        going = {sample.hash for id, (_, sample) in samples.items() if self.label(id) is None}
+        going -= {sample.hash for id, (_, sample) in samples.items() if self.label(id) is not None}
+        orphans = [id for id, (_, sample) in samples.items() if parent_of(sample.hash) in going and self.label(id)]
+        for id in orphans:
+            self.placements[id] = self.placements[id]._replace(identity=NOWHERE)
+        self._differing.update(orphans)
+        return Counter(samples[id][0] for id in orphans)
 
 
 def _preference(source: Supplier) -> tuple[object, ...]:
@@ -174,8 +218,11 @@ def _look(peers: Sequence[Peer]) -> tuple[list[Holdings], set[bytes]]:
         view.add(view.peer.teachings_of(hashes - {sample.hash for sample in view.samples.values()}))
     ids = {id for view in views for id in view.identities}
     labels = {identity.label for view in views for identity in view.identities.values() if identity.label is not None}
+    # Counts matter only where a class may be renamed or forgotten.
+    corrected = {fact_key(one) for view in views for one in view.identities.values() if one.is_fact}
+    exact = any(corrected & keys for keys in holds)
     for view in views:
-        for identity, count in view.peer.identities([*ids, *labels]):
+        for identity, count in view.peer.identities([*ids, *labels], exact):
             view.identities[identity.id], view.counts[identity.id] = identity, count
     return views, {
         id for view in views for id in (*view.tombstones, *(i for i, s in view.samples.items() if s.hash in hashes))

@@ -2,19 +2,21 @@
 
 import hashlib
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import cbor2
 import numpy as np
 
+from pelm.arrays import Array
 from pelm.errors import InputError, NotSharedError, StoreError
 from pelm.results import Enrolment
-from pelm.store import Reading, Store, files
+from pelm.store import Change, Reading, Store, files, regions, sketch
 from pelm.store.recovery.backup import snapshot
 from pelm.store.store import Room, any_room
-from pelm.sync import facts, messages, sketch
+from pelm.sync import facts, messages
 from pelm.sync.facts import Delivery
-from pelm.sync.merger import Merger
+from pelm.sync.merger import MergeOptions, Merger
 from pelm.sync.messages import Hello, Key, Number, Step, unpack
 
 _KEYS_A_PAGE = 16_384
@@ -25,7 +27,9 @@ class Responder:
         self._store = store
         self._room = room
         self._lock = threading.Lock()
-        self._catalogue: facts.Catalogue | None = None
+        self._finder: facts.FactFinder | None = None
+        self._keys: tuple[tuple[str, bool], Array] | None = None
+        """The last keys that were asked for, with their revision and whether they are of pictures."""
 
     def respond(self, request: bytes, attachment: Path | None = None, share: bool = True) -> bytes:
         """Carry out one step. A merge's parcel is the `attachment`. Without `share`, no sample is given out."""
@@ -39,53 +43,46 @@ class Responder:
         if step is Step.DIGEST:
             return self._digest()
         if step is Step.MERGE:
-            return self._merge(attachment, *unpack(request, tuple[bytes, list[str], bool]))
+            return self._merge(attachment, *unpack(request, tuple[bytes, Number, list[str], MergeOptions]))
         if step is Step.DELIVER:
-            fingerprint, delivery = unpack(request, tuple[bytes, Delivery])
+            fingerprint, side, delivery = unpack(request, tuple[bytes, Number, Delivery])
             with self._store.write(self._room) as change:
-                _check_fingerprint(change, fingerprint)
+                _check_fit(change, fingerprint, side)
                 facts.deliver(change, messages.check_delivery(delivery, change.recipe))
-            return None
+            return change.pictures_left_out
         with self._store.read() as store:
             return self._tell(store, step, request, share)
 
     def _tell(self, store: Reading, step: Step, request: bytes, share: bool) -> object:
         match step:
             case Step.HELLO:
-                return self._hello(store, share)
+                return _hello(store, share)
             case Step.SETTINGS:
                 return store.settings.to_rows()
+            case Step.REGIONS:
+                return list(regions.rows(store).values())
             case Step.SKETCH:
-                return sketch.sketch(self._catalogued(store).keys, min(max(unpack(request, int), 1), sketch.MAX_WIDTH))
+                width, of_pictures = unpack(request, tuple[int, bool])
+                if width == sketch.STORED_WIDTH and not of_pictures:
+                    return store.sketch()[1]
+                return sketch.sketch(self._all_keys(store, of_pictures), min(max(width, 1), sketch.MAX_WIDTH))
             case Step.KEYS:
-                return self._catalogued(store).keys[unpack(request, int) :][:_KEYS_A_PAGE].tobytes()
+                start, of_pictures = unpack(request, tuple[int, bool])
+                return self._all_keys(store, of_pictures)[start:][:_KEYS_A_PAGE].tobytes()
             case Step.FACTS:
-                return self._catalogued(store).facts(store, unpack(request, list[Key]))
+                if self._finder is None or self._finder.revision != store.state.revision:
+                    self._finder = facts.FactFinder(store)
+                return self._finder.find(store, unpack(request, list[Key]))
             case Step.TEACHINGS:
                 return facts.teachings_of(store, unpack(request, list[bytes]))
             case Step.IDENTITIES:
-                return facts.identities_among(store, *unpack(request, tuple[list[bytes], list[str]]))
+                return facts.identities_among(store, *unpack(request, tuple[list[bytes], list[str], bool]))
         return facts.first_page(store, *unpack(request, tuple[list[Number], bool]))
 
-    def _catalogued(self, store: Reading) -> facts.Catalogue:
-        if self._catalogue is None or self._catalogue.revision != store.state.revision:
-            self._catalogue = facts.Catalogue(store)
-        return self._catalogue
-
-    def _hello(self, store: Reading, share: bool) -> Hello:
-        keys, settings = self._catalogued(store).keys, store.settings
-        samples = sum(entry.count for entry in store.classes.values())
-        return Hello(
-            fingerprint=bytes.fromhex(settings.fingerprint),
-            facts=len(keys),
-            checksum=int(np.bitwise_xor.reduce(keys)),
-            samples=samples,
-            clock=store.header.clock,
-            keep=-1 if settings.keep is None else settings.keep,
-            keeps_pictures=settings.keep_pictures,
-            has_idless=store.has_samples_without_ids,
-            shares=share,
-        )
+    def _all_keys(self, store: Reading, of_pictures: bool) -> Array:
+        if self._keys is None or self._keys[0] != (store.state.revision, of_pictures):
+            self._keys = (store.state.revision, of_pictures), facts.all_keys(store, of_pictures)
+        return self._keys[1]
 
     def _digest(self) -> list[bytes]:
         """Reply with the digest, and a token that stores share when they agree.
@@ -96,12 +93,14 @@ class Responder:
         counts = hashlib.sha256(cbor2.dumps([[entry.label, entry.count] for entry in state.live])).hexdigest()
         return [bytes.fromhex(digest), bytes.fromhex(digest if state.settings.recipe.exact else counts)[:8]]
 
-    def _merge(self, parcel: Path | None, fingerprint: bytes, names: list[str], revive: bool) -> Enrolment:
+    def _merge(
+        self, parcel: Path | None, fingerprint: bytes, side: int, names: list[str], options: MergeOptions
+    ) -> Enrolment:
         if parcel is None:
             raise InputError("A merge was asked for without its parcel of samples; upgrade both sides.")
-        with self._store.write(self._room) as change, files.scratch_folder() as scratch:
-            _check_fingerprint(change, fingerprint)
-            merger = Merger(change, revive)
+        with suppress(_DryRun), self._store.write(self._room) as change, files.scratch_folder() as scratch:
+            _check_fit(change, fingerprint, side)
+            merger = Merger(change, options)
             for source, item in messages.read_parcel(parcel, len(names), change.recipe, scratch / "backup"):
                 try:
                     if isinstance(item, Delivery):
@@ -111,12 +110,38 @@ class Responder:
                             merger.take_store(theirs, self._room)
                 except (InputError, StoreError) as error:
                     raise StoreError(f"Cannot merge {names[source]}: {error}") from error
-            result = merger.result()
-            if result.added and revive:
-                change.end_undo()
+            result = merger.finish()
+            if options.dry_run:
+                raise _DryRun
         return result
 
 
-def _check_fingerprint(store: Reading, expected: bytes) -> None:
-    if expected != bytes.fromhex(store.settings.fingerprint)[:8]:
+class _DryRun(Exception):
+    """Leaves a transaction without committing it."""
+
+
+def _hello(store: Reading, share: bool) -> Hello:
+    (count, cells), settings = store.sketch(), store.settings
+    return Hello(
+        fingerprint=messages.fingerprint_of(settings),
+        side=store.recipe.grid.side if store.recipe.grid else 0,
+        facts=count,
+        checksum=sketch.checksum(cells),
+        regions=store.tables.tallies.get("regions", [0, 0])[1],
+        samples=store.state.samples,
+        clock=store.header.clock,
+        keeps_all=settings.keep is None,
+        is_trimmed=store.is_trimmed,
+        has_idless=store.has_samples_without_ids,
+        residue=sum(residue.count for residue in store.residues.values()),
+        pictures=store.header.pictures,
+        keeps_pictures=settings.keep_pictures,
+        shares=share,
+    )
+
+
+def _check_fit(change: Change, fingerprint: bytes, side: int) -> None:
+    if fingerprint != messages.fingerprint_of(change.settings):
         raise StoreError("The store was replaced by another meanwhile; run the command again.")
+    if side:
+        change.fix_side(side)

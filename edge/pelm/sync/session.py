@@ -1,26 +1,38 @@
 """The host's side of `sync` and `merge`. Only the samples that a target lacks are sent to it."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from pelm.batches import Progress, batched
-from pelm.errors import Argument, CancelledError, InputError, NotSharedError, StoreError
+from pelm.errors import (
+    Argument,
+    CancelledError,
+    ConsentError,
+    InputError,
+    NoStoreError,
+    NotSharedError,
+    StoreDamagedError,
+    StoreError,
+)
 from pelm.inputs.sources import PathName
 from pelm.results import Enrolment, Synced, SyncReport
 from pelm.store import files
 from pelm.store.failures import explained_temporary
-from pelm.store.ingest import two_labels_warnings
-from pelm.store.rows import NOWHERE, Identity, Placement
-from pelm.sync.facts import Delivery
-from pelm.sync.messages import add_to_parcel
-from pelm.sync.peer import Endpoint, Peer, connect
-from pelm.sync.plan import SyncPlan, Workload
+from pelm.store.ingest import no_room_warning, two_labels_warnings
+from pelm.store.regions import without_box
+from pelm.store.rows import NOWHERE, Identity, Placement, RegionRow, parent_of
+from pelm.sync.facts import Delivery, Held
+from pelm.sync.merger import MergeOptions
+from pelm.sync.messages import Hello, add_to_parcel
+from pelm.sync.peer import Endpoint, Peer, connect, copy_of, peer_of
+from pelm.sync.plan import Holdings, SyncPlan, Workload
 
 _CORRECTIONS_A_PAGE = 3000
 _MOST_ROUNDS = 4
-"""The plan is made again after sums have crossed, or after a checkpoint has trimmed a log."""
+"""For each target. The plan is made again after each round, since sums that have crossed change what is left to do."""
 _LABELS_NAMED = 5
 _NOT_SHARED = "does not give out its samples; give its `pelm serve` --share."
 
@@ -28,60 +40,134 @@ _NOT_SHARED = "does not give out its samples; give its `pelm serve` --share."
 def sync(
     targets: Sequence[PathName | Endpoint],
     *,
+    regions: bool = False,
     dry_run: bool = False,
     confirm: Callable[[SyncReport], bool] | None = None,
     progress: Progress | None = None,
 ) -> SyncReport:
     """Make the targets agree. Each page is a transaction of its own, so an interrupted sync can be run again.
 
-    Without `confirm`, a sync that would delete samples which their forgetter never saw is refused.
+    Without `confirm`, a sync is refused if it would delete samples that their forgetter never saw as they are now.
     """
     if len(targets) < 2:
         raise InputError("A sync needs two or more different targets.")
     with ExitStack() as resources:
         peers = connect(targets, resources, "sync")
-        plan = SyncPlan(peers)
-        intended = _report(plan)
+        plan, new_regions = SyncPlan(peers), _new_regions(peers, boxes=regions)
+        _rehearse(peers, plan)
+        intended = _report(plan, new_regions)
         if dry_run:
             return intended
         if confirm is None and plan.unseen:
             raise StoreError(
-                f"The sync would delete {_counts(plan.unseen)}, which were taught without knowing that the class had "
-                "been forgotten elsewhere; relabel them to keep them, or agree through ",
+                f"The sync would delete {_counts(plan.unseen)}, which were taught or corrected without knowing that "
+                "they had been removed elsewhere; merge them into that store with `revive`, or agree through ",
                 Argument("confirm"),
                 ".",
             )
         if confirm is not None and not confirm(intended):
             raise CancelledError("The sync was not agreed to, and nothing was changed.")
-        return _Sync(peers, progress).run(plan)
+        return _Sync(peers, progress).run(plan, intended, new_regions)
 
 
-def merge(target: Endpoint, others: Sequence[PathName | Endpoint]) -> Enrolment:
+def merge(
+    target: Endpoint, others: Sequence[PathName | Endpoint], revive: bool = False, dry_run: bool = False
+) -> Enrolment:
     """Add the others' samples to the target, in one transaction."""
     with ExitStack() as resources:
         receiver, *givers = connect([target, *others], resources, "merge")
-        result = _merge(receiver, givers, revive=True)
+        result = _merge(receiver, givers, MergeOptions(revive, dry_run))
         return replace(result, skipped=sum(giver.hello.samples for giver in givers) - result.added)
 
 
-def _merge(receiver: Peer, givers: Sequence[Peer], revive: bool) -> Enrolment:
+def _merge(receiver: Peer, givers: Sequence[Peer], options: MergeOptions) -> Enrolment:
     with files.scratch_folder() as scratch:
         with explained_temporary(), (scratch / "parcel").open("wb") as parcel:
             for number, giver in enumerate(givers):
-                found = giver.facts(receiver.difference(giver)[1])
+                found = () if options.for_sync else giver.facts(receiver.difference(giver)[1])
                 samples = {sample for page in found for sample in page.samples if sample.counts}
-                if giver.hello.has_idless or not all(sample.has_embedding for sample in samples):
+                if options.for_sync or giver.hello.has_idless or not all(sample.has_embedding for sample in samples):
                     giver.target.backup(backup := scratch / f"backup-{number}", backbone=False)
                     add_to_parcel(parcel, number, backup)
                     continue
-                for page in giver.fetch(sorted(sample.seq for sample in samples), receiver.hello.keeps_pictures):
+                seqs = {sample.seq for sample in samples}.union(receiver.missing_pictures(giver))
+                for page in giver.fetch(_pictures_first(seqs, samples), receiver.hello.keeps_pictures):
                     add_to_parcel(parcel, number, page)
-        return receiver.merge(scratch / "parcel", givers, revive)
+        return receiver.merge(scratch / "parcel", givers, options)
 
 
-def _report(plan: SyncPlan) -> SyncReport:
+def _pictures_first(seqs: Iterable[int], samples: Iterable[Held]) -> list[int]:
+    """Order samples so that each mark comes after its picture."""
+    marks = {sample.seq for sample in samples if parent_of(sample.hash)}
+    return sorted(seqs, key=lambda seq: (seq in marks, seq))
+
+
+def check_restore(target: PathName | Endpoint, backup: PathName) -> None:
+    """Refuse to restore a backup over samples that it lacks. A target that is damaged or absent has none to lose."""
+    with ExitStack() as resources:
+        try:
+            ours = peer_of(target, resources)
+        except (NoStoreError, StoreDamagedError):
+            return
+        theirs = peer_of(backup, resources)
+        with suppress(StoreDamagedError):
+            view = Holdings(ours)
+            view.add(ours.facts(ours.difference(theirs)[0]))
+            pages = theirs.teachings_of(sample.hash for sample in view.samples.values())
+            kept = {sample.hash for page in pages for sample in page.samples}
+            lost = Counter(view.label_of(one) for one in view.samples.values() if one.counts and one.hash not in kept)
+            idless = ours.hello.samples - theirs.hello.samples - lost.total() if ours.hello.has_idless else 0
+            if lost or idless > 0:
+                samples = f"{lost.total() + idless:,} samples" if idless > 0 else _counts(lost)
+                raise ConsentError(
+                    f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.", "replace"
+                )
+
+
+def _new_regions(peers: Sequence[Peer], boxes: bool) -> dict[Peer, list[RegionRow]]:
+    """Return the regions that each target lacks, or has an older version of."""
+    if len({peer.hello.regions for peer in peers}) == 1:
+        return {}
+    held = {peer: {row.name: row for row in peer.regions()} for peer in peers}
+    latest: dict[str, RegionRow] = {}
+    for row in (row for rows in held.values() for row in rows.values()):
+        latest[row.name] = (row if boxes else without_box(row)).merged(latest.get(row.name))
+    return {
+        peer: [row for name, row in latest.items() if row.merged(rows.get(name)) != rows.get(name)]
+        for peer, rows in held.items()
+    }
+
+
+def _rehearse(peers: Sequence[Peer], plan: SyncPlan) -> None:
+    """Refuse a sync that trimmed logs would leave inexact, by trying it on copies first.
+
+    One exchange of sums is always exact. Only a second, or one into a store that is trimmed too, may fail.
+    """
+    donors = {donor for work in plan.workloads for donor in work.donors}
+    needy = [work for work in plan.workloads if work.needs_sums or (work.donors and work.peer.hello.is_trimmed)]
+    if len(donors) + len(needy) < 2 or not all(peer.hello.shares for peer in peers):
+        return
+    with ExitStack() as resources:
+        copies = [copy_of(peer, resources) for peer in peers]
+        trial = SyncPlan(copies)
+        if problems := _Sync(copies, None).run(trial, _report(trial, {}), {}).problems:
+            raise StoreError(
+                f"Nothing was changed, since these stores have trimmed too many embeddings to sync exactly. {problems[-1]} "
+                "To make them the same, `pelm restore` one's backup to the others."
+            )
+
+
+def _report(plan: SyncPlan, regions: dict[Peer, list[RegionRow]]) -> SyncReport:
     targets = tuple(
-        Synced(work.peer.name, work.added.total(), work.removed.total(), work.renamed.total(), None, dict(work.removed))
+        Synced(
+            target=work.peer.name,
+            added=work.added.total() - work.new_marks,
+            removed=work.removed.total(),
+            renamed=work.renamed.total(),
+            digest=None,
+            removing=dict(work.removed),
+            regions=len(regions.get(work.peer, ())),
+        )
         for work in plan.workloads
     )
     pairs: Counter[tuple[str, str]] = Counter()
@@ -90,7 +176,8 @@ def _report(plan: SyncPlan) -> SyncReport:
             pairs[min(labels), max(labels)] = max(pairs[min(labels), max(labels)], count)
     givers = {source.peer for work in plan.workloads for source in work.teachings}
     problems = sorted(f"{peer.name} {_NOT_SHARED}" for peer in givers if not peer.hello.shares)
-    return SyncReport(targets, dict(plan.unseen), tuple(problems), tuple(two_labels_warnings(pairs)))
+    warnings = *two_labels_warnings(pairs), *plan.case_warnings
+    return SyncReport(targets, dict(plan.unseen), tuple(problems), warnings)
 
 
 def _counts(counts: Counter[str]) -> str:
@@ -108,54 +195,92 @@ class _Sync:
         self._done = 0
         self._total = 0
         self._corrected: set[Peer] = set()
-        self._sums_tried: set[tuple[Peer, Peer]] = set()
+        self._sums_tried: set[tuple[Hello, Hello]] = set()
+        self._without_pictures: Counter[Peer] = Counter()
         self._refusing: set[Peer] = set()
         self._refusals: dict[str, None] = {}
 
-    def run(self, first: SyncPlan) -> SyncReport:
+    def run(self, first: SyncPlan, intended: SyncReport, regions: dict[Peer, list[RegionRow]]) -> SyncReport:
         plan, before = first, [peer.hello.samples for peer in self._peers]
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ROUNDS * len(self._peers)):
             hellos = [peer.hello for peer in self._peers]
             self._corrected.clear()
             self._total = self._done + sum(work.size for work in plan.workloads)
-            has_sent_sums = self._send_sums(plan)
-            if not has_sent_sums:
+            if not self._send_sums(plan):
                 self._send_rows(plan)
-            if has_sent_sums or any(work.size for work in plan.workloads):
-                for peer in self._peers:
-                    peer.greet()
-            if hellos == [peer.hello for peer in self._peers] and not has_sent_sums:
+            for peer in self._corrected:
+                peer.greet()
+            if hellos == [peer.hello for peer in self._peers] and not self._mend_sums(plan):
                 break
             plan = SyncPlan(self._peers)
             # Only what was agreed to is deleted, whatever another process has done meanwhile.
             if plan.unseen - first.unseen:
                 break
-        return self._outcome(first, plan, before)
+        self._send_pictures()
+        is_done = not any(work.added for work in plan.workloads)
+        for peer in self._peers:
+            if regions.get(peer) or (is_done and not peer.hello.keeps_all):
+                self._deliver(peer, Delivery(regions=regions.get(peer, []), trims=is_done))
+        return self._outcome(first, plan, before, intended)
 
     def _send_sums(self, plan: SyncPlan) -> bool:
-        """Send M for the samples whose embeddings no target has kept. Returns whether any was sent."""
-        workloads = {work.peer: work for work in plan.workloads}
-        idless = {peer for peer in self._peers if peer.hello.has_idless}
+        """Send M for the samples whose embeddings no target has kept. Returns whether any arrived."""
         for work in plan.workloads:
-            donors = work.donors | {peer for peer in idless if peer.hello.samples != work.peer.hello.samples}
-            for donor in (peer for peer in self._peers if peer in donors and peer is not work.peer):
-                if (donor, work.peer) not in self._sums_tried:
-                    self._sums_tried.add((donor, work.peer))
-                    self._correct(plan, workloads[donor])
+            samples = work.peer.hello.samples
+            for donor in plan.workloads:
+                is_idless = donor.peer.hello.has_idless and donor.peer.hello.samples != samples
+                if donor is not work and (donor.peer in work.donors or is_idless):
+                    self._correct(plan, donor)
                     self._correct(plan, work)
-                    try:
-                        _merge(work.peer, [donor], revive=False)
-                    except (StoreError, NotSharedError) as error:
-                        self._refusals[f"{work.peer.name} could not take the sums of {donor.name}. {error}"] = None
-        return bool(self._corrected)
+                    if self._take_sums(work.peer, donor.peer):
+                        return True
+        return False
+
+    def _mend_sums(self, plan: SyncPlan) -> bool:
+        """Give a target that cannot take samples out of its sums those of one that has. Returns whether any was."""
+        undone = {work.peer for work in plan.workloads if work.removed or work.renamed}
+        best = min(self._peers, key=lambda peer: (peer in undone, peer.hello.residue, not peer.hello.shares))
+        if best in undone or not any(peer in undone or peer.hello.residue for peer in self._peers):
+            return False
+        token = best.digest()[1]
+        return any(
+            self._take_sums(peer, best) for peer in self._peers if peer is not best and peer.digest()[1] != token
+        )
+
+    def _take_sums(self, receiver: Peer, donor: Peer) -> bool:
+        receiver.greet()
+        donor.greet()
+        if (receiver.hello, donor.hello) in self._sums_tried:
+            return False
+        self._sums_tried.add((receiver.hello, donor.hello))
+        try:
+            _merge(receiver, [donor], MergeOptions(for_sync=True))
+        except (StoreError, NotSharedError) as error:
+            self._refusals[f"{receiver.name} could not take the sums of {donor.name}. {error}"] = None
+            return False
+        receiver.greet()
+        return True
+
+    def _send_pictures(self) -> None:
+        """Fill in the pictures that a target once had no room for, or was not yet keeping."""
+        for receiver, giver in itertools.permutations(self._peers, 2):
+            seqs = [] if self._without_pictures[receiver] else receiver.missing_pictures(giver)
+            waiting = len(seqs)
+            for page in giver.fetch(seqs, pictures=True):
+                self._deliver(receiver, page)
+                waiting -= len(page.teachings)
+                if self._without_pictures[receiver]:
+                    self._without_pictures[receiver] += waiting
+                    break
+            if seqs:
+                receiver.greet()
 
     def _send_rows(self, plan: SyncPlan) -> None:
         wanted: dict[Peer, dict[int, list[Workload]]] = defaultdict(lambda: defaultdict(list))
         for work in plan.workloads:
             for source in work.teachings:
                 wanted[source.peer][source.sample.seq].append(work)
-        # Any change may bring a checkpoint, so those that keep the fewest embeddings give theirs first.
-        for giver in sorted(wanted, key=lambda peer: (peer.hello.keep < 0, peer.hello.keep)):
+        for giver in wanted:
             if giver.hello.shares:
                 self._pass_on(plan, giver, wanted[giver])
         for work in plan.workloads:
@@ -165,7 +290,10 @@ class _Sync:
         """Fetch each page once, and deliver it to every target that needs some of it."""
         receivers = [work for work in plan.workloads if any(source.peer is giver for source in work.teachings)]
         ids = {work.peer: {s.sample.placement.id for s in work.teachings if s.peer is giver} for work in receivers}
-        for page in giver.fetch(sorted(wanted), any(work.peer.hello.keeps_pictures for work in receivers)):
+        seqs = _pictures_first(
+            wanted, (source.sample for work in receivers for source in work.teachings if source.peer is giver)
+        )
+        for page in giver.fetch(seqs, any(work.peer.hello.keeps_pictures for work in receivers)):
             for work in receivers:
                 teachings = [
                     teaching._replace(
@@ -178,52 +306,56 @@ class _Sync:
                 if teachings:
                     self._correct(plan, work)
                     identities = _named(plan, (teaching.placement for teaching in teachings))
-                    self._deliver(work, Delivery(0, identities, [], page.enrolments, teachings))
+                    self._deliver(work.peer, Delivery(0, identities, [], page.enrolments, teachings))
 
     def _correct(self, plan: SyncPlan, work: Workload) -> None:
         if work.peer not in self._corrected:
             self._corrected.add(work.peer)
             for page in _corrections(plan, work):
-                self._deliver(work, page)
+                self._deliver(work.peer, page)
             # Even with nothing else to take in, its next correction must be numbered above those that it has seen.
             if not work.size and work.peer.hello.clock < self._clock:
-                self._deliver(work, Delivery())
+                self._deliver(work.peer, Delivery())
 
-    def _deliver(self, work: Workload, delivery: Delivery) -> None:
+    def _deliver(self, peer: Peer, delivery: Delivery) -> None:
         """Deliver one page. A target that refuses one, as with a full disk, is sent no more, and the others go on."""
         try:
-            if work.peer not in self._refusing:
-                work.peer.deliver(replace(delivery, clock=self._clock))
+            if peer not in self._refusing:
+                self._without_pictures[peer] += peer.deliver(replace(delivery, clock=self._clock))
         except StoreError as error:
-            self._refusing.add(work.peer)
-            self._refusals[f"{work.peer.name} took no more. {error}"] = None
+            self._refusing.add(peer)
+            self._refusals[f"{peer.name} took no more. {error}"] = None
         self._done = min(self._done + max(len(delivery.teachings), len(delivery.placements), 1), self._total)
         self._progress(self._done, self._total)
 
-    def _outcome(self, first: SyncPlan, left: SyncPlan, samples_before: list[int]) -> SyncReport:
+    def _outcome(self, first: SyncPlan, left: SyncPlan, samples_before: list[int], intended: SyncReport) -> SyncReport:
         """Report what was done, which is what was planned less what a fresh plan would still do."""
         digests, tokens = zip(*(peer.digest() for peer in self._peers), strict=True)
         do_agree = len(set(tokens)) == 1
         targets: list[Synced] = []
         problems: list[str] = []
-        for planned, undone, digest, before in zip(
-            first.workloads, left.workloads, digests, samples_before, strict=True
+        for report, planned, undone, digest, before in zip(
+            intended.targets, first.workloads, left.workloads, digests, samples_before, strict=True
         ):
             removed, renamed = planned.removed - undone.removed, planned.renamed - undone.renamed
-            added = (planned.added - undone.added).total()
+            added = (planned.added - undone.added).total() - planned.new_marks + undone.new_marks
             if any(peer.hello.has_idless for peer in self._peers):
                 added = max(planned.peer.hello.samples - before + removed.total(), 0)
             targets.append(
                 Synced(planned.peer.name, added, removed.total(), renamed.total(), digest.hex(), dict(removed))
             )
             problems += () if planned.peer in self._refusing else _problems(undone)
-        problems += [*self._refusals, *_report(left).problems]
+        problems += [*self._refusals, *_report(left, {}).problems]
         if not (do_agree or problems):
             problems.append(
                 "The targets' sums still differ, through samples whose embeddings or ids some no longer keep, such as "
                 "the residue of a forgotten class; `pelm restore` one's backup to the others to make them the same."
             )
-        return replace(_report(first), targets=tuple(targets), problems=() if do_agree else tuple(problems))
+        no_room = (no_room_warning(count, peer.name) for peer, count in self._without_pictures.items() if count)
+        warnings = *intended.warnings, *no_room
+        return SyncReport(
+            tuple(targets), intended.unseen, () if do_agree and not self._refusing else tuple(problems), warnings
+        )
 
 
 def _named(plan: SyncPlan, placements: Iterable[Placement]) -> list[Identity]:

@@ -14,15 +14,14 @@ from typing import NamedTuple
 from pelm import disk
 from pelm.errors import NoStoreError, StoreDamagedError, StoreError
 from pelm.store import files
-from pelm.store.db.schema import FORMAT_1, FORMAT_2, TABLES, create_tables
-from pelm.store.db.tables import Schema
+from pelm.store.db.schema import FORMAT_1, FORMAT_2, FORMAT_3, create_tables
+from pelm.store.db.tables import PAGE_BYTES, Schema, Tables
 from pelm.store.failures import explained_temporary
 
 NAME = "store.db"
 JOURNAL = f"{NAME}-journal"
-SCHEMAS = {schema.version: schema for schema in (FORMAT_1, FORMAT_2)}
-FORMAT_VERSION = FORMAT_2.version
-PAGE_BYTES = 4096
+SCHEMAS = {schema.version: schema for schema in (FORMAT_1, FORMAT_2, FORMAT_3)}
+FORMAT_VERSION = FORMAT_3.version
 BUSY_TIMEOUT_S = 60.0
 _APPLICATION_ID = int.from_bytes(b"pelm", "big")
 _PRAGMAS = (
@@ -43,7 +42,7 @@ def connect(folder: Path, create: bool = False) -> sqlite3.Connection:
     if create:
         # Made here and not by SQLite, so that it belongs to the folder's owner.
         with suppress(FileExistsError):
-            disk.create_owned(folder / NAME).close()
+            disk.create_owned(folder / NAME, disk.PRIVATE_FILE).close()
     uri = (folder / NAME).resolve().as_uri()
     # SQLite wants a Windows share's host in the path.
     uri = uri if uri.startswith("file:///") else "file:////" + uri.removeprefix("file://")
@@ -55,6 +54,8 @@ def connect(folder: Path, create: bool = False) -> sqlite3.Connection:
     try:
         for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}").fetchall()
+        if create and not (folder / NAME).stat().st_size:
+            connection.execute("PRAGMA auto_vacuum = FULL")
     except BaseException:
         connection.close()
         raise
@@ -70,7 +71,7 @@ def connect_to_copy(folder: Path, scratch: Path) -> sqlite3.Connection:
     return connection
 
 
-def temporary(schema: Schema = FORMAT_2) -> sqlite3.Connection:
+def temporary(schema: Schema = FORMAT_3) -> sqlite3.Connection:
     """Make a temporary database of empty tables, in an open transaction. It is deleted when it is closed."""
     connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     connection.execute("BEGIN")
@@ -116,15 +117,22 @@ def check_structure(connection: sqlite3.Connection) -> None:
         raise StoreDamagedError(f"SQLite's own check fails ({' '.join(verdict.split())})")
 
 
-def replace_tables(connection: sqlite3.Connection, source: sqlite3.Connection) -> None:
-    """Within the caller's transaction, drop every table and copy those of a database of format 2."""
+def replace_tables(connection: sqlite3.Connection, source: Tables) -> None:
+    """Within the caller's transaction, drop every table and copy those of a database of format 2 or later."""
     for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
         connection.execute(f"DROP TABLE {table}")
     mark(connection)
-    create_tables(connection)
-    for table in TABLES:
-        rows = source.execute(f"SELECT * FROM {table}")
+    create_tables(connection, source.schema)
+    for table in ("header", *source.schema.columns, "hashes"):
+        rows = source.connection.execute(f"SELECT * FROM {table}")
         connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})", rows)
+
+
+def vacuum(connection: sqlite3.Connection) -> None:
+    """Give back the free pages of a database from an older format, which from then on does so at every commit."""
+    if connection.execute("PRAGMA freelist_count").fetchall() != [(0,)]:
+        connection.execute("PRAGMA auto_vacuum = FULL")
+        connection.execute("VACUUM")
 
 
 class _Signature(NamedTuple):

@@ -1,6 +1,6 @@
-"""Migrating a store of format 1.
+"""Migrating older stores: format 1 is copied into the tables of format 2, and format 3 only adds to those.
 
-Every id is derived from what copies of a store share: a sample's origin, label and hash. So copies that
+For format 1, every id is derived from what copies of a store share: a sample's origin, label and hash. So copies that
 were migrated apart know each other's samples. Class numbers stay, and with them the checkpoint and the
 kept solution.
 """
@@ -18,8 +18,19 @@ import cbor2
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError
 from pelm.settings import Settings
-from pelm.store.db.schema import FORMAT_1, FORMAT_2, Header, State, index_hashes, parse_classes
-from pelm.store.db.tables import Logged, Row, Slots, Tables, log_slot_bytes
+from pelm.store.db.schema import (
+    FORMAT_1,
+    FORMAT_2,
+    FORMAT_3,
+    Header,
+    State,
+    class_rows,
+    index_hashes,
+    parse_classes,
+    parse_settings,
+)
+from pelm.store.db.slots import Log, Logged
+from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
 from pelm.store.rows import ID_BYTES, NO_SLOT, UNSTAMPED, Class, EnrolmentRow, Identity, SampleRow, short_hash
 
 _ROWS_AT_ONCE = 256
@@ -55,8 +66,8 @@ class _Migration:
         self.old_header = old_header
         self.header = replace(old_header, checkpoint_seq=0, tallies=FORMAT_2.no_tallies())
         self.new = Tables(connection, FORMAT_2, self.header.tallies)
-        self.settings = Settings.from_rows(dict(old.everything("settings")))
-        self.log = Slots(self.new, "log", log_slot_bytes(self.settings.recipe.row_bytes))
+        self.settings = parse_settings(old.everything("settings"))
+        self.log = Log(self.new, self.settings.recipe)
         self.classes, _ = parse_classes(class_rows(old))
         self.identities: dict[bytes, Identity] = {}
         self.enrolments: dict[object, EnrolmentRow] = {}
@@ -109,8 +120,8 @@ class _Migration:
                 self.header.checkpoint_seq = seq
             rows.append(SampleRow(seq, id, identity, UNSTAMPED, old.hash, old.x_hash, enrolment, old.number, 0, b""))
             if old.x:
-                contents.append(Logged(seq, id, identity, old.hash, enrolment, "", old.x).to_bytes())
-        slots = iter(self.log.fill(contents))
+                contents.append(Logged(seq, id, identity, old.hash, enrolment, "", old.x))
+        slots = iter(self.log.add(contents))
         placed = [row._replace(slot=next(slots) if old.x else NO_SLOT) for row, old in zip(rows, batch, strict=True)]
         self.new.insert("samples", placed)
 
@@ -146,15 +157,17 @@ def to_header(head: dict[str, Any]) -> Header:
     return Header.from_json(vars(Header()) | {key: head[key] for key in carried if head[key] is not None})
 
 
-def read_state(tables: Tables, header: Header) -> State:
-    settings = Settings.from_rows(dict(tables.everything("settings")))
-    classes, residues = parse_classes(class_rows(tables))
-    return State(header.revision, header.sums, FORMAT_1.version, settings, classes, residues)
-
-
-def class_rows(tables: Tables) -> list[Row]:
-    """Return the rows of the classes in today's form."""
-    return [
-        (number, label, count, "background" if background else "thing", origins)
-        for number, label, count, background, origins in tables.everything("classes")
-    ]
+def add_format_3(tables: Tables, header: Header) -> Tables:
+    """Add what format 3 has to the tables of format 2, in place. The caller sets the sketch and commits."""
+    for statement in FORMAT_3.statements:
+        if statement not in FORMAT_2.statements:
+            tables.ask(statement)
+    tables.ask(f"PRAGMA user_version = {FORMAT_3.version}")
+    header.tallies = FORMAT_3.no_tallies() | header.tallies
+    tables = Tables(tables.connection, FORMAT_3, header.tallies)
+    # A residue used to keep the hashes of its files.
+    tables.ask("DELETE FROM hashes WHERE seq IN (SELECT seq FROM samples WHERE identity = x'')")
+    tables.delete("samples", "identity = x''")
+    for table in ("settings", "spare_settings"):
+        tables.delete(table, "1")
+    return tables

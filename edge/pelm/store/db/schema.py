@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import operator
 import re
 import sqlite3
 import struct
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +16,15 @@ import cbor2
 from pelm.disk import token
 from pelm.errors import InputError, StoreDamagedError
 from pelm.inputs.labels import clean_label
+from pelm.inputs.pictures.framing import parse_crop
+from pelm.results import Box, Region
 from pelm.settings import Settings
 from pelm.store.db.tables import Row, Schema, Tables
 from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, Class, Identity, Residue, short_hash
 
-COLUMNS = {
+_MALFORMED = TypeError, ValueError, RecursionError, InputError
+_OLD_DEFAULT_KEEP = 20_000
+_COLUMNS_2 = {
     "settings": "key TEXT PRIMARY KEY, value TEXT",
     "spare_settings": "key TEXT PRIMARY KEY, value TEXT",
     "classes": "number INTEGER PRIMARY KEY, label TEXT, count INTEGER, kind TEXT, origins TEXT",
@@ -34,6 +39,12 @@ COLUMNS = {
     "vacant_log": "slot INTEGER PRIMARY KEY",
     "vacant_pictures": "slot INTEGER PRIMARY KEY",
     "requests": "number INTEGER PRIMARY KEY, id BLOB, call BLOB, result TEXT",
+}
+COLUMNS = _COLUMNS_2 | {
+    "payloads": "seq INTEGER PRIMARY KEY, content BLOB",
+    "corrections": "number INTEGER PRIMARY KEY, last_enrolment INTEGER, action TEXT, reverse BLOB",
+    "regions": "name TEXT PRIMARY KEY, kind TEXT, stamp BLOB, place TEXT, place_stamp BLOB",
+    "squares": "camera TEXT PRIMARY KEY, box TEXT",
 }
 
 
@@ -51,20 +62,22 @@ def _statement(table: str, columns: str) -> str:
     return f"CREATE TABLE {table} ({columns}, seal INTEGER){'' if keyed_by_rowid else ' WITHOUT ROWID'}"
 
 
-FORMAT_2 = Schema(
-    version=2,
-    header="header",
-    columns={table: [column.split()[0] for column in columns.split(", ")] for table, columns in COLUMNS.items()},
-    statements=[
+def _schema(version: int, tables: dict[str, str]) -> Schema:
+    statements = [
         "CREATE TABLE header (body TEXT, seal INTEGER)",
-        *(_statement(table, columns) for table, columns in COLUMNS.items()),
+        *(_statement(table, columns) for table, columns in tables.items()),
         # An index that is filled only at checkpoints. One of SQLite's own would dirty a page for every sample.
         "CREATE TABLE hashes (prefix BLOB, seq INTEGER, PRIMARY KEY (prefix, seq)) WITHOUT ROWID",
-    ],
-    seal=_seal,
-)
-TABLES = ("header", *COLUMNS, "hashes")
+    ]
+    return Schema(version, "header", _column_names(tables), statements, _seal)
 
+
+def _column_names(tables: dict[str, str]) -> dict[str, list[str]]:
+    return {table: [column.split()[0] for column in columns.split(", ")] for table, columns in tables.items()}
+
+
+FORMAT_2 = _schema(2, _COLUMNS_2)
+FORMAT_3 = _schema(3, COLUMNS)
 
 _COLUMNS_1 = {
     "settings": "key TEXT PRIMARY KEY, value TEXT",
@@ -93,7 +106,7 @@ def _seal_1(table: str, row: Row) -> int:
 FORMAT_1 = Schema(
     version=1,
     header="head",
-    columns={table: [column.split()[0] for column in columns.split(", ")] for table, columns in _COLUMNS_1.items()},
+    columns=_column_names(_COLUMNS_1),
     statements=[
         "CREATE TABLE head (body TEXT, seal INTEGER)",
         *(
@@ -105,7 +118,7 @@ FORMAT_1 = Schema(
 )
 
 
-def create_tables(connection: sqlite3.Connection, schema: Schema = FORMAT_2) -> None:
+def create_tables(connection: sqlite3.Connection, schema: Schema = FORMAT_3) -> None:
     connection.execute(f"PRAGMA user_version = {schema.version}")
     for statement in schema.statements:
         connection.execute(statement)
@@ -147,11 +160,27 @@ class Header:
     """The largest trace of a float32 M since it was last added up afresh. Its rounding errors grow with this."""
     retired: list[str] = field(default_factory=list)
     """Files that this database once named, and that may be deleted."""
-    tallies: dict[str, list[int]] = field(default_factory=FORMAT_2.no_tallies)
+    tallies: dict[str, list[int]] = field(default_factory=FORMAT_3.no_tallies)
+
+    id: str = ""
+    """Drawn when the store is made, and shared by its copies. It is empty if it was made in an older format."""
+    undo_stop: str = ""
+    """The kind of change that set `undo_floor`."""
+    tail_bytes: int = 0
+    """The size of the embeddings after the checkpoint."""
+    unwiped: bool = False
+    """Set while vacant slots still hold what was removed on a nearly full disk."""
+    facts: int = 0
+    sketch: str = ""
+    """The number of the facts that a sync compares, and a sketch of their keys in base64. Empty in older formats."""
 
     @staticmethod
     def from_json(values: dict[str, Any]) -> "Header":
-        if {key: type(value) for key, value in values.items()} != _TYPES:
+        """Keys that an older format lacks get their defaults."""
+        values = _DEFAULTS | {"retired": []} | values
+        if {key: type(value) for key, value in values.items()} != {
+            key: type(value) for key, value in _DEFAULTS.items()
+        }:
             raise StoreDamagedError("the database's header is not one of pelm's")
         header = Header(**values)
         if not re.fullmatch(r"(checkpoint-[0-9a-f]{16}\.bin)?", header.checkpoint):
@@ -159,7 +188,7 @@ class Header:
         return header
 
 
-_TYPES = {key: type(value) for key, value in vars(Header()).items()}
+_DEFAULTS = vars(Header())
 
 
 @dataclass(frozen=True)
@@ -175,6 +204,13 @@ class State:
     residues: dict[int, Residue]
     identities: dict[bytes, Identity] = field(default_factory=dict, compare=False)
     """Empty until a transaction needs them, which an answer never does."""
+    regions: dict[str, Region] = field(default_factory=dict)
+    """By name, those that have a box on this store."""
+    squares: dict[str, Box] = field(default_factory=dict)
+
+    @property
+    def samples(self) -> int:
+        return count_samples(self.classes.values())
 
     @cached_property
     def live(self) -> list[Class]:
@@ -183,14 +219,59 @@ class State:
 
     @cached_property
     def counts(self) -> dict[int, int]:
-        """n, residues included."""
+        """The number of samples in each column of P, including the residues."""
         return {number: entry.count for number, entry in (self.classes | self.residues).items()}
 
 
+def count_samples(classes: Collection[Class]) -> int:
+    """Count samples as users do, for whom a picture is one sample however many marks it has."""
+    return sum(entry.count for entry in [entry for entry in classes if entry.kind == "picture"] or classes)
+
+
 def read_state(tables: Tables, header: Header) -> State:
-    settings = Settings.from_rows(dict(tables.everything("settings")))
-    classes, residues = parse_classes(tables.everything("classes"))
-    return State(header.revision, header.sums, tables.schema.version, settings, classes, residues)
+    settings = parse_settings(tables.everything("settings"))
+    classes, residues = parse_classes(class_rows(tables))
+    regions = parse_regions(tables.everything("regions"))
+    try:
+        squares = {camera: _parse_box(json.loads(box)) for camera, box in tables.everything("squares")}
+    except _MALFORMED as error:
+        raise StoreDamagedError(f"its squares cannot be read ({error})") from error
+    return State(header.revision, header.sums, tables.schema.version, settings, classes, residues, {}, regions, squares)
+
+
+def parse_settings(rows: Iterable[Row]) -> Settings:
+    """A store of an older format that has that format's default `keep` now keeps everything."""
+    values = dict(rows)
+    settings, is_older = Settings.from_rows(values), "scoring" in values or "keep_pictures" not in values
+    return replace(settings, keep=None) if is_older and settings.keep == _OLD_DEFAULT_KEEP else settings
+
+
+def parse_regions(rows: Iterable[Row]) -> dict[str, Region]:
+    regions = {}
+    try:
+        for name, kind, _, place, _ in sorted(rows):
+            if "/" in clean_label(name) + clean_label(kind):
+                raise ValueError("a name has a slash")
+            if place:
+                camera, *box = json.loads(place)
+                regions[name] = Region(name, kind, abs(operator.index(camera)), _parse_box(box))
+    except _MALFORMED as error:
+        raise StoreDamagedError(f"its regions cannot be read ({error})") from error
+    return regions
+
+
+def _parse_box(values: list[float]) -> Box:
+    if (box := parse_crop(values)) is None:
+        raise ValueError("a box is missing")
+    return box
+
+
+def class_rows(tables: Tables) -> list[Row]:
+    """Read the classes. Format 1 has a flag for a background, where later formats have a kind."""
+    rows = list(tables.everything("classes"))
+    if tables.schema is FORMAT_1:
+        return [(*row[:3], "background" if row[3] else "thing", row[4]) for row in rows]
+    return rows
 
 
 def parse_classes(rows: Iterable[Row]) -> tuple[dict[int, Class], dict[int, Residue]]:
@@ -208,7 +289,7 @@ def parse_classes(rows: Iterable[Row]) -> tuple[dict[int, Class], dict[int, Resi
             classes[number] = Class(number, label, count, kind, frozenset(map(int, json.loads(origins))))
         if len({entry.label for entry in classes.values()}) != len(classes):
             raise ValueError("two have one label")
-    except (TypeError, ValueError, RecursionError, InputError) as error:
+    except _MALFORMED as error:
         raise StoreDamagedError(f"its classes cannot be read ({error})") from error
     return classes, residues
 

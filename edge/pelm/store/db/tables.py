@@ -1,4 +1,4 @@
-"""Tables with the checksums that SQLite lacks, and the slots in which embeddings and pictures lie.
+"""Tables with the checksums that SQLite lacks.
 
 Each row carries a checksum, called its seal. The header holds each table's row count and the sum of its seals.
 So a lost or doubled row is noticed too, and both figures can be updated without reading the table.
@@ -16,6 +16,7 @@ from pelm.errors import StoreDamagedError
 
 Row = tuple[Any, ...]
 
+PAGE_BYTES = 4096
 # An SQLite before 3.32 takes at most 999 values in a statement.
 _VALUES_AT_ONCE = 400
 
@@ -46,7 +47,8 @@ def read_header(connection: sqlite3.Connection, schema: Schema) -> dict[str, Any
 def parse_header(body: str, schema: Schema) -> dict[str, Any]:
     try:
         header = dict(json.loads(body))
-        if not all([type(number) for number in header["tallies"][table]] == [int, int] for table in schema.columns):
+        header["tallies"] = schema.no_tallies() | header["tallies"]
+        if not all([type(number) for number in tally] == [int, int] for tally in header["tallies"].values()):
             raise TypeError("a tally is not two whole numbers")
     except (TypeError, ValueError, KeyError, RecursionError) as error:
         raise StoreDamagedError(f"the database's header is not one of pelm's ({error})") from error
@@ -89,6 +91,9 @@ class Tables:
 
     def everything(self, table: str) -> Iterator[Row]:
         """Yield every row, in the order of its key. Raises at the end if one is missing."""
+        if table not in self.schema.columns:
+            # A store of an older format lacks it.
+            return
         count = total = 0
         for row, seal in self._checked(table, "1", ()):
             count += 1
@@ -139,102 +144,3 @@ class Tables:
         count, total = self.tallies[table]
         self.tallies[table] = [count + sign * len(seals), (total + sign * sum(seals)) % 2**64]
         self.changed |= bool(seals)
-
-
-NAME_BYTES = 200
-PICTURE_SLOT_BYTES = 2000
-"""Two of these fill a page of the database."""
-_LOGGED = struct.Struct(f"<q8s8s16sq{NAME_BYTES}s")
-
-
-class Slots:
-    """A table of rows of one size, which are overwritten in place and never deleted.
-
-    When SQLite deletes or resizes a row, it moves the neighbours between pages, and old copies of them stay in the
-    gaps. A table that only grows at its end is never rebalanced, so zeroing a slot leaves no trace of what it held.
-    """
-
-    def __init__(self, tables: Tables, table: str, size: int) -> None:
-        self._tables = tables
-        self._table = table
-        self._vacant = f"vacant_{table}"
-        self._size = size
-
-    @property
-    def used(self) -> int:
-        return self._tables.count(self._table) - self._tables.count(self._vacant)
-
-    def fill(self, contents: Sequence[bytes]) -> list[int]:
-        """Store each content in a slot, using vacant ones first. Returns the slots' numbers."""
-        tables, padded = self._tables, [content.ljust(self._size, b"\0") for content in contents]
-        reused = [slot for (slot,) in tables.select(self._vacant, "1 ORDER BY slot LIMIT ?", len(padded))]
-        if reused:
-            tables.delete(self._vacant, "slot <= ?", reused[-1])
-        for row in zip(reused, padded, strict=False):
-            tables.put(self._table, row)
-        appended = list(enumerate(padded[len(reused) :], tables.count(self._table) + 1))
-        tables.insert(self._table, appended)
-        return reused + [slot for slot, _ in appended]
-
-    def read(self, slots: Sequence[int]) -> list[bytes]:
-        found: dict[int, bytes] = dict(self._tables.among(self._table, "slot IN ({})", slots))
-        if not all(isinstance(found.get(slot), bytes) and len(found[slot]) == self._size for slot in slots):
-            raise StoreDamagedError(f"a row of the database's {self._table} table is missing, or of the wrong size")
-        return [found[slot] for slot in slots]
-
-    def overwrite(self, slot: int, content: bytes) -> None:
-        self._tables.put(self._table, (slot, content.ljust(self._size, b"\0")))
-
-    def vacate(self, slots: Iterable[int]) -> None:
-        for slot in slots:
-            self.overwrite(slot, b"")
-            self._tables.insert(self._vacant, [(slot,)])
-
-
-class Logged(NamedTuple):
-    """A slot of the log. It repeats its sample's row, so that salvage can do without that."""
-
-    seq: int
-    id: bytes
-    identity: bytes
-    hash: bytes
-    enrolment: int
-    name: str
-    x: bytes
-
-    def to_bytes(self) -> bytes:
-        return _LOGGED.pack(*self[:5], _fitted(self.name)) + self.x
-
-    @staticmethod
-    def from_bytes(content: bytes) -> "Logged":
-        seq, id, identity, hash, enrolment, name = _LOGGED.unpack_from(content)
-        text = name.rstrip(b"\0").decode(errors="replace")
-        return Logged(seq, id, identity, hash, enrolment, text, content[_LOGGED.size :])
-
-
-def log_slot_bytes(row_bytes: int) -> int:
-    return _LOGGED.size + row_bytes
-
-
-def _fitted(name: str) -> bytes:
-    """Encode a name, keeping the end of one that is too long, since the end of a path says most."""
-    data = name.encode(errors="replace")
-    if len(data) <= NAME_BYTES:
-        return data
-    return ("…" + data[len("…".encode()) - NAME_BYTES :].decode(errors="ignore")).encode()
-
-
-def picture_pieces(jpeg: bytes) -> list[bytes]:
-    return [jpeg[start : start + PICTURE_SLOT_BYTES] for start in range(0, len(jpeg), PICTURE_SLOT_BYTES)]
-
-
-def picture_place(length: int, slots: Sequence[int]) -> bytes:
-    return struct.pack(f"<{len(slots) + 1}I", length, *slots)
-
-
-def picture_slots(place: bytes) -> list[int]:
-    return [slot for (slot,) in struct.iter_unpack("<I", place[4:])]
-
-
-def read_picture(pictures: Slots, place: bytes) -> bytes:
-    return b"".join(pictures.read(picture_slots(place)))[: int.from_bytes(place[:4], "little")]

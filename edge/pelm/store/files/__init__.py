@@ -9,15 +9,17 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pelm import disk
 from pelm.store.failures import explained_temporary
 
 SOLUTION = "solution.bin"
+RESERVE = "reserve.bin"
+"""Holds room on the disk, which a removal takes when there is no other."""
 NAMED = re.compile(r"(checkpoint|backbone)-([0-9a-f]{16})\.[a-z]+")
-TEMPORARY = re.compile(r"[a-z.]+\.[0-9a-f]{16}\.tmp")
+TEMPORARY = re.compile(r"[a-z][a-z0-9.-]*\.[0-9a-f]{16}\.tmp")
 """Markers, and the drafts of files that are being replaced."""
 
 
@@ -25,10 +27,15 @@ def _marker(name: str) -> str:
     return NAMED.sub(r"\1.\2.tmp", name)
 
 
+def mode_in(folder: Path) -> int | None:
+    """Return the mode for a new file of the store: that of its database, which is private unless its owner changed it."""
+    return disk.mode_of(folder / "store.db", disk.PRIVATE_FILE)
+
+
 def write_pending(folder: Path, name: str, chunks: Iterable[bytes]) -> None:
     """Write a file for the coming commit to name. It is durable on return."""
-    disk.DISK.create(folder / _marker(name)).close()
-    disk.write_new(folder / name, chunks)
+    disk.DISK.create(folder / _marker(name), mode_in(folder)).close()
+    disk.write_new(folder / name, chunks, mode_in(folder))
 
 
 def left_overs(folder: Path, named: Set[str], retired: Iterable[str]) -> list[str]:
@@ -50,6 +57,16 @@ def sweep(folder: Path, named: Set[str], retired: Iterable[str]) -> None:
         disk.DISK.sync_folder(folder)
 
 
+def reserve(folder: Path, size: int) -> None:
+    """Make the reserve that large, if there is room. Its blocks are claimed but never written, so they cause no wear."""
+    path = folder / RESERVE
+    with suppress(OSError):
+        if hasattr(os, "posix_fallocate") and not (path.exists() and path.stat().st_size == size):
+            with path.open("r+b") if path.exists() else disk.create_owned(path, mode_in(folder)) as file:
+                os.posix_fallocate(file.fileno(), 0, size)
+                file.truncate(size)
+
+
 def bytes_in(folder: Path) -> int:
     total = 0
     for entry in os.scandir(folder):
@@ -62,7 +79,7 @@ def bytes_in(folder: Path) -> int:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with explained_temporary():
-        scratch = tempfile.TemporaryDirectory(prefix="pelm-", ignore_cleanup_errors=True)
-    with scratch as name:
-        yield Path(name)
+    with ExitStack() as stack:
+        with explained_temporary():
+            folder = stack.enter_context(disk.scratch_folder())
+        yield folder

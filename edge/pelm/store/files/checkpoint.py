@@ -1,6 +1,6 @@
 """Writing M, P and n to a checkpoint, and adding them up from the checkpoint and the log after it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from pelm import disk
 from pelm.arrays import Array
+from pelm.batches import batched
 from pelm.errors import StoreDamagedError
-from pelm.head import packed
-from pelm.head.hidden import hidden_layers
+from pelm.head import cells, packed
+from pelm.head.hidden import BLOCK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.sums import ClassSums, Sums
 from pelm.store import files
@@ -19,14 +20,16 @@ from pelm.store.files.sealed import Sealed, Section
 
 Block = tuple[Array, Array]
 """Logged rows (n, dim) and their class numbers (n,)."""
+Payloads = Iterable[tuple[bytes, int]]
+"""Each sample's embedding, of one row or of many, with its class's number."""
 
 
 def write(folder: Path, sums: Sums, recipe: Recipe, seq: int) -> tuple[str, str]:
     """Write sums that cover the log up to `seq`. Returns the new file's name and SHA-256."""
     numbers = sorted(sums.classes.n)
     n = np.array([sums.classes.n[number] for number in numbers])
-    # No entry of M exceeds its diagonal, and no entry of P exceeds 127 n.
-    largest = max(sums.m[packed.diagonal_index(sums.width)].max(), 127 * n.max(initial=0))
+    # No entry of M exceeds the largest on its diagonal.
+    largest = max(sums.m[packed.diagonal_index(sums.width)].max(), *(np.abs(p).max() for p in sums.classes.p.values()))
     dtype = "<f4" if not recipe.exact else "<i4" if largest < 2**31 else "<i8"
     columns = (sums.classes.p[number] for number in numbers)
     sections = {
@@ -76,9 +79,31 @@ def to_sums(file: Sealed | None, width: int) -> Sums:
     return sums
 
 
-def add_blocks(sums: Sums, recipe: Recipe, blocks: Iterable[Block], sign: int = 1) -> None:
-    for rows, classes in blocks:
+def to_blocks(recipe: Recipe, payloads: Payloads, height: int = BLOCK_ROWS) -> Iterator[Block]:
+    """Stack samples of one row each."""
+    for batch in batched(payloads, height):
+        rows = np.frombuffer(b"".join(x for x, _ in batch), recipe.row_dtype).reshape(-1, recipe.dim)
+        classes = np.array([number for _, number in batch])
+        batch.clear()
+        yield rows, classes
+
+
+def add_payloads(sums: Sums, recipe: Recipe, payloads: Payloads, sign: int = 1) -> None:
+    """Add samples to the sums, or with sign −1 take them out."""
+    if recipe.grid is not None:
+        cells.add_payloads(sums, recipe, payloads, sign)
+        return
+    for rows, classes in to_blocks(recipe, payloads):
         sums.add_rows(hidden_layers(recipe), rows, classes, sign)
+
+
+def remove_mean(sums: Sums, number: int, exact: bool) -> None:
+    """Take a class's mean out of M and P. M keeps only how its samples were scattered about that mean."""
+    p, n = sums.classes.p[number], sums.classes.n[number]
+    for j, column in enumerate(packed.columns(sums.m, sums.width)):
+        share = p[: j + 1] * p[j] / n
+        column -= np.rint(share) if exact else share
+    p[:] = 0
 
 
 def check_counts(sums: Sums, expected: dict[int, int]) -> Sums:
@@ -94,12 +119,12 @@ class Parts:
     recipe: Recipe
     counts: dict[int, int]
     checkpoint: Sealed | None
-    tail: Iterable[Block]
+    tail: Payloads
 
     def add_up(self) -> Sums:
         """Add up the sums. Call this only once, since it frees its parts as it goes."""
         sums = to_sums(self.checkpoint, self.recipe.width)
         self.checkpoint = None
         tail, self.tail = self.tail, ()
-        add_blocks(sums, self.recipe, tail)
+        add_payloads(sums, self.recipe, tail)
         return check_counts(sums, self.counts)

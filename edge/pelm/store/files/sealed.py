@@ -1,4 +1,4 @@
-"""The file format of checkpoints, solutions and backups: a JSON header, raw arrays and a SHA-256 of both.
+"""The file format of checkpoints, solutions, backups and the inbox: a JSON header, raw arrays and a SHA-256 of both.
 
 Nothing is compressed and no name is a path, so a stranger's file can neither inflate nor escape.
 """

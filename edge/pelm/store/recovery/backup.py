@@ -1,18 +1,18 @@
 """Backups: a whole store in one sealed file, and installing one store in another's folder."""
 
+import dataclasses
 import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pelm import disk, limits
-from pelm.errors import Argument, InputError, NoStoreError, StoreBusyError, StoreDamagedError, StoreError
+from pelm.errors import Argument, ConsentError, InputError, NoStoreError, StoreBusyError, StoreDamagedError, StoreError
 from pelm.inputs.sources import PathName
 from pelm.settings import Settings
-from pelm.store import files
+from pelm.store import files, inbox
 from pelm.store.change import Change
 from pelm.store.db import database
 from pelm.store.db.database import Link
@@ -22,7 +22,7 @@ from pelm.store.failures import Damage, explained, explained_temporary
 from pelm.store.files import sealed
 from pelm.store.reader import Reading, named_files
 from pelm.store.recovery.verify import verify
-from pelm.store.store import Store, check_vacant, open_tables
+from pelm.store.store import Store, begin_change, check_vacant, open_tables
 
 
 def _copy_state(store: Store, target: Path, with_backbone: bool) -> None:
@@ -95,13 +95,20 @@ def backbone_in(folder: Path, settings: Settings) -> Path | None:
     return folder / name if name and (folder / name).exists() else None
 
 
-def write_backup(source: Path | Store, file: Path, slim: bool = False, backbone: Path | None = None) -> None:
-    """Write a backup. A `slim` one omits the backbone, and M if the log can rebuild it. `backbone` supplies one."""
+def write_backup(
+    source: Path | Store, file: Path, slim: bool = False, backbone: Path | None = None, replace: bool = False
+) -> None:
+    """Write a backup. A `slim` one omits the backbone, and M if the log can rebuild it. `backbone` supplies one.
+
+    Without `replace`, the only file that it overwrites is an earlier backup of the same store.
+    """
     if isinstance(source, Store) and file.resolve().parent == source.folder.resolve():
         raise InputError(f"{file} lies inside the store; put the backup elsewhere, best on other media.")
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise InputError(f"Cannot write {file}; name a file in a folder that exists.")
     with snapshot(source, with_backbone=not slim) as copy:
+        if not replace and file.exists() and file.stat().st_size and (reason := _why_not_earlier(file, copy)):
+            raise ConsentError(f"{file} {reason}.", "replace")
         if slim:
             _drop_checkpoint(copy)
         with copy.stored() as (_, header, state):
@@ -113,17 +120,41 @@ def write_backup(source: Path | Store, file: Path, slim: bool = False, backbone:
             paths[settings.backbone_file] = path
         sections = {name: sealed.Section("u1", (p.stat().st_size,), disk.read_chunks(p)) for name, p in paths.items()}
         with explained(file):
-            disk.replace(file, sealed.Writer("backup", {}, sections))
+            disk.replace(file, sealed.Writer("backup", {}, sections), disk.PRIVATE_FILE)
+
+
+def _why_not_earlier(file: Path, store: Store) -> str | None:
+    """Say why a file is not an earlier backup of the store, if it is not."""
+    with files.scratch_folder() as scratch, ExitStack() as stack:
+        try:
+            _unpack(file, scratch)
+            old = stack.enter_context(stack.enter_context(Store(scratch)).read())
+        except (StoreError, InputError):
+            return "exists, and is not a backup that pelm can read"
+        new = stack.enter_context(store.read())
+        if old.header.id != new.header.id or old.header.origin not in (0, new.header.origin):
+            return "is a backup of another store"
+        known = {id for (id,) in new.tables.ask("SELECT id FROM samples UNION ALL SELECT id FROM marks")}
+        unknown = sum(sample.id not in known for sample in old.all_samples())
+        return (
+            f"holds {unknown:,} samples that this store lacks" if unknown and not new.has_samples_without_ids else None
+        )
 
 
 def _drop_checkpoint(copy: Store) -> None:
     """Drop an int8 checkpoint that the log can rebuild. Float sums would not come out the same."""
     with copy.read() as reading:
         is_current = reading.state.format_version == database.FORMAT_VERSION
-        if is_current and reading.header.checkpoint and reading.recipe.exact and reading.log_is_whole:
+        if (
+            is_current
+            and reading.header.checkpoint
+            and reading.recipe.exact
+            and reading.log_is_whole
+            and not reading.recipe.grid
+        ):
             reading.tables.ask("DELETE FROM hashes")
             # Not through a change, whose new tokens would give each backup of one state other bytes.
-            header = replace(reading.header, checkpoint="", checkpoint_sha256="", checkpoint_seq=0)
+            header = dataclasses.replace(reading.header, checkpoint="", checkpoint_sha256="", checkpoint_seq=0)
             with explained_temporary():
                 reading.tables.write_header(vars(header))
                 reading.tables.connection.commit()
@@ -146,7 +177,7 @@ def install(folder: Path, source: Reading, backbone: Path | None = None, mending
     """
     with explained(folder):
         installation = _Installation(folder, source, backbone, mending)
-        disk.make_folder(folder)
+        disk.make_folder(folder, disk.PRIVATE_FOLDER)
     try:
         with explained(folder):
             installation.overwrite_tables()
@@ -191,13 +222,13 @@ class _Installation:
                 connection.execute("BEGIN")
                 named = self._fill(connection, [self.mending.checkpoint] if self.mending else [])
             if self.mending is None:
-                disk.make_folder(aside)
+                disk.make_folder(aside, disk.PRIVATE_FOLDER)
                 disk.hand_over(aside)
                 with suppress(FileNotFoundError):
-                    disk.write_new(aside / database.NAME, disk.read_chunks(folder / database.NAME))
+                    disk.write_new(aside / database.NAME, disk.read_chunks(folder / database.NAME), disk.PRIVATE_FILE)
             # SQLite would play the old database's journal back into the new one.
             disk.DISK.remove(folder / database.JOURNAL)
-            disk.replace(folder / database.NAME, disk.read_chunks(scratch / database.NAME))
+            disk.replace(folder / database.NAME, disk.read_chunks(scratch / database.NAME), disk.PRIVATE_FILE)
         for name in before - named if self.mending is None else ():
             disk.DISK.rename(folder / name, aside / name)
 
@@ -205,17 +236,18 @@ class _Installation:
         """Commit the source's tables, with its files under new names. Returns the names."""
         folder, source = self.folder, self.source
         backbone_file = self.backbone_there or self._write_backbone()
-        database.replace_tables(connection, source.tables.connection)
-        header = Header.from_json(read_header(connection, FORMAT_2))
+        database.replace_tables(connection, source.tables)
+        change = begin_change(folder, connection, source.tables.schema, source.state)
+        header = change.header
         header.retired = [name for name in retired if name and name != backbone_file]
         if header.checkpoint:
             header.checkpoint = f"checkpoint-{disk.token()}.bin"
             files.write_pending(folder, header.checkpoint, disk.read_chunks(source.folder / source.header.checkpoint))
-        change = Change(folder, Tables(connection, FORMAT_2, header.tallies), header, source.state)
-        change.put_settings(replace(source.settings, backbone_file=backbone_file))
+        change.put_settings(dataclasses.replace(source.settings, backbone_file=backbone_file))
         change.sums_changed()
         if self.mending is None:
-            change.end_undo()
+            change.end_undo("restore")
+            inbox.empty(folder)
             change.tables.delete("requests", "1")
         state = change.finish()
         disk.DISK.remove(folder / files.SOLUTION)
@@ -245,10 +277,10 @@ class _Installation:
         return name
 
 
-def without_backbone(backup: PathName, out: PathName) -> None:
+def without_backbone(backup: PathName, out: PathName, replace: bool = False) -> None:
     """Copy a backup without its backbone, to cross a slow line. `with_backbone` puts it back."""
-    write_backup(Path(backup), Path(out).absolute(), slim=True)
+    write_backup(Path(backup), Path(out).absolute(), slim=True, replace=replace)
 
 
-def with_backbone(backup: PathName, backbone: PathName, out: PathName) -> None:
-    write_backup(Path(backup), Path(out).absolute(), backbone=Path(backbone))
+def with_backbone(backup: PathName, backbone: PathName, out: PathName, replace: bool = False) -> None:
+    write_backup(Path(backup), Path(out).absolute(), backbone=Path(backbone), replace=replace)

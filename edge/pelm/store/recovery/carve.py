@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pelm import limits
 from pelm.errors import StoreDamagedError
 from pelm.store.db import database
-from pelm.store.db.database import PAGE_BYTES
-from pelm.store.db.tables import Row, Schema, Tables, parse_header
+from pelm.store.db.schema import FORMAT_1, FORMAT_3
+from pelm.store.db.tables import PAGE_BYTES, Row, Schema, Tables, parse_header
 
 _TABLE_LEAF = 13
 _INDEX_LEAF = 10
@@ -25,7 +26,7 @@ _LEAST_LOCAL = (PAGE_BYTES - 12) * 32 // 255 - 23
 _MOST_LOCAL_IN_TABLE = PAGE_BYTES - 35
 _MOST_LOCAL_IN_INDEX = (PAGE_BYTES - 12) * 64 // 255 - 23
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
-_MAX_ROW_BYTES = 16 * 2**20
+_MAX_ROW_BYTES = 2 * limits.MAX_SAMPLE_BYTES
 # The search for a flipped bit is quadratic in a row's length, so it is for a few short rows.
 _MAX_SEARCHES = 32
 _MAX_SEARCHED_BYTES = 8192
@@ -39,12 +40,13 @@ class Carved:
     flipped: int = 0
 
     def is_complete(self, table: str) -> bool:
-        return self.header is not None and self.header["tallies"][table] == self.tables.tallies[table]
+        return self.header is not None and self.header["tallies"].get(table, [0, 0]) == self.tables.tallies[table]
 
 
 def carve(path: Path) -> Carved:
     with path.open("rb") as file:
-        schemas = database.SCHEMAS.values()
+        # Format 3 only adds to format 2, so its tables serve for both.
+        schemas = FORMAT_1, FORMAT_3
         schema = next((one for stored in _rows(file) for one in schemas if _table_of(one, stored)), None)
         if schema is None:
             raise StoreDamagedError(f"{path.name} holds no whole row")

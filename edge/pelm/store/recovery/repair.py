@@ -4,6 +4,7 @@ What matters most is stored twice, on different pages: the settings in `spare_se
 `classes` and `identities`, and each sample in both `samples` and its slot of the log.
 """
 
+import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -16,11 +17,12 @@ from pelm.errors import InputError, StoreDamagedError
 from pelm.head.sums import Sums
 from pelm.results import CheckReport
 from pelm.settings import Settings
-from pelm.store import files
+from pelm.store import files, regions
 from pelm.store.change import Change
 from pelm.store.db import database, migration
-from pelm.store.db.schema import FORMAT_2, Header, parse_classes
-from pelm.store.db.tables import PICTURE_SLOT_BYTES, Logged, Slots, Tables, log_slot_bytes, read_header, read_picture
+from pelm.store.db.schema import FORMAT_1, FORMAT_2, FORMAT_3, Header, parse_classes, parse_settings
+from pelm.store.db.slots import Log, PictureSlots
+from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
 from pelm.store.failures import Damage, explained, explained_temporary
 from pelm.store.files import SOLUTION, checkpoint, sealed
 from pelm.store.ingest import Ingest
@@ -36,10 +38,12 @@ from pelm.store.rows import (
     EnrolmentRow,
     Identity,
     Placement,
+    RegionRow,
     Residue,
     SampleRow,
     Teaching,
     new_id,
+    parent_of,
     short_hash,
 )
 from pelm.store.store import Store, check_vacant
@@ -97,7 +101,7 @@ def _inspect_backbone(folder: Path, settings: Settings, repair: bool, original: 
         raise InputError(f"{original} is not the file that this store was made with; {_RESTORE}.")
     if not repair:
         return CheckReport((f"{problem}, {_MENDABLE}",))
-    disk.replace(folder / settings.backbone_file, disk.read_chunks(original))
+    disk.replace(folder / settings.backbone_file, disk.read_chunks(original), files.mode_in(folder))
     return CheckReport(repaired=(problem,))
 
 
@@ -134,7 +138,7 @@ def salvage(folder: Path, new: Path, backbone: Path | None = None) -> dict[str, 
         raise Damage(folder, damage.clause, _RESTORE) from damage
 
 
-_VITAL = {1: ("classes", "ids"), 2: ("classes", "identities", "samples", "marks")}
+_VITAL = {1: ("classes", "ids"), 3: ("classes", "identities", "samples", "marks", "regions")}
 """By format, the tables from which a lost row may change what is learned, now or at a sync."""
 _UNKNOWN = -1
 """In place of a class's number, in a sample's row that was made again from its slot."""
@@ -161,7 +165,7 @@ def rescued(folder: Path) -> Iterator[Rescue]:
         stack.callback(carved.tables.connection.close)
         is_whole = all(map(carved.is_complete, _VITAL[carved.tables.schema.version]))
         costs = [f"a bit is flipped in {carved.flipped} of its rows"] if carved.flipped else []
-        if carved.tables.schema is not FORMAT_2:
+        if carved.tables.schema is FORMAT_1:
             carved = _migrated(carved)
             stack.callback(carved.tables.connection.close)
         check_types(carved.tables)
@@ -192,7 +196,7 @@ def _migrated(old: Carved) -> Carved:
     """Migrate rows of format 1. It holds each label only once, so a class whose row is lost is named by its number."""
     nameless = "SELECT class, count(*) FROM ids WHERE class NOT IN (SELECT number FROM classes) GROUP BY 1"
     old.tables.insert("classes", [(n, f"class {n}", count, 0, "[]") for n, count in old.tables.ask(nameless)])
-    connection = database.temporary()
+    connection = database.temporary(FORMAT_2)
     migration.migrate(old.tables, migration.to_header(old.header) if old.header else Header(), connection)
     header = read_header(connection, FORMAT_2)
     return Carved(Tables(connection, FORMAT_2, header["tallies"]), header)
@@ -203,8 +207,8 @@ class _Remains:
         self._carved = carved
         self._tables = tables = carved.tables
         self.header = Header.from_json(carved.header) if carved.header else Header()
-        self.settings = Settings.from_rows(dict([*tables.select("spare_settings"), *tables.select("settings")]))
-        self._log = Slots(tables, "log", log_slot_bytes(self.settings.recipe.row_bytes))
+        self.settings = parse_settings([*tables.select("spare_settings"), *tables.select("settings")])
+        self._log = Log(tables, self.settings.recipe)
         self._classes, self._residues = parse_classes(tables.select("classes"))
         self._identities = {row[0]: Identity(*row) for row in tables.select("identities")}
         self._unlogged = 0
@@ -216,13 +220,20 @@ class _Remains:
 
     def _find_samples(self) -> list[SampleRow]:
         samples = {row[0]: SampleRow(*row) for row in self._tables.select("samples", "identity != x''")}
-        slots = {}
+        slots, gone = {}, {id for id, *_ in self._tables.select("marks")}
         for slot, content in self._tables.select("log"):
-            if len(content) == log_slot_bytes(self.settings.recipe.row_bytes) and any(content):
-                seq, id, identity, hash, enrolment, _, x = Logged.from_bytes(content)
-                again = SampleRow(seq, id, identity, UNSTAMPED, hash, short_hash(x), enrolment, _UNKNOWN, slot, b"")
-                if samples.setdefault(seq, again).x_hash == again.x_hash:
-                    slots[seq] = slot
+            with suppress(StoreDamagedError):
+                # A slot may still hold a sample that was removed on a full disk.
+                if (
+                    len(content) == self._log.size
+                    and any(content)
+                    and (entry := self._log.unpack(content)).id not in gone
+                ):
+                    seq, id, identity, hash, enrolment, *_ = entry
+                    x_hash = short_hash(self._log.payload(entry))
+                    again = SampleRow(seq, id, identity, UNSTAMPED, hash, x_hash, enrolment, _UNKNOWN, slot, b"")
+                    if samples.setdefault(seq, again).x_hash == x_hash:
+                        slots[seq] = slot
         self._unlogged = sum(1 for seq, sample in samples.items() if sample.slot and seq not in slots)
         return [samples[seq]._replace(slot=slots.get(seq, NO_SLOT)) for seq in sorted(samples)]
 
@@ -241,6 +252,9 @@ class _Remains:
     def _find_checkpoint(self, folder: Path) -> tuple[Sums | None, int]:
         """Return the checkpoint's sums and last sample. If the header is lost, there must be only one checkpoint."""
         recipe, found = self.settings.recipe, list(folder.glob("checkpoint-*.bin"))
+        if recipe.grid is not None:
+            # Its tasks need every payload, so a sample that is only in the sums is better lost and taught again.
+            return None, 0
         with suppress(StoreDamagedError):
             if self.header.checkpoint:
                 file = checkpoint.read(folder / self.header.checkpoint, self.header.checkpoint_sha256, recipe.width)
@@ -257,13 +271,18 @@ class _Remains:
     def refill(self, change: Change) -> list[str]:
         """Put all that was found in an empty store. Returns a clause for each kind of loss."""
         header = change.header
-        header.origin, header.clock = self.header.origin, self.header.clock
+        header.id, header.origin, header.clock = self.header.id, self.header.origin, self.header.clock
         header.last_class = max([self.header.last_class, *self._classes, *(self._sums.classes.n if self._sums else ())])
         for identity in self._identities.values():
             change.put_identity(identity)
-        for tombstone in map(Placement._make, self._tables.select("marks")):
-            if tombstone.identity == NOWHERE or tombstone.identity in self._identities:
-                change.put_tombstone(tombstone)
+        tombstones = map(Placement._make, self._tables.select("marks"))
+        change.put_tombstones(
+            [one for one in tombstones if one.identity == NOWHERE or one.identity in self._identities]
+        )
+        if self._tables.schema is FORMAT_3:
+            regions.take(change, map(RegionRow._make, self._tables.select("regions")))
+            for camera, box in self._tables.select("squares"):
+                regions.set_square(change, camera, json.loads(box))
         change.tables.insert("requests", self._tables.select("requests"))
         numbers = self._refill_enrolments(change)
         summed = [sample for sample in self._samples if sample.seq <= self._summed_seq]
@@ -273,6 +292,9 @@ class _Remains:
             header.peak_trace = self.header.peak_trace
             change.write_checkpoint(self._sums)
         later = [sample for sample in self._samples[len(summed) :] if self._label(sample) is not None]
+        # A mark cannot be learned without its picture.
+        hashes = {b"", *(sample.hash for sample in summed), *(sample.hash for sample in later if sample.slot)}
+        later = [sample for sample in later if parent_of(sample.hash) in hashes]
         # Those that counted come first, so that each of them counts again.
         later.sort(key=lambda sample: (not sample.slot, sample.counted_in == SPARE))
         Ingest(change).take(self._teaching(sample, numbers) for sample in later)
@@ -288,12 +310,16 @@ class _Remains:
         old = {row[0]: EnrolmentRow(*row) for row in self._tables.select("enrolments")}
         rows = Counter(sample.enrolment for sample in self._samples)
         numbers = {}
+        # Corrections are not rescued, so `undo` must stop at the last one.
+        is_whole = self._tables.schema is FORMAT_2 or self._carved.is_complete("corrections")
+        corrected = [row[1] for row in self._tables.everything("corrections")] if is_whole else old
+        floor = max([self.header.undo_floor, *corrected])
         for number in sorted(old.keys() | rows.keys()):
             enrolment = old.get(number) or EnrolmentRow(number, new_id(), self.header.origin)
             numbers[number] = change.new_enrolment(enrolment)
             # `undo` must not pass over an enrolment that it cannot reverse whole.
-            if number <= self.header.undo_floor or enrolment.samples != rows[number]:
-                change.end_undo()
+            if number <= floor or enrolment.samples != rows[number]:
+                change.end_undo("repair")
         return numbers
 
     def _vouched_for(self, change: Change, sums: Sums, summed: list[SampleRow]) -> list[SampleRow]:
@@ -323,11 +349,11 @@ class _Remains:
     def _teaching(self, sample: SampleRow, enrolments: dict[int, int]) -> Teaching:
         teaching = Teaching(sample.placement, sample.hash, sample.x_hash, enrolments[sample.enrolment])
         try:
-            picture = read_picture(Slots(self._tables, "pictures", PICTURE_SLOT_BYTES), sample.picture)
+            picture = PictureSlots(self._tables).jpeg(sample.picture)
         except StoreDamagedError:
             picture = b""
             self._pictures_lost += 1
         if not sample.slot:
             return teaching._replace(picture=picture)
-        logged = Logged.from_bytes(self._log.read([sample.slot])[0])
-        return teaching._replace(x=logged.x, name=logged.name, picture=picture)
+        (logged,) = self._log.entries([sample])
+        return teaching._replace(x=self._log.payload(logged), name=logged.name, picture=picture)

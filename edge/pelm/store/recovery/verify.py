@@ -4,29 +4,38 @@ A seal only shows that a row is as it was written. A backup may be a stranger's,
 for sense.
 """
 
+import base64
 import json
 from collections import Counter
 
+import cbor2
+import numpy as np
+
 from pelm.batches import batched
 from pelm.errors import InputError, PelmError, StoreDamagedError
+from pelm.head import cells
 from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.inputs.labels import clean_label
+from pelm.store import sketch
+from pelm.store.corrections import parse_reverse
 from pelm.store.db import database
 from pelm.store.db.schema import COLUMNS
-from pelm.store.db.tables import Tables, picture_slots
+from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
 from pelm.store.files import checkpoint
 from pelm.store.files.sealed import Sealed
 from pelm.store.reader import Reading
-from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, SPARE, STAMP_BYTES, SampleRow, short_hash
+from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, SPARE, STAMP_BYTES, SampleRow, check_facts, fact_key, short_hash
 from pelm.store.store import Store
 
 _TYPES = {"INTEGER": "'integer'", "BLOB": "'blob'", "TEXT": "'text'"}
 _STAMP = f"length(stamp) IN (0, {STAMP_BYTES}) AND stamp < x'40'"
 _SHAPES = {
     "identities": f"length(id) = 8 AND {_STAMP} AND kind IN {KINDS}",
-    "samples": f"seq > 0 AND length(id) = 8 AND length(identity) IN (0, 8) AND {_STAMP} AND length(hash) = 16 "
+    "samples": f"seq > 0 AND length(id) = 8 AND length(identity) IN (0, 8) AND {_STAMP} AND length(hash) IN (16, 24) "
     "AND length(picture) % 4 = 0",
+    "corrections": "action IN ('relabel', 'rename', 'join')",
+    "regions": f"{_STAMP} AND {_STAMP.replace('stamp', 'place_stamp')}",
     "marks": f"length(id) = 8 AND length(identity) IN (0, 8) AND {_STAMP}",
     "enrolments": "length(id) = 8 AND time BETWEEN 0 AND 250000000000 AND length(device) < 256",
 }
@@ -64,7 +73,7 @@ def verify(store: Store) -> None:
 
 def examine(store: Reading) -> None:
     tables = store.tables
-    for table in COLUMNS:
+    for table in tables.schema.columns:
         for _ in tables.everything(table):
             pass
     check_types(tables)
@@ -73,6 +82,7 @@ def examine(store: Reading) -> None:
             raise StoreDamagedError(clause)
     _check_numbers(store)
     _check_samples(store)
+    _check_sketch(store)
     file = store.open_checkpoint()
     tail = tables.ask("SELECT counted_in, count(*) FROM samples WHERE seq > ? GROUP BY 1", store.header.checkpoint_seq)
     covered = Counter(checkpoint.counts(file)) + Counter({number: n for number, n in tail if number != SPARE})
@@ -83,9 +93,9 @@ def examine(store: Reading) -> None:
 
 
 def check_types(tables: Tables) -> None:
-    for table, columns in COLUMNS.items():
+    for table in tables.schema.columns:
         tests = [_SHAPES.get(table, "1")]
-        for name, kind, *_ in map(str.split, columns.split(", ")):
+        for name, kind, *_ in map(str.split, COLUMNS[table].split(", ")):
             tests.append(f"typeof({name}) IN ({_TYPES[kind]}, {repr('null') if name == 'label' else _TYPES[kind]})")
         if tables.ask(f"SELECT 1 FROM {table} WHERE NOT ({' AND '.join(tests)}) LIMIT 1"):
             raise StoreDamagedError(f"a row of the database's {table} table is not one of pelm's")
@@ -94,7 +104,10 @@ def check_types(tables: Tables) -> None:
             clean_label(label)
         for (result,) in tables.ask("SELECT result FROM requests"):
             dict(json.loads(result))
-    except (InputError, ValueError, TypeError, RecursionError) as error:
+        for *_, reverse in tables.everything("corrections"):
+            identities, placements = parse_reverse(reverse)
+            check_facts(identities, placements)
+    except (InputError, ValueError, TypeError, RecursionError, cbor2.CBORError) as error:
         raise StoreDamagedError(f"the database holds a text that is not one of pelm's ({error})") from error
 
 
@@ -105,6 +118,12 @@ def check_solvable(recipe: Recipe, file: Sealed) -> None:
             Solver.from_sums(recipe, checkpoint.to_sums(file, recipe.width))
         except PelmError as error:
             raise StoreDamagedError("its sums cannot be solved, as rounding has spoilt them") from error
+
+
+def _check_sketch(store: Reading) -> None:
+    header, keys = store.header, np.fromiter(map(fact_key, store.facts()), np.int64)
+    if header.sketch and (header.facts, header.sketch) != (len(keys), base64.b64encode(sketch.sketch(keys)).decode()):
+        raise StoreDamagedError("the sketch that a sync compares does not match the samples")
 
 
 def _check_numbers(store: Reading) -> None:
@@ -121,13 +140,13 @@ def _check_samples(store: Reading) -> None:
     taken = {table: [slot for (slot,) in store.tables.select(f"vacant_{table}")] for table in ("log", "pictures")}
     for batch in batched(store.all_samples(), 256):
         logged = [sample for sample in batch if sample.slot]
-        for sample, slot in zip(logged, store.logged(logged), strict=True):
-            if short_hash(slot.x) != sample.x_hash:
+        for sample, (x, _) in zip(logged, store.payloads(logged), strict=True):
+            if short_hash(x) != sample.x_hash or (store.recipe.grid and not cells.check_payload(store.recipe, x)):
                 raise StoreDamagedError("a slot of the log is not its sample's")
         for sample in batch:
             _check_class(store, sample)
             rows[sample.counted_in] += 1
-            taken["pictures"] += picture_slots(sample.picture)
+            taken["pictures"] += store.pictures.slots_of(sample.picture)
         taken["log"] += [sample.slot for sample in logged]
     for table, slots in taken.items():
         if sorted(slots) != list(range(1, store.tables.count(table) + 1)):

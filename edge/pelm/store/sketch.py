@@ -5,6 +5,8 @@ three cells. Between two sketches the keys that both have cancel, and a cell tha
 it away. Taking that key out of its other cells frees the next.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pelm.arrays import Array
@@ -13,6 +15,8 @@ CELL = np.dtype([("keys", "<u8"), ("checks", "<u4"), ("count", "u1")])
 """The XOR of the keys, the XOR of their checks, and their number modulo 256."""
 WAYS = 3
 MAX_WIDTH = 4096
+STORED_WIDTH = 40
+"""A store keeps a sketch this wide up to date, so that a small difference is found without reading its samples."""
 _ONLY_FIRST = 1
 _ONLY_SECOND = 255
 
@@ -38,11 +42,23 @@ def _add(cells: Array, keys: Array, counts: Array) -> None:
         np.add.at(row["count"], places, counts)
 
 
-def sketch(keys: Array, width: int) -> bytes:
+def sketch(keys: Array, width: int = STORED_WIDTH) -> bytes:
     """Sketch (n,) int64 keys. A sketch tells apart sets that differ by up to about twice `width`."""
     cells = np.zeros((WAYS, width), CELL)
     _add(cells, np.ascontiguousarray(keys).view(np.uint64), np.ones(len(keys), np.uint8))
     return cells.tobytes()
+
+
+def updated(stored: bytes, added: Sequence[int], removed: Sequence[int]) -> bytes:
+    cells = np.frombuffer(stored, CELL).reshape(WAYS, -1).copy()
+    counts = np.repeat(np.array([_ONLY_FIRST, _ONLY_SECOND], np.uint8), [len(added), len(removed)])
+    _add(cells, np.array([*added, *removed], np.int64).view(np.uint64), counts)
+    return cells.tobytes()
+
+
+def checksum(stored: bytes) -> int:
+    """Return the XOR of all the keys in a sketch."""
+    return int(np.bitwise_xor.reduce(np.frombuffer(stored, CELL).reshape(WAYS, -1)[0]["keys"]))
 
 
 def difference(first: bytes, second: bytes) -> tuple[set[int], set[int]] | None:
