@@ -13,6 +13,7 @@ import cbor2
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.inputs.labels import look_of
 from pelm.store import regions
 from pelm.store.change import Change
 from pelm.store.ingest import Ingest
@@ -139,12 +140,13 @@ def teachings_of(store: Reading, hashes: Iterable[bytes]) -> Facts:
 def identities_among(
     store: Reading, ids: Iterable[bytes], labels: Iterable[str], exact: bool
 ) -> list[tuple[Identity, int]]:
-    """List the identities with one of these ids, or labels in any case, each with its number of samples.
+    """List the identities with one of these ids, or a label that looks like one of these.
 
-    Counting those reads every sample, so unless they must be `exact`, each gets the count of its whole class.
+    Each comes with its number of samples. Counting those reads every sample, so unless they must be `exact`, each
+    gets the count of its whole class.
     """
-    wanted = {*ids, *(label.casefold() for label in labels)}
-    chosen = [one for one in store.identities.values() if {one.id, one.label and one.label.casefold()} & wanted]
+    wanted = {*ids, *(look_of(label) for label in labels)}
+    chosen = [one for one in store.identities.values() if {one.id, one.label and look_of(one.label)} & wanted]
     if exact:
         counts = store.identity_counts()
         return [(identity, counts[identity.id]) for identity in chosen]

@@ -176,7 +176,8 @@ def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
 
 def _fits(teaching: Teaching, recipe: Recipe) -> bool:
     if recipe.grid is not None:
-        return cells.check_payload(recipe, teaching.x)
+        cells.check_payload(recipe, teaching.x)
+        return True
     x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
     most = 127 if recipe.exact else _LARGEST_VALUE
     return len(teaching.hash) == HASH_BYTES and len(x) in (0, recipe.dim) and bool(np.abs(x).max(initial=0) <= most)

@@ -11,6 +11,8 @@ from pelm.store.rows import KIND_NAMES, NOWHERE, PICTURES, UNSTAMPED, Identity, 
 from pelm.sync.facts import Facts, Held
 from pelm.sync.peer import Peer
 
+_LABELS_NAMED = 5
+
 
 @dataclass
 class Holdings:
@@ -105,15 +107,9 @@ class SyncPlan:
 
     def _case_warnings(self, views: list[Holdings]) -> list[str]:
         """Name each label that arrives at a target beside one that differs from it only by case."""
-        final = {self.identities[id].label for view in views for id in +view.counts}
-        warnings: dict[frozenset[str], str] = {}
-        for view in views:
-            had = {view.identities[id].label for id in +view.counts}
-            for label in sorted(label for label in final - had if label):
-                alike = {other for other in final if other and other.casefold() == label.casefold()}
-                for warning in case_warnings([label], alike - {label}) if len(alike) > 1 else ():
-                    warnings.setdefault(frozenset(alike), warning)
-        return list(warnings.values())
+        final = {self.identities[id].label or "" for view in views for id in +view.counts} - {""}
+        everywhere = final.intersection(*({view.identities[id].label for id in +view.counts} for view in views))
+        return case_warnings(sorted(final - everywhere), everywhere)
 
     def _workload(self, view: Holdings) -> Workload:
         work = Workload(view.peer)
@@ -199,6 +195,13 @@ class SyncPlan:
             self.placements[id] = self.placements[id]._replace(identity=NOWHERE)
         self._differing.update(orphans)
         return Counter(samples[id][0] for id in orphans)
+
+
+def describe_counts(counts: Counter[str]) -> str:
+    named = [f"{count:,} of {label!r}" for label, count in counts.most_common(_LABELS_NAMED)]
+    more = ["others"] if len(counts) > _LABELS_NAMED else []
+    total = f"{counts.total():,} {'sample' if counts.total() == 1 else 'samples'}"
+    return f"{total} of {min(counts)!r}" if len(counts) == 1 else f"{total} ({', '.join(named + more)})"
 
 
 def _preference(source: Supplier) -> tuple[object, ...]:

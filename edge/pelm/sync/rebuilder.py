@@ -11,11 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pelm import limits
 from pelm.backbone.embedder import available_threads, describe
 from pelm.batches import Progress, batched, counted
 from pelm.disk import resolved
 from pelm.engine.encoder import Encoder
-from pelm.errors import Argument, InputError
+from pelm.errors import Argument, ConsentError, InputError
 from pelm.head.hidden import from_rows, to_rows
 from pelm.head.recipe import Recipe
 from pelm.inputs.samples import Sample
@@ -23,8 +24,9 @@ from pelm.inputs.sources import PathName, Samples
 from pelm.results import Rebuilt
 from pelm.settings import Settings
 from pelm.setup import Setup
-from pelm.store import Reading, Store, files
+from pelm.store import Reading, Store, files, regions
 from pelm.store.failures import explained_temporary
+from pelm.store.ingest import batches
 from pelm.store.recovery import backup
 from pelm.store.recovery.backup import install
 from pelm.store.rows import SampleRow, Teaching, short_hash
@@ -32,8 +34,7 @@ from pelm.store.store import check_vacant
 from pelm.sync import facts
 from pelm.sync.facts import Delivery
 from pelm.sync.peer import Endpoint, Peer
-
-_ROWS_AT_ONCE = 256
+from pelm.sync.plan import describe_counts
 
 
 def setup_of(target: Endpoint) -> Setup:
@@ -62,8 +63,13 @@ def setup_of(target: Endpoint) -> Setup:
     )
 
 
-def rebuild(target: Endpoint, new: PathName, setup: Setup, progress: Progress | None = None) -> Rebuilt:
-    """Make a new store from a target, which is only read. The new store appears whole or not at all."""
+def rebuild(
+    target: Endpoint, new: PathName, setup: Setup, progress: Progress | None = None, force: bool = False
+) -> Rebuilt:
+    """Make a new store from a target, which is only read. The new store appears whole or not at all.
+
+    Without `force`, it is refused if some samples cannot come along.
+    """
     folder = resolved(new)
     check_vacant(folder)
     with files.scratch_folder() as scratch:
@@ -71,9 +77,25 @@ def rebuild(target: Endpoint, new: PathName, setup: Setup, progress: Progress | 
         with backup.snapshot(scratch / "backup", with_backbone=True) as copy, copy.read() as old:
             backbone = setup.backbone_file or backup.backbone_in(old.folder, old.settings)
             settings = _new_settings(old.settings, setup, backbone)
-            with explained_temporary(), Store.create(scratch / "store", settings, backbone) as store:
-                _carry(old, store, progress)
-                result = _result(old, store)
+            is_alike = _embeds_alike(old.settings, settings)
+            samples = [sample for sample in old.all_samples() if sample.picture or (is_alike and sample.slot)]
+            _left_behind(
+                old, Counter(label or "" for label, _ in {(old.label_of(s), s.hash) for s in samples}), is_alike, force
+            )
+            # Every picture comes along, even into less room. The limit then holds for new ones.
+            roomy = replace(settings, picture_room=limits.MAX_BACKUP_BYTES)
+            with explained_temporary(), Store.create(scratch / "store", roomy, backbone) as store:
+                _carry(old, samples, store, progress)
+                with store.write() as change:
+                    change.put_settings(replace(change.settings, picture_room=settings.picture_room))
+                    change.trims = True
+                    regions.take(change, regions.rows(old).values())
+                    for camera, box in old.state.squares.items():
+                        regions.set_square(change, camera, box)
+                carried = Counter({entry.label: entry.count for entry in change.classes.values()})
+                result = Rebuilt(
+                    dict(sorted(carried.items())), _left_behind(old, carried, is_alike, force), _warnings(old, change)
+                )
             with Store(scratch / "store") as store, store.read() as source:
                 install(folder, source, backbone)
     return result
@@ -91,6 +113,11 @@ def _new_settings(old: Settings, setup: Setup, backbone: Path | None) -> Setting
         raise InputError(f"The store's vectors have {old.recipe.dim:,} values; leave out ", Argument("dim"), ".")
     if settings.recipe.raw and not old.recipe.raw:
         raise InputError("The store has kept only the directions of its vectors; teach a raw or scaled store afresh.")
+    if old.features and settings.features and sorted(old.features) != sorted(settings.features):
+        odd = min(set(old.features) ^ set(settings.features), default=old.features[0])
+        raise InputError(
+            f"The new scale and the store differ in the column {odd!r}; scale from a table of its columns."
+        )
     is_alike = _embeds_alike(old, settings)
     return replace(settings, strictness=old.strictness) if is_alike else settings
 
@@ -102,15 +129,15 @@ def _embeds_alike(old: Settings, new: Settings) -> bool:
     return embedding(old) == embedding(new)
 
 
-def _carry(old: Reading, store: Store, progress: Progress | None) -> None:
+def _carry(old: Reading, samples: list[SampleRow], store: Store, progress: Progress | None) -> None:
     settings, enrolments = store.state().settings, old.enrolments()
     with store.write() as change:
         facts.deliver(change, Delivery(old.header.clock, list(old.identities.values()), list(old.all_tombstones())))
-    samples, is_alike = list(old.all_samples()), _embeds_alike(old.settings, settings)
+    is_alike = _embeds_alike(old.settings, settings)
     logged = [sample for sample in samples if is_alike and sample.slot]
-    pictured = [sample for sample in samples if sample.picture and not (is_alike and sample.slot)]
+    pictured = [sample for sample in samples if not (is_alike and sample.slot)]
     teachings = chain(_converted(old, logged, settings.recipe), _embedded(old, pictured, store.folder, settings))
-    for batch in batched(counted(teachings, len(logged) + len(pictured), progress), _ROWS_AT_ONCE):
+    for batch in batches(counted(teachings, len(samples), progress)):
         with store.write() as change:
             rows = [enrolments[number] for number in sorted({teaching.enrolment for teaching in batch})]
             facts.deliver(change, Delivery(enrolments=rows, teachings=batch))
@@ -125,9 +152,15 @@ def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterat
     is_same = all(
         getattr(old.recipe, name) == getattr(recipe, name) for name in ("dtype", "raw", "input_scale", "scale")
     )
+    names = recipe.scale.features if recipe.scale and old.settings.features else ()
+    columns = [old.settings.features.index(name) for name in names] or slice(None)
     for teaching in map(old.teaching, samples):
         row = np.frombuffer(teaching.x, old.recipe.row_dtype)[None]
-        yield teaching if is_same else _with_row(teaching, to_rows(recipe, from_rows(old.recipe, row)).tobytes())
+        yield (
+            teaching
+            if is_same
+            else _with_row(teaching, to_rows(recipe, from_rows(old.recipe, row)[:, columns]).tobytes())
+        )
 
 
 def _embedded(old: Reading, samples: list[SampleRow], folder: Path, settings: Settings) -> Iterator[Teaching]:
@@ -139,15 +172,20 @@ def _embedded(old: Reading, samples: list[SampleRow], folder: Path, settings: Se
             yield _with_row(old.teaching(sample), to_rows(settings.recipe, encoded.vector[None]).tobytes())
 
 
-def _result(old: Reading, store: Store) -> Rebuilt:
-    new = store.state()
-    carried = Counter({entry.label: entry.count for entry in new.live})
-    left_behind = Counter({entry.label: entry.count for entry in old.state.live}) - carried
-    is_alike = _embeds_alike(old.settings, new.settings)
-    if left_behind and not carried:
-        kept = "embeddings" if is_alike else "pictures, which another backbone needs"
+def _left_behind(old: Reading, carried: Counter[str], is_alike: bool, force: bool) -> dict[str, int]:
+    left = Counter({entry.label: entry.count for entry in old.state.live}) - carried
+    kept = "embeddings" if is_alike else "pictures, which another backbone needs"
+    if left and not carried:
         raise InputError(f"The store has kept none of its {kept}; teach the new one afresh.")
+    if left and not force:
+        raise ConsentError(f"The new store would lack {describe_counts(left)}, as this one has not kept their {kept}.")
+    return dict(left)
+
+
+def _warnings(old: Reading, new: Reading) -> tuple[str, ...]:
     warnings = []
     if new.settings.strictness != old.settings.strictness:
         warnings.append("The strictness is back at its default, since the scores differ; `pelm tune` sets it.")
-    return Rebuilt(dict(carried), dict(left_behind), tuple(warnings))
+    if new.header.pictures and not new.has_room_for_picture(0):
+        warnings.append("The kept pictures take more than `picture_room`, so no new ones are kept until it is raised.")
+    return tuple(warnings)

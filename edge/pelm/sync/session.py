@@ -28,12 +28,11 @@ from pelm.sync.facts import Delivery, Held
 from pelm.sync.merger import MergeOptions
 from pelm.sync.messages import Hello, add_to_parcel
 from pelm.sync.peer import Endpoint, Peer, connect, copy_of, peer_of
-from pelm.sync.plan import Holdings, SyncPlan, Workload
+from pelm.sync.plan import Holdings, SyncPlan, Workload, describe_counts
 
 _CORRECTIONS_A_PAGE = 3000
 _MOST_ROUNDS = 4
 """For each target. The plan is made again after each round, since sums that have crossed change what is left to do."""
-_LABELS_NAMED = 5
 _NOT_SHARED = "does not give out its samples; give its `pelm serve` --share."
 
 
@@ -60,7 +59,7 @@ def sync(
             return intended
         if confirm is None and plan.unseen:
             raise StoreError(
-                f"The sync would delete {_counts(plan.unseen)}, which were taught or corrected without knowing that "
+                f"The sync would delete {describe_counts(plan.unseen)}, which were taught or corrected without knowing that "
                 "they had been removed elsewhere; merge them into that store with `revive`, or agree through ",
                 Argument("confirm"),
                 ".",
@@ -118,7 +117,7 @@ def check_restore(target: PathName | Endpoint, backup: PathName) -> None:
             lost = Counter(view.label_of(one) for one in view.samples.values() if one.counts and one.hash not in kept)
             idless = ours.hello.samples - theirs.hello.samples - lost.total() if ours.hello.has_idless else 0
             if lost or idless > 0:
-                samples = f"{lost.total() + idless:,} samples" if idless > 0 else _counts(lost)
+                samples = f"{lost.total() + idless:,} samples" if idless > 0 else describe_counts(lost)
                 raise ConsentError(
                     f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.", "replace"
                 )
@@ -178,13 +177,6 @@ def _report(plan: SyncPlan, regions: dict[Peer, list[RegionRow]]) -> SyncReport:
     problems = sorted(f"{peer.name} {_NOT_SHARED}" for peer in givers if not peer.hello.shares)
     warnings = *two_labels_warnings(pairs), *plan.case_warnings
     return SyncReport(targets, dict(plan.unseen), tuple(problems), warnings)
-
-
-def _counts(counts: Counter[str]) -> str:
-    named = [f"{count:,} of {label!r}" for label, count in counts.most_common(_LABELS_NAMED)]
-    more = ["others"] if len(counts) > _LABELS_NAMED else []
-    total = f"{counts.total():,} {'sample' if counts.total() == 1 else 'samples'}"
-    return f"{total} of {min(counts)!r}" if len(counts) == 1 else f"{total} ({', '.join(named + more)})"
 
 
 class _Sync:
@@ -341,9 +333,8 @@ class _Sync:
             added = (planned.added - undone.added).total() - planned.new_marks + undone.new_marks
             if any(peer.hello.has_idless for peer in self._peers):
                 added = max(planned.peer.hello.samples - before + removed.total(), 0)
-            targets.append(
-                Synced(planned.peer.name, added, removed.total(), renamed.total(), digest.hex(), dict(removed))
-            )
+            counts = added, removed.total(), renamed.total()
+            targets.append(Synced(report.target, *counts, digest.hex(), dict(removed), report.regions))
             problems += () if planned.peer in self._refusing else _problems(undone)
         problems += [*self._refusals, *_report(left, {}).problems]
         if not (do_agree or problems):
@@ -379,8 +370,8 @@ def _corrections(plan: SyncPlan, work: Workload) -> Iterator[Delivery]:
 def _problems(undone: Workload) -> Iterator[str]:
     name, not_kept = undone.peer.name, "as it no longer keeps their embeddings; use `forget` on their class"
     if undone.removed:
-        yield f"{name} could not remove {_counts(undone.removed)}, {not_kept}."
+        yield f"{name} could not remove {describe_counts(undone.removed)}, {not_kept}."
     if undone.renamed:
-        yield f"{name} could not give their new labels to {_counts(undone.renamed)}, {not_kept}."
+        yield f"{name} could not give their new labels to {describe_counts(undone.renamed)}, {not_kept}."
     if undone.added:
-        yield f"{name} could not be given {_counts(undone.added)}."
+        yield f"{name} could not be given {describe_counts(undone.added)}."

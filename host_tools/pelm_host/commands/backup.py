@@ -2,22 +2,23 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
 
-from pelm import CheckReport, InputError, PelmError
+from pelm import CheckReport, ConsentError, Info, InputError, PelmError, Rebuilt, StoreError, disk
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.init import SetupFlags, with_backbone_file
 from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import confirm, counts, plural, progress_bar, say, show, show_json, warn, will_ask
-from pelm_host.targets import examine, holdings, open_target, restored
+from pelm_host.targets import check_restore, examine, holdings, open_target, restored
 
+T = TypeVar("T")
 BackupFile = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
 
 
@@ -32,11 +33,17 @@ def backup(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Copy a store to one checksummed file. It may be in use."""
-    if will_ask(yes) and _is_another_kind_of_file(file.expanduser()):
-        confirm(f"{file} is not a backup. Replace it?", yes)
-    with open_target(target, line) as learner, progress_bar("Saving", in_bytes=True) as progress:
-        learner.backup(file, backbone=backbone, progress=progress)
+    """Copy a store to one checksummed file. It may be in use.
+
+    An earlier backup of the same store is replaced. Any other file is replaced only with consent.
+    """
+
+    def save(force: bool) -> None:
+        with progress_bar("Saving", in_bytes=True) as progress:
+            learner.backup(file, backbone=backbone, force=force, progress=progress)
+
+    with open_target(target, line) as learner:
+        _with_consent(save, yes)
     size = file.expanduser().stat().st_size
     if as_json:
         show_json({"file": str(file), "bytes": size})
@@ -44,16 +51,15 @@ def backup(
         show(f"Saved {target} to {file} ({size / 2**20:.1f} MiB).")
 
 
-def _is_another_kind_of_file(file: Path) -> bool:
-    from pelm import Learner
-
-    if not file.is_file() or not file.stat().st_size:
-        return False
+def _with_consent(action: Callable[[bool], T], yes: bool) -> T:
+    """Run `action(force)`. If it would destroy something that the command does not name, ask, or else refuse."""
     try:
-        Learner.open(file).close()
-    except PelmError:
-        return True
-    return False
+        return action(yes)
+    except ConsentError as error:
+        if not will_ask(yes):
+            raise StoreError(f"{error.loss} Nothing was changed; add --yes to go on.") from error
+        confirm(f"{error.loss} Go on?", yes)
+    return action(True)
 
 
 @expanded
@@ -67,22 +73,28 @@ def restore(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Make a store from a backup, or replace one with it."""
-    if will_ask(yes) and (held := holdings(target, line)) is not None:
-        confirm(f"Replace {target} with {file}? It holds {held}.", yes)
-    with (
-        _made_whole(file, backbone) as whole,
-        progress_bar("Restoring", in_bytes=True) as progress,
-        restored(target, whole, line, progress) as learner,
-    ):
-        facts = learner.info()
+    """Make a store from a backup, or replace one with it.
+
+    Samples that the store holds and the backup lacks are counted first, and are given up only with consent.
+    """
+
+    def replace(force: bool) -> Info:
+        if not force:
+            check_restore(target, whole, line)
+            if will_ask(yes) and (held := holdings(target, line)) is not None:
+                confirm(f"Replace {target} with {file}? It holds {held}.", yes)
+        with progress_bar("Restoring", in_bytes=True) as progress, restored(target, whole, line, progress) as learner:
+            return learner.info()
+
+    with _made_whole(file, backbone) as whole:
+        facts = _with_consent(replace, yes)
     if as_json:
         show_json(facts)
     else:
         show(f"Restored {plural(len(facts.classes), 'class')} to {target}.")
     say(
         "A sync applies again the corrections that others have seen since this backup. "
-        "To keep what those removed, `pelm merge` the backup after that sync."
+        "To keep what those removed, `pelm merge --revive` the backup after that sync."
     )
 
 
@@ -94,9 +106,9 @@ def _made_whole(file: Path, backbone: str | None) -> Iterator[Path]:
     from pelm import sync
     from pelm_export import backbone_file
 
-    with tempfile.TemporaryDirectory(prefix="pelm-") as folder:
-        sync.with_backbone(file.expanduser(), backbone_file(backbone), Path(folder) / file.name)
-        yield Path(folder) / file.name
+    with disk.scratch_folder() as folder:
+        sync.with_backbone(file.expanduser(), backbone_file(backbone), folder / file.name)
+        yield folder / file.name
 
 
 @expanded
@@ -148,6 +160,7 @@ def rebuild(
     flags: SetupFlags,
     reading: TableFlags,
     line: options.Line,
+    yes: Annotated[bool, Option("--yes", "-y", help="Go on even if some samples cannot come along.")] = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -167,8 +180,12 @@ def rebuild(
                 "`pelm embed` its pictures and `pelm learn` that file."
             )
         setup = with_backbone_file(flags.setup(sync.setup_of(learner), reading), quiet=as_json)
-        with progress_bar("Rebuilding") as progress:
-            result = learner.rebuild(new, setup, progress=progress)
+
+        def build(force: bool) -> Rebuilt:
+            with progress_bar("Rebuilding") as progress:
+                return learner.rebuild(new, setup, force=force, progress=progress)
+
+        result = _with_consent(build, yes)
     warn(result.warnings)
     if result.left_behind:
         warn([f"Nothing was kept to learn from, so it leaves behind {counts(result.left_behind)}."])

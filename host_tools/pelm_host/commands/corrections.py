@@ -11,9 +11,7 @@ from pelm_host.commands.flag_sets import expanded
 from pelm_host.output import confirm, counts, plural, show, show_json, warn, will_ask
 from pelm_host.targets import open_target
 
-if TYPE_CHECKING:
-    from pelm import Target
-
+_NAMES_SHOWN = 3
 Ids = Annotated[
     list[str],
     Argument(metavar="ID...", help="Enrolments or samples, from `history` or `review`. A unique beginning will do."),
@@ -28,23 +26,27 @@ def undo(
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Reverse the last `enroll` or `learn` that was made on this store.
+    """Take back the last `enroll`, `learn`, `relabel` or `rename` that was made on this store.
 
-    Run it again for the one before. For any other enrolment, use `history` and `remove`.
+    Run it again for the one before. It stops at a change that is for good, such as a `remove` or a `forget`.
     """
     with open_target(target, line) as learner:
+        token = None
         if will_ask(yes) and not dry_run:
-            _confirm_undo(learner)
-        _report_removal(learner.undo(dry_run=dry_run), dry_run, as_json)
+            token = _confirm(planned := learner.undo(dry_run=True), f"Undo the last {planned.action} on {target}?")
+        _report(learner.undo(dry_run=dry_run, token=token), dry_run, as_json)
 
 
-def _confirm_undo(learner: "Target") -> None:
-    planned = learner.undo(dry_run=True)
-    revision = learner.summary().revision
-    confirm(f"Undo the last enrolment on {learner.name}? That removes {counts(planned.removed)}.", yes=False)
-    # A button or a page may have taught it since, and then the last enrolment is another.
-    if learner.summary().revision != revision:
-        raise StoreError(f"{learner.name} changed while the question stood, so nothing was undone; run it again.")
+def _confirm(planned: Removal, question: str) -> str:
+    """Ask, and return the token that keeps the change to just what was shown."""
+    outcome = f"removes {counts(planned.removed)}" if planned.removed else f"puts back {counts(planned.moved)}"
+    confirm(f"{question} That {outcome}{_examples(planned)}.", yes=False)
+    return planned.token
+
+
+def _examples(removal: Removal) -> str:
+    names = [sample.name for sample in removal.samples if sample.name][:_NAMES_SHOWN]
+    return f", such as {', '.join(map(repr, names))}" if names else ""
 
 
 @expanded
@@ -58,10 +60,10 @@ def remove(
 ) -> None:
     """Remove whole enrolments or single samples, for good."""
     with open_target(target, line) as learner:
+        token = None
         if will_ask(yes) and not dry_run:
-            planned = learner.remove(*ids, dry_run=True)
-            confirm(f"Remove these from {target} for good? They are {counts(planned.removed)}.", yes)
-        _report_removal(learner.remove(*ids, dry_run=dry_run), dry_run, as_json)
+            token = _confirm(learner.remove(*ids, dry_run=True), f"Remove these from {target} for good?")
+        _report(learner.remove(*ids, dry_run=dry_run, token=token), dry_run, as_json)
 
 
 @expanded
@@ -69,36 +71,32 @@ def forget(
     target: options.Target,
     label: Annotated[str, Argument(metavar="LABEL", help="The class to remove.")],
     line: options.Line,
+    dry_run: options.DryRun = False,
     yes: options.Yes = False,
     as_json: options.Json = False,
 ) -> None:
     """Remove a class with its embeddings and pictures, for good."""
     with open_target(target, line) as learner:
-        if will_ask(yes):
-            confirm(f"Forget {label!r}{_size_of_class(learner, label)} on {target}? This cannot be undone.", yes)
-        _report_removal(learner.forget(label), False, as_json)
+        token = None
+        if will_ask(yes) and not dry_run:
+            token = _confirm(learner.forget(label, dry_run=True), f"Forget {label!r} on {target} for good?")
+        _report(learner.forget(label, dry_run=dry_run, token=token), dry_run, as_json)
 
 
-def _size_of_class(learner: "Target", label: str) -> str:
-    from pelm.inputs.labels import clean_label
-
-    summary = learner.summary()
-    count = {**summary.classes, **summary.background, **summary.not_this}.get(clean_label(label))
-    return "" if count is None else f" and its {plural(count, 'sample')}"
-
-
-def _report_removal(result: Removal, dry_run: bool, as_json: bool) -> None:
+def _report(result: Removal, dry_run: bool, as_json: bool) -> None:
     if result.residue:
         warn(
             [
-                f"The embeddings of {plural(result.residue, 'sample')} are no longer kept, so their share of the "
-                "sums cannot be removed; the class will never be predicted again."
+                f"The embeddings of {plural(result.residue, 'sample')} had been trimmed by `keep`. Their mean leaves "
+                "the sums and the class is never answered again, but their scatter about that mean stays in M."
             ]
         )
     if as_json:
         show_json(result)
+    elif result.removed:
+        show(f"{'Would remove' if dry_run else 'Removed'} {counts(result.removed)}{_examples(result)}.")
     else:
-        show(f"{'Would remove' if dry_run else 'Removed'} {counts(result.removed)}.")
+        show(f"{'Would undo' if dry_run else 'Undid'} the {result.action}, putting back {counts(result.moved)}.")
 
 
 @expanded
@@ -137,7 +135,7 @@ def rename(
     if as_json:
         show_json({"old": old, "new": new, "warnings": warnings})
     else:
-        show(f"The samples of {old!r} now stand under {new!r}." if join else f"Renamed {old!r} to {new!r}.")
+        show(f"The samples of {old!r} are now in {new!r}." if join else f"Renamed {old!r} to {new!r}.")
 
 
 def register(app: typer.Typer) -> None:

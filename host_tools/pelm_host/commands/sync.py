@@ -35,22 +35,27 @@ def merge(
         list[str], Argument(metavar="OTHER...", help="Stores, backups or serial ports, which are only read.")
     ],
     line: options.Line,
+    revive: Annotated[bool, Option("--revive", help="Also bring back what was removed or forgotten here.")] = False,
+    dry_run: options.DryRun = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Bring in what other stores have learned.
 
-    Samples that both hold count once. Nothing here is removed or relabelled, and what was removed here comes back.
+    Samples that both hold count once. Nothing here is removed or relabelled, and what was removed here stays out.
     """
     with open_targets([target, *others], line, threads) as (learner, *sources), progress_bar("Merging"):
-        result = learner.merge(*sources)
-    report_enrolment(result, f"Merged {plural(result.added, 'new sample')}", as_json)
+        result = learner.merge(*sources, revive=revive, dry_run=dry_run)
+    report_enrolment(result, f"{'Would merge' if dry_run else 'Merged'} {plural(result.added, 'new sample')}", as_json)
 
 
 @expanded
 def sync(
     targets: Annotated[list[str], Argument(metavar="TARGET TARGET...", help="Two or more stores or serial ports.")],
     line: options.Line,
+    regions: Annotated[
+        bool, Option("--regions", help="Share the regions' boxes too, for cameras with one view.")
+    ] = False,
     dry_run: options.DryRun = False,
     yes: Annotated[
         bool, Option("--yes", "-y", help="Do not ask, even before removing samples that their forgetter never saw.")
@@ -77,7 +82,11 @@ def sync(
             return True
 
         report = first.sync(
-            *others, dry_run=dry_run, confirm=None if dry_run else agree, progress=lambda *counted: draw(*counted)
+            *others,
+            regions=regions,
+            dry_run=dry_run,
+            confirm=None if dry_run else agree,
+            progress=lambda *counted: draw(*counted),
         )
     if dry_run:
         _say_removals(report)
@@ -91,7 +100,7 @@ def _say_removals(plan: SyncReport) -> None:
         if each.removed:
             say(f"To be removed from {each.target}: {counts(each.removing)}.")
     if plan.unseen:
-        say(f"Whoever forgot their class never saw {counts(plan.unseen)}.")
+        say(f"Whoever removed them never saw {counts(plan.unseen)} under that label.")
 
 
 def _agree_to(plan: SyncReport, yes: bool) -> None:
@@ -102,7 +111,7 @@ def _agree_to(plan: SyncReport, yes: bool) -> None:
     if plan.unseen and not yes and not on_terminal():
         raise InputError(
             "Nothing was changed, since samples would go that their forgetter never saw; add --yes to remove them, "
-            "or keep them by running `pelm merge` from their store into the forgetter's first."
+            "or keep them by running `pelm merge --revive` from their store into the forgetter's first."
         )
     if plan.unseen or any(each.removed for each in plan.targets):
         confirm("Go on?", yes)
@@ -120,6 +129,9 @@ def _report_sync(report: SyncReport, dry_run: bool, as_json: bool) -> None:
         for each in report.targets
     ]
     show_table([("target", "added", "removed", "renamed", "" if dry_run else "digest"), *rows], "<>>>")
+    for each in report.targets:
+        if each.regions:
+            show(f"{each.target}: {plural(each.regions, 'region')} added or changed.")
     if dry_run:
         show("That was a dry run, and nothing was changed.")
 

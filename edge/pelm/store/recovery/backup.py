@@ -1,11 +1,11 @@
 """Backups: a whole store in one sealed file, and installing one store in another's folder."""
 
-import dataclasses
 import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pelm import disk, limits
@@ -96,19 +96,19 @@ def backbone_in(folder: Path, settings: Settings) -> Path | None:
 
 
 def write_backup(
-    source: Path | Store, file: Path, slim: bool = False, backbone: Path | None = None, replace: bool = False
+    source: Path | Store, file: Path, slim: bool = False, backbone: Path | None = None, force: bool = False
 ) -> None:
     """Write a backup. A `slim` one omits the backbone, and M if the log can rebuild it. `backbone` supplies one.
 
-    Without `replace`, the only file that it overwrites is an earlier backup of the same store.
+    Without `force`, the only file that it overwrites is an earlier backup of the same store.
     """
     if isinstance(source, Store) and file.resolve().parent == source.folder.resolve():
         raise InputError(f"{file} lies inside the store; put the backup elsewhere, best on other media.")
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise InputError(f"Cannot write {file}; name a file in a folder that exists.")
     with snapshot(source, with_backbone=not slim) as copy:
-        if not replace and file.exists() and file.stat().st_size and (reason := _why_not_earlier(file, copy)):
-            raise ConsentError(f"{file} {reason}.", "replace")
+        if not force and file.exists() and file.stat().st_size and (reason := _why_not_earlier(file, copy)):
+            raise ConsentError(f"{file} {reason}, and would be replaced.")
         if slim:
             _drop_checkpoint(copy)
         with copy.stored() as (_, header, state):
@@ -154,7 +154,7 @@ def _drop_checkpoint(copy: Store) -> None:
         ):
             reading.tables.ask("DELETE FROM hashes")
             # Not through a change, whose new tokens would give each backup of one state other bytes.
-            header = dataclasses.replace(reading.header, checkpoint="", checkpoint_sha256="", checkpoint_seq=0)
+            header = replace(reading.header, checkpoint="", checkpoint_sha256="", checkpoint_seq=0)
             with explained_temporary():
                 reading.tables.write_header(vars(header))
                 reading.tables.connection.commit()
@@ -243,7 +243,7 @@ class _Installation:
         if header.checkpoint:
             header.checkpoint = f"checkpoint-{disk.token()}.bin"
             files.write_pending(folder, header.checkpoint, disk.read_chunks(source.folder / source.header.checkpoint))
-        change.put_settings(dataclasses.replace(source.settings, backbone_file=backbone_file))
+        change.put_settings(replace(source.settings, backbone_file=backbone_file))
         change.sums_changed()
         if self.mending is None:
             change.end_undo("restore")
@@ -277,10 +277,10 @@ class _Installation:
         return name
 
 
-def without_backbone(backup: PathName, out: PathName, replace: bool = False) -> None:
+def without_backbone(backup: PathName, out: PathName, force: bool = False) -> None:
     """Copy a backup without its backbone, to cross a slow line. `with_backbone` puts it back."""
-    write_backup(Path(backup), Path(out).absolute(), slim=True, replace=replace)
+    write_backup(Path(backup), Path(out).absolute(), slim=True, force=force)
 
 
-def with_backbone(backup: PathName, backbone: PathName, out: PathName, replace: bool = False) -> None:
-    write_backup(Path(backup), Path(out).absolute(), backbone=Path(backbone), replace=replace)
+def with_backbone(backup: PathName, backbone: PathName, out: PathName, force: bool = False) -> None:
+    write_backup(Path(backup), Path(out).absolute(), backbone=Path(backbone), force=force)

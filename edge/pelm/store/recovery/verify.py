@@ -7,6 +7,7 @@ for sense.
 import base64
 import json
 from collections import Counter
+from contextlib import suppress
 
 import cbor2
 import numpy as np
@@ -141,7 +142,7 @@ def _check_samples(store: Reading) -> None:
     for batch in batched(store.all_samples(), 256):
         logged = [sample for sample in batch if sample.slot]
         for sample, (x, _) in zip(logged, store.payloads(logged), strict=True):
-            if short_hash(x) != sample.x_hash or (store.recipe.grid and not cells.check_payload(store.recipe, x)):
+            if short_hash(x) != sample.x_hash or not _is_payload(store.recipe, x):
                 raise StoreDamagedError("a slot of the log is not its sample's")
         for sample in batch:
             _check_class(store, sample)
@@ -155,6 +156,14 @@ def _check_samples(store: Reading) -> None:
     for entry in store.classes.values():
         if entry.label not in labelled or entry.count < rows[entry.number]:
             raise StoreDamagedError("a class does not match its samples")
+
+
+def _is_payload(recipe: Recipe, x: bytes) -> bool:
+    with suppress(ValueError):
+        if recipe.grid is not None:
+            cells.check_payload(recipe, x)
+        return True
+    return False
 
 
 def _check_class(store: Reading, sample: SampleRow) -> None:
