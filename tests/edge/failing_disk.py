@@ -64,10 +64,10 @@ class FailingDisk(Disk):
         self.steps.append(name)
         return len(self.steps) - 1 != self.skip
 
-    def create(self, path):
+    def create(self, path, mode=None):
         if self._step("create", path):
             self.names[path] = _File()
-        return super().create(path)
+        return super().create(path, mode)
 
     def write(self, file, data):
         if self._step("write", file.name):

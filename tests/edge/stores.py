@@ -12,7 +12,7 @@ from pelm.store import Store
 DIM, HIDDEN = 24, 16
 
 
-def small(folder, *, every=16, keep=20_000, dim=DIM, hidden=HIDDEN, **options):
+def small(folder, *, every=16, keep=None, dim=DIM, hidden=HIDDEN, **options):
     """A store for vectors that writes a checkpoint every few rows, not every few thousand."""
     learner = Learner.create(folder, dim=dim, hidden=hidden, keep="all" if keep is None else keep, **options)
     checkpoint_every(folder, every)

@@ -118,9 +118,7 @@ def check_restore(target: PathName | Endpoint, backup: PathName) -> None:
             idless = ours.hello.samples - theirs.hello.samples - lost.total() if ours.hello.has_idless else 0
             if lost or idless > 0:
                 samples = f"{lost.total() + idless:,} samples" if idless > 0 else describe_counts(lost)
-                raise ConsentError(
-                    f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.", "replace"
-                )
+                raise ConsentError(f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.")
 
 
 def _new_regions(peers: Sequence[Peer], boxes: bool) -> dict[Peer, list[RegionRow]]:

@@ -16,7 +16,7 @@ from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.init import SetupFlags, with_backbone_file
 from pelm_host.commands.input_flags import TableFlags
 from pelm_host.output import confirm, counts, plural, progress_bar, say, show, show_json, warn, will_ask
-from pelm_host.targets import check_restore, examine, holdings, open_target, restored
+from pelm_host.targets import examine, holdings, open_target, restored
 
 T = TypeVar("T")
 BackupFile = Annotated[Path, Argument(metavar="FILE", help="The backup.")]
@@ -79,13 +79,14 @@ def restore(
     """
 
     def replace(force: bool) -> Info:
-        if not force:
-            check_restore(target, whole, line)
-            if will_ask(yes) and (held := holdings(target, line)) is not None:
-                confirm(f"Replace {target} with {file}? It holds {held}.", yes)
-        with progress_bar("Restoring", in_bytes=True) as progress, restored(target, whole, line, progress) as learner:
+        with (
+            progress_bar("Restoring", in_bytes=True) as progress,
+            restored(target, whole, line, force, progress) as learner,
+        ):
             return learner.info()
 
+    if will_ask(yes) and (held := holdings(target, line)) is not None:
+        confirm(f"Replace {target} with {file}? It holds {held}.", yes)
     with _made_whole(file, backbone) as whole:
         facts = _with_consent(replace, yes)
     if as_json:
