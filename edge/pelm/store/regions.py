@@ -14,6 +14,7 @@ from pelm.results import Box, Region
 from pelm.store.change import Change
 from pelm.store.db.schema import parse_regions
 from pelm.store.reader import Reading
+from pelm.store.requests import Result
 from pelm.store.rows import UNSTAMPED, RegionRow, stamp_number
 
 BROWSER = "browser"
@@ -41,12 +42,12 @@ def set_region(change: Change, name: str, box: str | Sequence[float], kind: str 
     return change.regions[name]
 
 
-def remove_region(change: Change, name: str) -> Region:
+def remove_region(change: Change, name: str) -> Result:
     """Remove a region's box. What was taught through it stays, since other regions may share its kind."""
     if (region := change.regions.get(clean_label(name))) is None:
         raise InputError(f"There is no region {name!r}; `pelm region` lists them.")
     take(change, [rows(change)[region.name]._replace(place="", place_stamp=change.next_stamp())])
-    return region
+    return {}
 
 
 def take(change: Change, new: Iterable[RegionRow]) -> None:
