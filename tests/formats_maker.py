@@ -44,6 +44,7 @@ def make(folder, options):
         best, history = [answer.best for answer in answers], list(map(asdict, learner.history(samples=True)))
         learner.backup(folder / "backup.pelm")
         info = learner.info()
+    (folder / "store" / "reserve.bin").unlink(missing_ok=True)
     keys = "classes", "background", "digest", "residue", "embeddings_kept", "strictness", "keep", "fingerprint"
     expected = {
         "info": {key: getattr(info, key) for key in keys},

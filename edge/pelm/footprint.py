@@ -13,7 +13,7 @@ from pelm.store.db.database import FORMAT_VERSION
 from pelm.store.db.database import NAME as DATABASE
 from pelm.store.db.schema import FORMAT_3, index_hashes
 from pelm.store.db.slots import PICTURE_SLOT_BYTES, log_slot_bytes
-from pelm.store.db.tables import PAGE_BYTES, Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import PAGE_BYTES, Row, Tables
 from pelm.store.files import RESERVE, SOLUTION
 from pelm.store.rows import ID_BYTES, EnrolmentRow, Identity, Placement, SampleRow
 from pelm.store.store import reserve_bytes
@@ -21,12 +21,12 @@ from pelm.store.store import reserve_bytes
 __all__ = [
     "DATABASE",
     "PICTURE_SLOT_BYTES",
+    "RESERVE",
     "SOLUTION",
     "PageUse",
     "is_of_older_format",
     "page_use",
     "reserve_bytes",
-    "RESERVE",
 ]
 
 

@@ -42,7 +42,7 @@ def test_a_backup_carries_its_backbone_and_replaces_a_store_that_is_in_use(tmp_p
     with small(tmp_path / "b") as running:
         running.learn(pairs(20))
         running.solve()
-        Learner.restore(tmp_path / "b", tmp_path / "a.pelm").close()
+        Learner.restore(tmp_path / "b", tmp_path / "a.pelm", force=True).close()
         assert (running.predict(photos), running.config()["strictness"]) == (right, 0.3)
         assert running.learn(photos).added == 0
         with pytest.raises(StoreError, match="no enrolment"):
@@ -91,7 +91,7 @@ def test_a_backup_cannot_claim_more_than_it_holds(tmp_path, saved):
         ('"last_seq": 20', '"last_seq": "20"'),
         ('"tallies": {', '"tallies": {}, "more": {'),
         (None, "CREATE TRIGGER t AFTER INSERT ON log BEGIN DELETE FROM marks; END"),
-        (None, "PRAGMA user_version = 3"),
+        (None, "PRAGMA user_version = 4"),
         (None, "DELETE FROM hashes"),
     ],
 )
@@ -130,7 +130,7 @@ def test_a_backup_whose_sealed_rows_make_no_sense_is_refused_or_is_sound(tmp_pat
             row = list(change.tables.first(table, "1"))
             row[column] = value
             change.tables.put(table, tuple(row))
-        files = {path.name: path.read_bytes() for path in folder.iterdir()}
+        files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "reserve.bin"}
         try:
             with Learner.restore(folder / "again", repack(folder / "forged", files)) as learner:
                 learner.history(samples=True)

@@ -198,7 +198,9 @@ def test_another_backbone_is_rebuilt_from_the_pictures_and_names_what_has_none(a
 
     album.config(keep_pictures=False)
     album.enroll("grey", np.full((40, 40, 3), 99, np.uint8))
-    result = album.rebuild(tmp_path / "new", Setup(backbone=random_cnn_file(filters=(8,), size=16), hidden=16))
+    result = album.rebuild(
+        tmp_path / "new", Setup(backbone=random_cnn_file(filters=(8,), size=16), hidden=16), force=True
+    )
     assert (result.carried, result.left_behind) == ({"blue": 6, "green": 6, "red": 6}, {"grey": 1})
     with Learner.open(tmp_path / "new") as new:
         assert new.info().dim != album.info().dim and new.learn(photos).added == 0

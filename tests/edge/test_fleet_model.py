@@ -104,12 +104,12 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(device=DEVICES)
     def back_up(self, device):
-        self.devices[device].backup(self.root / "backup")
+        self.devices[device].backup(self.root / "backup", force=True)
 
     @rule(device=DEVICES)
     def restore(self, device):
         if (self.root / "backup").exists():
-            Learner.restore(self.root / str(device), self.root / "backup").close()
+            Learner.restore(self.root / str(device), self.root / "backup", force=True).close()
             self.has_restored = True
             self.touched.add(device)
 

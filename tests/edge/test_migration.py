@@ -30,7 +30,7 @@ def test_reading_and_refused_changes_leave_it_as_it_is_and_it_syncs_with_its_mig
         with pytest.raises(InputError):
             reader.forget("no such class")
         migrated.config(strictness=0.4)
-        assert (info.format_version, migrated.info().format_version) == (1, 2)
+        assert (info.format_version, migrated.info().format_version) == (1, 3)
         assert migrated.history(samples=True) == history and migrated.check().ok
         assert {(target.added, target.digest) for target in reader.sync(migrated).targets} == {(0, info.digest)}
         assert contents(old) == contents(V1 / name / "store")

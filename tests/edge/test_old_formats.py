@@ -39,6 +39,8 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
     with Learner.open(tmp_path / "store") as learner:
         info = learner.info()
         assert learner.check().ok
+        # The default of older formats has become `all`.
+        expected["info"] |= {"keep": "all"} if expected["info"].get("keep") == 20_000 else {}
         assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
         answers = learner.predict(probes(expected))
         assert [answer.label for answer in answers] == expected["best"]

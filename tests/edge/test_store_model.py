@@ -38,13 +38,13 @@ class Operations(RuleBasedStateMachine):
         )
         assert (result.added, result.skipped) == (len(new), len(samples) - len(new))
         self.held |= new
-        self.undoable += [new] * bool(new)
+        self.undoable += [self.held - new] * bool(new)
 
     @rule()
     def undo(self):
         if self.undoable:
             self.learner.undo()
-            self.held -= self.undoable.pop()
+            self.held = self.undoable.pop()
         else:
             with pytest.raises(StoreError):
                 self.learner.undo()
@@ -62,27 +62,26 @@ class Operations(RuleBasedStateMachine):
     def rename(self, old, new):
         if old in self.labels() and new not in self.labels() - {old}:
             self.learner.rename(old, new)
-            self.held, *self.undoable = (
-                {(i, new if label == old else label) for i, label in group} for group in (self.held, *self.undoable)
-            )
+            self.undoable += [set(self.held)] * (old != new)
+            self.held = {(i, new if label == old else label) for i, label in self.held}
         else:
             with pytest.raises(InputError):
                 self.learner.rename(old, new)
 
     @rule()
     def back_up(self):
-        self.learner.backup(self.root / "backup")
+        self.learner.backup(self.root / "backup", force=True)
         self.saved = set(self.held)
 
     @precondition(lambda self: self.saved is not None)
     @rule(restore=st.booleans())
     def restore_or_merge(self, restore):
         if restore:
-            Learner.restore(self.root / "store", self.root / "backup").close()
+            Learner.restore(self.root / "store", self.root / "backup", force=True).close()
             self.held, self.undoable = set(self.saved), []
         else:
             # What it brings follows the renames made since, so the model asks the store what came.
-            added = self.learner.merge(self.root / "backup").added
+            added = self.learner.merge(self.root / "backup", revive=True).added
             listed = [sample for record in self.learner.history(samples=True) for sample in record.samples]
             now = {(int(sample.name), sample.label) for sample in listed}
             assert now >= self.held and len(now - self.held) == added

@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from pelm import CancelledError, InputError, Learner, NotSharedError, StoreError, sync
 from pelm.inputs.samples import Sample
-from pelm.sync import sketch
+from pelm.store import sketch
 from tests.edge.stores import reference_digest, small
 from tests.helpers import clusters, pairs
 
@@ -38,6 +38,8 @@ class Remote:
         return reply
 
     def backup(self, file, **options):
+        if not self.share:
+            raise NotSharedError("It does not share.")
         self.backups += 1
         self.learner.backup(file, **options)
 
@@ -183,7 +185,7 @@ def test_a_restore_is_overtaken_by_the_next_sync(twins, tmp_path):
     a.forget("cup")
     a.enroll("new", X[20:22])
     a.sync(b)
-    Learner.restore(a.name, tmp_path / "saved").close()
+    Learner.restore(a.name, tmp_path / "saved", force=True).close()
     assert a.classes() == {"cup": 10, "mug": 10}
     agreed(a, b, mug=X[:10], new=X[20:22])
 
@@ -197,10 +199,10 @@ def test_merge_follows_renames_and_is_the_way_out_of_a_mistaken_forget(twins, ma
     a.sync(c)
     b.enroll("cup", X[20:22])
     b.remove(ids(b, "cup")[0])
-    result = a.merge(reach(b))
+    result = a.merge(reach(b), revive=True)
     assert (result.added, result.skipped, result.classes) == (12, 9, {"mug": 10, "glass": 2})
     assert result.warnings == ("10 samples of 'mug' had been removed here, and were taught anew.",)
-    assert a.merge(reach(b)).added == 0
+    assert a.merge(reach(b), revive=True).added == 0
     agreed(a, c, mug=X[:10], glass=X[10:22])
 
 
@@ -234,7 +236,7 @@ def test_settings_are_left_alone(make):
     a.config(strictness=0.2)
     agreed(a, b, mug=X[:5])
     assert [(c["keep"], c["strictness"]) for c in (a.config(), b.config())] == [
-        (20_000, 0.2),
+        ("all", 0.2),
         (500, 0.5),
     ]
 
@@ -255,7 +257,7 @@ def test_float32_stores_agree_on_their_samples(make):
     assert a.sync(b).problems == () and a.classes() == b.classes() == {"c0": 28, "c1": 26, "c2": 26}
 
 
-def test_what_needs_a_lost_embedding_is_named_and_the_rest_is_done(make):
+def test_a_store_that_has_trimmed_a_removed_sample_takes_the_others_sums(make):
     a = make("a")
     for label, vectors in (("mug", X[:20]), ("cup", X[20:40])):
         a.enroll(label, vectors)
@@ -265,13 +267,12 @@ def test_what_needs_a_lost_embedding_is_named_and_the_rest_is_done(make):
     a.sync(b)
     a.remove(ids(a, "mug")[0])
     a.rename("cup", "glass")
-    for _ in range(2):
-        report = a.sync(b)
-        assert "could not remove 1 sample of 'mug'" in report.problems[0]
-        assert b.classes() == {"mug": 20, "glass": 20, "new": 20} and b.check().ok
+    assert "could not remove 1 sample of 'mug'" in sync.sync([Remote(a, share=False), b]).problems[0]
+    assert b.classes() == {"mug": 20, "glass": 20, "new": 20} and b.check().ok
+    agreed(a, b, mug=X[1:20], glass=X[20:40], new=X[40:60])
 
 
-def test_a_join_that_would_count_twice_is_left_out(make):
+def test_a_join_of_trimmed_samples_arrives_with_the_others_sums(make):
     a = make("a")
     a.enroll("mug", X[:20])
     a.enroll("cup", X[10:30])
@@ -282,8 +283,7 @@ def test_a_join_that_would_count_twice_is_left_out(make):
     with pytest.raises(StoreError, match="count twice"):
         b.rename("cup", "mug", join=True)
     a.rename("cup", "mug", join=True)
-    assert "could not give their new labels to 20 samples" in " ".join(a.sync(b).problems)
-    assert b.classes() == {"cup": 20, "mug": 20, "new": 20}
+    agreed(a, b, mug=X[:30], new=X[40:60])
 
 
 @pytest.mark.parametrize("keep", [0, 5])

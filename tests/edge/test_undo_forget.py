@@ -95,7 +95,7 @@ def test_rename_changes_only_the_label(tmp_path):
             learner.rename("c0", "c2")
         with pytest.raises(InputError, match="did you mean 'c0'"):
             learner.forget("c00")
-        assert learner.undo().removed == {"c0": 10, "C2": 10, "c2": 10}
+        assert learner.undo().moved == {"c1": 10} and learner.info().digest == reference_digest(pairs(30))
 
 
 def test_the_limit_on_classes_refuses_the_whole_call(tmp_path, monkeypatch):

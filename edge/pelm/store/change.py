@@ -21,7 +21,7 @@ from pelm.settings import Settings
 from pelm.store import files, requests, sketch
 from pelm.store.db.schema import Header, State, class_row, index_hashes
 from pelm.store.db.slots import Logged
-from pelm.store.db.tables import PAGE_BYTES, Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import PAGE_BYTES, Tables
 from pelm.store.files import checkpoint
 from pelm.store.reader import Reading
 from pelm.store.rows import (

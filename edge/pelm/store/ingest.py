@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from pelm.batches import batched
 from pelm.inputs.labels import case_warnings
 from pelm.results import Enrolment, Kind
 from pelm.store.change import Change

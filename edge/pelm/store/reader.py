@@ -16,7 +16,7 @@ from pelm.head.sums import ClassSums
 from pelm.store import sketch
 from pelm.store.db.schema import Header, State
 from pelm.store.db.slots import Log, Logged, PictureSlots
-from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import Row, Tables
 from pelm.store.files import checkpoint
 from pelm.store.files.checkpoint import Block, Parts
 from pelm.store.files.sealed import Sealed

@@ -18,7 +18,6 @@ from pelm.store.rows import (
     SPARE,
     Identity,
     Placement,
-    Residue,
     SampleRow,
     later,
 )

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cbor2
 import numpy as np
 
 from pelm.arrays import Array
@@ -29,7 +28,6 @@ from pelm.store.rows import (
     SampleRow,
     Teaching,
     fact_key,
-    short_hash,
 )
 
 _NEWEST_SAMPLES = 256

@@ -16,16 +16,13 @@ import numpy as np
 
 from pelm import disk, limits
 from pelm.errors import InputError, StoreDamagedError
-from pelm.head import cells
 from pelm.head.recipe import Recipe
-from pelm.inputs.labels import clean_label
 from pelm.settings import Settings
 from pelm.store.db.schema import parse_regions
 from pelm.store.failures import explained_temporary
 from pelm.store.rows import (
     HASH_BYTES,
     ID_BYTES,
-    STAMP_BYTES,
     Identity,
     Placement,
     RegionRow,
@@ -33,7 +30,6 @@ from pelm.store.rows import (
     check_facts,
     is_stamp,
     short_hash,
-    stamp_number,
 )
 from pelm.sync.facts import Delivery, Held
 
@@ -175,9 +171,6 @@ def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
 
 
 def _fits(teaching: Teaching, recipe: Recipe) -> bool:
-    if recipe.grid is not None:
-        cells.check_payload(recipe, teaching.x)
-        return True
     x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
     most = 127 if recipe.exact else _LARGEST_VALUE
     return len(teaching.hash) == HASH_BYTES and len(x) in (0, recipe.dim) and bool(np.abs(x).max(initial=0) <= most)

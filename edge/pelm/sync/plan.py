@@ -160,7 +160,7 @@ class SyncPlan:
                 work.donors |= set() if sample.has_embedding else {source.peer}
 
     def _unseen(self, views: list[Holdings]) -> Counter[str]:
-        """Count the samples that go with a forgotten class, and were taught or corrected without its forgetter's knowing."""
+        """Count the samples that go, and that were taught or corrected without the knowledge of their remover."""
         unseen: Counter[str] = Counter()
         singles = set()
         for view in views:

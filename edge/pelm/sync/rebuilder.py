@@ -13,7 +13,7 @@ import numpy as np
 
 from pelm import limits
 from pelm.backbone.embedder import available_threads, describe
-from pelm.batches import Progress, batched, counted
+from pelm.batches import Progress, counted
 from pelm.disk import resolved
 from pelm.engine.encoder import Encoder
 from pelm.errors import Argument, ConsentError, InputError

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import cbor2
-import numpy as np
 
 from pelm.arrays import Array
 from pelm.errors import InputError, NotSharedError, StoreError

@@ -46,7 +46,7 @@ def sync(
 ) -> SyncReport:
     """Make the targets agree. Each page is a transaction of its own, so an interrupted sync can be run again.
 
-    Without `confirm`, a sync is refused if it would delete samples that their forgetter never saw as they are now.
+    Without `confirm`, it is refused if it would delete samples that their forgetter never saw as they are now.
     """
     if len(targets) < 2:
         raise InputError("A sync needs two or more different targets.")
@@ -59,8 +59,8 @@ def sync(
             return intended
         if confirm is None and plan.unseen:
             raise StoreError(
-                f"The sync would delete {describe_counts(plan.unseen)}, which were taught or corrected without knowing that "
-                "they had been removed elsewhere; merge them into that store with `revive`, or agree through ",
+                f"The sync would delete {describe_counts(plan.unseen)}, which were taught or corrected without "
+                "knowing that they had been removed elsewhere; agree through ",
                 Argument("confirm"),
                 ".",
             )
@@ -149,8 +149,8 @@ def _rehearse(peers: Sequence[Peer], plan: SyncPlan) -> None:
         trial = SyncPlan(copies)
         if problems := _Sync(copies, None).run(trial, _report(trial, {}), {}).problems:
             raise StoreError(
-                f"Nothing was changed, since these stores have trimmed too many embeddings to sync exactly. {problems[-1]} "
-                "To make them the same, `pelm restore` one's backup to the others."
+                "Nothing was changed, since these stores have trimmed too many embeddings to sync exactly. "
+                f"{problems[-1]} To make them the same, `pelm restore` one's backup to the others."
             )
 
 
@@ -186,7 +186,9 @@ class _Sync:
         self._total = 0
         self._corrected: set[Peer] = set()
         self._sums_tried: set[tuple[Hello, Hello]] = set()
+        self._sums_taken: set[tuple[Peer, Peer]] = set()
         self._without_pictures: Counter[Peer] = Counter()
+        self._changed: set[Peer] = set()
         self._refusing: set[Peer] = set()
         self._refusals: dict[str, None] = {}
 
@@ -209,7 +211,7 @@ class _Sync:
         self._send_pictures()
         is_done = not any(work.added for work in plan.workloads)
         for peer in self._peers:
-            if regions.get(peer) or (is_done and not peer.hello.keeps_all):
+            if regions.get(peer) or (is_done and peer in self._changed and not peer.hello.keeps_all):
                 self._deliver(peer, Delivery(regions=regions.get(peer, []), trims=is_done))
         return self._outcome(first, plan, before, intended)
 
@@ -219,6 +221,7 @@ class _Sync:
             samples = work.peer.hello.samples
             for donor in plan.workloads:
                 is_idless = donor.peer.hello.has_idless and donor.peer.hello.samples != samples
+                is_idless &= (work.peer, donor.peer) not in self._sums_taken
                 if donor is not work and (donor.peer in work.donors or is_idless):
                     self._correct(plan, donor)
                     self._correct(plan, work)
@@ -240,7 +243,7 @@ class _Sync:
     def _take_sums(self, receiver: Peer, donor: Peer) -> bool:
         receiver.greet()
         donor.greet()
-        if (receiver.hello, donor.hello) in self._sums_tried:
+        if receiver in self._refusing or (receiver.hello, donor.hello) in self._sums_tried:
             return False
         self._sums_tried.add((receiver.hello, donor.hello))
         try:
@@ -248,6 +251,8 @@ class _Sync:
         except (StoreError, NotSharedError) as error:
             self._refusals[f"{receiver.name} could not take the sums of {donor.name}. {error}"] = None
             return False
+        self._sums_taken.add((receiver, donor))
+        self._changed.add(receiver)
         receiver.greet()
         return True
 
@@ -312,6 +317,7 @@ class _Sync:
         try:
             if peer not in self._refusing:
                 self._without_pictures[peer] += peer.deliver(replace(delivery, clock=self._clock))
+                self._changed.add(peer)
         except StoreError as error:
             self._refusing.add(peer)
             self._refusals[f"{peer.name} took no more. {error}"] = None
@@ -321,7 +327,10 @@ class _Sync:
     def _outcome(self, first: SyncPlan, left: SyncPlan, samples_before: list[int], intended: SyncReport) -> SyncReport:
         """Report what was done, which is what was planned less what a fresh plan would still do."""
         digests, tokens = zip(*(peer.digest() for peer in self._peers), strict=True)
-        do_agree = len(set(tokens)) == 1
+        lacks_regions = (
+            one.regions and peer in self._refusing for one, peer in zip(intended.targets, self._peers, strict=True)
+        )
+        do_agree = len(set(tokens)) == 1 and not any(lacks_regions)
         targets: list[Synced] = []
         problems: list[str] = []
         for report, planned, undone, digest, before in zip(
@@ -342,9 +351,7 @@ class _Sync:
             )
         no_room = (no_room_warning(count, peer.name) for peer, count in self._without_pictures.items() if count)
         warnings = *intended.warnings, *no_room
-        return SyncReport(
-            tuple(targets), intended.unseen, () if do_agree and not self._refusing else tuple(problems), warnings
-        )
+        return SyncReport(tuple(targets), intended.unseen, () if do_agree else tuple(problems), warnings)
 
 
 def _named(plan: SyncPlan, placements: Iterable[Placement]) -> list[Identity]:

@@ -1,7 +1,6 @@
 """`backup`, `restore`, `check` and `rebuild`."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated, TypeVar
 import typer
 from typer import Argument, Option
 
-from pelm import CheckReport, ConsentError, Info, InputError, PelmError, Rebuilt, StoreError, disk
+from pelm import CheckReport, ConsentError, Info, InputError, Rebuilt, StoreError, disk
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.init import SetupFlags, with_backbone_file

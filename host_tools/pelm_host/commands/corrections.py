@@ -1,11 +1,11 @@
 """`undo`, `remove`, `relabel`, `rename` and `forget`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from pelm import Removal, StoreError
+from pelm import Removal
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.output import confirm, counts, plural, show, show_json, warn, will_ask

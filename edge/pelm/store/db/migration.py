@@ -17,20 +17,17 @@ import cbor2
 
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError
-from pelm.settings import Settings
 from pelm.store.db.schema import (
-    FORMAT_1,
     FORMAT_2,
     FORMAT_3,
     Header,
-    State,
     class_rows,
     index_hashes,
     parse_classes,
     parse_settings,
 )
 from pelm.store.db.slots import Log, Logged
-from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import Tables
 from pelm.store.rows import ID_BYTES, NO_SLOT, UNSTAMPED, Class, EnrolmentRow, Identity, SampleRow, short_hash
 
 _ROWS_AT_ONCE = 256

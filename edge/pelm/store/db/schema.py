@@ -241,7 +241,7 @@ def read_state(tables: Tables, header: Header) -> State:
 
 def parse_settings(rows: Iterable[Row]) -> Settings:
     """A store of an older format that has that format's default `keep` now keeps everything."""
-    values = dict(rows)
+    values: dict[str, str] = dict(rows)
     settings, is_older = Settings.from_rows(values), "scoring" in values or "keep_pictures" not in values
     return replace(settings, keep=None) if is_older and settings.keep == _OLD_DEFAULT_KEEP else settings
 

@@ -6,10 +6,9 @@ So a lost or doubled row is noticed too, and both figures can be updated without
 
 import json
 import sqlite3
-import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError

@@ -7,7 +7,6 @@ marker shows that no commit ever named it.
 
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Set
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -28,7 +27,7 @@ def _marker(name: str) -> str:
 
 
 def mode_in(folder: Path) -> int | None:
-    """Return the mode for a new file of the store: that of its database, which is private unless its owner changed it."""
+    """Return the mode for a new file: that of the store's database, which is private unless its owner changed it."""
     return disk.mode_of(folder / "store.db", disk.PRIVATE_FILE)
 
 
@@ -58,7 +57,7 @@ def sweep(folder: Path, named: Set[str], retired: Iterable[str]) -> None:
 
 
 def reserve(folder: Path, size: int) -> None:
-    """Make the reserve that large, if there is room. Its blocks are claimed but never written, so they cause no wear."""
+    """Make the reserve that large, if there is room. Its blocks are never written, so they cause no wear."""
     path = folder / RESERVE
     with suppress(OSError):
         if hasattr(os, "posix_fallocate") and not (path.exists() and path.stat().st_size == size):

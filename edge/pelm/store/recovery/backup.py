@@ -13,11 +13,9 @@ from pelm.errors import Argument, ConsentError, InputError, NoStoreError, StoreB
 from pelm.inputs.sources import PathName
 from pelm.settings import Settings
 from pelm.store import files, inbox
-from pelm.store.change import Change
 from pelm.store.db import database
 from pelm.store.db.database import Link
-from pelm.store.db.schema import FORMAT_2, Header
-from pelm.store.db.tables import Tables, read_header
+from pelm.store.db.schema import Header
 from pelm.store.failures import Damage, explained, explained_temporary
 from pelm.store.files import sealed
 from pelm.store.reader import Reading, named_files

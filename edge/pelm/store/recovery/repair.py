@@ -22,7 +22,7 @@ from pelm.store.change import Change
 from pelm.store.db import database, migration
 from pelm.store.db.schema import FORMAT_1, FORMAT_2, FORMAT_3, Header, parse_classes, parse_settings
 from pelm.store.db.slots import Log, PictureSlots
-from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import Tables, read_header
 from pelm.store.failures import Damage, explained, explained_temporary
 from pelm.store.files import SOLUTION, checkpoint, sealed
 from pelm.store.ingest import Ingest

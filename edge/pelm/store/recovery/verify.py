@@ -7,14 +7,12 @@ for sense.
 import base64
 import json
 from collections import Counter
-from contextlib import suppress
 
 import cbor2
 import numpy as np
 
 from pelm.batches import batched
 from pelm.errors import InputError, PelmError, StoreDamagedError
-from pelm.head import cells
 from pelm.head.recipe import Recipe
 from pelm.head.solver import Solver
 from pelm.inputs.labels import clean_label
@@ -22,7 +20,7 @@ from pelm.store import sketch
 from pelm.store.corrections import parse_reverse
 from pelm.store.db import database
 from pelm.store.db.schema import COLUMNS
-from pelm.store.db.tables import Row, Schema, Tables, parse_header, read_header
+from pelm.store.db.tables import Tables
 from pelm.store.files import checkpoint
 from pelm.store.files.sealed import Sealed
 from pelm.store.reader import Reading
@@ -142,7 +140,7 @@ def _check_samples(store: Reading) -> None:
     for batch in batched(store.all_samples(), 256):
         logged = [sample for sample in batch if sample.slot]
         for sample, (x, _) in zip(logged, store.payloads(logged), strict=True):
-            if short_hash(x) != sample.x_hash or not _is_payload(store.recipe, x):
+            if short_hash(x) != sample.x_hash:
                 raise StoreDamagedError("a slot of the log is not its sample's")
         for sample in batch:
             _check_class(store, sample)
@@ -156,14 +154,6 @@ def _check_samples(store: Reading) -> None:
     for entry in store.classes.values():
         if entry.label not in labelled or entry.count < rows[entry.number]:
             raise StoreDamagedError("a class does not match its samples")
-
-
-def _is_payload(recipe: Recipe, x: bytes) -> bool:
-    with suppress(ValueError):
-        if recipe.grid is not None:
-            cells.check_payload(recipe, x)
-        return True
-    return False
 
 
 def _check_class(store: Reading, sample: SampleRow) -> None:
