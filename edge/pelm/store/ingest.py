@@ -11,7 +11,6 @@ from typing import TypeVar
 from pelm.inputs.labels import case_warnings
 from pelm.results import Enrolment, Kind
 from pelm.store.change import Change
-from pelm.store.db.schema import count_samples
 from pelm.store.reader import Reading
 from pelm.store.rows import (
     NO_SLOT,
@@ -23,6 +22,7 @@ from pelm.store.rows import (
     Placement,
     SampleRow,
     Teaching,
+    count_samples,
     new_id,
     parent_of,
     short_hash,

@@ -15,7 +15,7 @@ from pelm.store.change import Change
 from pelm.store.db.schema import parse_regions
 from pelm.store.reader import Reading
 from pelm.store.requests import Result
-from pelm.store.rows import UNSTAMPED, RegionRow, stamp_number
+from pelm.store.rows import UNSTAMPED, RegionRow, is_stamp, stamp_number
 
 BROWSER = "browser"
 """In place of a camera's number: the camera of the browser that shows the page."""
@@ -61,6 +61,13 @@ def take(change: Change, new: Iterable[RegionRow]) -> None:
     change.regions = parse_regions(known.values())
     if len(change.regions) > limits.MAX_REGIONS:
         raise InputError(f"A store holds at most {limits.MAX_REGIONS} regions; remove some, or use a second store.")
+
+
+def check(new: Sequence[RegionRow]) -> None:
+    """Check rows that come from another store."""
+    parse_regions(new)
+    if not all(is_stamp(row.stamp) and is_stamp(row.place_stamp) for row in new):
+        raise ValueError("a region's stamp is not one of pelm's")
 
 
 def without_box(row: RegionRow) -> RegionRow:

@@ -6,7 +6,7 @@ same one. So stores that have seen the same facts agree, in whatever order they 
 
 import hashlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -75,6 +75,11 @@ class Class:
     kind: Kind = "thing"
     origins: frozenset[int] = frozenset()
     """The stores on which its samples without ids were taught."""
+
+
+def count_samples(classes: Collection[Class]) -> int:
+    """Count samples as users do, for whom a picture is one sample however many marks it has."""
+    return sum(entry.count for entry in [entry for entry in classes if entry.kind == "picture"] or classes)
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,23 @@ from pelm.errors import StoreError
 from pelm.head.sums import Sums
 from pelm.results import Enrolment
 from pelm.store.change import Change
-from pelm.store.db.schema import count_samples
 from pelm.store.files import checkpoint
 from pelm.store.ingest import Ingest, two_labels_warnings, visible
 from pelm.store.reader import Reading
 from pelm.store.revision import Revision
-from pelm.store.rows import PICTURES, SPARE, Class, Identity, Placement, Residue, SampleRow, Teaching, new_id, parent_of
+from pelm.store.rows import (
+    PICTURES,
+    SPARE,
+    Class,
+    Identity,
+    Placement,
+    Residue,
+    SampleRow,
+    Teaching,
+    count_samples,
+    new_id,
+    parent_of,
+)
 from pelm.store.store import Room
 from pelm.sync import facts
 from pelm.sync.facts import Delivery

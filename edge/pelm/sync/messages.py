@@ -18,7 +18,7 @@ from pelm import disk, limits
 from pelm.errors import InputError, StoreDamagedError
 from pelm.head.recipe import Recipe
 from pelm.settings import Settings
-from pelm.store.db.schema import parse_regions
+from pelm.store import regions
 from pelm.store.failures import explained_temporary
 from pelm.store.rows import (
     HASH_BYTES,
@@ -28,7 +28,6 @@ from pelm.store.rows import (
     RegionRow,
     Teaching,
     check_facts,
-    is_stamp,
     short_hash,
 )
 from pelm.sync.facts import Delivery, Held
@@ -178,8 +177,7 @@ def _fits(teaching: Teaching, recipe: Recipe) -> bool:
 
 def check_regions(rows: list[RegionRow]) -> list[RegionRow]:
     with checked():
-        parse_regions(rows)
-        _require(all(is_stamp(row.stamp) and is_stamp(row.place_stamp) for row in rows), "a stamp is wrong")
+        regions.check(rows)
     return rows
 
 

@@ -6,7 +6,7 @@ import operator
 import re
 import sqlite3
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from pelm.inputs.pictures.framing import parse_crop
 from pelm.results import Box, Region
 from pelm.settings import Settings
 from pelm.store.db.tables import Row, Schema, Tables
-from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, Class, Identity, Residue, short_hash
+from pelm.store.rows import HASH_PREFIX_BYTES, KINDS, Class, Identity, Residue, count_samples, short_hash
 
 _MALFORMED = TypeError, ValueError, RecursionError, InputError
 _OLD_DEFAULT_KEEP = 20_000
@@ -221,11 +221,6 @@ class State:
     def counts(self) -> dict[int, int]:
         """The number of samples in each column of P, including the residues."""
         return {number: entry.count for number, entry in (self.classes | self.residues).items()}
-
-
-def count_samples(classes: Collection[Class]) -> int:
-    """Count samples as users do, for whom a picture is one sample however many marks it has."""
-    return sum(entry.count for entry in [entry for entry in classes if entry.kind == "picture"] or classes)
 
 
 def read_state(tables: Tables, header: Header) -> State:
