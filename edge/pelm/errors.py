@@ -61,6 +61,14 @@ class StoreDamagedError(StoreError):
     """A checksum failed. `pelm check --repair` mends what can be mended."""
 
 
+class ConsentError(StoreError):
+    """The call would destroy or leave behind something that it does not name. With `force=True` it goes on."""
+
+    def __init__(self, loss: str) -> None:
+        super().__init__(loss, " Nothing was changed; give ", Argument("force", True), " to go on.")
+        self.loss = loss
+
+
 class NotSharedError(PelmError):
     """Embeddings or pictures were asked of a device that does not give them out."""
 

@@ -3,15 +3,17 @@
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pelm import disk
 from pelm.arrays import Array
 from pelm.backbone.embedder import describe
 from pelm.batches import Progress
@@ -36,19 +38,23 @@ from pelm.results import (
     CheckReport,
     Enrolment,
     EnrolmentRecord,
+    InboxFrame,
     Info,
     Prediction,
+    Region,
     Relabelling,
     Removal,
     Solved,
     Standing,
+    State,
     Summary,
     Suspect,
     Tuning,
 )
 from pelm.settings import Settings
 from pelm.setup import Setup, preset_provider
-from pelm.store import Change, Store, corrections, history, requests
+from pelm.store import Change, Reading, Store, corrections, history, inbox, regions, requests
+from pelm.store.failures import explained
 from pelm.store.recovery import backup
 from pelm.store.requests import Request, Result
 from pelm.store.store import check_vacant
@@ -119,8 +125,12 @@ class Learner(Target):
         return cls(store, threads, cameras)
 
     @classmethod
-    def restore(cls, store: PathName, file: PathName) -> "Learner":
-        """Make `store` hold what a backup holds, in place of anything that it holds now, and open it."""
+    def restore(cls, store: PathName, file: PathName, *, force: bool = False) -> "Learner":
+        """Make `store` hold what a backup holds, and open it. Without `force`, no sample may be lost by that."""
+        from pelm import sync
+
+        if not force and resolved(store).is_dir():
+            sync.check_restore(store, file)
         backup.restore(resolved(store), resolved(file))
         return cls.open(store)
 
@@ -215,7 +225,7 @@ class Learner(Target):
     # Looking into the store
 
     def summary(self) -> Summary:
-        return status.summary(self._store.state(), self.engine.cameras.numbers)
+        return status.summary(self._store.state(), self.engine.cameras.numbers, inbox.count(self._store.folder))
 
     def classes(self) -> dict[str, int]:
         return status.counts(self._store.state(), "thing")
@@ -246,18 +256,26 @@ class Learner(Target):
 
     # Correcting
 
-    def undo(self, *, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
-        if dry_run:
-            with self._store.read() as store:
-                return corrections.undo(store)
-        return Removal(**self._change(Request.of(request_id, "undo"), lambda c: asdict(corrections.undo(c))))
+    def undo(self, *, dry_run: bool = False, token: str | None = None, request_id: bytes | None = None) -> Removal:
+        return self._removal(partial(corrections.undo, token=token), dry_run, Request.of(request_id, "undo"))
 
-    def remove(self, *ids: str, dry_run: bool = False, request_id: bytes | None = None) -> Removal:
+    def remove(
+        self, *ids: str, dry_run: bool = False, token: str | None = None, request_id: bytes | None = None
+    ) -> Removal:
+        request = Request.of(request_id, "remove", ids)
+        return self._removal(partial(corrections.remove, ids=ids, token=token), dry_run, request)
+
+    def forget(
+        self, label: str, *, dry_run: bool = False, token: str | None = None, request_id: bytes | None = None
+    ) -> Removal:
+        request = Request.of(request_id, "forget", label)
+        return self._removal(partial(corrections.forget, label=label, token=token), dry_run, request)
+
+    def _removal(self, action: Callable[[Reading], Removal], dry_run: bool, request: Request | None) -> Removal:
         if dry_run:
             with self._store.read() as store:
-                return corrections.remove(store, ids)
-        request = Request.of(request_id, "remove", ids)
-        return Removal(**self._change(request, lambda change: asdict(corrections.remove(change, ids))))
+                return action(store)
+        return replace(Removal(**self._change(request, lambda change: asdict(action(change)))), samples=())
 
     def relabel(self, label: str, *ids: str, request_id: bytes | None = None) -> Relabelling:
         label = clean_label(label)
@@ -269,10 +287,6 @@ class Learner(Target):
         new = clean_label(new)
         request = Request.of(request_id, "rename", old, new, join)
         return tuple(self._change(request, lambda c: {"warnings": corrections.rename(c, old, new, join)})["warnings"])
-
-    def forget(self, label: str, *, request_id: bytes | None = None) -> Removal:
-        request = Request.of(request_id, "forget", label)
-        return Removal(**self._change(request, lambda change: asdict(corrections.forget(change, label))))
 
     def config(self, *, request_id: Any = None, **changes: Any) -> dict[str, Any]:
         def action(change: Change) -> Result:
@@ -290,6 +304,43 @@ class Learner(Target):
     def _change(self, request: Request | None, action: Callable[[Change], Result]) -> Result:
         with self.engine.solutions.changing() as change:
             return requests.once(change, request, partial(action, change))
+
+    # Regions and the inbox
+
+    def regions(self) -> list[Region]:
+        return list(self._store.state().regions.values())
+
+    def set_region(
+        self, name: str, box: str | Sequence[float], *, kind: str | None = None, camera: int | None = None
+    ) -> Region:
+        with self.engine.solutions.changing() as change:
+            return regions.set_region(change, name, box, kind, camera)
+
+    def remove_region(self, name: str, *, request_id: bytes | None = None) -> None:
+        self._change(Request.of(request_id, "remove_region", name), partial(regions.remove_region, name=name))
+
+    def set_square(self, camera: int | str, box: str | Sequence[float] | None) -> None:
+        with self.engine.solutions.changing() as change:
+            regions.set_square(change, camera, box)
+
+    def inbox(self) -> list[InboxFrame]:
+        with explained(self._store.folder):
+            return inbox.frames(self._store.folder)
+
+    def inbox_picture(self, id: str) -> bytes:
+        with explained(self._store.folder):
+            return inbox.picture(self._store.folder, id)
+
+    def dismiss(self, *ids: str) -> int:
+        with explained(self._store.folder):
+            return inbox.dismiss(self._store.folder, ids)
+
+    def add_to_inbox(
+        self, jpeg: bytes, *, camera: int, region: str | None, state: State, best: str, score: float
+    ) -> InboxFrame | None:
+        """Keep a doubtful frame. Returns None if the store keeps no pictures, or is read-only, full or busy."""
+        frame = InboxFrame(disk.token(), history.iso_time(int(time.time())), camera, region, state, best, float(score))
+        return frame if self._store.add_to_inbox(frame, jpeg) else None
 
     # Checking and copying
 
@@ -314,9 +365,11 @@ class Learner(Target):
         with self._store.let_go(), self.engine.workspace.room(MAX_WIDTH):
             return self.examine(self._store.folder, repair=repair)
 
-    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
+    def backup(
+        self, file: PathName, *, backbone: bool = True, force: bool = False, progress: Progress | None = None
+    ) -> None:
         self.engine.workspace.factor = None
-        backup.write_backup(self._store, resolved(file), slim=not backbone)
+        backup.write_backup(self._store, resolved(file), slim=not backbone, force=force)
 
     def exchange(self, request: bytes, attachment: Path | None = None, *, share: bool = True) -> bytes:
         """Carry out one step of a sync or a merge. Without `share`, no embedding or picture is given out."""

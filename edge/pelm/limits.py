@@ -18,9 +18,14 @@ MAX_CSV_BYTES = 256 * 2**20
 MAX_FOLDER_DEPTH = 32
 MAX_BACKBONE_BYTES = 2**31
 MAX_BACKUP_BYTES = 64 * 2**30
+MAX_SAMPLE_BYTES = 15 * 2**20
+"""The payload of one picture's grid."""
+MAX_REGIONS = 256
+MAX_CAMERA = 255
+INBOX_FRAMES = 200
+INBOX_BYTES = 16 * 2**20
+INBOX_DAYS = 14
 
-DEFAULT_KEEP = 20_000
-"""Embeddings that a store keeps after their checkpoint, unless it is told another number."""
 DEFAULT_PICTURE_ROOM = 256 * 2**20
 """Bytes that kept pictures may take, unless the store is told another number."""
 

@@ -7,7 +7,7 @@ needs no code in any of them.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag
 from functools import cached_property, partial, wraps
@@ -178,14 +178,14 @@ class Operations:
     # Correcting it
 
     @operation(11, results.Removal, ("removed", "residue"))
-    def undo(self, *, dry_run: bool = False) -> Permission:
-        """Take back the last change that was made on this device."""
-        return Permission.ASK if dry_run else Permission.CHANGE
+    def undo(self, *, dry_run: bool = False, token: str | None = None) -> Permission:
+        """Take back the last change that was made on this device. A dry run's `token` holds it to what that showed."""
+        return Permission.PRIVATE if dry_run else Permission.CHANGE
 
     @operation(26, results.Removal, ("removed", "residue"))
-    def remove(self, *ids: str, dry_run: bool = False) -> Permission:
+    def remove(self, *ids: str, dry_run: bool = False, token: str | None = None) -> Permission:
         """Remove enrolments or single samples, by their ids."""
-        return Permission.ASK if dry_run else Permission.CHANGE
+        return Permission.PRIVATE if dry_run else Permission.CHANGE
 
     @operation(27, results.Relabelling, ("moved", "warnings"))
     def relabel(self, label: str, *ids: str) -> Permission:
@@ -198,8 +198,47 @@ class Operations:
         return Permission.CHANGE
 
     @operation(12, results.Removal, ("removed", "residue"))
-    def forget(self, label: str) -> Permission:
+    def forget(self, label: str, *, dry_run: bool = False, token: str | None = None) -> Permission:
         """Remove a class with all its samples."""
+        return Permission.PRIVATE if dry_run else Permission.CHANGE
+
+    # Regions and the inbox
+
+    @operation(32, list[results.Region], "regions", query=True, quick=True)
+    def regions(self) -> Permission:
+        """The named parts of the cameras' views."""
+        return Permission.ASK
+
+    @operation(33, results.Region, "region")
+    def set_region(
+        self, name: str, box: str | Sequence[float], *, kind: str | None = None, camera: int | None = None
+    ) -> Permission:
+        """Add or move a region, whose box is x, y, w, h. A new one is its own kind, on camera 0, unless told."""
+        return Permission.CHANGE
+
+    @operation(34, None)
+    def remove_region(self, name: str) -> Permission:
+        """Remove a region. What was taught through it stays."""
+        return Permission.CHANGE
+
+    @operation(35, None)
+    def set_square(self, camera: int | str, box: str | Sequence[float] | None) -> Permission:
+        """Set or clear the part of a camera's view, or of the `browser`'s, in which the page teaches."""
+        return Permission.CHANGE
+
+    @operation(36, list[results.InboxFrame], "frames", query=True)
+    def inbox(self) -> Permission:
+        """The frames that a watch was unsure of, newest first."""
+        return Permission.PRIVATE
+
+    @operation(37, bytes, "image", query=True, quick=True)
+    def inbox_picture(self, id: str) -> Permission:
+        """The JPEG of a frame in the inbox."""
+        return Permission.SHARE
+
+    @operation(38, int, "dismissed")
+    def dismiss(self, *ids: str) -> Permission:
+        """Delete frames from the inbox. Returns how many."""
         return Permission.CHANGE
 
     # Looking after it

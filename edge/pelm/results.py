@@ -6,8 +6,14 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeAlias
 
 State: TypeAlias = Literal["known", "unknown", "empty", "defective"]
-Kind: TypeAlias = Literal["thing", "background", "not_this"]
-"""What a class is for. A background is answered as empty, and a "not this" class as unknown."""
+Kind: TypeAlias = Literal["thing", "background", "not_this", "picture"]
+"""What a class is for. A background is answered as empty, and a "not this" class as unknown.
+
+The find task holds its marked pictures in one hidden class of the kind `picture`.
+"""
+Action: TypeAlias = Literal["enrolment", "relabel", "rename", "join", "remove", "forget"]
+Box: TypeAlias = tuple[float, float, float, float]
+"""The left, top, width and height of a part of a picture, as fractions of it."""
 _OPTIONAL = {"optional": True}
 """Marks a field that JSON leaves out while it is None."""
 
@@ -153,14 +159,6 @@ class Enrolment:
 
 
 @dataclass(frozen=True)
-class Removal:
-    removed: dict[str, int]
-    """Samples taken away, by label."""
-    residue: int
-    """Of those, how many keep a share in M because their embeddings were no longer kept."""
-
-
-@dataclass(frozen=True)
 class Relabelling:
     moved: dict[str, int]
     """Samples given the new label, by the label that they had."""
@@ -174,6 +172,48 @@ class SampleRecord:
     label: str
     picture: bool
     """Whether `picture(id)` has a JPEG for it."""
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What `undo`, `remove` or `forget` did, or would do."""
+
+    removed: dict[str, int]
+    """Samples taken away, by label."""
+    residue: int
+    """Of those, how many leave their scatter in M because `keep` had trimmed their embeddings."""
+    action: Action = field(default="remove", compare=False)
+    """For `undo`, the change that it takes back."""
+    moved: dict[str, int] = field(default_factory=dict)
+    """Samples that `undo` puts back, by the label that they return to."""
+    samples: tuple[SampleRecord, ...] = field(default=(), compare=False)
+    """In a dry run, the first few of the samples, with the labels that they have now."""
+    token: str = field(default="", compare=False)
+    """From a dry run. Given to the real call, it makes that refuse unless it would do exactly the same."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A named part of a camera's view. Regions of one kind share their classes."""
+
+    name: str
+    kind: str
+    camera: int
+    box: Box
+
+
+@dataclass(frozen=True)
+class InboxFrame:
+    """A frame that a watch was unsure of."""
+
+    id: str
+    time: str
+    """ISO 8601 in UTC."""
+    camera: int
+    region: str | None
+    state: State
+    best: str
+    score: float
 
 
 @dataclass(frozen=True)
@@ -238,13 +278,15 @@ class Synced:
     """None before the changes are made."""
     removing: dict[str, int] = field(default_factory=dict)
     """`removed`, by label."""
+    regions: int = 0
+    """Regions that are added or changed."""
 
 
 @dataclass(frozen=True)
 class SyncReport:
     targets: tuple[Synced, ...]
     unseen: dict[str, int] = field(default_factory=dict)
-    """Samples that go with a forgotten class although whoever forgot it never saw them, by label."""
+    """Samples that go although whoever removed them never saw them, or never saw their latest label. By label."""
     problems: tuple[str, ...] = ()
     """What could not be made to agree."""
     warnings: tuple[str, ...] = ()
@@ -286,6 +328,11 @@ class Summary:
     keeps_pictures: bool
     cameras: tuple[int, ...]
     """The numbers of the cameras that it was given."""
+    regions: tuple[Region, ...] = ()
+    squares: dict[str, Box] = field(default_factory=dict)
+    """The part of the view in which the page teaches, by the camera's number or `browser`."""
+    inbox: int = 0
+    """How many frames wait there. It changes without a new `revision`."""
 
 
 @dataclass(frozen=True)

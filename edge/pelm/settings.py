@@ -89,6 +89,11 @@ class Settings:
                 return f"its {key} is {there} and this store's is {here}"
         return None
 
+    def with_side(self, side: int) -> "Settings":
+        """Return these settings with another scale for the grid, if there is one."""
+        grid = self.recipe.grid
+        return replace(self, recipe=replace(self.recipe, grid=replace(grid, side=side))) if grid else self
+
     def changeable(self) -> dict[str, Any]:
         return {**{key: getattr(self, key) for key in CHANGEABLE}, "keep": "all" if self.keep is None else self.keep}
 
@@ -96,6 +101,8 @@ class Settings:
         for key in changes.keys() - CHANGEABLE.keys():
             raise InputError(f"{key!r} is not a setting that can change; those are {', '.join(CHANGEABLE)}.")
         settings = replace(self, **{key: CHANGEABLE[key](value) for key, value in changes.items()})
+        if settings.keep is not None and settings.recipe.grid is not None:
+            raise InputError("This task needs all its samples to set its limits; leave out ", Argument("keep"), ".")
         if settings.keep_pictures and settings.backbone is None:
             raise InputError("A store of vectors has no pictures to keep; leave out ", Argument("keep_pictures"), ".")
         return settings

@@ -10,7 +10,7 @@ from pelm.backbone.description import Description
 from pelm.errors import Argument, InputError, MissingExtraError
 from pelm.head.recipe import HeadOptions
 from pelm.inputs.pictures.framing import FITS
-from pelm.limits import DEFAULT_KEEP, DEFAULT_PICTURE_ROOM
+from pelm.limits import DEFAULT_PICTURE_ROOM
 from pelm.settings import CHANGEABLE, TASKS, Settings, checkpoint_interval
 
 
@@ -22,7 +22,7 @@ class Setup(HeadOptions):
     """A backbone file, or None for vectors. `pelm_export.backbone_file` turns a hub name into a file."""
     dim: int | None = None
     task: str = "classify"
-    keep: int | str = DEFAULT_KEEP
+    keep: int | str = "all"
     fit: str = "crop"
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM

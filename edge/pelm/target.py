@@ -174,29 +174,36 @@ class Target(Operations, ABC):
 
         return sync.save_pictures(self, folder, progress)
 
-    def merge(self, *others: "PathName | Target") -> Enrolment:
-        """Add what other stores, backups or devices have learned, from all of them or none. Each sample counts once."""
+    def merge(self, *others: "PathName | Target", revive: bool = False, dry_run: bool = False) -> Enrolment:
+        """Add what other stores, backups or devices have learned, from all of them or none.
+
+        What was removed or forgotten here stays out, unless `revive` is set.
+        """
         from pelm import sync
 
-        return sync.merge(self, others)
+        return sync.merge(self, others, revive, dry_run)
 
     def sync(
         self,
         *others: "PathName | Target",
+        regions: bool = False,
         dry_run: bool = False,
         confirm: Confirm | None = None,
         progress: Progress | None = None,
     ) -> SyncReport:
-        """Make this store and the others agree. `confirm` is shown the plan, and may stop it."""
+        """Make this store and the others agree. `confirm` is shown the plan, and may stop it.
+
+        Regions' kinds are always shared, and their boxes only with `regions`.
+        """
         from pelm import sync
 
-        return sync.sync([self, *others], dry_run=dry_run, confirm=confirm, progress=progress)
+        return sync.sync([self, *others], regions=regions, dry_run=dry_run, confirm=confirm, progress=progress)
 
-    def rebuild(self, new: PathName, setup: Setup, *, progress: Progress | None = None) -> Rebuilt:
+    def rebuild(self, new: PathName, setup: Setup, *, force: bool = False, progress: Progress | None = None) -> Rebuilt:
         """Make a new store from the kept embeddings or pictures. A `setup` with no backbone keeps this one's."""
         from pelm import sync
 
-        return sync.rebuild(self, new, setup, progress)
+        return sync.rebuild(self, new, setup, progress, force)
 
     def __enter__(self: AnyTarget) -> AnyTarget:
         return self
@@ -229,8 +236,13 @@ class Target(Operations, ABC):
         """Return the first picture as the backbone sees it, in (height, width, 3) uint8 RGB."""
 
     @abstractmethod
-    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
-        """Write a backup. One without its `backbone` restores only to a store that has the same backbone."""
+    def backup(
+        self, file: PathName, *, backbone: bool = True, force: bool = False, progress: Progress | None = None
+    ) -> None:
+        """Write a backup. One without its `backbone` restores only to a store that has the same backbone.
+
+        Without `force`, the only file that it replaces is an earlier backup of this store.
+        """
 
     @abstractmethod
     def exchange(self, request: bytes, attachment: Path | None = None) -> bytes:

@@ -135,7 +135,7 @@ class Lesson:
     def commit_in_batches(self, group: bytes) -> Enrolment:
         """Commit as a part of `group`, in transactions that are short enough to let other processes in."""
         done = Enrolment(0, 0)
-        for entries in batched(self, limits.BATCH_ROWS):
+        for entries in ingest.batches(self, limits.BATCH_ROWS):
             with self._solutions.changing() as change:
                 done += self._enrol(change, entries, "thing", group, last=False)
         return done
@@ -166,7 +166,7 @@ class Lesson:
             if group is not None and (enrolment := store.batch_enrolment(group)):
                 result = replace(result, suspects=tuple(self._task.review(store, enrolment.number)))
             if len(self.labels) == 1:
-                first = next(batched((entry._replace(picture=b"") for entry in self), _MOST_JUDGED))
+                first = next(ingest.batches((entry._replace(picture=b"") for entry in self), _MOST_JUDGED))
                 result = replace(result, feedback=self._task.feedback(store, first))
         return result
 

@@ -30,7 +30,7 @@ def _shared_fields(state: State) -> dict[str, Any]:
     }
 
 
-def summary(state: State, cameras: tuple[int, ...]) -> Summary:
+def summary(state: State, cameras: tuple[int, ...], inbox: int) -> Summary:
     settings = state.settings
     return Summary(
         **_shared_fields(state),
@@ -38,6 +38,9 @@ def summary(state: State, cameras: tuple[int, ...]) -> Summary:
         strictness=settings.strictness,
         keeps_pictures=settings.keep_pictures,
         cameras=cameras,
+        regions=tuple(state.regions.values()),
+        squares=dict(state.squares),
+        inbox=inbox,
     )
 
 
@@ -57,7 +60,7 @@ def info(engine: Engine) -> Info:
     return Info(
         **_shared_fields(state),
         digest=sums_digest,
-        samples=sum(entry.count for entry in state.live),
+        samples=state.samples,
         embeddings_kept=embeddings,
         pictures_kept=pictures,
         residue=sum(residue.count for residue in state.residues.values()),

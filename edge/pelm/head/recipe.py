@@ -39,6 +39,11 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Grid:
+    side: int
+
+
+@dataclass(frozen=True)
 class Recipe:
     dim: int
     dtype: str
@@ -59,6 +64,7 @@ class Recipe:
     """The thesis's C: λ = 1/C."""
     scale: Scale | None = None
     """Standardises each feature of a raw vector."""
+    grid: Grid | None = None
 
     @property
     def linked(self) -> int:
@@ -88,7 +94,7 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as JSON values, without `scale` if there is none."""
-        plain = {name: value for name, value in vars(self).items() if name != "scale"}
+        plain = {name: value for name, value in vars(self).items() if name not in ("scale", "grid")}
         scale = {} if self.scale is None else {"scale": self.scale.to_json()}
         return {**plain, "layers": [asdict(layer) for layer in self.layers], **scale}
 

@@ -45,17 +45,17 @@ def label_text(value: object) -> str:
     return clean_label(str(value))
 
 
-def _look(label: str) -> str:
+def look_of(label: str) -> str:
     return " ".join(label.casefold().split())
 
 
 def case_warnings(new_labels: Iterable[str], known_labels: Iterable[str]) -> list[str]:
     """Return a warning for each new label that differs from another only by case or spacing."""
     known = set(known_labels)
-    seen = {_look(label): label for label in known}
+    seen = {look_of(label): label for label in known}
     warnings = []
     for label in dict.fromkeys(new_labels):
-        twin = seen.setdefault(_look(label), label)
+        twin = seen.setdefault(look_of(label), label)
         if twin != label and label not in known:
             warnings.append(f"{label!r} differs from {twin!r} only by case or spacing, and is a separate class.")
     return warnings

@@ -4,7 +4,6 @@ The backbone is most of a backup and never changes, so it travels apart, and onl
 arrived stays in a file, and the next try sends only the rest.
 """
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +21,7 @@ from pelm_bridge.wire.numbers import BLOCK_BYTES, Command
 _BACKBONE_SUFFIXES = (".onnx", ".tflite", ".backbone")
 
 
-def back_up(calls: Calls, file: Path, with_backbone: bool, progress: Progress) -> None:
+def back_up(calls: Calls, file: Path, with_backbone: bool, force: bool, progress: Progress) -> None:
     from pelm import sync
 
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
@@ -31,9 +30,11 @@ def back_up(calls: Calls, file: Path, with_backbone: bool, progress: Progress) -
     with calls.sending, _explained(file):
         sha256 = until_whole(lambda: _download(calls, {}, arriving, progress))["backbone"]
         if with_backbone and sha256 is not None:
-            sync.with_backbone(arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file)
+            sync.with_backbone(
+                arriving, _cached_backbone(sha256) or _fetch_backbone(calls, sha256, progress), file, force
+            )
         else:
-            sync.without_backbone(arriving, file)
+            sync.without_backbone(arriving, file, force)
         arriving.unlink()
 
 
@@ -45,9 +46,9 @@ def restore(calls: Calls, file: Path, progress: Progress) -> None:
     # Opening it checks it, before minutes are spent on sending it.
     with Learner.open(file) as backup:
         sha256 = backup.settings().backbone_sha256
-    with calls.sending, _explained(file), tempfile.TemporaryDirectory(prefix="pelm-") as scratch:
+    with calls.sending, _explained(file), disk.scratch_folder() as scratch:
         if calls.call(Command.RESTORE)["backbone"] == sha256 and sha256 is not None:
-            sync.without_backbone(file, lighter := Path(scratch, "backup"))
+            sync.without_backbone(file, lighter := scratch / "backup")
             file = lighter
         until_whole(lambda: calls.call(Command.RESTORE, {"file": send_file(calls, file, progress), "commit": True}))
     calls.greet(again=True)

@@ -168,12 +168,18 @@ class Client(Target):
 
     # Copying
 
-    def backup(self, file: PathName, *, backbone: bool = True, progress: Progress | None = None) -> None:
+    def backup(
+        self, file: PathName, *, backbone: bool = True, force: bool = False, progress: Progress | None = None
+    ) -> None:
         """`progress` counts bytes. After an interruption, the same call goes on from where it was."""
-        backups.back_up(self._calls, Path(file).expanduser(), backbone, progress or _ignore)
+        backups.back_up(self._calls, Path(file).expanduser(), backbone, force, progress or _ignore)
 
-    def restore(self, file: PathName, *, progress: Progress | None = None) -> None:
-        """Make the device's store hold what a backup holds, in place of anything that it holds now."""
+    def restore(self, file: PathName, *, force: bool = False, progress: Progress | None = None) -> None:
+        """Make the device's store hold what a backup holds. Without `force`, no sample may be lost by that."""
+        from pelm import sync
+
+        if not force:
+            sync.check_restore(self, file)
         backups.restore(self._calls, Path(file).expanduser(), progress or _ignore)
 
     def exchange(self, request: bytes, attachment: Path | None = None) -> bytes:

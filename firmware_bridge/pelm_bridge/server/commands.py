@@ -204,7 +204,7 @@ def _backup(service: Service, call: Call) -> Work:
 
     def write(path: Path) -> None:
         if not request.backbone:
-            service.learner.backup(path, backbone=False)
+            service.learner.backup(path, backbone=False, force=True)
         elif (source := service.learner.backbone_path()) is not None:
             shutil.copyfile(source, path)
         else:
@@ -238,7 +238,7 @@ def _restore(service: Service, call: Call) -> Work:
             return {"at": service.transfers.write(request.file, request.length, request.at, block)}
         with service.transfers.arrived(request.file) as file:
             service.learner.rest()
-            Learner.restore(service.learner.name, file).close()
+            Learner.restore(service.learner.name, file, force=True).close()
         log.info("Restored a backup of %d samples.", service.count_samples())
         return {}
 
