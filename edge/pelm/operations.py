@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag
 from functools import cached_property, partial, wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, get_args
 
 from pelm import results
 from pelm.errors import InputError
@@ -65,7 +65,9 @@ class Operation:
                 kind = dict.__class_getitem__((str, parameter.annotation))
                 fields.append((parameter.name, kind, msgspec.field(name="set", default_factory=dict)))
             else:
-                default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
+                # On the line a null counts as absent, so what may be None may also be left out.
+                absent = None if type(None) in get_args(parameter.annotation) else msgspec.NODEFAULT
+                default = absent if parameter.default is parameter.empty else parameter.default
                 fields.append((parameter.name, parameter.annotation, default))
         name = f"{self.name.title().replace('_', '')}Arguments"
         return msgspec.defstruct(name, fields, kw_only=True, forbid_unknown_fields=True, omit_defaults=True)

@@ -1,11 +1,14 @@
-"""What a device lets its peers do, and the file that holds its key."""
+"""What a device lets its peers do, and the files that hold its key and other secrets."""
 
 import codecs
+import hmac
+import ipaddress
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pelm.errors import InputError
+from pelm import disk
+from pelm.errors import InputError, StoreError
 from pelm.operations import Permission
 from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.numbers import Rc
@@ -55,3 +58,36 @@ def read_key(file: "str | os.PathLike[str]") -> bytes:
     if not _LEAST_BYTES <= len(key) <= _MOST_BYTES:
         raise InputError(f"A key has {_LEAST_BYTES} to {_MOST_BYTES:,} bytes, and {path} does not; {_MAKE_ONE}.")
     return key
+
+
+def as_bearer(key: bytes) -> str:
+    """Return a key as it goes in an HTTP header."""
+    if not key.isascii() or not key.decode().isprintable():
+        raise InputError(f"On the network a key must be one line of plain ASCII; {_MAKE_ONE}.")
+    return key.decode()
+
+
+def state_file(name: str, key: bytes) -> Path:
+    """Name a file that this machine keeps for one key. With a new key, nothing that the old one granted is found."""
+    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+    return home / "pelm" / hmac.digest(key, b"state", "sha256")[:8].hex() / name
+
+
+def write_private(file: Path, content: bytes) -> None:
+    """Replace a file in the folder of `state_file`, durably and for its owner's eyes alone."""
+    try:
+        file.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
+        file.parent.mkdir(0o700, exist_ok=True)
+        disk.replace(file, [content])
+        file.chmod(0o600)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {file} ({error.strerror}); set XDG_STATE_HOME to a folder with room."
+        ) from error
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -48,6 +48,10 @@ def wire_time_s(count: int, baud: int) -> float:
     return count * _BITS_A_BYTE / baud
 
 
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
 def is_port(name: str) -> bool:
     """Tell whether a TARGET names a port, even one that is not plugged in."""
     # On Windows `stat` opens what it is asked about, and opening a port resets some boards.

@@ -20,7 +20,7 @@ Image = TypeVar("Image")
 
 
 class LineFlags(Protocol):
-    """How to talk to a target that is a port."""
+    """How to talk to a target that is a device."""
 
     @property
     def baud(self) -> int: ...
@@ -41,11 +41,11 @@ def open_target(
     cameras: "Sequence[str] | Mapping[int, Camera] | None" = None,
     timeout_s: float = 30.0,
 ) -> "Iterator[Target]":
-    """Open a store's folder, a backup or a port. `cameras` are this machine's: open ones, or values of `--camera`."""
+    """Open a folder, a backup, a port or a URL. `cameras` are this machine's: open ones, or values of `--camera`."""
     target: Target
-    if is_port(name):
+    if is_device(name):
         if cameras:
-            raise InputError("On a port, camera:N is the device's own; give --camera to its `pelm serve` instead.")
+            raise InputError("On a device, camera:N is the device's own; give --camera to its `pelm serve` instead.")
         target = connect(name, line, threads, timeout_s)
     else:
         from pelm import Learner
@@ -60,7 +60,7 @@ def open_targets(names: Sequence[str], line: LineFlags, threads: int | None = No
     places = [os.path.realpath(os.path.expanduser(name)) for name in names]
     for number, place in enumerate(places):
         if place in places[:number]:
-            raise InputError(f"{names[number]} is {names[places.index(place)]} again; name each store or port once.")
+            raise InputError(f"{names[number]} is {names[places.index(place)]} again; name each store or device once.")
     with ExitStack() as stack:
         yield [stack.enter_context(open_target(name, line, threads=threads)) for name in names]
 
@@ -68,7 +68,7 @@ def open_targets(names: Sequence[str], line: LineFlags, threads: int | None = No
 @contextmanager
 def restored(name: str, backup: Path, line: LineFlags, force: bool, progress: "Progress") -> "Iterator[Target]":
     """Restore a backup, and yield the target. A folder is not opened first, since it may be absent or damaged."""
-    if is_port(name):
+    if is_device(name):
         with connect(name, line) as client:
             client.restore(backup, force=force, progress=progress)
             yield client
@@ -92,7 +92,7 @@ def examine(name: str, line: LineFlags, repair: bool, backbone: Path | None) -> 
 def holdings(name: str, line: LineFlags) -> str | None:
     """Describe what a restore would replace. Returns None if there is nothing."""
     folder = Path(name).expanduser()
-    if not is_port(name) and not (folder.is_dir() and any(folder.iterdir())):
+    if not is_device(name) and not (folder.is_dir() and any(folder.iterdir())):
         return None
     try:
         with open_target(name, line) as learner:
@@ -102,13 +102,14 @@ def holdings(name: str, line: LineFlags) -> str | None:
     return counts({**summary.classes, **summary.background, **summary.not_this})
 
 
-def is_port(name: str) -> bool:
+def is_device(name: str) -> bool:
+    """Tell whether a TARGET is a serial port or a URL."""
     # Most targets are folders, and those need not load the serial line's library.
     if os.name != "nt" and os.path.isdir(name):
         return False
     from pelm_bridge import ports
 
-    return ports.is_port(name)
+    return ports.is_url(name) or ports.is_port(name)
 
 
 def connect(port: str, line: LineFlags, threads: int | None = None, timeout_s: float = 30.0) -> "Client":

@@ -3,7 +3,7 @@ import tempfile
 import pytest
 
 from pelm import Learner
-from tests.bridge.rig import write_video
+from tests.bridge.rig import KEY, connected, connected_by_http, write_video
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,20 @@ def own_temporary_folder(tmp_path, monkeypatch):
     """A server leaves a half-sent restore there for its next start."""
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(tempfile, "tempdir", None)
+
+
+@pytest.fixture(params=["line", "http"])
+def connect(request):
+    """Serves a store, and gives a `Client` of it: once over a serial line, and once over HTTP."""
+    return connected if request.param == "line" else connected_by_http
+
+
+@pytest.fixture
+def key_file(tmp_path):
+    (tmp_path / "pelm.key").write_bytes(KEY + b"\n")
+    return tmp_path / "pelm.key"
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from PIL import Image
 from pelm import Learner
 from pelm.cameras import Camera, parse_cameras
 from pelm_bridge import Client, cable
+from pelm_bridge.daemon import listening
 from pelm_bridge.policy import Policy
 from pelm_bridge.server.dispatch import Dispatcher
 from pelm_bridge.server.line import Server
@@ -28,6 +29,7 @@ from tests.helpers import need
 
 C = IntEnum("C", {name.upper(): number for number, name in NAMES.items()})
 """Every command, whether or not it is a row of the table."""
+KEY = b"0123456789abcdef" * 4
 FAST = 4_000_000
 """A pseudo-terminal ignores the rate, but time-outs follow it."""
 BOOT_TEXT = b"[    2.718281] usb 1-1: new high-speed USB device\r\nATE0\r\nAT+GCAP\r\n\xff\x00~\x00x\xf0~"
@@ -54,7 +56,7 @@ def running(service, port):
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
-        yield
+        yield server
     finally:
         server.stop()
         thread.join()
@@ -65,6 +67,24 @@ def served(store, *carry, **options):
     """The host's port, with a server on a thread at the other end."""
     with virtual_cable(*carry) as (device, host), open_service(store, **options) as service, running(service, device):
         yield host
+
+
+@contextmanager
+def on_the_network(store, listen="127.0.0.1:0", certificate=None, key=KEY, **options):
+    """The site of a server on a thread, which listens on loopback."""
+    with (
+        open_service(store, key=key, **options) as service,
+        running(service, None) as server,
+        listening(server, listen, certificate) as site,
+    ):
+        yield site
+
+
+@contextmanager
+def connected_by_http(store, **options):
+    (key_file := store.with_name("network.key")).write_bytes(KEY)
+    with on_the_network(store, **options) as site, Client(site.listener.url, key_file=key_file, threads=1) as client:
+        yield client
 
 
 @contextmanager
@@ -84,7 +104,9 @@ class ServerProcess:
 
     def start(self):
         self.log = open(f"{self.command[4]}.log", "w+")  # noqa: SIM115
-        self.process = subprocess.Popen(self.command, stderr=self.log, env=self.environment)
+        self.process = subprocess.Popen(
+            self.command, stdout=subprocess.PIPE, stderr=self.log, env=self.environment, text=True
+        )
 
     def said(self):
         with open(self.log.name) as file:
@@ -92,7 +114,7 @@ class ServerProcess:
 
     def kill(self):
         self.process.kill()
-        self.process.wait()
+        self.process.communicate()
         self.log.close()
 
     def __enter__(self):

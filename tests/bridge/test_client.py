@@ -39,8 +39,8 @@ def outcome(call, target):
     return result
 
 
-def assert_same(store, calls):
-    with twin_of(store) as local, connected(store, share=True) as client:
+def assert_same(connect, store, calls):
+    with twin_of(store) as local, connect(store, share=True) as client:
         outcomes = []
         for call in calls:
             outcomes.append(outcome(call, local))
@@ -48,9 +48,10 @@ def assert_same(store, calls):
     return outcomes
 
 
-def test_vectors_give_the_same_results_errors_and_digest(vector_store):
+def test_vectors_give_the_same_results_errors_and_digest(connect, vector_store):
     x, bad = clusters(700, seed=1)[0], [np.ones(24), np.zeros(24)]
     outcomes = assert_same(
+        connect,
         vector_store,
         [
             lambda t: t.predict(x[:1]),
@@ -93,11 +94,12 @@ def test_vectors_give_the_same_results_errors_and_digest(vector_store):
     assert outcomes[0][0] is pelm.EmptyStoreError and outcomes[-1].classes == {"c0": 500, "c1": 500}
 
 
-def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(sink, "_COMMIT_BYTES", 30_000)
+def test_pictures_give_the_same_results_errors_and_digest(connect, picture_store, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(sink, "_PARTS_A_COMMIT", 3)
     data = shutil.copytree(photos, tmp_path / "data")
     (data / "red/3.jpg").write_bytes((photos / "red/3.jpg").read_bytes()[:900])
     outcomes = assert_same(
+        connect,
         picture_store,
         [
             lambda t: t.learn(data, strict=True),
@@ -120,7 +122,7 @@ def test_pictures_give_the_same_results_errors_and_digest(picture_store, photos,
     assert outcomes[2] == {} and "3.jpg" in outcomes[3][0].failed[0] and sum(outcomes[4].removed.values()) == 17
 
 
-def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
+def test_corrections_give_the_same_results_and_errors(connect, vector_store, tmp_path):
     def ids(target, label):
         return [sample.id for record in target.history(label=label, samples=True) for sample in record.samples]
 
@@ -131,6 +133,7 @@ def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
     x, labels = clusters(60)
     np.savez(tmp_path / "data.npz", x=x, y=["c1", *labels[1:]])
     outcomes = assert_same(
+        connect,
         vector_store,
         [
             lambda t: t.learn(tmp_path / "data.npz"),
@@ -157,17 +160,17 @@ def test_corrections_give_the_same_results_and_errors(vector_store, tmp_path):
     assert outcomes[-1].classes == {"c0": 20, "c2": 40}
 
 
-def test_an_enrolment_with_a_request_id_acts_once(picture_store):
-    with connected(picture_store, cameras={0: LiveCamera()}) as client:
+def test_an_enrolment_with_a_request_id_acts_once(connect, picture_store):
+    with connect(picture_store, cameras={0: LiveCamera()}) as client:
         first, again = (client.enroll("red", DeviceCamera(0, 3), request_id=b"once") for _ in range(2))
         assert first == again and client.classes() == {"red": 3}
 
 
-def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, monkeypatch):
+def test_a_picture_that_only_the_device_refuses_is_named(connect, picture_store, photos, monkeypatch):
     bad = photos / "green/1.jpg"
     fussy = SimpleNamespace(objection=lambda data, framing: data == bad.read_bytes() and "the backbone gave NaN")
     monkeypatch.setattr(samples, "pictures", fussy)
-    with connected(picture_store) as client:
+    with connect(picture_store) as client:
         with pytest.raises(pelm.InputError, match=r"1\.jpg: the backbone gave NaN"):
             client.enroll("green", photos / "green")
         assert client.learn(photos) == pelm.Enrolment(17, 0, (f"Cannot use {bad}: the backbone gave NaN.",))
@@ -176,28 +179,32 @@ def test_a_picture_that_only_the_device_refuses_is_named(picture_store, photos, 
     assert failed == [str(bad)] and [answer.image[-5] for answer in answers] == list("02345")
 
 
-def test_a_tables_columns_are_found_by_their_names(tmp_path):
+def test_a_tables_columns_are_found_by_their_names(connect, tmp_path):
     (tmp_path / "taught.csv").write_text("warm,wet,label\n30,1,desert\n31,2,desert\n5,90,bog\n6,95,bog\n")
     (tmp_path / "asked.csv").write_text("wet,warm\n92,4\n")
     run("init", tmp_path / "s", "--scale-from", tmp_path / "taught.csv", "--backbone", "none", "--hidden", 8)
     _, (answer,) = assert_same(
-        tmp_path / "s", [lambda t: t.learn(tmp_path / "taught.csv"), lambda t: t.predict(tmp_path / "asked.csv")]
+        connect,
+        tmp_path / "s",
+        [lambda t: t.learn(tmp_path / "taught.csv"), lambda t: t.predict(tmp_path / "asked.csv")],
     )
     assert answer[3] == "bog"
 
 
-def test_a_learn_with_keep_0_drops_its_ids_at_the_end(tmp_path):
+def test_a_learn_with_keep_0_drops_its_ids_at_the_end(connect, tmp_path):
     Learner.create(tmp_path / "s", dim=24, hidden=0, keep=0).close()
-    outcomes = assert_same(tmp_path / "s", [lambda t: t.learn(pairs(1100) + pairs(5)), lambda t: t.learn(pairs(5))])
+    outcomes = assert_same(
+        connect, tmp_path / "s", [lambda t: t.learn(pairs(1100) + pairs(5)), lambda t: t.learn(pairs(5))]
+    )
     assert [(result.added, result.skipped) for result, *_ in outcomes] == [(1100, 5), (5, 0)]
 
 
-def test_a_scaled_picture_keeps_its_id_its_crop_and_its_colours(picture_store, photos, tmp_path):
+def test_a_scaled_picture_keeps_its_id_its_crop_and_its_colours(connect, picture_store, photos, tmp_path):
     wide = Image.new("RGB", (1600, 800))
     for left, colour in ((0, "red"), (800, "blue")):
         wide.paste(Image.open(photos / colour / "0.jpg").resize((800, 800)), (left, 0))
     wide.save(tmp_path / "wide.png")
-    with connected(picture_store) as client:
+    with connect(picture_store) as client:
         client.learn(photos)
         assert client.predict(tmp_path / "wide.png", crop="0,0,0.5,1")[0].best == "red"
         assert client.predict(np.asarray(wide), crop="0,0,0.5,1", bgr=True)[0].best == "blue"
@@ -206,8 +213,8 @@ def test_a_scaled_picture_keeps_its_id_its_crop_and_its_colours(picture_store, p
         assert learner.enroll("wide", tmp_path / "wide.png").skipped == 1
 
 
-def test_the_devices_cameras(picture_store, photos, videos):
-    with connected(picture_store, cameras=videos, snapshots=True) as client:
+def test_the_devices_cameras(connect, picture_store, photos, videos):
+    with connect(picture_store, cameras=videos, snapshots=True) as client:
         seen = client.snapshot("camera:1").astype(int)
         assert np.abs(seen - np.asarray(Image.open(photos / "green/0.jpg"))).mean() < 4
         assert client.enroll("red", DeviceCamera(0, 5, spread=True)).added == 5
@@ -222,11 +229,11 @@ def test_the_devices_cameras(picture_store, photos, videos):
             client.predict("camera:2")
 
 
-def test_ctrl_c_cancels_a_camera_enrolment(picture_store):
+def test_ctrl_c_cancels_a_camera_enrolment(connect, picture_store):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    with connected(picture_store, cameras={0: LiveCamera()}) as client:
+    with connect(picture_store, cameras={0: LiveCamera()}) as client:
         with pytest.raises(KeyboardInterrupt):
             client.enroll("red", DeviceCamera(0, 3, 20), progress=interrupt)
         assert client.classes() == {}

@@ -17,18 +17,11 @@ from pelm_bridge.wire import signing
 from pelm_bridge.wire.framing import Decoder, Framing, encode
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import Rc
-from tests.bridge.rig import FAST, BadLine, C, LiveCamera, connected, error, peer_of, served
+from tests.bridge.rig import FAST, KEY, BadLine, C, LiveCamera, connected, error, peer_of, served
 from tests.helpers import clusters
 
-KEY = b"0123456789abcdef" * 4
 X = clusters(200)[0]
 OPEN_TO_ALL = {"key": KEY, "share": True, "snapshots": True}
-
-
-@pytest.fixture
-def key_file(tmp_path):
-    (tmp_path / "pelm.key").write_bytes(KEY + b"\n")
-    return tmp_path / "pelm.key"
 
 
 def revision(store):

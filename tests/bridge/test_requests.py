@@ -17,7 +17,7 @@ from pelm.head.classifier import solution_type
 from pelm_bridge.server import batch, service
 from pelm_bridge.wire.framing import Decoder, encode
 from pelm_bridge.wire.messages import Message
-from pelm_bridge.wire.numbers import Rc
+from pelm_bridge.wire.numbers import MAX_UPLOAD_BYTES, Rc
 from tests.bridge.rig import C, LiveCamera, error, peer_of, wait_for
 from tests.helpers import ROOT, clusters
 
@@ -131,7 +131,7 @@ def test_a_batch_is_whole_or_nothing(peer):
     assert peer.finish(C.CLASSES)["classes"] == []
     assert peer.change(C.ENROLL, part=1, vector=X[2], **stage) == {"added": 2, "skipped": 0}
     peer.finish(C.STAGE, part=0, vector=X[3], **stage)
-    peer.service.batches.drop_stale(0)
+    peer.dispatcher.batches.drop_stale(0)
     assert peer.change(C.ENROLL, part=1, **stage) == error(Rc.NO_BATCH)
 
 
@@ -139,8 +139,8 @@ def test_nothing_that_a_peer_sends_piles_up(peer, monkeypatch):
     assert peer.ask(C.PREDICT, vector=bytes(20_000)) == error(Rc.TOO_LARGE)
     assert peer.ask(C.PREDICT, samples=[{"vector": b""}] * 257) == error(Rc.TOO_LARGE)
     assert peer.ask(C.PREDICT, samples=[{"vector": b""}] * 200, top=10**6) == error(Rc.TOO_LARGE)
-    replies = [peer.ask(C.UPLOAD, off=16_000 * i, data=bytes(16_000)) for i in range(132)]
-    assert replies[-2:] == [{"off": 131 * 16_000}, error(Rc.TOO_LARGE)]
+    replies = [peer.ask(C.UPLOAD, off=16_000 * i, data=bytes(16_000)) for i in range(MAX_UPLOAD_BYTES // 16_000 + 1)]
+    assert replies[-2:] == [{"off": MAX_UPLOAD_BYTES // 16_000 * 16_000}, error(Rc.TOO_LARGE)]
     monkeypatch.setattr(batch, "_MAX_BYTES", 24 * 5)
     replies = [peer.finish(C.STAGE, batch=b"b", part=i, label="a", vector=X[i]) for i in range(6)]
     assert replies[-2:] == [{"staged": 5}, error(Rc.TOO_LARGE)]
@@ -207,7 +207,7 @@ def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
     monkeypatch.setattr(rule, "fit", lambda *given: (begun.set(), go_on.wait(60), fit(*given))[2])
     monkeypatch.setattr(service, "IDLE_S", 0)
     peer.change(C.ENROLL, label="a", vector=X[0])
-    thread = threading.Thread(target=peer.service.run_chores, args=(peer.dispatcher.jobs, stop))
+    thread = threading.Thread(target=peer.service.run_chores, args=(lambda: False, stop))
     thread.start()
     try:
         assert begun.wait(60)

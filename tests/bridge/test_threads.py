@@ -11,7 +11,7 @@ from tests.bridge.rig import LiveCamera, Meter, connected, wait_for
 from tests.helpers import clusters
 
 
-def test_each_thread_gets_its_own_answers_and_errors(vector_store):
+def test_each_thread_gets_its_own_answers_and_errors(connect, vector_store):
     def work(number):
         vectors = clusters(300, seed=number)[0]
         assert client.enroll(f"class {number}", vectors).added == 300
@@ -21,13 +21,13 @@ def test_each_thread_gets_its_own_answers_and_errors(vector_store):
             assert client.summary().classes[f"class {number}"] == 300
         assert len(client.predict(vectors[: 100 + number])) == 100 + number
 
-    with connected(vector_store) as client, ThreadPoolExecutor(6) as pool:
+    with connect(vector_store) as client, ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
 
 
-def test_previews_and_summaries_come_while_the_device_films(picture_store):
+def test_previews_and_summaries_come_while_the_device_films(connect, picture_store):
     enough, camera, steps = threading.Event(), LiveCamera(), []
-    with connected(picture_store, cameras={0: camera}, snapshots=True) as client, ThreadPoolExecutor(1) as pool:
+    with connect(picture_store, cameras={0: camera}, snapshots=True) as client, ThreadPoolExecutor(1) as pool:
         shot = DeviceCamera(0, 6, 100, until=enough)
         enrolment = pool.submit(client.enroll, "red", shot, progress=lambda *step: steps.append(step))
         try:
@@ -39,9 +39,29 @@ def test_previews_and_summaries_come_while_the_device_films(picture_store):
         assert client.summary().classes == {"red": enrolment.result().added}
 
 
-def test_cancelling_stops_the_filming_and_teaches_nothing(picture_store, photos):
+def test_frames_taken_after_the_end_of_a_hold_are_not_taught(picture_store):
+    cut, released, camera, confirmed = threading.Event(), threading.Event(), LiveCamera(), []
+
+    def release_unheard(done, total):
+        if done >= 2 and not confirmed:
+            confirmed.append(done)
+            cut.set()
+            released.set()
+            wait_for(lambda: camera.taken > done + 3)
+            cut.clear()
+
+    with connected(picture_store, lambda _, data: b"" if cut.is_set() else data, cameras={0: camera}) as client:
+        held = client.enroll("red", DeviceCamera(0, 500, 0.1, until=released), progress=release_unheard)
+        assert [held.added] == confirmed
+        taken = camera.taken
+        with pytest.raises(pelm.CancelledError, match="nothing was taught"):
+            client.enroll("late", DeviceCamera(0, 500, 0.1, until=released))
+        assert camera.taken == taken and client.classes() == {"red": held.added}
+
+
+def test_cancelling_stops_the_filming_and_teaches_nothing(connect, picture_store, photos):
     cancel = threading.Event()
-    with connected(picture_store, cameras={0: LiveCamera()}) as client:
+    with connect(picture_store, cameras={0: LiveCamera()}) as client:
         for images in (DeviceCamera(0, 6, 100), photos / "red"):
             cancel.clear()
             with pytest.raises(pelm.CancelledError):

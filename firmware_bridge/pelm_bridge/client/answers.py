@@ -18,7 +18,7 @@ from pelm.events import Event
 from pelm.inputs.pictures.framing import Crop
 from pelm.results import Prediction
 from pelm_bridge.client.calls import Calls
-from pelm_bridge.client.payloads import PART_BYTES, Packer, Payload, camera_fields, request_fields
+from pelm_bridge.client.payloads import Packer, Payload, camera_fields, request_fields
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 
@@ -52,7 +52,7 @@ class RemoteQuestion:
             if is_plain := all(view.size for view in views):
                 waiting.append(views)
                 size += sum(view.size for view in views)
-            if not is_plain or len(waiting) >= most or size >= PART_BYTES:
+            if not is_plain or len(waiting) >= most or size >= self.calls.part_bytes:
                 yield from self._ask_or_report(waiting)
                 waiting, size = [], 0
             if not is_plain and (usable := self._usable(views)):

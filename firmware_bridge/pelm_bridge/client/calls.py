@@ -11,7 +11,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pelm.errors import InputError, check_cancelled
+from pelm.errors import CancelledError, InputError, check_cancelled
 from pelm_bridge.client.link import Link
 from pelm_bridge.errors import IncompleteError, LineError, OlderDeviceError
 from pelm_bridge.wire.errors import DENIALS, decode_parts, denial, to_error
@@ -82,6 +82,11 @@ class Control:
     until: threading.Event = field(default_factory=threading.Event)
     """Ends a filming early, and keeps its frames."""
 
+    def check_not_ended(self) -> None:
+        """Filming must not start once it has been told to end, since the camera may show something else by then."""
+        if self.until.is_set():
+            raise CancelledError("The filming ended before the device had confirmed a frame, so nothing was taught.")
+
 
 def until_whole(send: Callable[[], T]) -> T:
     """Send something of many requests, and again if the device has restarted and lost the earlier ones."""
@@ -109,6 +114,11 @@ class Calls:
         self._line = Turns()
         self._in_order = Turns()
         """Held for a whole call, since the device has one upload and does one job at a time."""
+
+    @property
+    def part_bytes(self) -> int:
+        """How many bytes of samples share a request: about a second of a serial line, so that progress shows."""
+        return 2**19 if self.link.is_fast else 11_000
 
     def greet(self, again: bool = False) -> Map:
         """Return a recent `hello`. A device that lacks anything that this host may ask of it is refused here."""
@@ -150,13 +160,13 @@ class Calls:
 
     def _attempt(self, command: int, request: Map, control: Control) -> Map:
         try:
-            return self._follow(self._send(command, request), control)
+            return self._follow(self._send(command, request, control), control)
         except KeyboardInterrupt:
             with suppress(LineError), self._line:
                 self.link.exchange(lambda: (Command.CANCEL, {}), 0.5)
             raise
 
-    def _send(self, command: int, request: Map) -> Map:
+    def _send(self, command: int, request: Map, control: Control) -> Map:
         try:
             body = encode_map(request)
         except UnicodeEncodeError as error:
@@ -166,6 +176,7 @@ class Calls:
         offset, sha = 0, hashlib.sha256(body).digest()
 
         def chunk() -> tuple[int, Map]:
+            control.check_not_ended()
             end = offset + self._chunk_bytes()
             fields = {"data": body[offset:end], **({"off": offset} if offset else {})}
             if end < len(body):
@@ -206,7 +217,8 @@ class Calls:
         return decode_map(bytes(data), len(data))
 
     def _chunk_bytes(self) -> int:
-        return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if self._line.shared else self.link.chunk_bytes
+        is_crowded = self._line.shared and not self.link.is_fast
+        return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if is_crowded else self.link.chunk_bytes
 
     def _ask(self, command: int, fields: Map) -> Map:
         return self._exchange(lambda: (command, fields))[1]

@@ -26,11 +26,11 @@ from pelm.results import Enrolment, Prediction, Summary, Tuning
 from pelm.target import Target
 from pelm_bridge.client import answers, backups
 from pelm_bridge.client.calls import Calls, Control, until_whole
-from pelm_bridge.client.link import Link
+from pelm_bridge.client.link import SerialLink
 from pelm_bridge.client.payloads import Packer, Payload
 from pelm_bridge.client.sink import RemoteSink
 from pelm_bridge.policy import read_key
-from pelm_bridge.ports import DEFAULT_BAUD
+from pelm_bridge.ports import DEFAULT_BAUD, is_url
 from pelm_bridge.wire.messages import Map, to_plain
 from pelm_bridge.wire.numbers import Command
 
@@ -42,7 +42,9 @@ class Client(Target):
 
     A change is durable on the device when its method returns. Lost messages are sent again, through a restart of
     the device if that takes under `timeout_s`; after that comes a LineError. Slow work has no time limit, so long
-    as the device answers. `key_file` is a copy of the device's. `trace` gets a line for each message.
+    as the device answers.
+
+    `port` is a serial port or a URL. `key_file` is a copy of the device's. `trace` gets a line for each message.
     """
 
     def __init__(
@@ -57,7 +59,12 @@ class Client(Target):
         trace: Callable[[str], None] | None = None,
     ) -> None:
         key = None if key_file is None else read_key(key_file)
-        self._calls = Calls(Link(os.fspath(port), baud, trace), connect_timeout_s, key)
+        if is_url(name := os.fspath(port)):
+            from pelm_bridge.client.network import HttpLink
+
+            self._calls = Calls(HttpLink(name, key, trace), connect_timeout_s, None)
+        else:
+            self._calls = Calls(SerialLink(name, baud, trace), connect_timeout_s, key)
         self.name = self._calls.link.name
         self._threads = threads or available_threads()
         self._summary: Summary | None = None
@@ -112,7 +119,7 @@ class Client(Target):
     # Teaching and asking
 
     def _packer(self, teaching: bool) -> Packer:
-        return Packer(self.intake(), self._threads, teaching)
+        return Packer(self.intake(), self._threads, teaching, self._calls.link.is_fast)
 
     @contextmanager
     def _sink(self, options: TeachOptions) -> Iterator[RemoteSink]:

@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import serial
 
@@ -26,13 +27,48 @@ _STARTING = "It may still be starting, if it was turned on in the last minute or
 _PORT_GONE: tuple[type[Exception], ...] = (LineError, *PORT_ERRORS)
 
 
-class Link:
+Request = tuple[int, Map]
+"""A command's number, and its keys."""
+
+
+class Link(Protocol):
+    """A way to a device. One thread at a time uses it."""
+
+    name: str
+    chunk_bytes: int
+    """How much to send at once."""
+    is_fast: bool
+    """Whether bytes are so cheap that pictures should cross without loss."""
+    signer: Signer | None
+
+    def exchange(self, build: Callable[[], Request], patience_s: float) -> tuple[int, Map]:
+        """`build` makes the request, afresh for each try. Returns the command that was answered, and its reply."""
+
+    def forgive(self) -> None:
+        """Forget the messages that were lost while the device was still starting."""
+
+    def give_up(self) -> None:
+        """Any thread may call this, to end another's wait for a silent device."""
+
+    def close(self) -> None: ...
+
+
+def stopped_answering(name: str) -> LineError:
+    return LineError(
+        f"The device on {name} stopped answering; check its connection and `pelm serve`, and then see with "
+        "`pelm info` whether the last change was made."
+    )
+
+
+class SerialLink:
+    is_fast = False
+
     def __init__(self, name: str, baud: int, trace: Callable[[str], None] | None) -> None:
         self.name = name
         self.baud = baud
         self._trace = trace
         self.chunk_bytes = _MAX_CHUNK_BYTES
-        """How much to send at once. It shrinks on a line that damages long messages."""
+        """It shrinks on a line that damages long messages."""
         self._margin_s = _MIN_MARGIN_S
         """Extra time to wait for each reply. It grows on a board that replies late."""
         self._port: serial.Serial | None = self._open()
@@ -45,15 +81,13 @@ class Link:
         self._has_answered = False
 
     def give_up(self) -> None:
-        """Any thread may call this, to end another's wait for a silent device."""
         self._closed = True
 
     def close(self) -> None:
         self.give_up()
         self._drop_port()
 
-    def exchange(self, build: Callable[[], tuple[int, Map]], patience_s: float) -> tuple[int, Map]:
-        """`build` makes the request, afresh for each try. Returns the command that was answered, and its reply."""
+    def exchange(self, build: Callable[[], Request], patience_s: float) -> tuple[int, Map]:
         self._sequence, self._heard, self._stranger = (self._sequence + 1) % 256, b"", None
         give_up_at, chunk_bytes = time.monotonic() + patience_s, self.chunk_bytes
         tries: dict[int, int] = {}
@@ -85,10 +119,9 @@ class Link:
                 self.chunk_bytes = min(self.chunk_bytes * 5 // 4, _MAX_CHUNK_BYTES)
                 self._margin_s = max(0.95 * self._margin_s, _MIN_MARGIN_S)
             return tries[tag], reply
-        raise LineError(self._silence())
+        raise stopped_answering(self.name) if self._has_answered else LineError(self._silence())
 
     def forgive(self) -> None:
-        """Forget the messages that were lost while the device was still starting."""
         self.chunk_bytes = _MAX_CHUNK_BYTES
 
     def _open(self) -> serial.Serial:
@@ -133,11 +166,6 @@ class Link:
 
     def _silence(self) -> str:
         name = self.name
-        if self._has_answered:
-            return (
-                f"The device on {name} stopped answering; check its cable and `pelm serve`, and then see with "
-                "`pelm info` whether the last change was made."
-            )
         if problems := diagnose(name):
             return " ".join(problems)
         if b"login:" in self._heard or b"Password:" in self._heard:

@@ -16,8 +16,7 @@ from pelm_bridge.wire.errors import encodable
 from pelm_bridge.wire.messages import Map, decode_map, encode_map
 from pelm_bridge.wire.numbers import MAX_NAME_BYTES
 
-PART_BYTES = 11_000
-"""About a second of the line: enough that a request's own bytes hardly count, and progress still shows."""
+_LOSSLESS_FILE_BYTES = 4 * 2**20
 _HELD_BYTES = 16 * 2**20
 
 
@@ -48,6 +47,7 @@ class Packer:
     intake: Intake
     threads: int
     teaching: bool
+    lossless: bool
 
     def pack_each(self, samples: Samples) -> Iterator[Payload]:
         # Files and lists are read ahead. A live source is answered as each picture comes.
@@ -72,18 +72,21 @@ class Packer:
         return Payload(sample.name, fields, loaded.id)
 
     def _image(self, loaded: Loaded, framing: Framing) -> bytes:
+        file, sample = loaded.content, loaded.sample
+        is_unedited = not (sample.crop or sample.levels or sample.mirrored)
+        as_it_is = file if isinstance(file, bytes) and is_unedited and not pictures.objection(file, framing) else b""
+        if self.lossless and not self.teaching and 0 < len(as_it_is) <= _LOSSLESS_FILE_BYTES:
+            return as_it_is
+        # Decoding it here finds a damaged file before any sample of its enrolment is sent.
         is_kept = self.teaching and self.intake.keeps_pictures
         pixels, kept = loaded.pixels_and_jpeg(framing) if is_kept else (loaded.pixels(framing), b"")
-        file, sample = loaded.content, loaded.sample
-        # A file that is small already goes as it is, and so gives the very embedding that it would locally.
-        if (
-            isinstance(file, bytes)
-            and not (sample.crop or sample.levels or sample.mirrored)
-            and len(file) <= max(pictures.budget_bytes(framing), len(kept))
-            and pictures.objection(file, framing) is None
-        ):
-            return file
-        return kept if kept and pictures.objection(kept, framing) is None else pictures.to_jpeg(pixels, framing)
+        # A file that is small enough goes as it is, and so gives the very embedding that it would locally.
+        most_bytes = _LOSSLESS_FILE_BYTES if self.lossless else max(pictures.budget_bytes(framing), len(kept))
+        if 0 < len(as_it_is) <= most_bytes:
+            return as_it_is
+        if kept and not pictures.objection(kept, framing):
+            return kept
+        return pictures.to_png(pixels) if self.lossless else pictures.to_jpeg(pixels, framing)
 
 
 def camera_fields(camera: DeviceCamera, crop: Crop | None) -> Map:

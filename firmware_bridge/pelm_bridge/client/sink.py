@@ -17,11 +17,11 @@ from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Samples, mirrored_id
 from pelm.results import Enrolment
 from pelm_bridge.client.calls import Calls, Control, until_whole
-from pelm_bridge.client.payloads import PART_BYTES, Packer, Payload, Spool, camera_fields, in_parts, request_fields
+from pelm_bridge.client.payloads import Packer, Payload, Spool, camera_fields, in_parts, request_fields
 from pelm_bridge.wire.messages import Map
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_SAMPLES, Command
 
-_COMMIT_BYTES, _COMMIT_SAMPLES = 200_000, 1024
+_PARTS_A_COMMIT, _COMMIT_SAMPLES = 18, 1024
 """`learn` commits this often: about every 20 s at 115200 baud, which is all that an interruption costs."""
 _WORTH_ASKING_BYTES = 2048
 _LEASE_MS = 10_000
@@ -34,6 +34,7 @@ class RemoteSink(Sink[Payload]):
     def __init__(self, calls: Calls, packer: Packer, options: TeachOptions) -> None:
         self._calls, self._packer, self._options = calls, packer, options
         self._cancel = options.cancel or threading.Event()
+        self._commit_bytes = _PARTS_A_COMMIT * calls.part_bytes
         self._total: int | None = None
         self._done = 0
         # An empty batch brings the device's refusal before any picture is read or sent.
@@ -68,13 +69,13 @@ class RemoteSink(Sink[Payload]):
             yield payload
 
     def is_due(self, waiting: Sequence[Payload], age_s: float) -> bool:
-        return len(waiting) >= MAX_SAMPLES or sum(payload.size for payload in waiting) >= _COMMIT_BYTES
+        return len(waiting) >= MAX_SAMPLES or sum(payload.size for payload in waiting) >= self._commit_bytes
 
     def commit(self, prepared: Iterable[Payload], group: bytes) -> Enrolment:
         learned = Enrolment(0, 0)
         with closing(Spool(prepared)) as spool:
             spool.check_all()
-            for part in in_parts(spool, _COMMIT_SAMPLES, _COMMIT_BYTES):
+            for part in in_parts(spool, _COMMIT_SAMPLES, self._commit_bytes):
                 new = self._unknown(part)
                 self._advance(len(part) - len(new))
                 learned += Enrolment(0, (len(part) - len(new)) * self._copies)
@@ -107,11 +108,12 @@ class RemoteSink(Sink[Payload]):
         def attempt() -> Enrolment:
             self._done = done_before
             batch = {**shared, "batch": os.urandom(4), "part": 0, **({"mirror": True} if self._options.mirror else {})}
-            parts, failed = in_parts(payloads, MAX_SAMPLES, PART_BYTES), []
+            parts, failed = in_parts(payloads, MAX_SAMPLES, self._calls.part_bytes), []
             part = next(parts, [])
-            # The last samples ride with the commit, unless their failure must not be the commit's. Frames never do,
-            # so that a host that dies while the device films teaches nothing.
-            while (following := next(parts, [])) or (part and not (self._options.strict and part[0].size)):
+            # On a slow line the last samples ride with the commit, unless their failure must not be the commit's.
+            # Frames never do, so that a host that dies while the device films teaches nothing.
+            may_ride = self._options.strict and not self._calls.link.is_fast
+            while (following := next(parts, [])) or (part and not (may_ride and part[0].size)):
                 failed += self._stage(batch, part)
                 part = following
             reply = self._call(Command.ENROLL, {**batch, **ending, "warnings": True, "classes": True}, part)
@@ -124,6 +126,9 @@ class RemoteSink(Sink[Payload]):
         if batch["part"] and part[0].until is not None and part[0].until.is_set():
             return []
         try:
+            if part[0].until is not None:
+                self._film_until(batch, part[0], part[0].until)
+                return []
             self._call(Command.STAGE, {**batch, "lease_ms": _LEASE_MS}, part)
         except InputError as error:
             if self._options.strict:
@@ -132,16 +137,30 @@ class RemoteSink(Sink[Payload]):
                 return [sentence for payload in part for sentence in self._stage(batch, [payload])]
             self._advance(1)
             return [str(error)]
-        batch["part"] += 1
+        batch.update(part=batch["part"] + 1, first=None)
         return []
 
+    def _film_until(self, batch: Map, filming: Payload, until: threading.Event) -> None:
+        """Only frames that the device confirmed before `until` was set count, since word of it may arrive late."""
+        confirmed = 0
+
+        def follow(done: int, _: int) -> None:
+            nonlocal confirmed
+            if not until.is_set():
+                confirmed = done
+                self._report(done)
+
+        control = Control(follow, self._cancel, until)
+        self._calls.call(Command.STAGE, {**batch, **filming.fields, "lease_ms": _LEASE_MS}, control)
+        self._advance(confirmed if until.is_set() else filming.count)
+        if not self._done:
+            control.check_not_ended()
+        batch.update(part=batch["part"] + 1, first=self._done * self._copies)
+
     def _call(self, command: Command, fields: Map, part: list[Payload]) -> Map:
-        until = (part[0].until if part else None) or threading.Event()
-        control = Control(lambda done, _: self._report(done), self._cancel, until)
+        control = Control(lambda done, _: self._report(done), self._cancel)
         reply = self._calls.call(command, {**fields, **request_fields(part)}, control)
-        if until.is_set():
-            self._done = reply["staged"] // self._copies
-        self._advance(0 if until.is_set() else sum(payload.count for payload in part))
+        self._advance(sum(payload.count for payload in part))
         return reply
 
     def _advance(self, count: int) -> None:

@@ -9,7 +9,7 @@ from pelm import Learner, limits
 from pelm.engine.lesson import Lesson
 from pelm.inputs.samples import Sample
 from pelm.settings import Settings
-from pelm_bridge.server.requests import malformed
+from pelm_bridge.server.requests import Part, malformed
 from pelm_bridge.wire.numbers import Rc, Refusal
 
 _MAX_BYTES = 64 * 2**20
@@ -32,18 +32,18 @@ class Batches:
         self._touched_at = 0.0
         self._lock = threading.Lock()
 
-    def stage(self, name: bytes, part: int, samples: Iterable[Sample], mirror: bool) -> int:
+    def stage(self, request: Part, samples: Iterable[Sample]) -> int:
         """A repeated part is ignored. Returns the number of samples in the batch."""
         with self._lock:
-            if self._lesson is not None and self._name == name and part < self._parts:
+            if self._lesson is not None and self._name == request.batch and request.part < self._parts:
                 return self._lesson.count
-            return self._add(name, part, samples, mirror).count
+            return self._add(request, samples).count
 
     @contextmanager
-    def ending(self, name: bytes | None, part: int, samples: Iterable[Sample], mirror: bool) -> Iterator[Lesson]:
+    def ending(self, request: Part, samples: Iterable[Sample]) -> Iterator[Lesson]:
         """Add the last part, and yield the batch. It is dropped afterwards, whether it was committed or not."""
         with self._lock:
-            lesson = self._add(name, part, samples, mirror)
+            lesson = self._add(request, samples)
             try:
                 yield lesson
             finally:
@@ -57,13 +57,16 @@ class Batches:
             finally:
                 self._lock.release()
 
-    def _add(self, name: bytes | None, part: int, samples: Iterable[Sample], mirror: bool) -> Lesson:
+    def _add(self, request: Part, samples: Iterable[Sample]) -> Lesson:
         """A part that is refused leaves the batch as it was."""
+        name, part, mirror = request.batch, request.part, request.mirror
         if part == 0:
             self._drop()
             self._lesson, self._name, self._parts = self._learner.engine.lesson(self._learner.settings()), name, 0
         if self._lesson is None or (self._name, self._parts) != (name, part):
             raise Refusal(Rc.NO_BATCH, "The device does not hold the earlier parts of this enrolment; start it again.")
+        if request.first is not None:
+            self._lesson.truncate(min(request.first, self._lesson.count))
         self._lesson.add(_within_limits(self._lesson, samples, 2 if mirror else 1), mirror)
         self._parts, self._touched_at = part + 1, time.monotonic()
         return self._lesson

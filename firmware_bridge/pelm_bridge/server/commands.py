@@ -19,6 +19,7 @@ from pelm.inputs.sources import Samples
 from pelm.operations import OPERATIONS, Operation, Permission
 from pelm.results import Enrolment, Kind, Prediction
 from pelm_bridge.server import requests
+from pelm_bridge.server.batch import Batches
 from pelm_bridge.server.jobs import Job, Work
 from pelm_bridge.server.requests import malformed, read, take, take_only
 from pelm_bridge.server.samples import RequestSamples, find_camera
@@ -41,6 +42,7 @@ class Call:
     identity: bytes | None
     """A hash of the `rid`, the command and its arguments, which a request shares with its retries."""
     page: int
+    batches: Batches
     need: Callable[[Permission], None]
     """Refuses the request unless its sender has that permission."""
 
@@ -108,7 +110,8 @@ def _predict(service: Service, call: Call) -> Work:
         settings = service.settings()
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
         samples = Samples(lambda: given.walk(settings, job), None if settings.backbone else given.count)
-        answers = [answer(one) for one in service.learner.predict_each(samples, top=top or 1, views=views)]
+        with given.slot():
+            answers = [answer(one) for one in service.learner.predict_each(samples, top=top or 1, views=views)]
         return answers[0] if request.samples is None else {"answers": answers}
 
     return work
@@ -123,7 +126,8 @@ def _stage(service: Service, call: Call) -> Work:
         job.lease_s = math.inf if request.lease_ms is None else request.lease_ms / 1000
         service.taught_at = time.monotonic()
         samples = given.walk(service.settings(), job)
-        return {"staged": service.batches.stage(request.batch, request.part, samples, request.mirror)}
+        with given.slot():
+            return {"staged": call.batches.stage(request, samples)}
 
     return work
 
@@ -147,7 +151,7 @@ def _enroll(service: Service, call: Call) -> Work:
         if (earlier := service.learner.enrolled(request_id)) is not None:
             return reply(earlier)
         samples = given.walk(service.settings(), job)
-        with service.batches.ending(request.batch, request.part, samples, request.mirror) as lesson:
+        with given.slot(), call.batches.ending(request, samples) as lesson:
             job.sleep()
             judged, last = request.feedback or request.suspects, not request.more
             result = lesson.commit(kind=kind, group=request.group, last=last, feedback=judged, request_id=request_id)

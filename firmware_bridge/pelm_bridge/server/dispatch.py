@@ -1,12 +1,15 @@
 """Answers each request within two seconds. Slow work and long replies become jobs, which the peer asks after."""
 
 import hashlib
+import sys
+import threading
 import time
 
 import cbor2
 
 from pelm.operations import Permission
 from pelm_bridge.server import requests
+from pelm_bridge.server.batch import Batches
 from pelm_bridge.server.commands import HANDLERS, Call
 from pelm_bridge.server.jobs import Job, Jobs, explain
 from pelm_bridge.server.requests import read, take, take_only
@@ -23,11 +26,22 @@ _FRESH_SETTINGS_S = 0.1
 """How long `hello` waits for the store, before it answers with what it last saw."""
 
 
+_FORGOTTEN_AFTER_S = 600.0
+"""How long a silent peer's batch is kept."""
+_KEPT_UPLOAD_BYTES = 2 * 2**20
+"""An upload up to this size is kept once it is used, in case its last chunk is sent again."""
+MAX_PEERS = 32
+
+
 class Dispatcher:
+    """Serves one peer, whose jobs, upload and batch are its own. One thread at a time may use it."""
+
     def __init__(self, service: Service) -> None:
         self.service = service
         self.jobs = Jobs("pelm-job")
         self.quick_jobs = Jobs("pelm-quick-job")
+        self.batches = Batches(service.learner)
+        self.asked_at = time.monotonic()
         # With no key nothing needs a signature, so it does not matter that none can match.
         self._verifier = Verifier(service.policy.key or b"")
         self._upload = bytearray()
@@ -36,6 +50,11 @@ class Dispatcher:
     def close(self) -> None:
         self.jobs.close()
         self.quick_jobs.close()
+        self.batches.drop_stale(0)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.jobs.unfinished or self.quick_jobs.unfinished)
 
     def answer(self, message: Message) -> Message | None:
         """Returns None for a reply, since on a line that echoes, answering replies would never end."""
@@ -54,10 +73,22 @@ class Dispatcher:
                 return message.reply(_os_command(message.command, fields))
             if (number := take(fields, "tag", requests.Unsigned)) is not None:
                 tag = {"tag": number}
-            reply = self._command(message, fields)
+            signature = self._verifier.verify(message, take(fields, "auth", requests.Auth), time.monotonic())
+            page = take(fields, "page", requests.PageSize, numbers.DEFAULT_PAGE_BYTES)
+            reply = self._command(message.command, fields, min(page, numbers.MAX_MESSAGE_BYTES), signature)
         except Exception as error:
             reply = self._refuse(message, explain(error))
         return message.reply({**reply, **tag})
+
+    def answer_posted(self, command: int, body: bytes, is_trusted: bool) -> Map:
+        """Answer a request that came by HTTP, whose guard has checked the key. A reply is never cut into pages."""
+        try:
+            return self._command(
+                command, decode_map(body), sys.maxsize, Signature.GOOD if is_trusted else Signature.ABSENT
+            )
+        except Exception as error:
+            self._last_error = explain(error)
+            return {"err": {"group": numbers.GROUP, "rc": int(self._last_error.rc)}}
 
     def _refuse(self, message: Message, refusal: Refusal) -> Map:
         self._last_error = refusal
@@ -65,11 +96,8 @@ class Dispatcher:
             return {"rc": numbers.SMP_RC.get(Rc(refusal.rc), numbers.SMP_UNKNOWN)}
         return {"err": {"group": numbers.GROUP, "rc": int(refusal.rc)}}
 
-    def _command(self, message: Message, fields: Map) -> Map:
-        command = message.command
-        signature = self._verifier.verify(message, take(fields, "auth", requests.Auth), time.monotonic())
+    def _command(self, command: int, fields: Map, page: int, signature: Signature) -> Map:
         wait_s = min(take(fields, "wait_ms", requests.Unsigned, numbers.DEFAULT_WAIT_MS), numbers.MAX_WAIT_MS) / 1000
-        page = min(take(fields, "page", requests.PageSize, numbers.DEFAULT_PAGE_BYTES), numbers.MAX_MESSAGE_BYTES)
         if command in HANDLERS:
             return _report(self._start(command, fields, page, signature), wait_s, page)
         take(fields, "rid", requests.RequestId)
@@ -154,6 +182,8 @@ class Dispatcher:
             if hashlib.sha256(self._upload).digest() != last.sha:
                 raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
             fields = decode_map(bytes(self._upload))
+            if last.off == 0 or len(self._upload) > _KEPT_UPLOAD_BYTES:
+                self._upload = bytearray()
         # The whole request is hashed, so that a peer that reuses an id for something else is not answered from memory.
         given = sorted((key, value) for key, value in fields.items() if value is not None)
         has_id = take(fields, "rid", requests.RequestId) is not None
@@ -165,8 +195,60 @@ class Dispatcher:
                 self._check_key(signature)
                 job.guarded = True
 
-        work = HANDLERS[command](self.service, Call(fields, job.identity, page, need))
+        work = HANDLERS[command](self.service, Call(fields, job.identity, page, self.batches, need))
         return (self.quick_jobs if command in numbers.QUICK else self.jobs).start(job, work)
+
+
+class Peers:
+    """The dispatcher of the serial line, and one for each client on the network."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.line = Dispatcher(service)
+        self._clients: dict[tuple[str, bool], tuple[Dispatcher, threading.Lock]] = {}
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def answer(self, name: str, is_trusted: bool, command: int, body: bytes) -> bytes:
+        with self._lock:
+            if self._is_closed:
+                raise Refusal(Rc.BUSY, "The device is stopping; try again when it has started.")
+            if (name, is_trusted) not in self._clients:
+                if len(self._clients) >= MAX_PEERS:
+                    self._make_room()
+                self._clients[name, is_trusted] = Dispatcher(self._service), threading.Lock()
+            dispatcher, turn = self._clients[name, is_trusted]
+            dispatcher.asked_at = time.monotonic()
+        with turn:
+            return encode_map(dispatcher.answer_posted(command, body, is_trusted))
+
+    def tidy(self) -> bool:
+        """Let go of what silent peers have left. Returns whether any peer still has work under way."""
+        self.line.batches.drop_stale(_FORGOTTEN_AFTER_S)
+        with self._lock:
+            for name, dispatcher in self._idle():
+                if time.monotonic() - dispatcher.asked_at > _FORGOTTEN_AFTER_S:
+                    self._clients.pop(name)[0].close()
+            return bool(self.line.jobs.unfinished) or any(peer.jobs.unfinished for peer, _ in self._clients.values())
+
+    def close(self) -> None:
+        self.line.close()
+        with self._lock:
+            self._is_closed = True
+            for dispatcher, turn in self._clients.values():
+                with turn:
+                    dispatcher.close()
+
+    def _idle(self) -> list[tuple[tuple[str, bool], Dispatcher]]:
+        """List the clients that have no work under way, the longest silent first."""
+        idle = [(name, peer) for name, (peer, turn) in self._clients.items() if not (peer.is_busy or turn.locked())]
+        return sorted(idle, key=lambda entry: entry[1].asked_at)
+
+    def _make_room(self) -> None:
+        """A client that is dropped loses nothing, since it sends again whatever the device no longer holds."""
+        if not (idle := self._idle()):
+            raise Refusal(Rc.BUSY, f"The device serves {MAX_PEERS} clients at most; try again when one has finished.")
+        self._clients.pop(idle[0][0])[0].close()
 
 
 def _os_command(command: int, fields: Map) -> Map:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import cbor2
 
@@ -29,6 +30,15 @@ _LONGEST_HOLD_S = 0.25
 """The line is silent while a poll is held, and other requests wait."""
 _PAGE_OVERHEAD_BYTES = 80
 _EVENT_KEYS = ("number", "time", "state", "label", "score")
+
+
+@dataclass(frozen=True)
+class Polled:
+    watch: int
+    events: list[Event]
+    next: int
+    """The `since` of the next poll."""
+    has_ended: bool
 
 
 class _Watch:
@@ -89,11 +99,12 @@ class _Watch:
 
 
 class Watches:
-    """`standing` is the watch of `serve --watch`, which starts at once. One thread may call `answer`."""
+    """`standing` is the watch of `serve --watch`, which starts at once. Threads may share it."""
 
     def __init__(self, learner: Learner, cameras: Mapping[int, Camera], standing: WatchOptions | None = None) -> None:
         self._learner, self._cameras = learner, cameras
         self._watches: dict[int, _Watch] = {}
+        self._lock = threading.Lock()
         self._replaced: list[_Watch] = []
         if standing is not None:
             if (number := standing.camera) not in cameras:
@@ -114,6 +125,19 @@ class Watches:
             watch.ended.wait()
 
     def answer(self, request: Events, wait_s: float, page: int) -> Map:
+        """Reply to the line's `events`, with as many as fit the page."""
+        polled = self.poll(request, wait_s)
+        sent = _within(polled.events[: request.most], page)
+        is_all = len(sent) == len(polled.events)
+        return {
+            "watch": polled.watch,
+            "events": sent,
+            "next": polled.next if is_all else sent[-1]["number"],
+            "video": self._cameras[request.camera].kind == "file",
+            "ended": polled.has_ended and is_all,
+        }
+
+    def poll(self, request: Events, wait_s: float) -> Polled:
         is_video = find_camera(self._cameras, request.camera).kind == "file"
         crop, since = parse_crop(request.crop), request.since
         wanted = WatchOptions(
@@ -122,7 +146,8 @@ class Watches:
             settle_s=None if request.settle_ms is None else request.settle_ms / 1000,
             views=request.views,
         )
-        watch = self._find_or_start(wanted, is_newcomer=since is None)
+        with self._lock:
+            watch = self._find_or_start(wanted, is_newcomer=since is None)
         watch.polled_at = time.monotonic()
         with watch.changed:
             if since is None:
@@ -135,14 +160,7 @@ class Watches:
             has_ended, events = watch.ended.is_set(), watch.after(since)
         if not events and (error := watch.error or watch.watcher.failure):
             raise error.with_traceback(None)
-        sent = _within(events[: request.most], page)
-        return {
-            "watch": watch.id,
-            "events": sent,
-            "next": sent[-1]["number"] if sent else since,
-            "video": is_video,
-            "ended": has_ended and not watch.error and len(sent) == len(events),
-        }
+        return Polled(watch.id, events, events[-1].number if events else since, has_ended and not watch.error)
 
     def _find_or_start(self, wanted: WatchOptions, is_newcomer: bool) -> _Watch:
         watch = self._watches.get(wanted.camera)

@@ -18,6 +18,8 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 MAX_WAITING = 4
 _REMEMBERED, _REMEMBERED_BYTES = 16, 2**20
 _NAP_S = 0.25
+picture_slots = threading.BoundedSemaphore(2)
+"""Held while a peer's pictures are decoded and embedded, so that memory does not grow with the number of peers."""
 log = logging.getLogger("pelm.serve")
 
 
@@ -69,7 +71,7 @@ def explain(error: Exception) -> Refusal:
 
 
 class Jobs:
-    """One queue of work, and its latest outcomes. Only the line's thread adds jobs."""
+    """One queue of work, and its latest outcomes. One thread at a time may add jobs."""
 
     def __init__(self, name: str) -> None:
         self._jobs: list[Job] = []

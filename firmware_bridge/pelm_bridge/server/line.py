@@ -10,7 +10,7 @@ import serial
 
 from pelm_bridge.errors import LineError
 from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, NeverAPortError, diagnose, open_port
-from pelm_bridge.server.dispatch import Dispatcher
+from pelm_bridge.server.dispatch import Dispatcher, Peers
 from pelm_bridge.server.service import Service
 from pelm_bridge.server.watchdog import Stall, Watchdog, notify
 from pelm_bridge.wire import framing
@@ -23,7 +23,7 @@ log = logging.getLogger("pelm.serve")
 
 
 class Server:
-    """`run` answers until another thread or a signal handler calls `stop`. With no port, the service only watches.
+    """`run` answers until another thread or a signal handler calls `stop`. It needs no port.
 
     A port that can be opened is open once this is made, so nothing sent after that is lost.
     """
@@ -31,7 +31,8 @@ class Server:
     def __init__(
         self, service: Service, port: str | None, baud: int = DEFAULT_BAUD, trace: Callable[[str], None] | None = None
     ) -> None:
-        self._service = service
+        self.service = service
+        self.peers = Peers(service)
         self._name = port
         self._baud = baud
         self._trace = trace
@@ -50,18 +51,18 @@ class Server:
 
     def run(self) -> None:
         """A change that has begun is finished. Other work is dropped unanswered, for the peer to send again."""
-        stopped, dispatcher = threading.Event(), Dispatcher(self._service)
-        chores = threading.Thread(target=self._service.run_chores, args=(dispatcher.jobs, stopped), name="pelm-idle")
+        stopped, dispatcher = threading.Event(), self.peers.line
+        chores = threading.Thread(target=self.service.run_chores, args=(self.peers.tidy, stopped), name="pelm-idle")
         chores.start()
 
         def watch_stalled_s() -> float:
             # The watch may be waiting for a job that is merely long.
-            return 0.0 if dispatcher.jobs.unfinished else self._service.watches.stalled_s
+            return 0.0 if dispatcher.jobs.unfinished else self.service.watches.stalled_s
 
         watchdog = Watchdog([Stall(dispatcher.jobs).seconds, Stall(dispatcher.quick_jobs).seconds, watch_stalled_s])
         with ExitStack() as stack:
             stack.callback(chores.join)
-            stack.callback(dispatcher.close)
+            stack.callback(self.peers.close)
             stack.callback(stopped.set)
             stack.callback(notify, "STOPPING=1")
             notify("READY=1")

@@ -120,17 +120,20 @@ class Predict(Sources):
     state: bool = False
 
 
-class Stage(Sources, kw_only=True):
+class Part(Sources):
+    batch: BatchName | None = None
+    part: Unsigned = 0
+    first: Unsigned | None = None
+    mirror: bool = False
+
+
+class Stage(Part, kw_only=True):
     batch: BatchName
     part: Unsigned
-    mirror: bool = False
     lease_ms: Unsigned | None = None
 
 
-class Enroll(Sources):
-    batch: BatchName | None = None
-    part: Unsigned = 0
-    mirror: bool = False
+class Enroll(Part):
     group: Annotated[bytes, Meta(min_length=8, max_length=8)] | None = None
     more: bool = False
     once: RequestId | None = None

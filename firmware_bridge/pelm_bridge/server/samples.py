@@ -1,6 +1,7 @@
 """The samples of a request: pictures, vectors or a camera's frames."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 
 import numpy as np
@@ -11,7 +12,7 @@ from pelm.inputs.labels import clean_label
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample, refusal
 from pelm.settings import Settings
-from pelm_bridge.server.jobs import Job
+from pelm_bridge.server.jobs import Job, picture_slots
 from pelm_bridge.server.requests import Source, Sources, malformed
 from pelm_bridge.wire import pictures
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_SAMPLES, Rc, Refusal
@@ -50,6 +51,10 @@ class RequestSamples:
                 raise malformed("each sample needs an `image`, a `vector` or a `camera`")
             if source.camera is not None:
                 find_camera(cameras, source.camera)
+
+    def slot(self) -> AbstractContextManager[object]:
+        """Wait for room to decode these samples. Filming takes none, since it may last for minutes."""
+        return nullcontext() if self.has_camera else picture_slots
 
     def walk(self, settings: Settings, job: Job) -> Iterator[Sample]:
         """Yield only what is safe to decode, and keep the job's progress up to date."""

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, is_dataclass
 from typing import Any
@@ -20,9 +20,9 @@ from pelm.results import Enrolment
 from pelm.settings import Settings
 from pelm.watching import WatchOptions
 from pelm_bridge.policy import Policy
-from pelm_bridge.server.batch import Batches, max_batch
+from pelm_bridge.server.batch import max_batch
 from pelm_bridge.server.events import Watches
-from pelm_bridge.server.jobs import Jobs, explain
+from pelm_bridge.server.jobs import explain
 from pelm_bridge.server.samples import find_camera
 from pelm_bridge.server.transfers import Transfers
 from pelm_bridge.wire import numbers, pictures
@@ -32,7 +32,7 @@ IDLE_S = 2.0
 _WRITE_AFTER = 15
 """Times IDLE_S. A person pauses between enrolments, and a solution written after each would wear the card."""
 _TICK_S = 0.5
-_CAMERA_S, _BATCH_S, _TRANSFER_S = 60.0, 600.0, 3600.0
+_CAMERA_S, _TRANSFER_S = 60.0, 3600.0
 """How long each is kept when nobody uses it."""
 log = logging.getLogger("pelm.serve")
 
@@ -43,13 +43,13 @@ class Service:
     def __init__(
         self, learner: Learner, cameras: Mapping[int, Camera], policy: Policy, watch: WatchOptions | None = None
     ) -> None:
+        learner.engine.cameras.only_given = True
         self.learner = learner
         self.cameras = cameras
         self.policy = policy
         self.last_settings = learner.settings()
         """For what must be answered without waiting for the store."""
         self.taught_at = time.monotonic()
-        self.batches = Batches(learner)
         self.transfers = Transfers(learner.name)
         self.watches = Watches(learner, cameras, watch)
 
@@ -125,16 +125,15 @@ class Service:
             },
         }
 
-    def run_chores(self, jobs: Jobs, stop: threading.Event) -> None:
+    def run_chores(self, is_busy: Callable[[], bool], stop: threading.Event) -> None:
         """Solve while nobody asks, so that the next answer is quick, and let go of what is unused."""
         solved_revision = written_revision = complaint = ""
         while not stop.wait(_TICK_S):
-            self.batches.drop_stale(_BATCH_S)
             self.transfers.drop_stale(_TRANSFER_S)
             for camera in self.cameras.values():
                 camera.rest(_CAMERA_S)
             quiet_s = time.monotonic() - self.taught_at
-            if jobs.unfinished or quiet_s < IDLE_S:
+            if is_busy() or quiet_s < IDLE_S:
                 continue
             try:
                 # Another process may have changed the store, or even replaced it.
@@ -164,6 +163,5 @@ class Service:
     def close(self) -> None:
         with ExitStack() as stack:
             stack.callback(self.transfers.close)
-            stack.callback(self.batches.drop_stale, 0)
             # The pins go to their safe level first.
             self.watches.close()

@@ -18,12 +18,13 @@ from pelm import disk
 from pelm.errors import StoreError
 from pelm_bridge.wire.numbers import Rc, Refusal
 
+_MOST_FILES = 3
 _ROOM_TO_CHECK = 2
 """A backup that has arrived is unpacked beside itself, to be checked."""
 
 
 class Transfers:
-    """Holds one file at a time."""
+    """Holds a few files at a time, and drops the one that was used least lately."""
 
     def __init__(self, store: str) -> None:
         owner_and_store = os.fsencode(f"{os.path.expanduser('~')} {os.path.abspath(store)}")
@@ -34,8 +35,8 @@ class Transfers:
     def offer(self, write: Callable[[Path], object]) -> tuple[bytes, int]:
         """Hold the file that `write` makes, for a peer to read. Returns its SHA-256 and length."""
         with self._using() as folder:
-            self._empty()
-            write(made := folder / "made")
+            self._make_room()
+            write(made := folder / f"{disk.token()}.draft")
             digest = bytes.fromhex(disk.sha256(made))
             return digest, made.rename(folder / f"{digest.hex()}.out").stat().st_size
 
@@ -43,6 +44,7 @@ class Transfers:
         with self._using() as folder:
             if not (path := folder / f"{digest.hex()}.out").exists():
                 raise _gone()
+            path.touch()
             with path.open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
@@ -51,7 +53,7 @@ class Transfers:
         """Add to a file that is arriving, if `offset` is where it ends. Returns where it ends now."""
         with self._using() as folder:
             if not (path := folder / f"{digest.hex()}.in").exists():
-                self._empty()
+                self._make_room()
                 if shutil.disk_usage(folder).free < _ROOM_TO_CHECK * length:
                     raise StoreError(
                         f"The device needs {_ROOM_TO_CHECK * length:,} bytes free in {folder.parent} to take this "
@@ -66,12 +68,13 @@ class Transfers:
     def arrived(self, digest: bytes) -> Iterator[Path]:
         """Yield a file that has arrived whole, and delete it afterwards."""
         with self._using() as folder:
+            path = folder / f"{digest.hex()}.in"
             try:
-                if not disk.matches(path := folder / f"{digest.hex()}.in", digest.hex()):
+                if not disk.matches(path, digest.hex()):
                     raise _gone()
                 yield path
             finally:
-                self._empty()
+                path.unlink(missing_ok=True)
 
     def drop(self) -> None:
         with self._lock:
@@ -107,8 +110,8 @@ class Transfers:
             finally:
                 self._used_at = time.monotonic()
 
-    def _empty(self) -> None:
-        for path in self._folder.iterdir():
+    def _make_room(self) -> None:
+        for path in sorted(self._folder.iterdir(), key=os.path.getmtime, reverse=True)[_MOST_FILES - 1 :]:
             path.unlink()
 
 

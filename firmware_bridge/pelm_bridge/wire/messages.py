@@ -56,18 +56,18 @@ class Message:
         """One line for `--trace`."""
         name = NAMES.get(self.command) if self.group == GROUP else None
         try:
-            fields = _brief(decode_map(self.body))[:_SHOWN_CHARACTERS]
+            fields = brief(decode_map(self.body))
         except Refusal:
-            fields = _brief(self.body)
+            fields = brief(self.body)
         return f"{name or f'{self.group}/{self.command}'} #{self.sequence} ({len(bytes(self))} bytes) {fields}"
 
 
-def _brief(value: object) -> str:
+def brief(value: object) -> str:
     if isinstance(value, bytes):
         return f"h'{value.hex()}'" if len(value) <= _SHOWN_BYTES else f"<{len(value)} bytes>"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_brief(item)}" for key, item in value.items()) + "}"
-    return f"[{', '.join(map(_brief, value))}]" if isinstance(value, list) else repr(value)
+        return "{" + ", ".join(f"{key}: {brief(item)}" for key, item in value.items())[:_SHOWN_CHARACTERS] + "}"
+    return f"[{', '.join(map(brief, value))}]" if isinstance(value, list) else repr(value)
 
 
 def to_plain(value: Any) -> Any:

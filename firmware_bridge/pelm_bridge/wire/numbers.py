@@ -8,8 +8,12 @@ PROTOCOL = 1
 GROUP = 77
 OS_GROUP, OS_ECHO, OS_PARAMETERS = 0, 0, 6
 
+CALL_PATH, PEER_HEADER = "/line", "Pelm-Peer"
+"""Where the same commands are posted over HTTP, and the header by which a client keeps its jobs and batch apart."""
+
 MAX_MESSAGE_BYTES = 16_384
-MAX_UPLOAD_BYTES = 2 * 2**20
+MAX_UPLOAD_BYTES = 17 * 2**20
+"""One step of a sync may take 16 MiB."""
 MAX_DEPTH = 8
 MAX_ITEMS = 8192
 """CBOR items in one request, which bounds the memory that decoding it takes."""

@@ -6,9 +6,11 @@ from contextlib import suppress
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from pelm.arrays import Array
+from pelm.inputs.pictures.decode import open_picture
 from pelm.inputs.pictures.framing import Framing
 
 MAX_PIXELS = 1920 * 1088
+MAX_UPLOAD_PIXELS = 64 * 2**20
 _MAX_SIDE = 4096
 _BYTES_A_PIXEL = 0.45
 _LEAST_BUDGET_BYTES = 4096
@@ -33,6 +35,22 @@ def to_jpeg(pixels: Array, framing: Framing) -> bytes:
         if file.tell() <= budget_bytes(framing):
             break
     return file.getvalue()
+
+
+def to_png(pixels: Array) -> bytes:
+    """Encode (height, width, 3) uint8 RGB without loss, for a network."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def upload_objection(data: bytes) -> str | None:
+    """Say why the HTTP API will not decode this. It takes a phone's photos, in any format that pelm reads."""
+    # What cannot be opened is refused when it is decoded, with the cause.
+    with suppress(Exception), open_picture(data) as picture:
+        if picture.width * picture.height > MAX_UPLOAD_PIXELS:
+            return f"at {picture.width} × {picture.height} it is too large for the device; scale it down"
+    return None
 
 
 def objection(data: bytes, framing: Framing) -> str | None:

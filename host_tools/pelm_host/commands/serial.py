@@ -1,7 +1,10 @@
-"""`serve`, `ports` and `snapshot`."""
+"""`serve`, `token`, `ports` and `snapshot`."""
 
+import io
+import sys
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -20,12 +23,22 @@ def serve(
     port: Annotated[
         str | None, Option("--port", metavar="PORT", help="The serial port, such as /dev/serial0. It is waited for.")
     ] = None,
+    listen: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT", help="Serve the page and the HTTP API here, such as 0.0.0.0:8443. Needs --key-file."
+        ),
+    ] = None,
+    certificate: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A PEM certificate with its key. Default: one that pelm makes and keeps."),
+    ] = None,
     baud: options.Baud = options.DEFAULT_BAUD,
     cameras: options.Cameras = None,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     snapshots: Annotated[bool, Option("--snapshots", help="Let the peer see the cameras' pictures.")] = False,
     share: Annotated[
-        bool, Option("--share", help="Let embeddings and kept pictures leave: for backup, merge and sync.")
+        bool, Option("--share", help="Let embeddings and kept pictures leave: for backup, restore and sync.")
     ] = False,
     key_file: options.KeyFile = None,
     threads: options.Threads = None,
@@ -33,39 +46,109 @@ def serve(
     as_json: options.Json = False,
     watch: WatchCamera = None,
 ) -> None:
-    """Answer a host or a microcontroller on a serial port.
+    """Answer hosts, microcontrollers and phones, on a serial port or the network.
 
-    It runs until SIGTERM or Ctrl-C. The peer can use only the cameras that are given here. With --watch the device
-    also acts on what it sees, and then needs no port.
+    It runs until SIGTERM or Ctrl-C. Peers can use only the cameras that are given here. With --watch the device also
+    acts on what it sees.
     """
+    from pelm_bridge.daemon import Ways, serving
     from pelm_bridge.policy import Policy, read_key
-    from pelm_bridge.server.daemon import serving
 
     watch_options = watching.options(watch)
-    if port is None and watch_options is None:
-        raise typer.BadParameter("give one, or --watch camera:N to run without.", param_hint="--port")
+    if port is None and listen is None and watch_options is None:
+        raise typer.BadParameter("give one, or --listen HOST:PORT, or --watch camera:N.", param_hint="--port")
+    if listen is not None and key_file is None:
+        cause = "on the network every request needs a key; make one with `openssl rand -hex 32 > pelm.key`."
+        raise typer.BadParameter(cause, param_hint="--key-file")
+    if certificate is not None and listen is None:
+        raise typer.BadParameter("it is for --listen, so give that too.", param_hint="--certificate")
     if read_only and watching.buttons:
         raise typer.BadParameter("a button teaches, so it cannot go with --read-only.", param_hint="--button")
     policy = Policy(read_only, snapshots, share, read_key(key_file) if key_file else None)
     with serving(
         store,
-        port,
-        baud,
+        Ways(port, baud, listen, certificate),
         camera_sources=cameras or (),
         policy=policy,
         watch=watch_options,
         threads=threads,
         say=say,
         trace=trace,
-    ) as server:
+    ) as (server, site):
+        url = site and site.listener.url
         if as_json:
-            show_json({"store": str(store), "port": port, "baud": baud, "read_only": read_only})
+            show_json({"store": str(store), "port": port, "baud": baud, "read_only": read_only, "url": url})
+        elif url:
+            show(url)
+        if site is not None:
+            say(f"Serving {store} at {url}. `pelm token {url} --key-file {key_file}` signs a phone in.")
+            if site.listener.certificate is not None:
+                say(f"Its certificate has sha256={site.listener.certificate.fingerprint}")
         if watch is not None:
             say(f"Watching {watch} with {store}.")
         if server.has_port:
             say(f"Serving {store} on {port} at {baud} baud{', read-only' if read_only else ''}.")
         server.run()
     say("Stopped.")
+
+
+def token(
+    url: Annotated[str, Argument(metavar="URL", help="The device, as its `pelm serve --listen` prints it.")],
+    key_file: options.KeyFile = None,
+    ask: Annotated[
+        str | None, Option("--ask", metavar="NAME", help="Make a token that can only ask, for the program NAME.")
+    ] = None,
+    list_all: Annotated[bool, Option("--list", help="List the tokens of phones and programs.")] = False,
+    revoke: Annotated[str | None, Option(metavar="ID", help="Revoke a token.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Sign a phone in to a device, or manage the device's tokens.
+
+    It prints a link and its QR code, which sign in one browser within a day. That browser then stays signed in.
+    """
+    from pelm_bridge.client.network import Connection
+    from pelm_bridge.http.tokens import sign_in_link
+    from pelm_bridge.policy import read_key
+    from pelm_bridge.tls import curl_pin_of, fingerprint_of
+
+    if (ask is not None) + list_all + (revoke is not None) > 1:
+        raise typer.BadParameter("give only one of --ask, --list and --revoke.")
+    with closing(Connection(url, read_key(key_file) if key_file else None)) as device:
+        if list_all or revoke is not None:
+            tokens = device.call_api("tokens") if list_all else [device.call_api("revoke", {"id": revoke})]
+            return _show_tokens(tokens, as_json, are_revoked=not list_all)
+        secret = (device.call_api("ticket", {}) if ask is None else device.call_api("tokens", {"name": ask}))["secret"]
+    fingerprint = fingerprint_of(device.certificate) if device.certificate else None
+    pin = curl_pin_of(device.certificate) if device.certificate else None
+    key, made = ("link", sign_in_link(device.name, secret, fingerprint)) if ask is None else ("token", secret)
+    if as_json:
+        return show_json({key: made, "fingerprint": fingerprint, "curl_pin": pin})
+    show(made)
+    if ask is None:
+        show_qr_code(made)
+    if pin is not None:
+        say(f"The device's certificate has sha256={fingerprint}")
+        say(f"curl checks it with: -k --pinnedpubkey {pin}")
+
+
+def show_qr_code(link: str) -> None:
+    """Draw it on a terminal only."""
+    if sys.stderr.isatty():
+        import segno
+
+        # With its own colours, since a phone cannot read a code that a dark terminal has inverted.
+        segno.make(link, error="L").terminal(drawn := io.StringIO(), border=2, compact=True)
+        print(*(f"\x1b[97;40m{line}\x1b[0m" for line in drawn.getvalue().splitlines()), sep="\n", file=sys.stderr)
+
+
+def _show_tokens(tokens: list[dict[str, Any]], as_json: bool, are_revoked: bool) -> None:
+    if as_json:
+        show_json({"tokens": tokens})
+    elif are_revoked:
+        show(f"Revoked {tokens[0]['id']} ({tokens[0]['name']}).")
+    else:
+        rows = [(one["id"], one["made"], "ask" if one["asks_only"] else "use the page", one["name"]) for one in tokens]
+        show_table([("id", "made", "may", "name"), *rows])
 
 
 def ports(as_json: options.Json = False) -> None:
@@ -117,5 +200,5 @@ def snapshot(
 
 
 def register(app: typer.Typer) -> None:
-    for command in (serve, ports, snapshot):
+    for command in (serve, token, ports, snapshot):
         app.command()(command)
