@@ -51,8 +51,12 @@ class Cameras:
     def __init__(self, given: Mapping[int, Camera] | None) -> None:
         self._cameras = dict(given or {})
         self.numbers = tuple(sorted(self._cameras))
+        self.only_given = False
+        """A server sets this, so that its peers can open no other camera."""
 
     def __getitem__(self, number: int) -> Camera:
+        if self.only_given and number not in self.numbers:
+            raise InputError(f"The device has no camera:{number}; give `pelm serve` --camera {number}=SOURCE.")
         return self._cameras.setdefault(number, Camera(str(number), f"camera:{number}"))
 
     def named(self, camera: str | DeviceCamera) -> Camera:

@@ -13,7 +13,7 @@ from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded, given
 from pelm_host.commands.input_flags import IMAGES_HELP, DataFlags, ImageFlags
 from pelm_host.output import percent, plural, progress_bar, say, show, show_json, warn
-from pelm_host.targets import camera_frames, is_port, names_camera, open_target
+from pelm_host.targets import camera_frames, is_device, names_camera, open_target
 
 _BACKGROUND_LABEL = "background"
 _NOT_THIS_LABEL = "not this"
@@ -153,7 +153,7 @@ def learn(
         from pelm.engine import learn as loop
         from pelm_host.cluster.sink import cluster_sink
 
-        if is_port(target):
+        if is_device(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
         with Learner.open(target) as local, progress_bar("Learning") as progress:
             sink = partial(cluster_sink, local, workers, scheduler, threads)

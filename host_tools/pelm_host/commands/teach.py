@@ -10,7 +10,7 @@ from typer import Argument, Option
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.output import say, show, warn
-from pelm_host.targets import is_port, open_target
+from pelm_host.targets import is_device, open_target
 
 DEFAULT_STORE = "my-store"
 _SILENCE_S = 6.0
@@ -46,7 +46,7 @@ def teach(
     from pelm_host.exports import Exports
 
     # The page waits for a target that fails, but waiting would never mend these two mistakes.
-    if cameras and is_port(target):
+    if cameras and is_device(target):
         raise typer.BadParameter("a device's cameras are given to its `pelm serve`.", param_hint="--camera")
     for camera in parse_cameras(cameras or ()).values():
         camera.check()

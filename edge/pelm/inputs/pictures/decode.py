@@ -144,7 +144,7 @@ def is_deep(source: Picture) -> bool:
     if isinstance(source, np.ndarray):
         return pixels.is_deep_array(source)
     with _explained(source):
-        return has_16_bits(source if isinstance(source, Image.Image) else _open(source))
+        return has_16_bits(source if isinstance(source, Image.Image) else open_picture(source))
 
 
 @contextmanager
@@ -153,7 +153,7 @@ def _decoding(
 ) -> Iterator[Decoded]:
     with _explained(source), ExitStack() as stack:
         if isinstance(source, bytes):
-            image = stack.enter_context(_open(source))
+            image = stack.enter_context(open_picture(source))
             yield stack.enter_context(decode_file(image, source, framing, crop, levels))
         else:
             image = pixels.from_array(source, bgr, levels) if isinstance(source, np.ndarray) else source
@@ -194,7 +194,7 @@ def _formats_to_try(data: bytes) -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _open(data: bytes) -> Image.Image:
+def open_picture(data: bytes) -> Image.Image:
     _quieten_pillow()
     if data.startswith(b"\xff\xd8\xff"):
         # `Image.open` would load the plugins of other formats, which takes longer than decoding a photo.
