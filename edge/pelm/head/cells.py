@@ -153,7 +153,7 @@ def hidden_rows(recipe: Recipe, rows: Array) -> Array:
     else:
         angles *= layer.fan_scale
         waves = np.stack([np.cos(angles), np.sin(angles)], axis=2)
-    return waves.reshape(len(rows), recipe.width)
+    return np.asarray(waves).reshape(len(rows), recipe.width)
 
 
 def add_payloads(sums: Sums, recipe: Recipe, payloads: Iterable[tuple[bytes, int]], sign: int = 1) -> None:
