@@ -8,14 +8,14 @@ from scipy import ndimage
 
 from pelm.head import packed
 from pelm.head.cells import MAX_WEIGHT, Cells, Payload, add_payloads, check_payload, hidden_rows, projection
-from pelm.head.recipe import FOURIER, Grid, HeadOptions, Layer, Recipe
+from pelm.head.recipe import FOURIER, CellGrid, HeadOptions, Layer, Recipe
 from pelm.head.sums import Sums
 
 DIM, COARSE = 12, 5
 
 
 def grid_recipe(activation="relu", dtype="int8"):
-    recipe = replace(HeadOptions(hidden=16, dtype=dtype).recipe(DIM), grid=Grid(64, COARSE))
+    recipe = replace(HeadOptions(hidden=16, dtype=dtype).recipe(DIM), grid=CellGrid(64, COARSE))
     if activation == FOURIER:
         return replace(recipe, layers=(Layer(16, FOURIER, "sign", 1.5, 0),), direct_link=False)
     return recipe
@@ -28,7 +28,7 @@ def random_payload(rng, rows, columns, dtype="int8"):
 
     cells = Cells(values(rows, columns, DIM - COARSE), values((rows + 1) // 2, (columns + 1) // 2, COARSE))
     weights, targets = rng.integers(0, MAX_WEIGHT + 1, (rows, columns)), rng.integers(0, 256, (rows, columns))
-    return Payload(cells, weights, targets, b"a note")
+    return Payload(cells, weights, targets, b"twelve bytes")
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 5), (7, 4), (6, 6)])
@@ -66,7 +66,7 @@ def test_int8_sums_are_exact_in_any_order_and_can_be_taken_back(activation):
     sums = Sums(recipe.width)
     add_payloads(sums, recipe, encoded[::-1] + extra)
     add_payloads(sums, recipe, extra, -1)
-    assert np.array_equal(packed.to_dense(sums.m, recipe.width), m)
+    assert np.array_equal(np.concatenate(list(packed.columns(sums.m, recipe.width))), m[np.tril_indices(len(m))])
     assert sums.classes.n == {1: 2, 2: 1}
     assert all(np.array_equal(sums.classes.p[number], p[number]) for number in p)
 
@@ -75,9 +75,9 @@ def test_a_payload_from_elsewhere_is_refused_unless_it_can_be_summed():
     rng, recipe = np.random.default_rng(3), grid_recipe()
     good = random_payload(rng, 5, 4)
     check_payload(recipe, good.to_bytes())
-    assert Payload.from_bytes(recipe, good.to_bytes()).note == b"a note"
+    assert Payload.from_bytes(recipe, good.to_bytes()).note == b"twelve bytes"
     too_heavy = replace(good, weights=good.weights + MAX_WEIGHT)
-    for bad in (b"", bytes(5), good.to_bytes()[:-1], good.to_bytes() + b"\0", too_heavy.to_bytes()):
+    for bad in (b"", bytes(16), good.to_bytes()[:-1], good.to_bytes() + b"\0", too_heavy.to_bytes()):
         with pytest.raises(ValueError, match=r"sample|buffer"):
             check_payload(recipe, bad)
     with_nan = random_payload(rng, 5, 4, "float32")

@@ -20,8 +20,8 @@ from pelm.head.recipe import FOURIER, Recipe
 from pelm.head.sums import Sums
 
 MAX_WEIGHT = 8
-# The grid's rows and columns, and the length of the note.
-_HEADER = struct.Struct("<HHB")
+# The grid's rows and columns, and the note.
+_HEADER = struct.Struct("<HH12s")
 _PHASES = 256
 _ANGLES = np.arange(_PHASES) * (2 * np.pi / _PHASES)
 _WAVE = np.rint(127 * np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)).astype(np.float32)
@@ -95,11 +95,11 @@ class Payload:
     targets: Array
     """(rows, columns) whole numbers up to 255."""
     note: bytes = b""
-    """Up to 255 bytes that only the task reads."""
+    """Up to 12 bytes that only the task reads. They come back padded with zeros."""
 
     def to_bytes(self) -> bytes:
         arrays = self.cells.fine, self.cells.coarse, self.weights.astype(np.uint8), self.targets.astype(np.uint8)
-        return b"".join([_HEADER.pack(*self.cells.shape, len(self.note)), self.note, *(a.tobytes() for a in arrays)])
+        return b"".join([_HEADER.pack(*self.cells.shape, self.note), *(a.tobytes() for a in arrays)])
 
     @staticmethod
     def from_bytes(recipe: Recipe, x: bytes) -> "Payload":
@@ -107,20 +107,20 @@ class Payload:
         assert recipe.grid is not None
         if len(x) < _HEADER.size:
             raise ValueError("a sample has no header")
-        rows, columns, note_bytes = _HEADER.unpack_from(x)
+        rows, columns, note = _HEADER.unpack_from(x)
         layout = (
             ((rows, columns, recipe.dim - recipe.grid.coarse), recipe.row_dtype),
             (((rows + 1) // 2, (columns + 1) // 2, recipe.grid.coarse), recipe.row_dtype),
             ((2, rows, columns), "u1"),
         )
-        arrays, start = [], _HEADER.size + note_bytes
+        arrays, start = [], _HEADER.size
         for shape, dtype in layout:
             arrays.append(np.frombuffer(x, dtype, math.prod(shape), start).reshape(shape))
             start += arrays[-1].nbytes
         if start != len(x) or not rows * columns:
             raise ValueError("a sample is not of the size that its header gives")
         fine, coarse, (weights, targets) = arrays
-        return Payload(Cells(fine, coarse), weights, targets, bytes(x[_HEADER.size : _HEADER.size + note_bytes]))
+        return Payload(Cells(fine, coarse), weights, targets, note)
 
 
 def check_payload(recipe: Recipe, x: bytes) -> None:
