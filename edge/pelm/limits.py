@@ -6,6 +6,8 @@ MAX_DIM = 65_536
 """Values in a vector. 127 times this stays below 2**24, so float32 projects an int8 vector exactly."""
 MAX_WEIGHTS = 2**28
 MAX_DEPTH = 8
+MAX_GRID_SIDE = 1152
+"""The inspect and find tasks see a picture with at most the area of a square of so many pixels."""
 MAX_CLASSES = 10_000
 MAX_LABEL_BYTES = 255
 MAX_PIXELS = 300_000_000

@@ -70,6 +70,7 @@ class Settings:
             "direct link": recipe.direct_link,
             "hidden layers": recipe.to_json()["layers"],
             **({"scale": recipe.scale.identity()} if recipe.scale else {}),
+            **({"side in pixels": recipe.grid.side} if recipe.grid else {}),
         }
 
     @cached_property

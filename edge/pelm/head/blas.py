@@ -121,14 +121,15 @@ def inverse_trace(factor: Array, width: int, dtype: type[np.floating[Any]]) -> f
     """
     _check_packed(factor, width, factor.dtype)
     inverse = factor.astype(dtype, copy=False)
-    _invert_triangle(inverse, width)
+    invert_triangle(inverse, width)
     trace = float(np.einsum("i,i->", inverse, inverse, dtype=np.float64))
     if inverse is factor:
-        _invert_triangle(factor, width)
+        invert_triangle(factor, width)
     return trace
 
 
-def _invert_triangle(packed: Array, width: int) -> None:
+def invert_triangle(packed: Array, width: int) -> None:
+    """Invert a packed Cholesky factor in place."""
     _call("tftri", b"N", b"U", b"N", width, packed, np.zeros(1, np.intc))
 
 

@@ -15,6 +15,8 @@ READOUTS = ("cosine", "ridge")
 WEIGHTS = ("sign", "uniform")
 # E[f(z)²] for a standard normal z: what keeps each layer's output at a known length.
 ACTIVATIONS = {"relu": 0.5, "tanh": 0.394, "sigmoid": 0.293}
+FOURIER = "fourier"
+"""An activation that only a grid has: the cosine and the sine of each projection."""
 
 DEFAULT_HIDDEN = 1024
 _CLIP_IN_RMS = 8.0
@@ -39,8 +41,13 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Grid:
+class CellGrid:
+    """How a picture becomes many rows, one for each of its cells."""
+
     side: int
+    """Pictures are seen whole, with the area of a square of so many pixels. 0 until the first teaching fixes it."""
+    coarse: int = 0
+    """How many of a row's last values are kept for only every second row and column."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,8 @@ class Recipe:
     """The thesis's C: λ = 1/C."""
     scale: Scale | None = None
     """Standardises each feature of a raw vector."""
-    grid: Grid | None = None
+    grid: CellGrid | None = None
+    """None if a sample is one row."""
 
     @property
     def linked(self) -> int:
@@ -93,17 +101,19 @@ class Recipe:
         return self.dim * (1 if self.exact else 4)
 
     def to_json(self) -> dict[str, Any]:
-        """Return the fields as JSON values, without `scale` if there is none."""
+        """Return the fields as JSON values, without `scale` and `grid` if there are none."""
         plain = {name: value for name, value in vars(self).items() if name not in ("scale", "grid")}
         scale = {} if self.scale is None else {"scale": self.scale.to_json()}
-        return {**plain, "layers": [asdict(layer) for layer in self.layers], **scale}
+        grid = {} if self.grid is None else {"grid": asdict(self.grid)}
+        return {**plain, "layers": [asdict(layer) for layer in self.layers], **scale, **grid}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Recipe":
         try:
             layers = tuple(Layer(**layer) for layer in fields["layers"])
             scale = Scale.from_json(fields["scale"]) if "scale" in fields else None
-            recipe = Recipe(**{**fields, "layers": layers, "scale": scale})
+            grid = CellGrid(**fields["grid"]) if "grid" in fields else None
+            recipe = Recipe(**{**fields, "layers": layers, "scale": scale, "grid": grid})
             _validate(recipe)
         except (TypeError, KeyError, ValueError, OverflowError) as error:
             raise InputError(f"The head is of an unknown kind ({error}); upgrade pelm.") from error
@@ -198,9 +208,13 @@ def _validate(recipe: Recipe) -> None:
     for layer in recipe.layers:
         _whole(Argument("hidden"), layer.units, 1, limits.MAX_WIDTH)
         _whole("A layer's shift", layer.shift, 0, 24)
-        _one_of(Argument("activation"), layer.activation, tuple(ACTIVATIONS))
+        _one_of(Argument("activation"), layer.activation, ("relu", FOURIER) if recipe.grid else tuple(ACTIVATIONS))
         _one_of(Argument("weights"), layer.weights, WEIGHTS)
         weights, fan_in = weights + fan_in * layer.units, layer.units
+    if recipe.grid is not None:
+        _whole("A grid's side", recipe.grid.side, 0, limits.MAX_GRID_SIDE)
+        _whole("A grid's coarse part", recipe.grid.coarse, 0, recipe.dim - 1)
+        _whole(Argument("depth"), len(recipe.layers), 1, 1)
     if recipe.scale is not None:
         _validate_scale(recipe, recipe.scale)
     if recipe.exact and (recipe.raw or any(layer.weights != "sign" for layer in recipe.layers)):

@@ -16,6 +16,7 @@ import numpy as np
 
 from pelm import disk, limits
 from pelm.errors import InputError, StoreDamagedError
+from pelm.head.cells import check_payload
 from pelm.head.recipe import Recipe
 from pelm.settings import Settings
 from pelm.store import regions
@@ -170,6 +171,10 @@ def check_delivery(delivery: Delivery, recipe: Recipe | None) -> Delivery:
 
 
 def _fits(teaching: Teaching, recipe: Recipe) -> bool:
+    if recipe.grid is not None:
+        if teaching.x:
+            check_payload(recipe, teaching.x)
+        return True
     x = np.frombuffer(teaching.x, recipe.row_dtype).astype(np.float64)
     most = 127 if recipe.exact else _LARGEST_VALUE
     return len(teaching.hash) == HASH_BYTES and len(x) in (0, recipe.dim) and bool(np.abs(x).max(initial=0) <= most)

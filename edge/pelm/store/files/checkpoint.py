@@ -10,7 +10,7 @@ from pelm import disk
 from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.errors import StoreDamagedError
-from pelm.head import packed
+from pelm.head import cells, packed
 from pelm.head.hidden import BLOCK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.sums import ClassSums, Sums
@@ -90,6 +90,9 @@ def to_blocks(recipe: Recipe, payloads: Payloads, height: int = BLOCK_ROWS) -> I
 
 def add_payloads(sums: Sums, recipe: Recipe, payloads: Payloads, sign: int = 1) -> None:
     """Add samples to the sums, or with sign −1 take them out."""
+    if recipe.grid is not None:
+        cells.add_payloads(sums, recipe, payloads, sign)
+        return
     for rows, classes in to_blocks(recipe, payloads):
         sums.add_rows(hidden_layers(recipe), rows, classes, sign)
 
