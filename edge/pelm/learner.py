@@ -297,9 +297,9 @@ class Learner(Target):
             return self.settings().changeable()
         return self._change(Request.of(request_id, "config", sorted(changes.items())), action)
 
-    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
+    def _tune_kept(self, known: float | None, progress: Progress | None) -> Tuning:
         scores = task_for(self.settings()).held_out_scores(self._store, self.engine.workspace, progress)
-        return tune.conclude(self.config, scores, strangers)
+        return tune.conclude(self.config, scores, known=known)
 
     def _change(self, request: Request | None, action: Callable[[Change], Result]) -> Result:
         with self.engine.solutions.changing() as change:

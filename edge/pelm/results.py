@@ -113,6 +113,8 @@ class Feedback:
     confused_with: str | None
     suspects: tuple[tuple[str, str], ...] = ()
     """Pictures that look like mistakes, each with the reason."""
+    whole: bool = False
+    """Whether the enrolment as a whole is unlike what its class was taught before."""
 
 
 @dataclass(frozen=True)
@@ -261,7 +263,7 @@ class Tuning:
     curve: tuple[TradeOff, ...]
     known: int
     strangers: int
-    """How many samples of each sort the shares rest on."""
+    """How many samples of each sort the shares rest on. Only real strangers count, so it is 0 without any."""
     warnings: tuple[str, ...] = ()
 
 

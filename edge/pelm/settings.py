@@ -36,6 +36,8 @@ class Settings:
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
     task: str = "classify"
+    usual_length: float | None = None
+    """In a store of directions, the length of the first vectors taught, by which later ones are checked."""
 
     @property
     def framing(self) -> Framing | None:
@@ -45,7 +47,14 @@ class Settings:
     def intake(self) -> Intake:
         recipe = self.recipe
         return Intake(
-            recipe.dim, self.framing, recipe.raw, self.features, recipe.scale is not None, self.keep_pictures, self.task
+            recipe.dim,
+            self.framing,
+            recipe.raw,
+            self.features,
+            recipe.scale is not None,
+            self.keep_pictures,
+            self.task,
+            recipe.exact,
         )
 
     @property

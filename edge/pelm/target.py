@@ -159,14 +159,24 @@ class Target(Operations, ABC):
         data: Data | None = None,
         *,
         strangers: float | None = None,
+        known: float | None = None,
         crop: CropArgument = None,
         progress: Progress | None = None,
     ) -> Tuning:
-        """Tell what each strictness costs, on `data` or else on the kept embeddings. A share of `strangers` sets it."""
-        tune.check_share(strangers)
-        if data is None:
-            return self._tune_kept(strangers, progress)
-        return tune.conclude(self.config, self.evaluate(data, crop=crop, progress=progress).scores(), strangers)
+        """Tell what each strictness costs. A share of `strangers` or of `known` things to accept sets it.
+
+        In `data`, a label that was not taught marks a stranger. If it has no known things, or there is no `data`, the
+        kept samples stand in for those. Nothing stands in for strangers.
+        """
+        tune.check_shares(strangers, known)
+        scores = tune.Scores() if data is None else self.evaluate(data, crop=crop, progress=progress).scores()
+        if scores.known:
+            return tune.conclude(self.config, scores, strangers, known)
+        if strangers is not None:
+            tuned = tune.conclude(self.config, scores, strangers)
+            return tune.with_known_side(tuned, self._tune_kept(None, progress))
+        of_known = self._tune_kept(known, progress)
+        return of_known if data is None else tune.with_known_side(tune.conclude(self.config, scores), of_known)
 
     def save_pictures(self, folder: PathName, *, progress: Progress | None = None) -> dict[str, int]:
         """Write the kept pictures as class folders. Returns how many of each label."""
@@ -258,4 +268,4 @@ class Target(Operations, ABC):
     def _predict(self, question: Question) -> Iterator[Prediction]: ...
 
     @abstractmethod
-    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning: ...
+    def _tune_kept(self, known: float | None, progress: Progress | None) -> Tuning: ...

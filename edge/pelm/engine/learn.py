@@ -18,10 +18,12 @@ from pelm.head.scale import swamping_warning
 from pelm.inputs.intake import Intake
 from pelm.inputs.samples import Sample, Samples, refusal
 from pelm.inputs.sources import Data, find_data
+from pelm.quality import directions
 from pelm.results import Enrolment, Mark
 from pelm.tasks import task_type
 
-_CHECKED_VECTORS = 64
+# The first so many vectors of the first so many classes are checked.
+_CHECKED_VECTORS, _CHECKED_CLASSES = 32, 64
 
 
 @dataclass(frozen=True)
@@ -121,17 +123,25 @@ def _commits(sink: Sink[P], prepared: Iterable[P]) -> Iterator[list[P]]:
 
 
 def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: list[str]) -> Samples:
-    """Wrap samples that are to be taught, so that they heed `cancel` and add what is doubtful to `warnings`."""
+    """Wrap samples that are to be taught, so that they heed `cancel` and are checked before the commit."""
     warnings += samples.warnings
 
     def walk() -> Iterator[Sample]:
-        first: list[Array] = []
+        first: dict[str, list[Array]] = {}
         for sample in samples:
             check_cancelled(options.cancel)
             yield sample if sample.marks is None else _with_marks_in_crop(sample, intake)
-            if len(first) < _CHECKED_VECTORS and not (intake.pictures or intake.is_scaled):
-                first.append(intake.load(sample).vector())
-        if first and (warning := swamping_warning(np.array(first), samples.features)):
+            if not (intake.pictures or intake.is_scaled):
+                own = (
+                    first.setdefault(sample.label or "", [])
+                    if len(first) < _CHECKED_CLASSES
+                    else first.get(sample.label or "")
+                )
+                if own is not None and len(own) < _CHECKED_VECTORS:
+                    own.append(intake.load(sample).vector())
+        if intake.directions and len(first) > 1:
+            directions.check_classes(first, intake.exact)
+        if first and (warning := swamping_warning(np.concatenate(list(first.values())), samples.features)):
             warnings.append(warning)
 
     return replace(samples, walk=walk)

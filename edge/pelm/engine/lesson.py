@@ -31,6 +31,7 @@ from pelm.tasks import task_for
 from pelm.tasks.task import Encoded
 
 _MOST_JUDGED = 512
+_MOST_CHECKED = 64
 _LENGTH = struct.Struct("<I")
 
 
@@ -54,6 +55,7 @@ class Lesson:
         self._file = tempfile.SpooledTemporaryFile(limits.STAGED_IN_MEMORY_BYTES)  # noqa: SIM115
         self._end = 0
         self._has_unmarked = False
+        self._first: list[Encoded] = []
         self._warnings: dict[str, None] = {}
         self.settings = settings
         self.labels: set[str] = set()
@@ -70,6 +72,7 @@ class Lesson:
         self._file.seek(self._end)
         for batch in batched((copy for sample in usable(samples) for copy in sample.copies), self._task.batch_size):
             new, records = [sample for sample in batch if sample.vector is not None], []
+            self._first += new[: _MOST_CHECKED - len(self._first)] if self.settings.intake.directions else ()
             self._has_unmarked |= any(sample.marks is None for sample in new)
             self.known += len(batch) - len(new)
             for entry in self._task.entries(new, warnings.setdefault) if new else ():
@@ -153,6 +156,8 @@ class Lesson:
             raise StoreError("The store was replaced by another while the samples were being read; try again.")
         if self.settings.intake.marks and self._has_unmarked and kind != "background":
             raise InputError("This store finds things, so it learns from marks; `learn` pictures that have boxes.")
+        if group is None or change.batch_enrolment(group) is None:
+            self._task.admit(change, self._first)
         sums = change.sums() if presummed else None
         result = ingest.enrol(change, entries, kind=kind, group=group, last=last)
         # If another process taught some of these meanwhile, the sums hold too much, and the log serves instead.
@@ -168,6 +173,16 @@ class Lesson:
             if len(self.labels) == 1:
                 first = next(ingest.batches((entry._replace(picture=b"") for entry in self), _MOST_JUDGED))
                 result = replace(result, feedback=self._task.feedback(store, first))
+        if group is not None:
+            warnings = self._task.warnings(self._solutions.store, self._solutions.workspace)
+            result = replace(result, warnings=(*result.warnings, *warnings))
+        if result.feedback and result.feedback.whole:
+            rival = f", and more like {result.feedback.confused_with!r}" if result.feedback.confused_with else ""
+            warning = (
+                f"These samples are unlike what {min(self.labels)!r} was taught before{rival}; if they are of another "
+                "thing, take them back with `pelm undo`."
+            )
+            result = replace(result, warnings=(*result.warnings, warning))
         return result
 
     def close(self) -> None:

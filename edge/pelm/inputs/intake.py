@@ -22,12 +22,19 @@ class Intake:
     """Whether the store standardises each feature."""
     keeps_pictures: bool = False
     task: str = "classify"
+    exact: bool = True
+    """Whether vectors are rounded to int8."""
     needs_scale: bool = False
     """Whether the first teaching has yet to fix the size at which pictures are seen."""
 
     @property
     def pictures(self) -> bool:
         return self.framing is not None
+
+    @property
+    def directions(self) -> bool:
+        """Whether it takes vectors, and keeps only their directions."""
+        return not (self.pictures or self.raw)
 
     @property
     def marks(self) -> bool:

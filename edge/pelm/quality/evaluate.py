@@ -14,6 +14,7 @@ from pelm.results import Prediction
 
 WORST_KEPT = 24
 _NAMED_FAILURES = 5
+_NONE_TAUGHT = "The store has none of these labels, so every sample counts as unknown."
 
 
 @dataclass(frozen=True, order=True)
@@ -46,11 +47,10 @@ class Evaluation:
 
     def scores(self) -> Scores:
         """Return the scores for `tune`, with what limits them."""
-        warnings = [*self.warnings, *(f"Skipped: {failure}" for failure in self.failed[:_NAMED_FAILURES])]
+        warnings = [warning for warning in self.warnings if warning != _NONE_TAUGHT]
+        warnings += [f"Skipped: {failure}" for failure in self.failed[:_NAMED_FAILURES]]
         if len(self.failed) > _NAMED_FAILURES:
             warnings.append(f"{len(self.failed):,} samples were skipped in all.")
-        if not self.unknown:
-            warnings.append("Every label of the data has been taught, so it cannot show how many strangers pass.")
         return replace(self.tally.scores, warnings=warnings)
 
 
@@ -87,8 +87,6 @@ class Tally:
         recalls = {label: self.confusion[label, label] / self.totals[label] for label in labels}
         known, unknown = len(self.scores.known), len(self.scores.strangers)
         known_accepted = sum(self.accepted[label] for label in labels)
-        if not known:
-            warnings += ("The store has none of these labels, so every sample counts as unknown.",)
         return Evaluation(
             accuracy=len(self.scores.right) / known if known else None,
             balanced_accuracy=sum(recalls.values()) / len(recalls) if known else None,
@@ -101,7 +99,7 @@ class Tally:
             unknown_rejected=1 - (self.accepted.total() - known_accepted) / unknown if unknown else None,
             auroc=auroc(self.scores.known, self.scores.strangers) if known and unknown else None,
             failed=tuple(failed),
-            warnings=warnings,
+            warnings=warnings if known else (*warnings, _NONE_TAUGHT),
             tally=self,
         )
 

@@ -1,11 +1,11 @@
-"""Scores from a store's kept embeddings alone, by solving a few times with some of them left out.
+"""Answers for a store's own samples as if they were new, by solving a few times with some of them left out.
 
-A class that is left out whole stands in for a stranger. Of the other classes whole enrolments are left out, since the
-frames of a burst are near copies, and one that stayed in would vouch for the rest.
+Whole enrolments are left out, since the frames of a burst are near copies, and one that stayed in would vouch for the
+rest.
 """
 
-import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -13,22 +13,19 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.batches import Progress, batched, counted
-from pelm.errors import Argument, InputError
 from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import BULK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
 from pelm.head.sums import Sums
 from pelm.quality.tune import Scores
-from pelm.results import Kind
+from pelm.results import Kind, Prediction
 from pelm.store import Reading
 from pelm.threads import blas_threads
 
 MOST_ROWS = 3000
 MOST_CLASSES = 300
 _FOLDS = 4
-# With fewer classes, leaving some out makes the rest much easier to tell apart, so known samples get their own solves.
-_MANY_CLASSES = 16
 _NEVER = -1
 """The fold of a sample that is never left out."""
 
@@ -46,11 +43,11 @@ class KeptRows:
     """(n,) equal for the samples of one enrolment."""
 
     @staticmethod
-    def read(store: Reading) -> "KeptRows":
+    def read(store: Reading, most: int = MOST_ROWS) -> "KeptRows":
         live = store.state.live
         index_of = {entry.number: index for index, entry in enumerate(live)}
         classes = np.array([index_of[sample.counted_in] for sample in store.kept_samples()], np.intp)
-        chosen = choose(classes)
+        chosen = choose(classes, most)
         samples = list(compress(store.kept_samples(), np.isin(np.arange(len(classes)), chosen)))
         rows = np.empty((len(samples), store.recipe.dim), store.recipe.row_dtype)
         for block in batched(range(len(samples)), BULK_ROWS):
@@ -59,53 +56,57 @@ class KeptRows:
         return KeptRows(store.recipe, [entry.kind for entry in live], rows, classes[chosen], bursts)
 
 
-def choose(classes: Array) -> Array:
+def choose(classes: Array, most: int = MOST_ROWS) -> Array:
     """Pick the sorted indices of the samples to tune on, from their classes. Only the largest classes are thinned."""
     members = [np.flatnonzero(classes == number) for number in _spaced(np.unique(classes), MOST_CLASSES)]
     sizes = np.array([len(own) for own in members])
-    most = next(most for most in range(MOST_ROWS, 0, -1) if np.minimum(sizes, most).sum() <= MOST_ROWS)
-    return np.sort(np.concatenate([np.empty(0, np.intp), *(_spaced(own, most) for own in members)]))
+    each = next(each for each in range(most, 0, -1) if np.minimum(sizes, each).sum() <= most)
+    return np.sort(np.concatenate([np.empty(0, np.intp), *(_spaced(own, each) for own in members)]))
 
 
 def _spaced(items: Array, most: int) -> Array:
     return items if len(items) <= most else items[np.arange(most) * len(items) // most]
 
 
-def score(kept: KeptRows, progress: Progress | None = None) -> Scores:
-    """`progress` counts the solves."""
-    things = [number for number in np.unique(kept.classes).tolist() if kept.kinds[number] == "thing"]
-    if len(things) < 2:
-        raise InputError(
-            "To leave one class out as a stranger, the store needs kept embeddings of two; teach more, or give ",
-            Argument("data"),
-            ".",
-        )
-    stranger_fold = np.full(len(kept.rows), _NEVER)
-    known_fold = np.full(len(kept.rows), _NEVER)
-    taught_once = 0
-    # Shuffled, since look-alikes are often taught one after another, or at every nth place.
-    for turn, number in enumerate(random.Random(0).sample(things, len(things))):
-        own = np.flatnonzero(kept.classes == number)
-        stranger_fold[own] = turn % _FOLDS
-        known_fold[own] = _known_folds(kept.bursts[own], turn)
-        taught_once += len(np.unique(kept.bursts[own])) == 1
-    if len(things) < _MANY_CLASSES:
-        known_fold[known_fold != _NEVER] += _FOLDS
+def answers(kept: KeptRows, progress: Progress | None = None) -> Iterator[Prediction]:
+    """Answer for each sample of a thing, with class numbers as the labels and its own class as its `image`.
 
+    `progress` counts the solves.
+    """
+    folds = np.full(len(kept.rows), _NEVER)
+    for turn, number in enumerate(np.unique(kept.classes).tolist()):
+        if kept.kinds[number] == "thing":
+            folds[kept.classes == number] = _folds(kept.bursts[kept.classes == number], turn)
+    used = sorted(set(folds.tolist()) - {_NEVER})
+    for fold in counted(used, len(used), progress):
+        is_out = folds == fold
+        yield from _classifier(kept, ~is_out).predict_rows(kept.rows[is_out], list(map(str, kept.classes[is_out])))
+
+
+def recalls(kept: KeptRows) -> dict[int, float]:
+    """Return the share of each class's samples that get the right best class. A class of one sample has none."""
+    right = defaultdict(list)
+    for answer in answers(kept):
+        right[int(answer.image)].append(answer.best == answer.image)
+    return {number: float(np.mean(each)) for number, each in right.items()}
+
+
+def score(kept: KeptRows, progress: Progress | None = None) -> Scores:
     scores = Scores()
-    folds = sorted({*stranger_fold.tolist(), *known_fold.tolist()} - {_NEVER})
-    for fold in counted(folds, len(folds), progress):
-        is_stranger = stranger_fold == fold
-        is_out = is_stranger | (known_fold == fold)
-        labels = [str(number) for number in kept.classes[is_out]]
-        answers = _classifier(kept, ~is_out).predict_rows(kept.rows[is_out], labels)
-        for answer, stranger in zip(answers, is_stranger[is_out], strict=True):
-            scores.add(answer.image, answer, is_known=not stranger)
-    scores.warnings += _caveats(kept, scores, len(things), taught_once)
+    for answer in answers(kept, progress):
+        scores.add(answer.image, answer, is_known=True)
+    things = [number for number in np.unique(kept.classes).tolist() if kept.kinds[number] == "thing"]
+    if 0 < len(things) < (all_things := kept.kinds.count("thing")):
+        scores.warnings.append(f"Only {len(things):,} of the store's {all_things:,} classes were used.")
+    if 2 * sum(np.ptp(kept.bursts[kept.classes == number]) == 0 for number in things) > len(things):
+        scores.warnings.append(
+            "Most classes were taught in one go, so their samples are more alike than new ones will be: "
+            "expect fewer known things to be accepted."
+        )
     return scores
 
 
-def _known_folds(bursts: Array, turn: int) -> Array:
+def _folds(bursts: Array, turn: int) -> Array:
     """Return the fold in which each sample of one class is left out. No fold takes them all."""
     count = len(bursts)
     if count == 1:
@@ -115,8 +116,8 @@ def _known_folds(bursts: Array, turn: int) -> Array:
         # One enrolment can only be cut into runs. Runs of even length keep a mirrored copy with its original.
         pairs = np.arange(count) // 2 if count > 2 else np.arange(count)
         groups = pairs * min(_FOLDS, pairs[-1] + 1) // (pairs[-1] + 1)
-    # A class's first group starts one fold past its turn as a stranger, so that it is always asked about.
-    return np.asarray((groups + turn + 1) % _FOLDS)
+    # The classes start at different folds, so that those of few enrolments fill them all.
+    return np.asarray((groups + turn) % _FOLDS)
 
 
 def _classifier(kept: KeptRows, is_taught: Array) -> Classifier:
@@ -141,17 +142,3 @@ def _classifier(kept: KeptRows, is_taught: Array) -> Classifier:
     return Classifier(
         recipe, [str(number) for number in numbers], kinds, solution_type(recipe).fit(solver, numbers), 0.0
     )
-
-
-def _caveats(kept: KeptRows, scores: Scores, things: int, taught_once: int) -> list[str]:
-    caveats = []
-    if things < (all_things := sum(kind == "thing" for kind in kept.kinds)):
-        caveats.append(f"Only {things:,} of the store's {all_things:,} classes were used.")
-    if not scores.known:
-        caveats.append("Each class has one kept sample, so none can be left out to show how many known things pass.")
-    elif 2 * taught_once > things:
-        caveats.append(
-            "Most classes were taught in one go, so their samples are more alike than new ones will be: "
-            "expect fewer known things to be accepted."
-        )
-    return caveats

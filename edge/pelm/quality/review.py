@@ -1,14 +1,21 @@
-"""Judges kept samples by their distances to the class means, which needs no solve. All distances here are squared."""
+"""Judges what was taught by its distances to the class means, which needs no solve. All distances here are squared.
 
-from collections.abc import Sequence
+Whole enrolments are judged first, each against the rest of its class, so that a burst of the wrong thing cannot vouch
+for itself. Single samples are then judged against the means of what is left.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 
 from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.head.hidden import hidden_layers
+from pelm.head.readout import squared_lengths
 from pelm.head.score import TYPICAL_SPREAD
 from pelm.head.solution import span
 from pelm.results import Feedback, Standing, Suspect
@@ -16,20 +23,52 @@ from pelm.store import Reading
 from pelm.store.rows import Entry
 from pelm.threads import blas_threads
 
-# A sample looks like another class when its own mean is this many times as far.
+# An enrolment is wrong when the rest of its class is this far from it, as a share of how far the other classes are.
+_WRONG_ENROLMENT = 0.7
+# A class's first enrolment says what the class is, so its distance counts for only this much.
+_FIRST_ENROLMENT = 0.65
+# In a class's mean, no enrolment outweighs one of this many samples.
+_HEAVIEST_ENROLMENT = 5
+_MOST_ENROLMENTS = 2000
+# A sample looks like another class when its own mean is this many times as far, and is this many deviations further
+# than is usual in its class.
 _MISFILED_RATIO = 1.5
-# It is unlike its fellows when it is this many times as far out as their median, and this many deviations.
-_OUTLIER_RATIO = 1.5
-_OUTLIER_DEVIATIONS = 5.0
+_MISFILED_DEVIATIONS = 2.3
+# It is unlike its fellows from this many deviations on. However long an embedding is, it varies in about so many ways.
+_OUTLIER_DEVIATIONS = 3.3
+_OUTLIER_DIRECTIONS = 16
 _FEWEST_FELLOWS = 4
-# A whole class is more varied than one enrolment of it, so a review asks for more.
-_REVIEW_OUTLIER_RATIO = 4.0
-# The distance, as a share of squared length, within which frames are views of one thing.
+# The distances, as shares of squared length, within which samples are views of one thing, and means are the same.
 _ALIKE = 0.1
+_SAME = 0.02
 _ROUNDING = 1e-9
 _BLOCK_ROWS = 128
 # Judging costs samples × classes, which past this would take longer than the `learn` that it follows.
 _MOST_PAIRS_AFTER_LEARNING = 2**23
+
+
+@dataclass(frozen=True)
+class _Judged:
+    """A sample that is to be judged."""
+
+    id: str
+    name: str
+    enrolment: str
+    own: int
+    """Its class's place among the labels."""
+
+
+Blocks = Callable[[], Iterator[tuple[list[_Judged], Array]]]
+"""Walks the samples, oldest first, with their (n, span) points."""
+
+
+@dataclass
+class _Group:
+    """The samples that one enrolment gave to one class."""
+
+    total: Array
+    squares: float = 0.0
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,7 +85,7 @@ class _Places:
 
     @staticmethod
     def of(x: Array, own: Array, means: Array, counts: Array) -> "_Places":
-        """For (n, span) samples of classes `own`, which are among the `counts` that gave `means`."""
+        """Place (n, span) samples of classes `own`, which are among the `counts` that gave `means`."""
         x = x.astype(np.float64)
         each = np.arange(len(x))
         length = np.square(x).sum(axis=1)
@@ -72,95 +111,174 @@ class _Places:
         rivals, counts = np.unique(self.rival[self.rival_is_nearer()], return_counts=True)
         return labels[rivals[counts.argmax()]] if len(rivals) else None
 
-    def outlier_limit(self, ratio: float) -> float:
-        """For samples of one class, the distance past which one is unlike the others."""
-        if len(self.to_own) < _FEWEST_FELLOWS:
-            return np.inf
-        typical = np.median(self.to_own)
-        deviation = np.median(np.abs(self.to_own - typical))
-        return float(max(ratio * typical, typical + _OUTLIER_DEVIATIONS * deviation, _ALIKE * self.length.mean()))
+
+def _unusual(distances: Array, directions: int, deviations: float) -> float:
+    """Return the distance from a class's mean that is so many deviations above what is usual among `distances`.
+
+    Distances follow χ², whose cube root is nearly normal. The fewer directions samples vary in, the longer its tail.
+    """
+    if len(distances) < _FEWEST_FELLOWS:
+        return math.nan
+    variance = 2 / (9 * directions)
+    # The median of a few samples is itself uncertain.
+    reach = deviations * math.sqrt(variance * (1 + 4 / len(distances))) / (1 - variance)
+    return float(np.median(distances) * (1 + reach) ** 3)
 
 
-def _means(store: Reading) -> tuple[Array, Array]:
-    """Return the means (classes, span) and the counts (classes,), in the order of the labels."""
-    return store.class_sums(span(store.recipe)).means([entry.number for entry in store.state.live])
+def _wrong_groups(
+    groups: dict[tuple[str, int], _Group], totals: Array, counts: Array, judged: Array
+) -> dict[tuple[str, int], int | None]:
+    """Find the wrong groups, worst first, each with the class that it looks like if there is one.
 
+    `totals` (classes, span) and `counts` are of all that was taught. Only classes marked in `judged` are examined.
+    """
+    keys = [key for key, group in groups.items() if group.count > 1]
+    if not keys or len(counts) < 2:
+        return {}
+    own, n = np.array([key[1] for key in keys]), np.array([groups[key].count for key in keys])
+    means = np.array([groups[key].total for key in keys]) / n[:, None]
+    lengths, mean_lengths = np.array([groups[key].squares for key in keys]) / n, squared_lengths(means)
+    # A mean of n samples is off by 1/n of their spread, which is taken out of each distance to it.
+    noise = (lengths - mean_lengths) / (n - 1)
+    weights = np.minimum(n, _HEAVIEST_ENROLMENT).astype(np.float64)
 
-def _spanned(store: Reading, logged: Sequence[bytes]) -> Array:
-    """Turn logged rows into (n, span) points among the means."""
-    rows = np.frombuffer(b"".join(logged), store.recipe.row_dtype).reshape(len(logged), -1)
-    return rows if store.recipe.linked else hidden_layers(store.recipe)(rows)
+    def by_class(values: Array) -> Array:
+        return np.bincount(own, values, len(counts))
 
-
-def feedback(store: Reading, entries: Sequence[Entry]) -> Feedback | None:
-    """Judge entries that have just been taught under one label."""
-    labels, names = [entry.label for entry in store.state.live], [entry.name for entry in entries]
-    if entries[0].label not in labels:
-        return None
-    own, (means, counts) = labels.index(entries[0].label), _means(store)
-    count = counts[own]
-    places = _Places.of(_spanned(store, [entry.x for entry in entries]), np.full(len(names), own), means, counts)
-    is_misfiled = places.rival_is_nearer(_MISFILED_RATIO)
-    is_outlier = places.to_own > places.outlier_limit(_OUTLIER_RATIO)
-    return Feedback(
-        separation=places.separation() if len(means) > 1 and count > 1 else None,
-        confused_with=places.confused_with(labels),
-        suspects=tuple(
-            (names[i], f"looks like {labels[places.rival[i]]!r}" if is_misfiled[i] else "is unlike the others")
-            for i in np.flatnonzero(is_misfiled | is_outlier).tolist()
-        ),
-    )
+    # What is in no group, such as single samples, counts in full.
+    loose, sums = counts - by_class(n), totals.copy()
+    np.add.at(sums, own, means * (weights - n)[:, None])
+    is_first = np.isin(np.arange(len(keys)), np.unique(own, return_index=True)[1]) & (loose[own] == 0)
+    wrong: dict[tuple[str, int], int | None] = {}
+    while True:
+        mass, class_noise = loose + by_class(weights), loose * np.mean(noise * n) + by_class(weights**2 * noise)
+        centres, rest = sums / mass[:, None], np.maximum(mass[own] - weights, 1)
+        to_classes = mean_lengths[:, None] - 2 * means @ centres.T + squared_lengths(centres) - class_noise / mass**2
+        to_rest = squared_lengths((sums[own] - weights[:, None] * means) / rest[:, None] - means)
+        to_rest -= (class_noise[own] - weights**2 * noise) / rest**2
+        to_rest, to_others = np.maximum(to_rest, 0), np.maximum(to_classes, 0) + _SAME * lengths[:, None]
+        to_others[np.arange(len(keys)), own] = np.nan
+        nearest = np.nanmin(to_others, axis=1)
+        doubt = to_rest / np.sqrt(nearest * np.nanmean(to_others, axis=1)) * np.where(is_first, _FIRST_ENROLMENT, 1)
+        doubt[(weights == 0) | (mass[own] == weights) | ~judged[own]] = 0
+        if doubt[worst := int(doubt.argmax())] <= _WRONG_ENROLMENT:
+            return wrong
+        is_misfiled = to_rest[worst] > _MISFILED_RATIO * nearest[worst]
+        wrong[keys[worst]] = int(np.nanargmin(to_others[worst])) if is_misfiled else None
+        sums[own[worst]] -= weights[worst] * means[worst]
+        weights[worst] = 0
 
 
 class Review:
-    """Judges the kept samples of one enrolment, or all of them. It holds only a name and five numbers for each."""
+    """Judges some taught samples. It holds only a name and five numbers for each."""
 
-    def __init__(self, store: Reading, enrolment: int | None = None) -> None:
+    def __init__(self, store: Reading, blocks: Blocks) -> None:
         live = store.state.live
-        self._labels = [entry.label for entry in live]
-        self._keys: list[tuple[str, str, str]] = []
-        means, self._counts = _means(store)
-        enrolments = store.enrolments()
-        index_of = {entry.number: index for index, entry in enumerate(live)}
-        most = None if enrolment is None else _MOST_PAIRS_AFTER_LEARNING // len(live)
-        blocks = [_Places(*np.empty((5, 0), np.intp))]
+        self._labels, self._span = [entry.label for entry in live], span(store.recipe)
+        self._sizes = [entry.count for entry in live]
+        totals, self._counts = store.class_sums(self._span).stack([entry.number for entry in live])
         with blas_threads(1, load_scipy=False):
-            for samples in batched(islice(store.kept_samples(enrolment), most), _BLOCK_ROWS):
-                slots, own = store.logged(samples), np.array([index_of[sample.counted_in] for sample in samples])
-                self._keys += [(slot.id.hex(), slot.name, enrolments[slot.enrolment].id.hex()) for slot in slots]
-                blocks.append(_Places.of(_spanned(store, [slot.x for slot in slots]), own, means, self._counts))
-        self._places = _Places.joined(blocks)
+            groups = self._place(blocks, totals)
+            # A background shows many scenes, and so need not be like itself.
+            self._wrong = _wrong_groups(groups, totals, self._counts, np.array([e.kind == "thing" for e in live]))
+            for key in self._wrong:
+                totals[key[1]] -= groups[key].total
+                self._counts[key[1]] -= groups[key].count
+            if self._wrong:
+                self._place(blocks, totals)
+
+    @staticmethod
+    def of_kept(store: Reading, enrolment: int | None = None) -> "Review":
+        """Judge the kept samples of one enrolment, or all of them."""
+        index_of = {entry.number: index for index, entry in enumerate(store.state.live)}
+        most = None if enrolment is None else _MOST_PAIRS_AFTER_LEARNING // len(index_of)
+
+        def blocks() -> Iterator[tuple[list[_Judged], Array]]:
+            for rows in batched(islice(store.kept_samples(enrolment), most), _BLOCK_ROWS):
+                slots, taught_in = store.logged(rows), store.enrolments_numbered(row.enrolment for row in rows)
+                samples = [
+                    _Judged(slot.id.hex(), slot.name, taught_in[row.enrolment].id.hex(), index_of[row.counted_in])
+                    for row, slot in zip(rows, slots, strict=True)
+                ]
+                yield samples, _points(store, [slot.x for slot in slots])
+
+        return Review(store, blocks)
+
+    def _place(self, blocks: Blocks, totals: Array) -> dict[tuple[str, int], _Group]:
+        """Place every sample among the means, and return the newest groups by their enrolments and classes."""
+        groups: dict[tuple[str, int], _Group] = {}
+        self._samples: list[_Judged] = []
+        means, parts = totals / self._counts[:, None], [_Places(*np.empty((5, 0), np.intp))]
+        for samples, points in blocks():
+            self._samples += samples
+            parts.append(_Places.of(points, np.array([sample.own for sample in samples]), means, self._counts))
+            for sample, point, length in zip(samples, points, parts[-1].length, strict=True):
+                if (key := (sample.enrolment, sample.own)) not in groups:
+                    groups[key] = _Group(np.zeros(self._span))
+                groups[key].total += point
+                groups[key].squares += length
+                groups[key].count += 1
+            for key in list(islice(groups, max(len(groups) - _MOST_ENROLMENTS, 0))):
+                del groups[key]
+        self._places = _Places.joined(parts)
+        return groups
 
     def suspects(self) -> list[Suspect]:
-        """List the samples that look wrong, worst first."""
-        places, labels = self._places, self._labels
+        """List the samples that look wrong, worst first. Those of wrong enrolments come before the single ones."""
+        ranks, classes_taught = {key: rank for rank, key in enumerate(self._wrong)}, Counter[str]()
+        classes_taught.update(enrolment for enrolment, _ in {(one.enrolment, one.own) for one in self._samples})
+        in_wrong = np.array([(one.enrolment, one.own) in ranks for one in self._samples], bool)
+        together = sorted(compress(self._samples, in_wrong), key=lambda one: ranks[one.enrolment, one.own])
+        return [
+            *(
+                self._suspect(one, self._wrong[one.enrolment, one.own], classes_taught[one.enrolment] == 1)
+                for one in together
+            ),
+            *(self._suspect(self._samples[index], rival, False) for index, rival in self._odd_samples(~in_wrong)),
+        ]
+
+    def _suspect(self, sample: _Judged, rival: int | None, whole: bool) -> Suspect:
+        looks_like = None if rival is None else self._labels[rival]
+        return Suspect(sample.id, sample.name, self._labels[sample.own], looks_like, sample.enrolment, whole)
+
+    def _odd_samples(self, among: Array) -> Iterator[tuple[int, int | None]]:
+        """Yield each one's index, and the class that it looks like if there is one."""
+        places = self._places
         fellows = np.maximum(self._counts[places.own] - 1, 1)
         # The mean of n samples is itself off by 1/n of their spread, which adds that much to a distance from it.
-        to_own = places.to_own / (1 + 1 / fellows)
         to_rival = places.to_rival / (1 + 1 / self._counts[places.rival])
-        nearness = to_own / (to_rival + _ROUNDING * places.length + 1e-30)
+        nearness = places.to_own / (1 + 1 / fellows) / (to_rival + _ROUNDING * places.length + 1e-30)
+        distances = [places.to_own[own[among[own]]] for own in self._by_class(places)]
+        far = np.array([_unusual(each, self._span, _MISFILED_DEVIATIONS) for each in distances])
+        odd = np.array(
+            [_unusual(each, min(self._span, _OUTLIER_DIRECTIONS), _OUTLIER_DEVIATIONS) for each in distances]
+        )
         # A few fellows show only some views of their class, so it takes more to be set against them.
-        is_misfiled = nearness > _MISFILED_RATIO * (1 + 1 / fellows)
-        limits = np.array([places[own].outlier_limit(_REVIEW_OUTLIER_RATIO) for own in self._by_class(places)])
-        oddness = places.to_own / (limits[places.own] + 1e-30)
-        chosen = np.flatnonzero(is_misfiled | (oddness > 1))
-        return [
-            Suspect(
-                *self._keys[i][:2],
-                labels[places.own[i]],
-                labels[places.rival[i]] if is_misfiled[i] else None,
-                self._keys[i][2],
-            )
-            for i in sorted(chosen, key=lambda i: (not is_misfiled[i], -(nearness if is_misfiled[i] else oddness)[i]))
-        ]
+        is_misfiled = (nearness > _MISFILED_RATIO * (1 + 1 / fellows)) & ~(places.to_own < far[places.own])
+        oddness = places.to_own / np.maximum(odd[places.own], _ALIKE * places.length + 1e-30)
+        chosen = np.flatnonzero(among & (is_misfiled | (oddness > 1))).tolist()
+        for index in sorted(chosen, key=lambda i: (not is_misfiled[i], -(nearness if is_misfiled[i] else oddness)[i])):
+            yield index, int(places.rival[index]) if is_misfiled[index] else None
+
+    def feedback(self) -> Feedback:
+        """Sum up the samples of one enrolment of one class."""
+        suspects, has_rivals = self.suspects(), len(self._labels) > 1 and self._counts[self._samples[0].own] > 1
+        return Feedback(
+            separation=self._places.separation() if has_rivals else None,
+            confused_with=self._places.confused_with(self._labels),
+            suspects=tuple(
+                (one.name, "is unlike the others" if one.looks_like is None else f"looks like {one.looks_like!r}")
+                for one in suspects
+            ),
+            whole=bool(self._wrong),
+        )
 
     def standings(self) -> list[Standing]:
         places = self._places
         return [self._standing(index, places[own]) for index, own in enumerate(self._by_class(places))]
 
     def _standing(self, index: int, own: _Places) -> Standing:
-        label = self._labels[index]
-        count = int(self._counts[index])
+        label, count = self._labels[index], self._sizes[index]
         if count < 2 or not len(own.to_own):
             return Standing(label, count, separation=None, confused_with=None, variety=None)
         spread = own.to_own.mean() * (count - 1) / count
@@ -176,3 +294,19 @@ class Review:
         """Return the indices of each class's samples."""
         ends = np.bincount(places.own, minlength=len(self._labels)).cumsum()
         return np.split(np.argsort(places.own, kind="stable"), ends[:-1])[: len(self._labels)]
+
+
+def _points(store: Reading, logged: Sequence[bytes]) -> Array:
+    """Turn logged rows into (n, span) points among the means."""
+    rows = np.frombuffer(b"".join(logged), store.recipe.row_dtype).reshape(len(logged), -1)
+    return rows if store.recipe.linked else hidden_layers(store.recipe)(rows)
+
+
+def feedback(store: Reading, entries: Sequence[Entry]) -> Feedback | None:
+    """Judge entries that have just been taught under one label."""
+    labels = [entry.label for entry in store.state.live]
+    if entries[0].label not in labels:
+        return None
+    own, entries = labels.index(entries[0].label), list({entry.hash: entry for entry in entries}.values())
+    block = [_Judged("", entry.name, "", own) for entry in entries], _points(store, [entry.x for entry in entries])
+    return Review(store, [block].__iter__).feedback()

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -69,6 +69,12 @@ class Scores:
         accepted_score = float(highest_first[accepted - 1]) if accepted else 1.0
         return max(_short_number_between(rejected_score, accepted_score), _LEAST_STRICTNESS)
 
+    def strictness_accepting(self, share: float) -> float:
+        """Return the highest strictness that accepts a new known sample with at least this chance."""
+        lowest_first = np.sort(self.known)
+        rejected = max(math.floor((1 - share) * (len(lowest_first) + 1) + 1e-9) - 1, 0)
+        return max(math.floor(lowest_first[min(rejected, len(lowest_first) - 1)] * 1000) / 1000, _LEAST_STRICTNESS)
+
 
 def _short_number_between(low: float, high: float) -> float:
     """Return a number just above `low`, with as few decimals from 3 on as keep it from passing `high`."""
@@ -87,28 +93,40 @@ def interval(share: float, count: int) -> tuple[float, float]:
     return max(middle - half_width, 0.0), min(middle + half_width, 1.0)
 
 
-def check_share(strangers: float | None) -> None:
-    """Refuse a bad share before the slow work."""
-    if strangers is not None and not (isinstance(strangers, Real) and 0 <= float(strangers) < 1):
+def check_shares(strangers: float | None, known: float | None) -> None:
+    """Refuse bad shares before the slow work."""
+    if strangers is not None and known is not None:
+        raise InputError(Argument("strangers"), " and ", Argument("known"), " both set the strictness; give only one.")
+    for name, share, example in (("strangers", strangers, 0.05), ("known", known, 0.95)):
+        if share is not None and not (isinstance(share, Real) and 0 <= float(share) < 1):
+            raise InputError(
+                Argument(name), f" is the share to accept, from 0 to below 1, such as {example}, not {share!r}."
+            )
+
+
+def conclude(
+    config: Callable[..., dict[str, Any]], scores: Scores, strangers: float | None = None, known: float | None = None
+) -> Tuning:
+    """Report on the scores. A share of `strangers` or of `known` things to accept first sets the strictness."""
+    if strangers is not None and not scores.strangers:
         raise InputError(
-            Argument("strangers"), f" is the share to accept, from 0 to below 1, such as 0.05, not {strangers!r}."
+            "Only real strangers can show how many strangers pass; give ",
+            Argument("data"),
+            " with some things under a label that was not taught, or set the strictness by ",
+            Argument("known"),
+            ".",
         )
-
-
-def conclude(config: Callable[..., dict[str, Any]], scores: Scores, strangers: float | None = None) -> Tuning:
-    """Report on the scores. With `strangers`, first set the strictness that accepts that share, through `config`."""
-    if strangers is None:
-        strictness = float(config()["strictness"])
-    elif scores.strangers:
-        strictness = scores.strictness_for(float(strangers))
-        config(strictness=strictness)
-    else:
+    if known is not None and not scores.known:
         raise InputError(
-            "Every label of the data has been taught, so it holds no strangers; add some under another label, "
-            "or leave out ",
+            "There are no known samples to judge by; teach a class at least two, or give some as ",
             Argument("data"),
             ".",
         )
+    if strangers is not None:
+        config(strictness=scores.strictness_for(float(strangers)))
+    if known is not None:
+        config(strictness=scores.strictness_accepting(float(known)))
+    strictness = float(config()["strictness"])
     now = scores.at(strictness)
     return Tuning(
         strictness=strictness,
@@ -118,6 +136,18 @@ def conclude(config: Callable[..., dict[str, Any]], scores: Scores, strangers: f
         known=len(scores.known),
         strangers=len(scores.strangers),
         warnings=(*scores.warnings, *_doubts(scores, now, strangers)),
+    )
+
+
+def with_known_side(of_strangers: Tuning, of_known: Tuning) -> Tuning:
+    """Join a tuning that had only strangers to one at the same strictness that had only known samples."""
+    curve = zip(of_known.curve, of_strangers.curve, strict=True)
+    return replace(
+        of_known,
+        unknown_rejected=of_strangers.unknown_rejected,
+        curve=tuple(replace(ours, unknown_rejected=theirs.unknown_rejected) for ours, theirs in curve),
+        strangers=of_strangers.strangers,
+        warnings=of_strangers.warnings + of_known.warnings,
     )
 
 
@@ -132,6 +162,8 @@ def _doubts(scores: Scores, now: TradeOff, wanted: float | None) -> list[str]:
             low, high = interval(share, count)
             if high - low > _WIDE_INTERVAL:
                 doubts.append(f"The share of {what} rests on only {count:,}: it may be from {low:.0%} to {high:.0%}.")
+    if not scores.known and not scores.strangers:
+        doubts.append("No class has two kept samples, so none can be left out to show how many known things pass.")
     chance_above_all = 1 / (len(scores.strangers) + 1)
     if wanted is not None and wanted < chance_above_all:
         doubts.append(

@@ -19,7 +19,7 @@ from pelm.limits import BACKBONE_GIVES_WAY_BYTES
 from pelm.quality.tune import Scores
 from pelm.results import Feedback, Mark, Prediction, Standing, Summary, Suspect
 from pelm.settings import Settings
-from pelm.store import Reading, State, Store
+from pelm.store import Change, Reading, State, Store
 from pelm.store.rows import Entry
 from pelm.threads import blas_threads
 
@@ -143,6 +143,14 @@ class Task(ABC, Generic[Predictor]):
         self, predictor: Predictor, things: Sequence[Sequence[Encoded]], top: int, heat: bool
     ) -> list[Prediction]:
         """Answer for the views of each thing. Places are in fractions of the picture as the backbone saw it."""
+
+    def admit(self, store: Change, first: Sequence[Encoded]) -> None:
+        """Check the first samples of an enrolment against the store, just before they are committed."""
+        return None
+
+    def warnings(self, store: Store, workspace: Workspace) -> list[str]:
+        """Say what is wrong with the store as a whole, after a `learn`."""
+        return []
 
     def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
         """Judge the entries of one label that have just been taught."""

@@ -103,7 +103,7 @@ def report_enrolment(result: Enrolment, headline: str, as_json: bool) -> None:
             show(f"{percent(feedback.separation)} of them lie nearer this class than any other.")
         if feedback.confused_with is not None:
             show(f"It is most easily confused with {feedback.confused_with!r}.")
-        for name, reason in feedback.suspects:
+        for name, reason in () if feedback.whole else feedback.suspects:
             show(f"Check {name}: it {reason}.")
 
 

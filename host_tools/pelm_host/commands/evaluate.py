@@ -116,6 +116,16 @@ def tune(
         float | None,
         Option(parser=_share, metavar="SHARE", help="Set the strictness that accepts so many strangers, such as 5%."),
     ] = None,
+    known: Annotated[
+        float | None,
+        Option(
+            parser=_share, metavar="SHARE", help="Set the strictness that accepts so many known things, such as 90%."
+        ),
+    ] = None,
+    false_alarms: Annotated[
+        float | None,
+        Option(parser=_share, metavar="SHARE", help="Set the strictness that rejects so many good parts, such as 5%."),
+    ] = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Also draw the trade, as png, svg or pdf.")] = None,
     crop: options.Crop = None,
     threads: options.Threads = None,
@@ -123,24 +133,32 @@ def tune(
 ) -> None:
     """Show what each strictness costs, and set it.
 
-    Without DATA it uses the kept embeddings, and leaves out whole classes to stand in for strangers.
+    Without DATA it shows only how many known things are accepted, judged by the kept samples. How many strangers get
+    through can be shown, and set, only with real strangers in DATA.
     """
     from pelm_host.evaluation.trade import plot_tuning, show_tuning
     from pelm_host.plots import check_plot
 
     if data is None and (crop is not None or reading != DataFlags()):
         raise BadParameter("--crop and the flags for reading apply to DATA; give it, or leave them out.")
+    if sum(share is not None for share in (strangers, known, false_alarms)) > 1:
+        raise BadParameter("--strangers, --known and --false-alarms each set the strictness; give only one.")
+    known = known if false_alarms is None else min(1 - false_alarms, 1 - 1e-9)
     if plot is not None:
         check_plot(plot)
     with open_target(target, line, threads=threads) as learner, progress_bar("Tuning") as progress:
         tuning = learner.tune(
-            reading.source(data) if data is not None else None, crop=crop, strangers=strangers, progress=progress
+            reading.source(data) if data is not None else None,
+            crop=crop,
+            strangers=strangers,
+            known=known,
+            progress=progress,
         )
     warn(tuning.warnings)
     if as_json:
         show_json(tuning)
     else:
-        show_tuning(tuning, was_set=strangers is not None, from_kept=data is None)
+        show_tuning(tuning, was_set=(strangers, known) != (None, None))
     if plot is not None:
         plot_tuning(tuning, plot)
 

@@ -1,13 +1,14 @@
 """`history`, `review` and `save-pictures`, which show what a store was taught."""
 
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from pelm import EnrolmentRecord
+from pelm import EnrolmentRecord, Suspect
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.output import counts, plural, progress_bar, say, show, show_json, show_table
@@ -53,7 +54,7 @@ def _row(enrolment: EnrolmentRecord) -> tuple[str, str, str, str]:
 def review(
     target: options.TargetOrBackup, line: options.Line, threads: options.Threads = None, as_json: options.Json = False
 ) -> None:
-    """List the samples that look wrong, worst first.
+    """List the enrolments and samples that look wrong, worst first.
 
     It judges by the kept embeddings, and changes nothing.
     """
@@ -62,11 +63,28 @@ def review(
     if as_json:
         show_json({"suspects": suspects})
     elif suspects:
-        rows = [(each.id, each.label, each.looks_like or "(nothing taught)", each.name) for each in suspects]
-        show_table([("id", "label", "looks like", "name"), *rows])
+        rows = [
+            _suspect_row(list(same))
+            for _, same in groupby(suspects, lambda one: one.enrolment if one.whole else one.id)
+        ]
+        show_table([("id", "label", "looks like", "what"), *rows])
         say("Mend one with `pelm relabel TARGET LABEL ID` or `pelm remove TARGET ID`.")
     else:
         say("No sample looks wrong.")
+
+
+def _suspect_row(suspects: list[Suspect]) -> tuple[str, str, str, str]:
+    """Describe one sample, or all those of an enrolment that is wrong as a whole."""
+    first = suspects[0]
+    if first.marks:
+        return (
+            first.id,
+            first.label,
+            ", ".join(sorted({mark.label for mark in first.marks})),
+            f"{first.name}: not marked",
+        )
+    what = f"a whole enrolment of {plural(len(suspects), 'sample')}: {first.name}, ..." if first.whole else first.name
+    return first.enrolment if first.whole else first.id, first.label, first.looks_like or "(nothing taught)", what
 
 
 @expanded

@@ -26,18 +26,18 @@ def _lines(curve: Sequence[TradeOff]) -> dict[str, list[float]]:
     return {name: [getattr(point, name) for point in curve] for name in _SHARES if getattr(curve[0], name) is not None}
 
 
-def show_tuning(tuning: Tuning, *, was_set: bool, from_kept: bool) -> None:
-    source = ", left out in turn from the kept embeddings" if from_kept else ""
-    show(f"{plural(tuning.known, 'known sample')} and {plural(tuning.strangers, 'stranger')}{source}.")
+def show_tuning(tuning: Tuning, *, was_set: bool) -> None:
+    show(f"Judged by {plural(tuning.known, 'known sample')} and {plural(tuning.strangers, 'stranger')}.")
+    shown = _lines(tuning.curve)
     rows = [
         (
             f"{point.strictness:.2f}" if round(point.strictness, 2) == point.strictness else f"{point.strictness}",
-            *(percent(getattr(point, name)) for name in _SHARES),
+            *(percent(getattr(point, name)) for name in shown),
             "←" if point.strictness == tuning.strictness else "",
         )
         for point in tuning.curve
     ]
-    show_table([("strictness", *_SHARES.values(), ""), *rows], "<>>>")
+    show_table([("strictness", *(_SHARES[name] for name in shown), ""), *rows], "<" + ">" * len(shown))
     show()
     show(f"The strictness is {'now ' if was_set else ''}{tuning.strictness}.")
     for verb, noun, share, count in (
@@ -47,8 +47,11 @@ def show_tuning(tuning: Tuning, *, was_set: bool, from_kept: bool) -> None:
         if share is not None:
             low, high = interval(share, count)
             show(f"It {verb} {percent(share)} of {noun} (95% interval: {percent(low)} to {percent(high)}).")
+    if not tuning.strangers:
+        show("To see how many strangers get through, give DATA with some things under a label that was not taught.")
     if not was_set:
-        show("Add --strangers 5% to set the strictness that accepts that share of strangers.")
+        flag = "--strangers 5%" if tuning.strangers else "--known 90%"
+        show(f"Add {flag} to set the strictness that accepts that share of them.")
 
 
 def plot_tuning(tuning: Tuning, path: Path) -> None:

@@ -13,19 +13,21 @@ from pelm.head.classifier import Classifier, solution_type
 from pelm.head.hidden import to_rows
 from pelm.head.recipe import HeadOptions, Recipe
 from pelm.head.solution import Solution
+from pelm.head.solver import MAX_UPDATE_ROWS
 from pelm.limits import PICTURES_AT_ONCE, VECTORS_AT_ONCE
-from pelm.quality import held_out, review
+from pelm.quality import directions, held_out, review
 from pelm.quality.evaluate import Tally
 from pelm.quality.tune import Scores
 from pelm.results import Feedback, Prediction, Standing, Summary, Suspect
-from pelm.store import Reading, State, Store
+from pelm.store import Change, Reading, State, Store
 from pelm.store.rows import Entry
 from pelm.tasks.classify import factor
 from pelm.tasks.task import Encoded, Task, Workspace
 from pelm.threads import blas_threads
 
-# A row that clipping has left shorter than this share of its length has lost too much.
-_WHOLE_LENGTH = 0.9
+# Classes cannot be told apart if their answers are less than this share of the way from chance to all right.
+_LEAST_SKILL = 0.6
+_FEWEST_TO_JUDGE = 20
 # BLAS's threads gain nothing on a few rows, and when idle they spin on the cores that a backbone needs.
 _ROWS_FOR_ONE_THREAD = 64
 
@@ -51,8 +53,7 @@ class Classify(Task[Classifier]):
     def entries(self, samples: Sequence[Encoded], warn: Callable[[str], None]) -> Iterator[Entry]:
         recipe = self.settings.recipe
         rows = to_rows(recipe, np.array([sample.vector for sample in samples]))
-        shortest = np.square(rows, dtype=np.float32).sum(axis=1).min()
-        if recipe.exact and shortest < (_WHOLE_LENGTH * recipe.input_scale) ** 2:
+        if directions.is_clipped(recipe, rows):
             warn("Some vectors are so sparse that int8 clips them badly; a store with --dtype float32 would not.")
         for sample, row in zip(samples, rows, strict=True):
             yield Entry(sample.label or "", sample.id, row.tobytes(), sample.name, sample.picture)
@@ -77,14 +78,35 @@ class Classify(Task[Classifier]):
                 answers += predictor.predict(vectors, [sample.name for sample in samples], top=top, views=views)
         return answers
 
+    def admit(self, store: Change, first: Sequence[Encoded]) -> None:
+        for label in sorted({sample.label or "" for sample in first}) if self.settings.intake.directions else ():
+            if store.class_labelled(label) is None:
+                directions.check_new_class(store, label, np.array([one.vector for one in first if one.label == label]))
+
+    def warnings(self, store: Store, workspace: Workspace) -> list[str]:
+        things = sum(entry.kind == "thing" for entry in store.state().live)
+        if self.settings.intake.pictures or things < 2:
+            return []
+        with store.read() as reading:
+            kept = held_out.KeptRows.read(reading, MAX_UPDATE_ROWS)
+        with workspace.lock:
+            right = np.mean(list(held_out.recalls(kept).values()) or [1])
+        if len(kept.rows) < _FEWEST_TO_JUDGE * things or right - 1 / things >= _LEAST_SKILL * (1 - 1 / things):
+            return []
+        return [
+            f"These classes can hardly be told apart: about {right:.0%} of new rows would be answered rightly. If the "
+            "rows are a raw signal, such as an accelerometer's, teach features of windows of it instead, such as each "
+            "second's mean and deviation."
+        ]
+
     def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
         return review.feedback(store, entries)
 
     def review(self, store: Reading, enrolment: int | None = None) -> list[Suspect]:
-        return review.Review(store, enrolment).suspects()
+        return review.Review.of_kept(store, enrolment).suspects()
 
     def standings(self, store: Reading) -> list[Standing]:
-        return review.Review(store).standings()
+        return review.Review.of_kept(store).standings()
 
     def held_out_scores(self, store: Store, workspace: Workspace, progress: Progress | None) -> Scores:
         workspace.factor = None
