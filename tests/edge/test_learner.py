@@ -202,12 +202,14 @@ def test_a_bad_vector_is_refused_by_row_and_nothing_is_learned(tmp_path, bad, ca
 
 
 def test_only_direction_counts_unless_raw(tmp_path):
-    x = np.abs(clusters(20, classes=1)[0])
-    for name, options, told_apart in (("unit", {}, False), ("raw", {"raw": True}, True)):
-        with small(tmp_path / name, **options) as learner:
-            learner.enroll("faint", x)
-            learner.enroll("strong", 4 * x)
-            assert (learner.predict(x[0])[0].best != learner.predict(4 * x[0])[0].best) == told_apart
+    x = np.abs(clusters(20, classes=2)[0])
+    with small(tmp_path / "unit") as unit, small(tmp_path / "raw", raw=True) as raw:
+        unit.enroll("faint", x[::2])
+        unit.enroll("other", 4 * x[1::2])
+        assert unit.predict(x[0])[0].score == unit.predict(4 * x[0])[0].score
+        raw.enroll("faint", x)
+        raw.enroll("strong", 4 * x)
+        assert raw.predict(x[0])[0].best != raw.predict(4 * x[0])[0].best
 
 
 def test_sparse_vectors_get_a_warning_that_names_float32(tmp_path):

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from pelm import Learner
+from pelm.head.scale import Scale
 from tests.helpers import clusters
+from tests.host.running import run, run_json
 
 
 @pytest.fixture
@@ -59,3 +61,33 @@ def test_one_class_identical_samples_and_no_rows_at_all(taught):
     assert same.review() == [] and same.standings()[0].separation is None
     same.forget("c0")
     assert same.review() == [] == same.standings()
+
+
+@pytest.mark.parametrize("thing", ["taught", "untaught"])
+@pytest.mark.parametrize("form", ["five", "burst"])
+def test_a_wrong_enrolment_is_named_as_a_whole_and_cannot_vouch_for_itself(tmp_path, form, thing):
+    x = clusters(120, classes=6, dim=64, noise=0.6)[0]
+    wrong = clusters(30, classes=6, dim=64, noise=0.6, seed=1)[0][1 if thing == "taught" else 5 :: 6]
+    wrong = wrong if form == "five" else wrong[0] + np.random.default_rng(0).normal(0, 0.05, (34, 64))
+    with Learner.create(tmp_path, dim=64, hidden=16) as learner:
+        for number in range(5):
+            for part in np.split(x[number::6], 2):
+                assert not learner.enroll(f"c{number}", part, feedback=True).warnings
+        assert learner.review() == []
+        result = learner.enroll("c0", wrong, feedback=True)
+        assert result.feedback.whole and "unlike what 'c0' was taught before" in result.warnings[0]
+        found, planted = learner.review(), learner.history()[0].id
+    looks_like = "c1" if thing == "taught" else None
+    assert [(one.enrolment, one.whole, one.looks_like) for one in found] == [(planted, True, looks_like)] * len(wrong)
+    assert len(run_json("review", tmp_path)["suspects"]) == len(wrong)
+    assert f"a whole enrolment of {len(wrong)} samples" in run("review", tmp_path).stdout.splitlines()[1]
+
+
+@pytest.mark.parametrize(("dim", "size"), [(1, 40), (3, 40), (3, 5), (200, 5)])
+def test_at_most_two_in_a_hundred_clean_samples_are_named(tmp_path, dim, size):
+    rng, named = np.random.default_rng(0), 0
+    with Learner.create(tmp_path, hidden=16, scale=Scale((0.0,) * dim, (1.0,) * dim)) as learner:
+        for number in range(600 // size):
+            x = 5 * np.cos(np.arange(1, dim + 1) * (number % 3)) + rng.normal(size=(size, dim))
+            named += len(learner.enroll(f"c{number % 3}", x, feedback=True).feedback.suspects)
+        assert max(named, len(learner.review())) <= 12

@@ -22,7 +22,7 @@ from pelm.store import Change
 # In a trial, a class must fare this badly as directions, and this well as scaled measurements.
 _POOR_RECALL, _GOOD_RECALL = 0.75, 0.9
 _TRIAL_UNITS = 256
-# Lengths differ when their logarithms are this many deviations apart. Without a trial they must also differ by the ratio.
+# Lengths differ when their logarithms are this many deviations apart. With no trial, the ratio must be reached too.
 _LENGTH_DEVIATIONS = 3
 _LENGTH_RATIO = 1.5
 # Two means collide when their squared distance is under this share of the spread, or under two steps of int8.
@@ -50,6 +50,12 @@ def check_classes(vectors: Mapping[str, Sequence[Array]], exact: bool) -> None:
     sizes = np.array([len(own) for own in vectors.values()])
     classes, copies = np.repeat(np.arange(len(labels)), sizes), np.repeat(np.where(sizes == 1, 2, 1), sizes)
     x, classes = np.repeat(x, copies, axis=0), np.repeat(classes, copies)
+
+    rows = to_rows(plain, x).astype(np.float64)
+    means = np.array([rows[classes == number].mean(axis=0) for number in range(len(labels))])
+    # The nearest mean is a quick trial, which ordinary data passes.
+    if ((2 * rows @ means.T - np.square(means).sum(axis=1)).argmax(axis=1) == classes).all():
+        return
 
     def recalls(recipe: Recipe) -> Array:
         found = held_out.recalls(
@@ -94,5 +100,5 @@ def _loses_features(recipe: Recipe, x: Array) -> bool:
 def _refusal(label: str, others: str) -> InputError:
     return InputError(
         f"This store keeps only the direction of each vector, and by that it cannot tell {label!r} from {others}, so "
-        "nothing was learned; make a store with `pelm init STORE --scale-from DATA`, where DATA has rows of every class."
+        "nothing was learned; make a store with `pelm init STORE --scale-from DATA`, giving rows of every class."
     )
