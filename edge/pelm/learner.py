@@ -21,8 +21,7 @@ from pelm.cameras import Camera, Cameras, DeviceCamera
 from pelm.disk import resolved
 from pelm.engine import status
 from pelm.engine.encoder import usable
-from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
-from pelm.engine.learn import TeachOptions
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, TeachOptions, find_sources
 from pelm.engine.lesson import to_enrolment
 from pelm.engine.local import Engine, LocalSink
 from pelm.errors import Argument, InputError, OnError
@@ -146,7 +145,12 @@ class Learner(Target):
         return self._store.state().settings
 
     def intake(self) -> Intake:
-        return self.settings().intake
+        state = self._store.state()
+        return (
+            replace(state.settings.intake, regions=tuple(state.regions.values()))
+            if state.regions
+            else state.settings.intake
+        )
 
     # Teaching
 

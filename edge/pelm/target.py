@@ -6,14 +6,17 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from pelm.arrays import Array
 from pelm.batches import Progress, counted
 from pelm.cameras import DeviceCamera
-from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources, uncropped
-from pelm.engine.learn import Sink, TeachOptions, checked, learn
+from pelm.engine import regions
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, TeachOptions, find_sources, uncropped
+from pelm.engine.learn import Sink, checked, learn
+from pelm.engine.regions import RegionArgument
 from pelm.errors import Argument, InputError, OnError
 from pelm.events import Event
 from pelm.inputs.intake import Intake
@@ -50,6 +53,7 @@ class Target(Operations, ABC):
         *,
         background: bool = False,
         not_this: bool = False,
+        region: str | None = None,
         mirror: bool = False,
         crop: CropArgument = None,
         bgr: bool = False,
@@ -62,17 +66,22 @@ class Target(Operations, ABC):
 
         `images` are paths, folders, bytes, PIL images, arrays (RGB unless `bgr`), vectors or cameras. A
         `background` class is answered as empty, and a `not_this` class as unknown. `mirror` teaches each picture
-        flipped too.
+        flipped too. With a `region`, only that part of each picture is taught, as a class of the region's kind.
         """
         if background and not_this:
             raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
         kind: Kind = "background" if background else "not_this" if not_this else "thing"
         label, intake, options = clean_label(label), self.intake(), TeachOptions(mirror, True, progress, cancel)
         warnings: list[str] = []
-        sources = [
-            checked(source, intake, options, warnings) if isinstance(source, Samples) else source
-            for source in find_sources(images, intake, crop, bgr)
-        ]
+        place = None if region is None else regions.region_named(intake, region)
+        if place is not None:
+            label, crop = clean_label(regions.class_in(place, label)), crop or place.box
+        sources = find_sources(images, intake, crop, bgr)
+        for number, source in enumerate(sources):
+            if isinstance(source, Samples):
+                sources[number] = checked(source, intake, options, warnings)
+            elif place is not None:
+                regions.check_camera(place, source)
         result = self._enroll(EnrollRequest(label, kind, sources, parse_crop(crop), options, feedback, request_id))
         return replace(result, warnings=(*warnings, *result.warnings))
 
@@ -102,13 +111,15 @@ class Target(Operations, ABC):
         views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
+        region: RegionArgument = None,
         heat: bool = False,
     ) -> list[Prediction]:
         """Answer for each image, in order, or for each `views` images in a row, which show one thing.
 
+        In a store with regions, there is an answer for each of them too. `region` names some, and `[]` none.
         `heat` asks the inspect and find tasks for a heat map too.
         """
-        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr, heat=heat))
+        return list(self.predict_each(images, top=top, views=views, crop=crop, bgr=bgr, region=region, heat=heat))
 
     def predict_each(
         self,
@@ -118,6 +129,7 @@ class Target(Operations, ABC):
         views: int = 1,
         crop: CropArgument = None,
         bgr: bool = False,
+        region: RegionArgument = None,
         heat: bool = False,
         on_error: OnError | None = None,
     ) -> Iterator[Prediction]:
@@ -125,8 +137,11 @@ class Target(Operations, ABC):
         intake, box = self.intake(), parse_crop(crop)
         if intake.is_grid and views > 1:
             raise InputError(f"The {intake.task} task answers each picture alone; leave out ", Argument("views"), ".")
-        answers = self._predict(Question(find_sources(images, intake, crop, bgr), box, top, views, on_error, heat))
-        yield from (uncropped(answer, box) for answer in answers) if box and intake.is_grid else answers
+        sources = find_sources(images, intake, crop, bgr)
+        for chosen, alike in groupby(sources, lambda source: regions.regions_for(source, intake, region, box)):
+            question = Question(list(alike), box, top, views, on_error, heat, chosen)
+            for answer in self._predict(question):
+                yield uncropped(answer, box) if box and intake.is_grid else answer
 
     def evaluate(
         self, data: Data, *, crop: CropArgument = None, bgr: bool = False, progress: Progress | None = None
@@ -141,16 +156,21 @@ class Target(Operations, ABC):
 
         def walk() -> Iterator[Sample]:
             for sample in samples:
-                waiting.append(sample)
+                waiting.append(sample := regions.in_its_region(sample, intake))
                 yield sample
 
         answers = self.predict_each(
-            replace(samples, walk=walk), heat=scorecard.heat, on_error=lambda _, error: failed.append(str(error))
+            replace(samples, walk=walk),
+            region=[],
+            heat=scorecard.heat,
+            on_error=lambda _, error: failed.append(str(error)),
         )
         for answer in counted(answers, samples.total, progress):
             # Answers come in order, so any sample before this one's has failed.
             while (sample := waiting.popleft()).name != answer.image:
                 pass
+            if answer.region is not None:
+                answer = regions.with_classes(answer, intake)
             scorecard.add(sample, uncropped(answer, sample.crop) if sample.crop and intake.is_grid else answer)
         return scorecard.result(failed, samples.warnings)
 

@@ -15,7 +15,8 @@ import psutil
 import pytest
 
 from pelm import InputError, Learner, PelmError
-from pelm.engine.learn import TeachOptions, learn
+from pelm.engine.frontend import TeachOptions
+from pelm.engine.learn import learn
 from pelm_host.cluster import connection, sink
 from pelm_host.cluster.connection import open_cluster
 from pelm_host.research.split import Share, solve_split

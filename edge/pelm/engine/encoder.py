@@ -62,15 +62,17 @@ class Encoder:
         *,
         teaching: bool = False,
         mirror: bool = False,
+        side_by_side: bool = False,
         is_known: Callable[[str, bytes], bool] | None = None,
     ) -> Iterator[Encoded]:
         """Yield one result for each sample, in order. One that cannot be used comes with its error.
 
-        A picture for which `is_known(label, id)` holds is not decoded.
+        A picture for which `is_known(label, id)` holds is not decoded. With `side_by_side`, even a few pictures
+        get a core each.
         """
         embedder, intake, task = self.embedder(settings), settings.intake, task_for(settings)
         # Looking ahead is for files and lists. A live source is answered as each picture comes.
-        streaming = embedder is not None and (getattr(samples, "total", None) or 0) >= _STREAM_FROM
+        streaming = embedder is not None and (side_by_side or (getattr(samples, "total", None) or 0) >= _STREAM_FROM)
         # Loaded for the first picture, since embeddings and known files need none.
         model = cache(partial(embedder.model, streaming)) if embedder else None
 
@@ -87,7 +89,9 @@ class Encoder:
             vector = task.embed(model(), embedder.description, pixels)
             if not np.isfinite(vector).all() or not vector.any():
                 raise refusal(sample, "the backbone gave NaN or only zeros for it; check the backbone's preprocessing")
-            return Encoded(sample.name, sample.label, loaded.id, vector, None, jpeg, sample.marks, sample.burst)
+            return Encoded(
+                sample.name, sample.label, loaded.id, vector, None, jpeg, sample.marks, sample.burst, sample.region
+            )
 
         def attempt(sample: Sample) -> Encoded:
             try:

@@ -1,24 +1,34 @@
 """The requests that `Target` makes of a store, once it has read and checked a caller's inputs."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
-from pelm.batches import batched
+from pelm.batches import Progress, batched
 from pelm.cameras import DeviceCamera, as_camera
-from pelm.engine.learn import TeachOptions
 from pelm.errors import Argument, InputError, OnError
 from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Samples
 from pelm.inputs.sources import Images, OneImage, find_images
-from pelm.results import Kind, Prediction
+from pelm.results import Kind, Prediction, Region
 
 CropArgument: TypeAlias = str | Sequence[float] | None
 Pictures: TypeAlias = Images | DeviceCamera | Sequence[OneImage | DeviceCamera]
 Source: TypeAlias = Samples | DeviceCamera
 """Samples from this machine, or frames from one of the target's cameras."""
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TeachOptions:
+    mirror: bool = False
+    """Whether each picture is also taught flipped left to right."""
+    strict: bool = True
+    """Whether one bad sample means that none is learned."""
+    progress: Progress | None = None
+    cancel: threading.Event | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class Question:
     views: int
     on_error: OnError | None
     heat: bool = False
+    regions: tuple[Region, ...] = ()
+    """Those to answer in each picture. With none, a picture is answered whole, or for the region that it names."""
 
     def __post_init__(self) -> None:
         for name, value in (("top", self.top), ("views", self.views)):

@@ -1,18 +1,18 @@
 """The one `learn` loop. It feeds a sink, which is a store on this machine, a device or a cluster."""
 
 import os
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.batches import Progress
+from pelm.engine.frontend import TeachOptions
+from pelm.engine.regions import in_its_region
 from pelm.errors import Argument, InputError, check_cancelled
 from pelm.head.scale import swamping_warning
 from pelm.inputs.intake import Intake
@@ -24,16 +24,6 @@ from pelm.tasks import task_type
 
 # The first so many vectors of the first so many classes are checked.
 _CHECKED_VECTORS, _CHECKED_CLASSES = 32, 64
-
-
-@dataclass(frozen=True)
-class TeachOptions:
-    mirror: bool = False
-    """Whether each picture is also taught flipped left to right."""
-    strict: bool = True
-    """Whether one bad sample means that none is learned."""
-    progress: Progress | None = None
-    cancel: threading.Event | None = None
 
 
 class Taught(Protocol):
@@ -130,6 +120,7 @@ def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: l
         first: dict[str, list[Array]] = {}
         for sample in samples:
             check_cancelled(options.cancel)
+            sample = in_its_region(sample, intake)
             yield sample if sample.marks is None else _with_marks_in_crop(sample, intake)
             if not (intake.pictures or intake.is_scaled):
                 own = (

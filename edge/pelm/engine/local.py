@@ -10,9 +10,10 @@ from pelm import limits
 from pelm.backbone.embedder import available_threads
 from pelm.batches import batched, counted
 from pelm.cameras import Cameras, DeviceCamera
+from pelm.engine import regions
 from pelm.engine.encoder import Encoder, usable
-from pelm.engine.frontend import EnrollRequest, Question, Source, count_of
-from pelm.engine.learn import Sink, TeachOptions
+from pelm.engine.frontend import EnrollRequest, Question, Source, TeachOptions, count_of
+from pelm.engine.learn import Sink
 from pelm.engine.lesson import Lesson
 from pelm.engine.solutions import Solutions
 from pelm.errors import StoreError, check_cancelled
@@ -45,9 +46,13 @@ class Engine:
         sources: Sequence[Source],
         crop: Crop | None,
         teaching: bool = False,
+        whole: bool = False,
         cancel: threading.Event | None = None,
     ) -> Samples:
-        """Join sources into one stream, filming with the cameras among them."""
+        """Join sources into one stream, filming with the cameras among them.
+
+        With no `crop`, a camera shows the square that the store has for it, unless its frames are wanted `whole`.
+        """
 
         def walk() -> Iterator[Sample]:
             for source in sources:
@@ -55,11 +60,14 @@ class Engine:
                     yield from source
                 else:
                     frames = self.cameras.film(source, teaching, cancel)
-                    burst = os.urandom(8).hex()
-                    yield from (Sample(name, frame, crop=crop, burst=burst) for name, frame in frames)
+                    burst, box = os.urandom(8).hex(), crop if whole else crop or self.square(source.number)
+                    yield from (Sample(name, frame, crop=box, burst=burst) for name, frame in frames)
 
         # With no total, each frame is answered as it comes. An enrolment has one, for its progress.
         return Samples(walk, None if _has_camera(sources) and not teaching else count_of(sources))
+
+    def square(self, camera: int) -> Crop | None:
+        return self.store.state().squares.get(str(camera))
 
     def lesson(self, settings: Settings) -> Lesson:
         return Lesson(self.solutions, self.encoder, settings)
@@ -70,7 +78,7 @@ class Engine:
 
     def enroll(self, request: EnrollRequest) -> Enrolment:
         settings, options = self.store.state().settings, request.options
-        found = self.samples(request.sources, request.crop, True, options.cancel)
+        found = self.samples(request.sources, request.crop, teaching=True, cancel=options.cancel)
         samples = replace(found, walk=lambda: (replace(sample, label=request.label) for sample in found))
         encoded = self.encoder.encode(settings, samples, teaching=True, mirror=options.mirror)
         with self.lesson(settings) as lesson:
@@ -82,15 +90,23 @@ class Engine:
             )
 
     def predict(self, question: Question) -> Iterator[Prediction]:
-        state, samples = self.store.state(), self.samples(question.sources, question.crop)
+        state, samples = self.store.state(), self.samples(question.sources, question.crop, whole=bool(question.regions))
         settings, pictures = state.settings, state.settings.intake.pictures
         # First, so that a camera's frame does not go stale during a solve.
         self.solutions.predictor(state)
         if pictures and not self.encoder.has_run:
             # A command that answers once would hold the factor beside the backbone for nothing.
             self.workspace.factor = None
+        if not question.regions:
+            yield from self._predict(settings, samples, question, side_by_side=False)
+        for part in regions.split(question, samples, settings.intake) if question.regions else ():
+            yield from self._predict(settings, self.samples(part.sources, None), part, side_by_side=True)
+
+    def _predict(
+        self, settings: Settings, samples: Samples, question: Question, side_by_side: bool
+    ) -> Iterator[Prediction]:
         size = 1 if samples.total is None else task_for(settings).batch_size
-        things = question.things(self.encoder.encode(settings, samples))
+        things = question.things(self.encoder.encode(settings, samples, side_by_side=side_by_side))
         # A thing with no usable view gets no answer.
         for batch in batched(filter(None, (list(usable(views, question.on_error)) for views in things)), size):
             yield from self._answer(settings, batch, question)

@@ -82,9 +82,9 @@ class Solutions:
 
     def _existing(self, state: State) -> _Current | None:
         """Return the solution for that state from memory or from disk, if there is one."""
-        if (current := self._current) is not None and current.sums == state.sums:
+        method = task_for(state.settings).method(state)
+        if (current := self._current) is not None and (current.sums, current.method) == (state.sums, method):
             return current
-        method = task_for(state.settings).METHOD
         arrays = self.store.load_solution(state.sums, method)
         return None if arrays is None else _Current(state.sums, method, arrays, is_saved=True)
 
@@ -96,7 +96,7 @@ class Solutions:
             return state, self._current
         task = task_for(state.settings)
         state, arrays = task.solve(self.store, self.workspace)
-        self._current = _Current(state.sums, task.METHOD, arrays, is_saved=False)
+        self._current = _Current(state.sums, task.method(state), arrays, is_saved=False)
         # A program that only asks may end without closing, and its next run should not have to solve again.
         if not self._is_in_use:
             self._save()

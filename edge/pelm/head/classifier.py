@@ -1,7 +1,7 @@
 """Embeddings → answers: a solution, with the labels and kinds of its classes and the strictness."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -39,6 +39,8 @@ class Classifier:
     kinds: Sequence[Kind]
     solution: Solution
     strictness: float
+    regions: "Mapping[str, Classifier]" = field(default_factory=dict)
+    """For each region whose kind has been taught, the classifier of only that kind."""
 
     @cached_property
     def is_thing(self) -> Array:

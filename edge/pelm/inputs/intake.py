@@ -6,6 +6,7 @@ import numpy as np
 
 from pelm.inputs.pictures.framing import Framing
 from pelm.inputs.samples import Loaded, Sample, load
+from pelm.results import Region
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Intake:
     """Whether vectors are rounded to int8."""
     needs_scale: bool = False
     """Whether the first teaching has yet to fix the size at which pictures are seen."""
+    regions: tuple[Region, ...] = ()
 
     @property
     def pictures(self) -> bool:

@@ -42,6 +42,7 @@ class Encoded:
     marks: tuple[Mark, ...] | None = None
     """In fractions of the picture as the backbone saw it."""
     burst: str | None = None
+    region: str | None = None
     mirrored: "Encoded | None" = None
     """Its copy flipped left to right, if one was asked for."""
 
@@ -117,6 +118,10 @@ class Task(ABC, Generic[Predictor]):
     def batch_size(self) -> int:
         """How many embedded samples may be handed over at once."""
         return 1
+
+    def method(self, state: State) -> int:
+        """Return a number for all that a solution depends on, other than the sums."""
+        return self.METHOD
 
     def with_scale(self, side: int) -> Settings:
         """Return the settings with the side that `scale_for` chose. A scale that is fixed already stays."""

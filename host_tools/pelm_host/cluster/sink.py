@@ -18,7 +18,7 @@ import numpy as np
 import pelm
 from pelm import Enrolment, InputError, Learner
 from pelm.engine.encoder import Encoder
-from pelm.engine.learn import TeachOptions
+from pelm.engine.frontend import TeachOptions
 from pelm.engine.lesson import Lesson, Presummed
 from pelm.engine.local import LocalSink
 from pelm.head.hidden import hidden_layers, to_rows

@@ -38,6 +38,9 @@ def enroll(
     not_this: Annotated[
         bool, Option("--not-this", help="Teach a look-alike that must be answered as unknown. LABEL is optional.")
     ] = False,
+    region: Annotated[
+        str | None, Option(metavar="NAME", help="Teach only this region of each picture. See `pelm region`.")
+    ] = None,
     mirror: Mirror = False,
     crop: options.Crop = None,
     count: Annotated[
@@ -65,12 +68,14 @@ def enroll(
             sources,
             background=background,
             not_this=not_this,
+            region=region,
             mirror=mirror,
             crop=crop,
             feedback=True,
             progress=progress,
         )
-    report_enrolment(result, f"Enrolled {plural(result.added, 'sample')} as {label!r}", as_json)
+    where = "" if region is None else f" in the region {region!r}"
+    report_enrolment(result, f"Enrolled {plural(result.added, 'sample')} as {label!r}{where}", as_json)
 
 
 def _label_and_images(first: str, rest: list[str], default_label: str | None) -> tuple[str, list[str]]:
@@ -151,13 +156,14 @@ def learn(
     else:
         from pelm import Learner
         from pelm.engine import learn as loop
+        from pelm.engine.frontend import TeachOptions
         from pelm_host.cluster.sink import cluster_sink
 
         if is_device(target):
             raise typer.BadParameter("A cluster teaches a store, not a port; teach one here, then `pelm deploy` it.")
         with Learner.open(target) as local, progress_bar("Learning") as progress:
             sink = partial(cluster_sink, local, workers, scheduler, threads)
-            result = loop.learn(sink, local, reading.source(data), loop.TeachOptions(mirror, strict, progress), crop)
+            result = loop.learn(sink, local, reading.source(data), TeachOptions(mirror, strict, progress), crop)
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
     if not as_json:
         _show_classes(result)

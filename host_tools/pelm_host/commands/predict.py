@@ -24,6 +24,9 @@ def predict(
         int, Option(min=1, metavar="N", help="Give one answer for each N pictures or frames in a row, of one thing.")
     ] = 1,
     crop: options.Crop = None,
+    region: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Answer only this region. Repeat it for several. Default: all.")
+    ] = None,
     watch: Annotated[bool, Option("--watch", help="Go on answering from a camera until Ctrl-C.")] = False,
     count: Annotated[int | None, Option(min=1, metavar="N", help="Answers to give from a camera. Default: 1.")] = None,
     interval: options.Interval = 0.0,
@@ -47,7 +50,9 @@ def predict(
         say(f"error: {sentence(error)}")
 
     with open_target(target, line, threads=threads, cameras=cameras) as learner:
-        for prediction in learner.predict_each(sources, top=top, views=views, crop=crop, on_error=on_error):
+        for prediction in learner.predict_each(
+            sources, top=top, views=views, crop=crop, region=region or None, on_error=on_error
+        ):
             show_prediction(prediction, as_json)
     if failed:
         raise typer.Exit(1)

@@ -1,6 +1,8 @@
 """The classify task: a picture is one row, and its answer is one label."""
 
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -61,21 +63,34 @@ class Classify(Task[Classifier]):
     def solve(self, store: Store, workspace: Workspace) -> tuple[State, dict[str, Array]]:
         return factor.update(store, workspace) or factor.solve_afresh(store, workspace)
 
+    def method(self, state: State) -> int:
+        kinds = list(factor.classes_by_kind(state).values())
+        return self.METHOD + (zlib.crc32(repr(kinds).encode()) << 8 if kinds else 0)
+
     def predictor(self, state: State, solution: Mapping[str, Array]) -> Classifier:
-        recipe = state.settings.recipe
-        classes = [state.classes[number] for number in solution["numbers"].tolist()]
-        labels, kinds = [entry.label for entry in classes], [entry.kind for entry in classes]
-        return Classifier(recipe, labels, kinds, solution_type(recipe).load(solution), state.settings.strictness)
+        by_kind = {}
+        for index, kind in enumerate(factor.classes_by_kind(state)):
+            own = {name.partition("/")[2]: array for name, array in solution.items() if name.startswith(f"{index}/")}
+            by_kind[kind] = _classifier(state, own, f"{kind}/")
+        regions = {region.name: by_kind[region.kind] for region in state.regions.values() if region.kind in by_kind}
+        return replace(_classifier(state, solution), regions=regions)
 
     def answer(
         self, predictor: Classifier, things: Sequence[Sequence[Encoded]], top: int, heat: bool
     ) -> list[Prediction]:
         answers: list[Prediction] = []
         with blas_threads(1 if len(things) <= _ROWS_FOR_ONE_THREAD else None, load_scipy=False):
-            for views, alike in groupby(things, len):
+            for (views, region), alike in groupby(things, lambda thing: (len(thing), thing[0].region)):
                 samples = [sample for thing in alike for sample in thing]
-                vectors = np.array([sample.vector for sample in samples])
-                answers += predictor.predict(vectors, [sample.name for sample in samples], top=top, views=views)
+                names, vectors = [sample.name for sample in samples], np.array([sample.vector for sample in samples])
+                if region is None:
+                    answers += predictor.predict(vectors, names, top=top, views=views)
+                elif (classifier := predictor.regions.get(region)) is None:
+                    answers += [Prediction(name, None, "", 0.0, (), "unknown", region) for name in names[::views]]
+                else:
+                    answers += [
+                        replace(one, region=region) for one in classifier.predict(vectors, names, top=top, views=views)
+                    ]
         return answers
 
     def admit(self, store: Change, first: Sequence[Encoded]) -> None:
@@ -114,3 +129,10 @@ class Classify(Task[Classifier]):
             kept = held_out.KeptRows.read(reading)
         with workspace.room(kept.recipe.width):
             return held_out.score(kept, progress)
+
+
+def _classifier(state: State, solution: Mapping[str, Array], prefix: str = "") -> Classifier:
+    recipe = state.settings.recipe
+    classes = [state.classes[number] for number in solution["numbers"].tolist()]
+    labels, kinds = [entry.label.removeprefix(prefix) for entry in classes], [entry.kind for entry in classes]
+    return Classifier(recipe, labels, kinds, solution_type(recipe).load(solution), state.settings.strictness)

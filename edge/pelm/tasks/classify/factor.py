@@ -1,6 +1,7 @@
 """Solving with as little work as possible: a few new rows update the last Cholesky factor."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from pelm.arrays import Array
 from pelm.head.classifier import solution_type
@@ -18,6 +19,19 @@ class _Factor:
     epoch: str
     last_seq: int
     """The last sample that it holds."""
+
+
+def classes_by_kind(state: State) -> dict[str, list[int]]:
+    """Return the class numbers of each kind of region that has a thing to answer with.
+
+    Each kind gets a solution of its own from the one factor, so that its scores do not depend on how many other kinds
+    there are.
+    """
+    kinds = {
+        kind: [entry for entry in state.live if entry.label.startswith(f"{kind}/")]
+        for kind in sorted({region.kind for region in state.regions.values()})
+    }
+    return {kind: [entry.number for entry in own] for kind, own in kinds.items() if any(e.kind == "thing" for e in own)}
 
 
 def update(store: Store, workspace: Workspace) -> tuple[State, dict[str, Array]] | None:
@@ -58,6 +72,9 @@ def _fit(state: State, factor: _Factor, workspace: Workspace) -> tuple[State, di
     """Call it with the workspace locked, or another thread's M could be in memory beside this factor."""
     # These are small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
     with blas_threads(1, load_scipy=False):
-        solution = solution_type(state.settings.recipe).fit(factor.solver, [entry.number for entry in state.live])
+        fit = partial(solution_type(state.settings.recipe).fit, factor.solver)
+        arrays = fit([entry.number for entry in state.live]).arrays()
+        for index, numbers in enumerate(classes_by_kind(state).values()):
+            arrays |= {f"{index}/{name}": array for name, array in fit(numbers).arrays().items()}
     workspace.factor = factor
-    return state, solution.arrays()
+    return state, arrays
