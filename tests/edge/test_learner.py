@@ -175,10 +175,10 @@ def test_a_request_acts_once_even_across_a_restart(tmp_path):
     x, _ = clusters(4)
     with small(tmp_path) as learner:
         learner.enroll("a", x[:2])
-        enrolled = learner.enroll("b", x[2:], request_id=b"one")
+        enrolled = learner.enroll("a", x[2:], request_id=b"one")
         undone = learner.undo(request_id=b"two")
     with Learner.open(tmp_path) as learner:
-        assert (learner.undo(request_id=b"two"), learner.enroll("b", x[2:], request_id=b"one")) == (undone, enrolled)
+        assert (learner.undo(request_id=b"two"), learner.enroll("a", x[2:], request_id=b"one")) == (undone, enrolled)
         assert learner.classes() == {"a": 2}
 
 
