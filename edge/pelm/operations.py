@@ -254,9 +254,9 @@ class Operations:
         return Permission.CHANGE if changes else Permission.ASK
 
     @operation(28, results.Tuning, "tuning")
-    def tune(self, *, strangers: float | None = None) -> Permission:
-        """What each strictness costs, judged by the kept embeddings. A share of `strangers` sets it."""
-        return Permission.ASK if strangers is None else Permission.CHANGE
+    def tune(self, *, strangers: float | None = None, known: float | None = None) -> Permission:
+        """What each strictness costs, judged by the kept embeddings. A share of `known` things sets it."""
+        return Permission.ASK if (strangers, known) == (None, None) else Permission.CHANGE
 
     @operation(50, None)
     def fix_scale(self, side: int) -> Permission:

@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm.inputs.archives import Member
-from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_picture
+from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_crops, load_picture
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.pictures.memory import check_file_size
 from pelm.results import Mark
@@ -85,6 +85,11 @@ class Loaded:
             return self._facing(
                 load_picture(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
             )
+
+    def crops(self, framing: Framing, crops: list[Crop]) -> list[Array]:
+        """Return `pixels` for each of several crops, from one decoding."""
+        with _naming(self.sample):
+            return load_crops(self.content, framing, crops, self.sample.bgr, self.sample.levels)
 
     def pixels_and_jpeg(self, framing: Framing) -> tuple[Array, bytes]:
         """Return `pixels`, and a JPEG to keep: the upright region, a bit larger than the backbone needs."""

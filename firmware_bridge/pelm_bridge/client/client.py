@@ -13,8 +13,7 @@ from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.batches import Progress
 from pelm.cameras import DeviceCamera
-from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, find_sources
-from pelm.engine.learn import TeachOptions
+from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, TeachOptions, find_sources
 from pelm.errors import InputError
 from pelm.events import Event
 from pelm.inputs.intake import Intake
@@ -102,8 +101,8 @@ class Client(Target):
             self._calls.greet(again=True)
         return msgspec.convert(reply["result"], operation.returns, builtin_types=(bytes,))
 
-    def _tune_kept(self, strangers: float | None, progress: Progress | None) -> Tuning:
-        result: Tuning = self._perform(OPERATIONS["tune"], {"strangers": strangers}, progress)
+    def _tune_kept(self, known: float | None, progress: Progress | None) -> Tuning:
+        result: Tuning = self._perform(OPERATIONS["tune"], {"known": known}, progress)
         return result
 
     def summary(self) -> Summary:

@@ -10,8 +10,8 @@ from dataclasses import replace
 import msgspec
 
 from pelm.cameras import DeviceCamera
-from pelm.engine.frontend import EnrollRequest, count_of
-from pelm.engine.learn import Sink, TeachOptions
+from pelm.engine.frontend import EnrollRequest, TeachOptions, count_of
+from pelm.engine.learn import Sink
 from pelm.errors import InputError
 from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Samples, mirrored_id
@@ -84,7 +84,9 @@ class RemoteSink(Sink[Payload]):
         return learned
 
     def conclude(self, group: bytes, review: bool) -> Enrolment:
-        return msgspec.convert(self._calls.call(Command.ENROLL, {"group": group, "suspects": review}), Enrolment)
+        return msgspec.convert(
+            self._calls.call(Command.ENROLL, {"group": group, "suspects": review, "warnings": True}), Enrolment
+        )
 
     @property
     def _copies(self) -> int:

@@ -125,6 +125,13 @@ def load_picture(
         return np.asarray(framing.pad(decoded.region(framing, crop)))
 
 
+def load_crops(source: Picture, framing: Framing, crops: list[Crop], bgr: bool, levels: Levels | None) -> list[Array]:
+    """Return `load_picture`'s pixels for each of several crops, from one decoding."""
+    smallest = 0.0, 0.0, min(crop[2] for crop in crops), min(crop[3] for crop in crops)
+    with _decoding(source, framing, smallest, bgr, levels) as decoded:
+        return [np.asarray(framing.pad(decoded.region(framing, crop))) for crop in crops]
+
+
 def load_and_keep(
     source: Picture, framing: Framing, crop: Crop | None, bgr: bool, levels: Levels | None
 ) -> tuple[Array, Image.Image]:
