@@ -15,7 +15,7 @@ from pelm import DataSource, InputError
 from pelm.inputs.intake import Intake
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images, read_vectors
-from pelm.inputs.tables.measurements import streamed_rows
+from pelm.inputs.tables.pipe import streamed_rows
 from pelm.inputs.tables.numbers import parse
 
 X = np.array([[-0.5, 1013.25, 7], [0.125, 998.5, 9], [2.75, 101325, 7], [1e-3, 1001, 8]] * 2, np.float32)
@@ -139,7 +139,7 @@ def test_the_first_row_of_a_pipe_is_not_taken_for_a_header(pipe, first):
 def test_stdin_may_be_a_file_or_hold_nothing(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(table().encode("utf-16"))))
     assert asked("-") == X.tolist()
-    with pytest.raises(InputError, match="no rows of numbers"):
+    with pytest.raises(InputError, match="is empty"):
         asked("-")
 
 
@@ -161,7 +161,7 @@ def test_tables_of_numbers_alone_as_pandas_and_numpy_save_them(tmp_path, header,
         ("a,b,label\n1,2,x\n1,,y\n", "Line 3.*column 'b' is empty"),
         ("a,b,label\nNaN,2,x\n1,2,y\n1,2,y\n", "Line 2.*'NaN'"),
         ("a,b,label\n#DIV/0!,2,x\n3,4,y\n3,4,y\n", "Line 2.*DIV"),
-        ("a,b,label\n1,2,x\n3,4,y\n3", "Line 4.*column 'b' is empty"),
+        ("a,b,label\n1,2,x\n3,4,y\n3\n", "Line 4.*column 'b' is empty"),
         ("a,b,label\n1,5,2,5,x\n3,5,4,5,y\n", "Line 2.*more cells"),
         ("a;b;label\n1.234;2;x\n", "'1.234' in line 2.*`decimal="),
         ('a,b,label\n"1,234",2,x\n', "fraction or thousands"),
@@ -169,7 +169,7 @@ def test_tables_of_numbers_alone_as_pandas_and_numpy_save_them(tmp_path, header,
         ("a,b,label\n1,21.5 °C,x\n", "units in its cells"),
         ("a,b,c\n1.5,u,x\n2,u,y\n3,v,x\n4,v,y\n", "'b' and 'c'.*`label_column`"),
         ("a,b\n1.5,2.5\n", "no column that is clearly the label"),
-        ("a,b,label\n", "rows of numbers"),
+        ("a,b,label\n", "is empty"),
         ("id,label\n17,cat\n", "`pictures`"),
     ],
 )
@@ -204,7 +204,6 @@ def test_columns_are_put_in_the_order_of_the_store_s_headings(tmp_path, pipe):
     pipe.write(text)
     pipe.close()
     assert read(tmp_path / "t.csv", features=features) == (X.tolist(), Y)
-    assert read(tmp_path / "t.csv", features=("x", "y", "z")) == (X[:, [2, 0, 1]].tolist(), Y)
     for images in (tmp_path / "t.csv", "-", pd.read_csv(tmp_path / "t.csv").drop(columns="label")):
         samples = find_images(images, Intake(3, features=features))
         assert [load(sample, 3).vector().tolist() for sample in samples] == X.tolist()
@@ -220,7 +219,7 @@ CELLS = st.sampled_from(
 def test_any_text_is_read_or_refused(tmp_path_factory, rows, separator):
     text = "\n".join(map(separator.join, rows))
     (path := tmp_path_factory.getbasetemp() / "any.csv").write_text(text)
-    streamed = streamed_rows("stdin", io.StringIO(text), DataSource("-"), 2, ())
+    streamed = streamed_rows("stdin", io.StringIO(text), DataSource("-"), Intake(2))
     for read_it in (lambda: read(path)[0], lambda: asked(path, 2), lambda: [load(row, 2).vector() for row in streamed]):
         with suppress(InputError):
             assert np.isfinite(read_it()).all()

@@ -172,11 +172,11 @@ def test_every_way_of_writing_the_list_gives_the_same_samples(tmp_path, encoding
         (b"a/1.jpg,a/4.jpg,mug\n", "Several columns"),
         (b"b/9.jpg,mug\n", "'b/9.jpg' is not there"),
         (b"b/1.jpg,mug\n", "has some by those names; give `pictures="),
-        (b"a/1.jpg\n", "no row has both"),
-        (b"a/1.jpg,\x81\x8d\xd8\xd8\xd8\xd8\n", "UTF-8, or give `encoding`"),
+        (b"a/1.jpg\na/4.jpg\n", "no row has both"),
+        (b"a/1.jpg,\x81\x98\xd8\xd8\xd8\xd8\n", "UTF-8, or give `encoding`"),
         (b"a/1.jpg,mug\0\n", "NUL"),
         (b"PK\x03\x04", "workbook"),
-        (b"", "must list"),
+        (b"", "is empty"),
     ],
 )
 def test_an_ambiguous_or_wrong_list_is_refused_by_cause(tmp_path, text, cause):

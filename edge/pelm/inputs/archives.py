@@ -13,11 +13,17 @@ from typing import IO
 
 from pelm import limits
 from pelm.errors import Argument, InputError
-from pelm.inputs.pictures.memory import check_file_size
+from pelm.inputs.pictures.memory import check_file_size, check_room
 
 MAX_FILES = 1_000_000
 MAX_BYTES = 64 * 2**30
 """The limit on the inflated size. Members are read one at a time, so it bounds time and not memory."""
+_MOST_INFLATION = 200
+"""Real lists and labels inflate 5 to 50 times."""
+_SMALL_LIST_BYTES = 4 * 2**20
+_MEMORY_BYTES_A_FILE = 800
+_END_BYTES = 2**16 + 256
+"""The records at the end of a zip, with the longest comment that may follow them."""
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
 # Python inflates the other methods without a bound on memory, or not at all.
@@ -29,6 +35,7 @@ class Archive:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         try:
+            _check_count(path)
             self._zip = zipfile.ZipFile(path)
         except _DAMAGE as error:
             raise InputError(f"Cannot read {path} as a zip ({error}); download or copy it again.") from error
@@ -105,9 +112,25 @@ class Member:
             return file.read(self.size + 1)
 
 
-def _check(path: Path, members: list[zipfile.ZipInfo]) -> None:
-    if len(members) > MAX_FILES:
+def _check_count(path: Path) -> None:
+    """Refuse too many files by the zip's last record, before Python reads the whole list of them into memory."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _END_BYTES, 0))
+        end = file.read()
+    # Only the record of ZIP64 can count past 65,535. It has the total at its byte 32.
+    record = end.rfind(b"PK\x06\x06")
+    count = (
+        int.from_bytes(end[record + 32 : record + 40], "little") if record >= 0 and b"PK\x06\x07" in end[record:] else 0
+    )
+    if count > MAX_FILES:
         raise InputError(f"{path} holds over {MAX_FILES:,} files; unpack it, and give the folder.")
+    try:
+        check_room(count * _MEMORY_BYTES_A_FILE, "unpack it, and give the folder")
+    except InputError as error:
+        raise InputError(f"Cannot list the {count:,} files of {path}: {error}.") from error
+
+
+def _check(path: Path, members: list[zipfile.ZipInfo]) -> None:
     if sum(member.file_size for member in members) > MAX_BYTES:
         raise InputError(f"{path} inflates past the limit of {MAX_BYTES >> 30} GiB; split it.")
     if any(member.flag_bits & _ENCRYPTED for member in members):
@@ -128,3 +151,12 @@ def _name(path: Path, member: zipfile.ZipInfo, encoding: str | None) -> str:
             Argument("encoding"),
             ", such as cp850 for Western Europe, cp866, gbk or shift_jis.",
         ) from error
+
+
+def check_inflation(member: zipfile.ZipInfo) -> None:
+    """Refuse a list that would inflate far more than real text does, since it is then held and parsed whole."""
+    if member.file_size > max(_SMALL_LIST_BYTES, _MOST_INFLATION * member.compress_size):
+        raise InputError(
+            f"it would inflate to {member.file_size >> 20:,} MiB, past the limit of {_MOST_INFLATION} times its packed "
+            "size; if it is real, unpack it"
+        )

@@ -1,21 +1,33 @@
 """Files and folders, on disk or in a zip, and the pictures and videos among them."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 from pelm import limits
 from pelm.errors import InputError
-from pelm.inputs.archives import Archive, Member
+from pelm.inputs.archives import Archive, Member, check_inflation
 from pelm.inputs.data_source import PathName, expand
+from pelm.inputs.parts import some
 from pelm.inputs.pictures.decode import HEIF_BRANDS
+from pelm.inputs.pictures.memory import check_room
 
 Place: TypeAlias = Path | Member
 ARCHIVE_ENDINGS = (".zip", ".tm")
 ARRAY_ENDINGS = (".npz", ".npy")
+TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".txt", ".log", ".dat", ".jsonl")
+_TABLES_DEPTH = 4
+_NOTES = re.compile(r"(readme|licen[cs]e|notes?|labels|classes|labelmap)\b", re.IGNORECASE)
 _OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-_CLUTTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
+# What operating systems and network drives keep among a user's files.
+_CLUTTER = re.compile(
+    r"\..*|~\$.*|__macosx|__pycache__|[#@$](recycle(\.bin)?|snapshot|eadir|recently-snapshot|__thumb|tmp)|recycle[rd]"
+    r"|system volume information|network trash folder|lost\+found|thumbs\.db|desktop\.ini",
+    re.IGNORECASE,
+)
 
 
 def locate(name: PathName, encoding: str | None = None) -> Place:
@@ -49,11 +61,25 @@ def children(folder: Place) -> list[Place]:
         names = os.listdir(folder) if isinstance(folder, Path) else folder.names()
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}; check the path and its permissions.") from error
-    return [folder / name for name in sorted(names) if not name.startswith(".") and name.lower() not in _CLUTTER]
+    return [folder / name for name in sorted(names) if not _CLUTTER.fullmatch(name)]
 
 
 def subfolders(folder: Place) -> list[Place]:
     return list(filter(is_folder, children(folder)))
+
+
+def steps_between(folder: Place, file: Place) -> list[str]:
+    """Return the names on the way from a folder down to a file under it."""
+    if isinstance(file, Path) and isinstance(folder, Path):
+        return list(file.parts[len(folder.parts) :])
+    return [] if file == folder else [*steps_between(folder, file.parent), file.name]
+
+
+def passed_over(folder: Place, files: list[Place]) -> list[str]:
+    """Return a warning that counts these files by their endings, or none if there are none."""
+    counts = Counter(ending(file) or "no ending" for file in files)
+    kinds = some([f"{kind} ({count:,})" for kind, count in counts.most_common()])
+    return [f"These files of {folder} are not taken as pictures or videos, and are left out: {kinds}."] if files else []
 
 
 def first_bytes(file: Place, count: int) -> bytes:
@@ -67,16 +93,20 @@ def first_bytes(file: Place, count: int) -> bytes:
         return b""
 
 
-def read_list(file: Place) -> bytes:
-    """Read the whole of a list, a table or an export's file of labels."""
+def read_list(file: Place, copies: int = 2) -> bytes:
+    """Read the whole of a list, a table or a file of labels, if there is memory for as many `copies` of it."""
     try:
-        if (file.stat().st_size if isinstance(file, Path) else file.size) <= limits.MAX_CSV_BYTES:
-            return file.read_bytes() if isinstance(file, Path) else file.read()
+        size = file.stat().st_size if isinstance(file, Path) else file.size
+        if size > limits.MAX_CSV_BYTES:
+            raise InputError(f"it is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB for a list; split it")
+        if not isinstance(file, Path) and file.is_file():
+            check_inflation(file.archive.files[file.inner])
+        check_room(copies * size, "split it")
+        return file.read_bytes() if isinstance(file, Path) else file.read()
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}; check the path.") from error
     except InputError as error:
         raise InputError(f"Cannot read {file}: {error}.") from error
-    raise InputError(f"{file} is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB for a list; split it.")
 
 
 # A file with one of these endings is meant as a picture, so it is reported if it is not one.
@@ -86,7 +116,8 @@ PICTURE_ENDINGS = {
 }
 VIDEO_ENDINGS = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".ogv"),
-    *(".mpg", ".mpeg", ".mts", ".m2ts", ".h264", ".mjpeg", ".mjpg"),
+    *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".vob", ".3g2", ".mxf", ".asf", ".dav"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
 }
 # Camera raw files look like TIFF, but only their thumbnail would be read.
 _RAW_ENDINGS = {".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm"}
@@ -114,12 +145,15 @@ def footage_among(files: list[Place]) -> list[Place]:
     return [file for file in found if not is_video(file) or os.path.splitext(str(file))[0] not in stills]
 
 
-def footage_under(folder: Place, above: tuple[Place, ...] = ()) -> Iterator[Place]:
-    """Yield every picture and video at any depth, in sorted order. Links are followed, but loops are not."""
-    return _walk(folder, {os.path.realpath(str(place)) for place in above}, 0)
+def footage_under(folder: Place, above: tuple[Place, ...] = (), others: list[Place] | None = None) -> Iterator[Place]:
+    """Yield every picture and video at any depth, in sorted order, and add each other file to `others`.
+
+    Links are followed, but no folder is entered twice, and none of those `above`.
+    """
+    return _walk(folder, {os.path.realpath(str(place)) for place in above}, 0, [] if others is None else others)
 
 
-def _walk(folder: Place, seen: set[str], depth: int) -> Iterator[Place]:
+def _walk(folder: Place, seen: set[str], depth: int, others: list[Place]) -> Iterator[Place]:
     real = os.path.realpath(str(folder))
     if real in seen:
         return
@@ -132,9 +166,11 @@ def _walk(folder: Place, seen: set[str], depth: int) -> Iterator[Place]:
     for child in inside:
         if child in footage:
             yield child
+        elif child not in inner_folders:
+            others.append(child)
         # A link back to a folder above would pull in the other classes' pictures.
-        elif child in inner_folders and not Path(real).is_relative_to(os.path.realpath(str(child))):
-            yield from _walk(child, seen, depth + 1)
+        elif not Path(real).is_relative_to(os.path.realpath(str(child))):
+            yield from _walk(child, seen, depth + 1, others)
 
 
 def _looks_like_picture(start: bytes) -> bool:
@@ -145,3 +181,11 @@ def _looks_like_picture(start: bytes) -> bool:
         or (start[:2] == b"BM" and start[6:10] == b"\0\0\0\0")
         or (start[4:8] == b"ftyp" and start[8:12] in (*HEIF_BRANDS, b"avif"))
     )
+
+
+def tables_under(folder: Place, depth: int = 0) -> list[Place]:
+    """Return the tables that lie highest in a folder. A logger's app keeps its notes in folders below its data."""
+    named = (file for file in children(folder) if ending(file) in TABLE_ENDINGS and not _NOTES.match(file.name))
+    if (own := list(filter(is_file, named))) or depth == _TABLES_DEPTH:
+        return own
+    return [file for inner in subfolders(folder) for file in tables_under(inner, depth + 1)]

@@ -9,25 +9,25 @@ from pathlib import Path
 
 from pelm.cameras.feed import CameraError
 from pelm.cameras.video import Clip
+from pelm.disk import scratch_folder
 from pelm.errors import InputError, MissingExtraError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.files import Place, ending, is_file, is_video
-from pelm.inputs.pictures.framing import Crop
 from pelm.inputs.samples import Sample
 
 _FAILURES = (CameraError, InputError, MissingExtraError)
 
 
-def samples_of(file: Place, label: str | None, crop: Crop | None, source: DataSource) -> Iterator[Sample]:
-    """Yield a picture, or a video's frames. A video that cannot be read gives one sample, which fails to load."""
-    sample = Sample(str(file), file, label, crop, levels=source.black_and_white)
-    if not is_video(file):
+def samples_of(sample: Sample, source: DataSource) -> Iterator[Sample]:
+    """Yield a file's sample, or a video's frames. A video that cannot be read gives one sample, which fails to load."""
+    if not isinstance(file := sample.source, Place) or not is_video(file):
         yield sample
         return
     try:
         with _opened(file) as clip:
             for frame in clip.spread(source.frames):
-                yield replace(sample, name=f"{sample.name}[{frame.time_s:.2f}s]", source=frame.pixels)
+                name = f"{sample.name}[{frame.time_s:.2f}s]"
+                yield replace(sample, name=name, source=frame.pixels, burst=sample.name)
     except _FAILURES as error:
         yield replace(sample, source=InputError(str(error).rstrip(".")))
 
@@ -47,7 +47,7 @@ def _opened(video: Place) -> Iterator[Clip]:
     with ExitStack() as stack:
         if not isinstance(video, Path):
             # OpenCV seeks in a file, which a compressed member cannot stand in for.
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pelm-"))) / f"video{ending(video)}"
+            copy = Path(stack.enter_context(scratch_folder())) / f"video{ending(video)}"
             if shutil.disk_usage(copy.parent).free < video.size:
                 raise InputError("the temporary folder has no room for it; unpack the archive, or set TMPDIR")
             with video.archive.open(video.inner) as packed, copy.open("wb") as file:

@@ -1,12 +1,16 @@
 """Cleaning and comparing labels. A label is only ever text: never a path, markup or a formula."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 
 from pelm import limits
 from pelm.errors import InputError
+from pelm.results import Mark
 
 # Controls, surrogates, and line and paragraph separators. Joiners stay: scripts and emoji need them.
 _REFUSED_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
@@ -59,3 +63,19 @@ def case_warnings(new_labels: Iterable[str], known_labels: Iterable[str]) -> lis
         if twin != label and label not in known:
             warnings.append(f"{label!r} differs from {twin!r} only by case or spacing, and is a separate class.")
     return warnings
+
+
+def clean_marks(marks: Iterable[Mark | Sequence[Any]]) -> tuple[Mark, ...]:
+    """Check marks from a caller, who may give each as (label, x, y, w, h). A repeated mark counts once."""
+    return tuple(dict.fromkeys(map(_clean_mark, marks)))
+
+
+def _clean_mark(mark: Mark | Sequence[Any]) -> Mark:
+    with suppress(TypeError, ValueError):
+        label, *numbers = astuple(mark) if isinstance(mark, Mark) else mark
+        x, y, w, h = map(float, numbers)
+        if 0 <= x <= 1 and 0 <= y <= 1 and 0 < w <= 1 and 0 < h <= 1:
+            return Mark(label_text(label), x, y, w, h)
+    raise InputError(
+        f"{mark!r} is not a mark; give Mark(label, x, y, w, h), with the centre and size as fractions of the picture."
+    )

@@ -18,6 +18,7 @@ from pelm.inputs.archives import Member
 from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_crops, load_picture
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.pictures.memory import check_file_size
+from pelm.inputs.tables.headings import order_of
 from pelm.results import Mark
 
 ID_BYTES = 16
@@ -199,16 +200,9 @@ def _identify(sample: Sample, content: Picture, is_vector: bool) -> bytes:
     return digest.digest()[:ID_BYTES]
 
 
-def order_of(headings: Sequence[str], features: Sequence[str]) -> list[int]:
-    """Return the index among `headings` of each of `features`. Unless the names match, the order stays as it is."""
-    given, wanted = [each.casefold() for each in headings], [each.casefold() for each in features]
-    if len(set(given)) == len(given) and sorted(given) == sorted(wanted):
-        return [given.index(name) for name in wanted]
-    return list(range(len(given)))
-
-
 def in_order(samples: Samples, features: Sequence[str]) -> Samples:
-    order = order_of(samples.features, features)
+    """Put the columns of rows that were read without the store's `features` in the order of those."""
+    order = order_of("the table", samples.features, features)
     if order == sorted(order):
         return samples
 

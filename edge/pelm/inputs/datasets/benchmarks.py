@@ -37,7 +37,7 @@ _PART_FILES = {
 def read_benchmark(path: Path, wanted: Wanted) -> Samples | None:
     """Read one IDX or CIFAR file, or the wanted part of a benchmark's folder. Return None for any other path."""
     if not path.is_dir():
-        return _read_files([path]) if is_benchmark_file(path) else None
+        return read_benchmark_files([path]) if is_benchmark_file(path) else None
     if root := find_core50(path):
         parts = {part: list(_core50_frames(root, sessions)) for part, sessions in CORE50_SESSIONS.items()}
         present = [part for part in parts if parts[part]]
@@ -47,7 +47,7 @@ def read_benchmark(path: Path, wanted: Wanted) -> Samples | None:
     elif files := _files_by_part(path):
         present = list(files)
         taken = wanted.choose(present, path)
-        samples = _read_files([file for part in taken for file in files[part]])
+        samples = read_benchmark_files([file for part in taken for file in files[part]])
     else:
         return None
     return replace(samples, warnings=tuple(wanted.told(taken, path, "")), parts=tuple(present))
@@ -93,14 +93,14 @@ def _files_by_part(folder: Path) -> dict[str, list[Path]]:
     return {part: own for part, own in parts.items() if own}
 
 
-def _read_files(files: Sequence[Path]) -> Samples:
-    contents = [(_read_idx if _IDX_IMAGES.fullmatch(file.name) else _read_cifar)(file) for file in files]
+def read_benchmark_files(files: Sequence[Path]) -> Samples:
+    dataset = [(_read_idx if _IDX_IMAGES.fullmatch(file.name) else _read_cifar)(file) for file in files]
 
     def walk() -> Iterator[Sample]:
-        for file, (x, labels) in zip(files, contents, strict=True):
+        for file, (x, labels) in zip(files, dataset, strict=True):
             yield from (Sample(f"{file}[{row}]", x[row], label) for row, label in enumerate(labels))
 
-    return Samples(walk, sum(len(x) for x, _ in contents), shape=contents[0][0].shape[1:])
+    return Samples(walk, sum(len(x) for x, _ in dataset), shape=dataset[0][0].shape[1:])
 
 
 def _read_idx(images: Path) -> tuple[Array, list[str]]:

@@ -1,33 +1,50 @@
-"""What every layout's reader gives, and the checks that apply to them all."""
+"""What every layout's reader gives, and the steps that then apply to them all."""
 
-import os
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import TypeAlias
-from urllib.parse import unquote
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from pelm.errors import Argument, InputError
+from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.files import Place, footage_under, is_file, is_folder
+from pelm.inputs.files import Place
+from pelm.inputs.footage import count_samples, samples_of
 from pelm.inputs.labels import clean_label
 from pelm.inputs.parts import Wanted, lines_named, parts_among, some
+from pelm.inputs.pictures.decode import stored_shape
+from pelm.inputs.samples import Sample, Samples, load
+from pelm.results import Mark
 
 UNLABELLED = ""
+FRACTIONS = (1.0, 1.0)
+
+
+class Outline(NamedTuple):
+    """A box as a labelling tool wrote it."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    extent: tuple[float, float] | None
+    """The picture's width and height in the same unit. None for pixels, if the tool did not write the size."""
 
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
+    """One label of one picture."""
+
     file: Place
     label: str
-    """Clean, or `UNLABELLED`."""
+    """A clean label, or `UNLABELLED`."""
     line: int = 0
-    """Of the list that names it, if one does."""
+    """The line of the list that names the picture, if one does."""
     part: str = ""
     boxed: bool = False
     """Whether the label is that of a box drawn in the picture."""
+    box: Outline | None = None
+    region: str | None = None
+    mask: Place | None = None
 
 
 @dataclass(frozen=True)
@@ -37,95 +54,140 @@ class Dataset:
     entries: list[Annotation]
     warnings: list[str] = field(default_factory=list)
     parts: tuple[str, ...] = ()
-    """All that the data has, whichever the entries are of."""
+    """All the parts that the data has, whichever the entries belong to."""
 
 
-Reader: TypeAlias = Callable[[Place, DataSource], Dataset | None]
-"""Reads a folder in one layout, or gives None if the folder is not laid out that way."""
+Layout: TypeAlias = Callable[[Place, DataSource], Dataset | None]
+"""A function that reads a folder, or returns None if the folder is laid out some other way."""
 
 
-def entries_for(
-    file: Place, labels: Iterable[object], *, line: int = 0, part: str = "", boxed: bool = False
-) -> list[Annotation]:
-    """One for each of a picture's labels, or one that says it has none."""
+def outline(
+    values: Iterable[Any] | None, anchor: Literal["sides", "corner", "centre"], extent: Sequence[Any] = ()
+) -> Outline | None:
+    """Read four sides, or a corner or centre and then a size. Return None if they are not four numbers."""
     try:
-        cleaned = [clean_label(str(label)) for label in labels if label is not None]
+        x, y, third, fourth = map(float, values or ())
+        size = (float(extent[0]), float(extent[1])) if extent and all(extent) else None
+    except (TypeError, ValueError):
+        return None
+    if anchor == "centre":
+        x, y = x - third / 2, y - fourth / 2
+    right, bottom = (third, fourth) if anchor == "sides" else (x + third, y + fourth)
+    return Outline(x, y, right, bottom, size if size and min(size) > 0 else None)
+
+
+def outline_round(points: Sequence[Any], extent: Sequence[Any]) -> Outline | None:
+    """Return the box round a polygon, which is given as x, y, x, y and so on."""
+    xs, ys = [float(x) for x in points[::2]], [float(y) for y in points[1::2]]
+    return outline((min(xs), min(ys), max(xs), max(ys)), "sides", extent)
+
+
+def annotate(
+    file: Place,
+    labels: Iterable[object] = (),
+    boxes: Iterable[tuple[object, Outline | None]] = (),
+    *,
+    line: int = 0,
+    part: str = "",
+) -> list[Annotation]:
+    """Return an annotation for each of a picture's labels and boxes, or one which says that it has none."""
+    try:
+        entries = [Annotation(file, clean_label(str(label)), line, part) for label in dict.fromkeys(labels)]
+        entries += (Annotation(file, clean_label(str(label)), line, part, True, box) for label, box in boxes)
     except InputError as error:
         raise InputError(f"The label of {file} cannot be used. {error}") from error
-    return [Annotation(file, label, line, part, boxed) for label in dict.fromkeys(cleaned) or [UNLABELLED]]
+    return entries or [Annotation(file, UNLABELLED, line, part)]
 
 
-def sifted(contents: Dataset, wanted: Wanted) -> Dataset:
-    """The labelled entries of the wanted part, with a warning for all that is left out or in doubt."""
-    origin = contents.origin
-    labelled = [entry for entry in contents.entries if entry.label != UNLABELLED]
-    kept, warnings = wanted.keep([entry.part for entry in labelled], [entry.line for entry in labelled], origin)
-    entries = [entry for entry, keep in zip(labelled, kept, strict=True) if keep]
-    # A list has a row for each box, and a picture may have many of one thing.
-    entries = list({(entry.file, entry.label) if entry.boxed else n: entry for n, entry in enumerate(entries)}.values())
-    parts = {entry.part for entry in entries}
-    if unlabelled := [entry for entry in contents.entries if entry.label == UNLABELLED and entry.part in parts]:
-        warnings.append(f"{origin} gives no label, or a mark such as NA, for {_named(unlabelled)}: left out.")
+def wanted_part(dataset: Dataset, wanted: Wanted) -> Dataset:
+    """Keep the entries of the wanted part. A part in which nothing has a label does not count as one."""
+    labelled = [entry for entry in dataset.entries if entry.label != UNLABELLED]
+    kept, told = wanted.keep([entry.part for entry in labelled], [entry.line for entry in labelled], dataset.origin)
+    parts = {entry.part for entry, keep in zip(labelled, kept, strict=True) if keep}
+    entries = [entry for entry in dataset.entries if entry.part in parts]
+    return Dataset(dataset.origin, entries, [*told, *dataset.warnings], parts_among(e.part for e in labelled))
+
+
+def labelled_samples(dataset: Dataset, source: DataSource) -> Samples:
+    """Make a sample of each picture for each of its labels, with a warning for all that is left out or in doubt."""
+    origin, warnings = dataset.origin, list(dataset.warnings)
+    # A picture may have many boxes of one thing, and counts once for them all.
+    unique = {(entry.file, entry.label) if entry.boxed else n: entry for n, entry in enumerate(dataset.entries)}
+    entries = [entry for entry in unique.values() if entry.label != UNLABELLED]
+    if unlabelled := [entry for entry in dataset.entries if entry.label == UNLABELLED]:
+        warnings.append(f"{origin} gives no label for {_named(unlabelled)}: left out.")
     if boxed := [entry for entry in entries if entry.boxed]:
         warnings.append(
-            f"{origin} labels boxes, for {_named(boxed)}, but each picture is taken whole; if the things are "
-            "small, cut them out first."
+            f"{origin} labels boxes, for {_named(boxed)}, but each picture is taken whole; to find the things in a "
+            "picture, make the store with `pelm init --task find`."
         )
-    labels: dict[Place, set[str]] = defaultdict(set)
+    labels: dict[tuple[Place, str | None], set[str]] = defaultdict(set)
     for entry in entries:
-        labels[entry.file].add(entry.label)
-    if several := [entry for entry in entries if len(labels[entry.file]) > 1]:
+        labels[entry.file, entry.region].add(entry.label)
+    if several := [entry for entry in entries if len(labels[entry.file, entry.region]) > 1]:
         warnings.append(f"{origin} gives one picture several labels, for {_named(several)}; it counts under each.")
-    return Dataset(origin, entries, [*warnings, *contents.warnings], parts_among(entry.part for entry in labelled))
+
+    def walk() -> Iterator[Sample]:
+        for entry in entries:
+            sample = Sample(str(entry.file), entry.file, entry.label, region=entry.region, mask=entry.mask)
+            yield from samples_of(sample, source)
+
+    total = sum(count_samples(entry.file, source) for entry in entries)
+    return Samples(walk, total, tuple(warnings), parts=dataset.parts)
+
+
+def marked_samples(dataset: Dataset) -> Samples:
+    """Make one sample of each picture, with its boxes as marks. A picture that has none is background."""
+    by_picture: dict[Place, list[Annotation]] = defaultdict(list)
+    for entry in dataset.entries:
+        by_picture[entry.file].append(entry)
+    samples, unusable = [], []
+    for file, entries in by_picture.items():
+        labelled = [entry for entry in entries if entry.label != UNLABELLED]
+        marks = _marks(file, labelled)
+        unusable += [entry for entry, mark in zip(labelled, marks, strict=True) if mark is None]
+        # A picture that is labelled only as a whole shows its thing somewhere, so it is not background.
+        if not labelled or any(entry.boxed for entry in labelled):
+            samples.append(Sample(str(file), file, marks=tuple(dict.fromkeys(filter(None, marks)))))
+    if not any(sample.marks for sample in samples):
+        raise InputError(
+            f"{dataset.origin} has no boxes that lie in its pictures, and this store learns from boxes; give a YOLO, "
+            "COCO, Pascal VOC or Edge Impulse export, or mark the things with `pelm teach`."
+        )
+    left_out = f"{dataset.origin} has labels with no box, or an empty one, for {_named(unusable)}: left out."
+    return Samples(
+        samples.__iter__, len(samples), (*dataset.warnings, *[left_out][: len(unusable)]), None, (), dataset.parts
+    )
+
+
+def _marks(file: Place, entries: list[Annotation]) -> list[Mark | None]:
+    """Convert each box to fractions of the upright picture. One that has no area inside the picture gives None."""
+    size, orientation = (1, 1), 1
+    if any(entry.box and entry.box.extent != FRACTIONS for entry in entries):
+        try:
+            size, orientation = stored_shape(load(Sample(str(file), file)).content)
+        except InputError:
+            # The picture is reported when its sample is loaded.
+            return [None] * len(entries)
+    return [entry.box and _mark(entry.label, entry.box, size, orientation) for entry in entries]
+
+
+def _mark(label: str, box: Outline, stored: tuple[int, int], orientation: int) -> Mark | None:
+    is_turned = orientation >= 5
+    width, height = box.extent or (stored[::-1] if is_turned else stored)
+    left, right = sorted(min(max(side / width, 0.0), 1.0) for side in (box.left, box.right))
+    top, bottom = sorted(min(max(side / height, 0.0), 1.0) for side in (box.top, box.bottom))
+    if not (left < right and top < bottom):
+        return None
+    mark = Mark(label, (left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
+    if not (is_turned and box.extent == stored != stored[::-1]):
+        return mark
+    # The size that the tool wrote shows that it ignored the EXIF orientation, and drew on the picture lying down.
+    x, y = (1 - mark.y if orientation in (6, 7) else mark.y), (1 - mark.x if orientation in (7, 8) else mark.x)
+    return replace(mark, x=x, y=y, w=mark.h, h=mark.w)
 
 
 def _named(entries: list[Annotation]) -> str:
     names = some(list(dict.fromkeys(entry.file.name for entry in entries)))
     lines = list(dict.fromkeys(entry.line for entry in entries if entry.line))
     return f"{lines_named(lines)} ({names})" if lines else names
-
-
-# Label Studio puts eight hexadecimal digits before the name of each file that is uploaded to it.
-_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")
-
-
-class Finder:
-    """Names are relative to `base`. Given a folder of `pictures`, a name needs neither its folder nor its ending."""
-
-    def __init__(self, base: Place, pictures: Place | None = None) -> None:
-        if pictures is not None and not is_folder(pictures):
-            raise InputError(f"There is no folder {pictures}; check ", Argument("pictures"), ".")
-        self._base = base if pictures is None else pictures
-        self._by_name: dict[str, list[Place]] = defaultdict(list)
-        for file in () if pictures is None else footage_under(pictures):
-            name = unicodedata.normalize("NFC", file.name)
-            for key in {name, os.path.splitext(name)[0]}:
-                self._by_name[key].append(file)
-
-    def find(self, name: str) -> Place:
-        """A missing file is left for whoever loads it to report."""
-        slashed = name.replace("\\", "/")
-        forms = (name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed))
-        for form in dict.fromkeys(forms):
-            if is_file(self._base / form):
-                return self._base / form
-        return self._look_up(forms[2]) or self._base / slashed
-
-    def has(self, name: str) -> bool:
-        return bool(name) and is_file(self.find(name))
-
-    def _look_up(self, name: str) -> Place | None:
-        for path in (name, unquote(name.partition("?d=")[2] or name.partition("?")[0])):
-            *folders, last = path.split("/")
-            files = self._by_name.get(last) or self._by_name.get(_UPLOAD_MARK.sub("", last), [])
-            if len(files) > 1 and folders:
-                files = [file for file in files if file.parent.name == folders[-1]] or files
-            if len(files) > 1:
-                raise InputError(
-                    f"{name!r} may be {files[0]} or {files[1]}; list its whole path, or narrow ",
-                    Argument("pictures"),
-                    ".",
-                )
-            if files:
-                return files[0]
-        return None

@@ -1,13 +1,13 @@
-"""A folder or an archive → its labelled pictures, by whichever layout it has."""
+"""Work out how a folder or an archive is laid out, and read its labelled pictures."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from pelm import limits
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.datasets import exports, lists, names
-from pelm.inputs.datasets.entries import Dataset, Reader, sifted
+from pelm.inputs.datasets.entries import Dataset, Layout, wanted_part
+from pelm.inputs.datasets.finder import FOLDERS_OF_PICTURES
 from pelm.inputs.files import (
     ARCHIVE_ENDINGS,
     ARRAY_ENDINGS,
@@ -17,51 +17,54 @@ from pelm.inputs.files import (
     footage_in,
     footage_under,
     is_file,
+    passed_over,
     subfolders,
 )
+from pelm.inputs.masks import GROUND_TRUTH
 from pelm.inputs.parts import Wanted, part_called, part_of_folder, parts_among, some
 
-_EXPORTS: tuple[Reader, ...] = (
-    exports.read_edge_impulse_folder,
+_EXPORTS: tuple[Layout, ...] = (
+    exports.read_documents,
     lists.read_roboflow_list,
-    exports.read_json_folder,
     exports.read_yolo,
-    exports.read_darknet,
     exports.read_keras,
     names.read_teachable_project,
 )
-"""Layouts that a tool's own files give away."""
-_OTHERS: tuple[Reader, ...] = (
+"""The layouts that a tool's own files give away."""
+_OTHERS: tuple[Layout, ...] = (
     lists.read_only_list,
     names.read_class_folders,
     exports.read_voc,
     names.read_teachable_downloads,
     names.read_dotted_names,
 )
-_ALL = Wanted("all", insisted=False)
 
 
 def read_folder(folder: Place, source: DataSource, wanted: Wanted) -> Dataset:
     for _ in range(limits.MAX_FOLDER_DEPTH):
-        if contents := _read(_EXPORTS, folder, source):
-            return sifted(contents, wanted)
-        inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))]
+        if dataset := _read(_EXPORTS, folder, source):
+            return wanted_part(dataset, wanted)
+        inner = _folders_with_footage(folder)
         if parts := _find_parts(inner, source):
             return _read_parts(folder, parts, inner, source, wanted)
         if len(inner) != 1 or not _is_wrapper(folder, inner[0], source):
             break
         folder = inner[0]
-    if contents := _read(_OTHERS, folder, source):
-        return sifted(contents, wanted)
+    if dataset := _read(_OTHERS, folder, source):
+        return wanted_part(dataset, wanted)
     raise _no_labels(folder)
 
 
-def _read(readers: tuple[Reader, ...], folder: Place, source: DataSource) -> Dataset | None:
+def _folders_with_footage(folder: Place) -> list[Place]:
+    return [each for each in subfolders(folder) if each.name != GROUND_TRUTH and any(footage_under(each, (folder,)))]
+
+
+def _read(readers: tuple[Layout, ...], folder: Place, source: DataSource) -> Dataset | None:
     return next(filter(None, (reader(folder, source) for reader in readers)), None)
 
 
 def _find_parts(folders: list[Place], source: DataSource) -> dict[str, Place]:
-    """Nothing, if they are classes: there may be one of trains, beside buses and cars."""
+    """Return the folder of each part, or nothing if they are classes: trains may stand beside buses and cars."""
     named = [folder for folder in folders if part_of_folder(folder.name)]
     parts = {part_of_folder(folder.name): folder for folder in reversed(named)}
     are_all_parts = len(named) == len(folders) == len(parts) and "train" in parts
@@ -74,10 +77,10 @@ def _find_parts(folders: list[Place], source: DataSource) -> dict[str, Place]:
 
 def _is_wrapper(folder: Place, only: Place, source: DataSource) -> bool:
     """Whether the only folder in `folder` holds the whole data set, and is not its one class."""
-    has_list = any(ending(file) in (".csv", ".tsv") for file in children(folder))
-    if has_list and only.name.lower() in lists.FOLDERS_OF_PICTURES:
+    has_list = any(ending(file) in (".csv", ".tsv") or file.name.lower() == "annotations" for file in children(folder))
+    if has_list and only.name.lower() in FOLDERS_OF_PICTURES:
         return False
-    inner = [each for each in subfolders(only) if any(footage_under(each, (only,)))]
+    inner = _folders_with_footage(only)
     if _read(_EXPORTS, only, source) or _find_parts(inner, source):
         return True
     if footage_in(only):
@@ -94,13 +97,13 @@ def _is_wrapper(folder: Place, only: Place, source: DataSource) -> bool:
 def _read_parts(
     whole: Place, parts: dict[str, Place], inner: list[Place], source: DataSource, wanted: Wanted
 ) -> Dataset:
-    """Only the parts that are needed are read. One without labels gives way to the next best, but never to training."""
+    """Read the wanted parts. One without labels gives way to the next best, but a test part never to training."""
     read: dict[str, Dataset] = {}
     present = set(parts)
     while missing := [part for part in wanted.choose(present, whole) if part not in read]:
         part = missing[0]
-        if contents := _read(_EXPORTS + _OTHERS, parts[part], source):
-            read[part] = sifted(replace(contents, entries=[replace(e, part="") for e in contents.entries]), _ALL)
+        if dataset := _read(_EXPORTS + _OTHERS, parts[part], source):
+            read[part] = dataset
             continue
         present.remove(part)
         if part == "train" or wanted.insisted or (wanted.part == "test" and present <= {"train"}):
@@ -117,6 +120,9 @@ def _no_labels(folder: Place, whole: Place | None = None) -> InputError:
     endings = (".csv", ".tsv", *ARRAY_ENDINGS, *ARCHIVE_ENDINGS)
     if files := [file for file in children(whole or folder) if ending(file) in endings and is_file(file)]:
         return InputError(f"{folder} has no class folders; give the file that has the labels: {some(files)}.")
+    others: list[Place] = []
+    if not any(footage_under(folder, (), others)) and others:
+        return InputError(f"{folder} holds no labelled samples; check the path. {passed_over(folder, others)[0]}")
     return InputError(
         f"{folder} holds no labelled samples; give a folder with a folder of pictures for each class, or a list of "
         "paths and labels, or use `enroll` for the pictures of one class."

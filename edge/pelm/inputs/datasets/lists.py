@@ -10,13 +10,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 
 from pelm.errors import Argument, InputError
 from pelm.inputs.data_source import DataSource
-from pelm.inputs.datasets import exports
-from pelm.inputs.datasets.entries import UNLABELLED, Annotation, Dataset, Finder
+from pelm.inputs.datasets.entries import UNLABELLED, Annotation, Dataset, outline
+from pelm.inputs.datasets.finder import FOLDERS_OF_PICTURES, Finder
 from pelm.inputs.datasets.label_columns import ROBOFLOW_CLASSES, LabelColumns, find_label_columns
 from pelm.inputs.files import (
     PICTURE_ENDINGS,
@@ -28,40 +27,40 @@ from pelm.inputs.files import (
     footage_in,
     footage_under,
     is_file,
-    locate,
     subfolders,
 )
 from pelm.inputs.labels import clean_label
 from pelm.inputs.parts import part_called, some
-from pelm.inputs.tables.sheet import MISSING, PROBED_ROWS, Row, Sheet, unwrap, word
+from pelm.inputs.tables.sheet import NO_LABEL, PROBED_ROWS, Row, Sheet, separators_in, split_rows, unwrap, word
 
 _PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img", "picture", "photo"}
 _ENDINGS = PICTURE_ENDINGS | VIDEO_ENDINGS
 _AFTER_ENDING = "after the ending"
 """No separator, but Caffe's way: a path that may hold spaces, then a space, then the label."""
 _PATH_THEN_LABEL = re.compile(rf"(.+(?:{'|'.join(map(re.escape, sorted(_ENDINGS)))}))\s+(\S+)", re.IGNORECASE)
+_FOLDERS_TRIED = 16
 _PROBED_COLUMNS = 256
 _PROBED_CELLS = 10_000
-"""Each costs a look at the disk, and a table of measurements may have thousands to a row."""
+"""Each cell costs a look at the disk, and a table of measurements may have thousands to a row."""
 
 
 class NoPicturesError(InputError):
     """No cell of the file leads to a picture."""
 
     example = ""
-    """A cell that is meant to."""
+    """A cell that is meant to name a picture, if there is one."""
 
 
 class Listing:
     def __init__(self, file: Place, sheet: Sheet, finder: Finder) -> None:
         self._file, self._sheet, self._finder = file, sheet, finder
-        self._exists = cache(finder.has)
+        self._exists = finder.has
         self._separator, self._path_column = self._find_paths()
 
-    def read(self, label_column: str | int | None) -> Dataset:
+    def read(self, source: DataSource) -> Dataset:
         above, data = self._first_rows()
         folders = [self._finder.find(row[self._path_column]).parent.name for row in data]
-        columns = find_label_columns(self._file, above, data, self._path_column, folders, label_column)
+        columns = find_label_columns(self._file, above, data, self._path_column, folders, source)
         entries = []
         for row in self._rows(self._separator):
             if row.line >= data[0].line and not self._is_aside(row, columns):
@@ -71,12 +70,14 @@ class Listing:
     def _entries(self, row: Row, columns: LabelColumns) -> list[Annotation]:
         file = self._finder.find(row[self._path_column])
         try:
-            labels = columns.ticked(row) if columns.one_hot else _labels_in(row[columns.label[0]], file)
+            labels = columns.ticked(row) if columns.one_hot else _labels_in(row[columns.label[0]], columns.boxed)
             labels = [clean_label(label) for label in labels]
         except InputError as error:
             raise InputError(f"Line {row.line} of {self._file} cannot be used. {error}") from error
         part = "" if columns.part is None else part_called(row[columns.part])
-        return [Annotation(file, label, row.line, part, columns.boxed) for label in labels or [UNLABELLED]]
+        box = outline([row[side] for side in columns.sides], "sides") if columns.boxed else None
+        region = None if columns.region is None else row[columns.region] or None
+        return [Annotation(file, label, row.line, part, columns.boxed, box, region) for label in labels or [UNLABELLED]]
 
     def _is_aside(self, row: Row, columns: LabelColumns) -> bool:
         """Whether a row among the data is a note, a total or the header again."""
@@ -91,7 +92,7 @@ class Listing:
 
     def _rows(self, separator: str) -> Iterator[Row]:
         if separator != _AFTER_ENDING:
-            return self._sheet.rows(separator)
+            return split_rows(self._sheet.name, self._sheet.lines(), separator)
         lines = ((number, line.strip()) for number, line in enumerate(self._sheet.lines(), 1) if line.strip())
         return (Row(number, _path_and_label(line)) for number, line in lines)
 
@@ -103,7 +104,7 @@ class Listing:
     def _find_paths(self) -> tuple[str, int]:
         found: Counter[tuple[str, int]] = Counter()
         example = ""
-        for separator in [*reversed(self._sheet.separators), " ", _AFTER_ENDING]:
+        for separator in [*reversed(separators_in(self._sheet.first_lines())), " ", _AFTER_ENDING]:
             if separator == " " and found:
                 break
             rows = (row for row in islice(self._rows(separator), PROBED_ROWS) if len(row.cells) > 1)
@@ -137,7 +138,7 @@ class Listing:
         return rivals[0]
 
     def _first_rows(self) -> tuple[list[Row], list[Row]]:
-        """The rows above the data, and the first rows of data."""
+        """Return the rows above the data, and the first rows of data."""
         above: list[Row] = []
         data: list[Row] = []
         for row in self._rows(self._separator):
@@ -156,9 +157,9 @@ def _path_and_label(line: str) -> list[str]:
     return list(match.groups()) if (match := _PATH_THEN_LABEL.fullmatch(line)) else [line]
 
 
-def _labels_in(cell: str, file: Place) -> list[str]:
-    """Usually the cell itself. Labelling tools write `["mug"]` or `{"choices": ["mug", "cup"]}`."""
-    if cell in MISSING and cell != file.parent.name:
+def _labels_in(cell: str, may_be_empty: bool) -> list[str]:
+    """Return the labels in a cell. Labelling tools write `["mug"]` or `{"choices": ["mug", "cup"]}`."""
+    if cell in NO_LABEL or (may_be_empty and not cell):
         return []
     if match := re.fullmatch(r"""(?:\{"choices": ?)?(\[ ?(?:["'].*["'])? ?\])\}?""", cell[:10_000]):
         try:
@@ -168,26 +169,16 @@ def _labels_in(cell: str, file: Place) -> list[str]:
     return [unwrap(cell)]
 
 
-DOCUMENT_READERS = {".labels": exports.read_edge_impulse_file, ".json": exports.read_json_file}
-FOLDERS_OF_PICTURES = {"images", "image", "imgs", "img", "pictures", "photos", "data", "dataset", "jpegimages", "files"}
-"""Names that say only that the pictures are there."""
-_FOLDERS_TRIED = 16
-
-
-def finder_for(file: Place, source: DataSource) -> Finder:
-    return Finder(file.parent, None if source.pictures is None else locate(source.pictures, source.encoding))
-
-
 def read_listing(file: Place, sheet: Sheet, source: DataSource) -> Dataset:
-    return Listing(file, sheet, finder_for(file, source)).read(source.label_column)
+    return Listing(file, sheet, Finder.beside(file, source)).read(source)
 
 
 def with_likely_folder(error: NoPicturesError, file: Place, sheet: Sheet) -> InputError:
-    """The error, or a better one if a folder beside the list has pictures by those names."""
+    """Return the error, or a better one if a folder beside the list has pictures by those names."""
     for folder in subfolders(file.parent)[:_FOLDERS_TRIED]:
         with suppress(InputError):
             if footage_in(folder):
-                Listing(file, sheet, Finder(file.parent, folder))
+                Listing(file, sheet, Finder(folder, folder))
                 return InputError(
                     f"The names in {file} do not lead to pictures, but {folder} has some by those names; give ",
                     Argument("pictures", str(folder)),
@@ -204,7 +195,7 @@ def read_roboflow_list(folder: Place, source: DataSource) -> Dataset | None:
 
 
 def read_only_list(folder: Place, source: DataSource) -> Dataset | None:
-    """A CSV among pictures that are in no class folders, such as Hugging Face's `metadata.csv`."""
+    """Read a folder that has no class folders by its one list, such as Hugging Face's `metadata.csv`."""
     lists = [file for file in children(folder) if _may_be_list(file)]
     inner = [each for each in subfolders(folder) if any(footage_under(each, (folder,)))] if lists else []
     if not lists or len(inner) > 1:
@@ -214,16 +205,16 @@ def read_only_list(folder: Place, source: DataSource) -> Dataset | None:
         if len(lists) > 1 or not (inner or footage_in(folder)):
             raise InputError(f"{folder} has no class folders; give one of its lists: {some(lists)}.")
         sheet = Sheet.read(lists[0], source.encoding)
-        contents = Listing(lists[0], sheet, Finder(folder, folder)).read(source.label_column)
+        dataset = Listing(lists[0], sheet, Finder(folder, folder)).read(source)
     except InputError:
         if may_be_class:
             return None
         raise
-    return Dataset(lists[0], contents.entries, [f"The labels are taken from {lists[0]}.", *contents.warnings])
+    return Dataset(lists[0], dataset.entries, [f"The labels are taken from {lists[0]}.", *dataset.warnings])
 
 
 def _may_be_list(file: Place) -> bool:
-    """Most text files are notes."""
+    """Whether a file may be a list. Most text files are notes, so those must name pictures."""
     if ending(file) == ".txt":
         return len(re.findall(rb"(?i)\.(jpe?g|png|bmp)[ ,;\t]", first_bytes(file, 1024))) > 1
     return ending(file) in (".csv", ".tsv") and is_file(file)

@@ -146,6 +146,13 @@ def load_and_keep(
         return seen, decoded.region(keeping, crop)
 
 
+def stored_shape(source: Picture) -> tuple[tuple[int, int], int]:
+    """Return the size that a picture's file states, and its EXIF orientation."""
+    assert isinstance(source, bytes)
+    with _explained(source), _open(source) as image:
+        return image.size, _orientation(image)
+
+
 def is_deep(source: Picture) -> bool:
     """Whether it has more than 8 bits to a value."""
     if isinstance(source, np.ndarray):

@@ -29,12 +29,12 @@ def claimed(size: int) -> Iterator[None]:
         yield
 
 
-def check_room(size: int) -> None:
+def check_room(size: int, fix: str = "scale it down, or save it as a JPEG that is not progressive") -> None:
     """Raise if `size` bytes are not free. The message is a clause, for the caller to put a name before."""
     if size > SMALL_BYTES and size + _SPARE_BYTES > (free := available_bytes()):
         raise InputError(
             f"it needs about {(size + _SPARE_BYTES) >> 20:,} MiB of memory, and {max(int(free), 0) >> 20:,} MiB are "
-            "free; scale it down, or save it as a JPEG that is not progressive"
+            f"free; {fix}"
         )
 
 

@@ -1,1 +1,1 @@
-"""CSV files as spreadsheets and loggers save them: lists of pictures, and tables of measurements."""
+"""Tables as spreadsheets and loggers save them: lists of pictures, and rows of measurements."""

@@ -1,94 +1,119 @@
-"""Where a table's numbers stand: its separator, its header and its first row of data."""
+"""Find where a table's numbers stand: its separator, its header and its first row of data."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pelm.errors import InputError
+from pelm.inputs.tables.log_lines import split_log
 from pelm.inputs.tables.numbers import is_number
-from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, MISSING, SEPARATORS, Row, split_rows, word
+from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, NO_LABEL, Row, separators_in, word
 
-_LABEL_HEADINGS = {*LABEL_WORDS[0], *LABEL_WORDS[1], *LIKELY_LABEL_WORDS, "y"}
+_LABEL_HEADINGS = {*LABEL_WORDS[0], *LABEL_WORDS[1], *LIKELY_LABEL_WORDS}
+_NO_VALUE = {*NO_LABEL, "", "NA", "N/A", "n/a", "null"}
+_COMMENT = re.compile(r"#+(\s|$|[^\W\d]{2})|//")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#NV")
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+_JUDGED_ROWS = 40
 
 
 @dataclass(frozen=True)
 class Grid:
     separator: str
     header: list[str]
-    """Empty if there is none."""
+    """The headings, or nothing if there are none."""
     body: list[Row]
     """The first rows of data."""
     numeric: list[int]
     """The columns that hold numbers."""
     width: int
+    usual: Row
+    """A row that is written as most are."""
 
     def title(self, column: int) -> str:
-        """What a message calls a column."""
+        """Return what a message calls a column."""
         return repr(self.header[column]) if self.heading(column) else str(column + 1)
 
     def heading(self, column: int) -> str:
         return self.header[column] if column < len(self.header) else ""
 
-    def is_aside(self, row: Row) -> bool:
-        """Whether a row among the data is a comment, the header again, a total or a note."""
+    def is_note(self, row: Row) -> bool:
+        """Whether a row among the data is a comment, a total, the header again, or other text such as a board's."""
+        if (row.prefix, row.names) != (self.usual.prefix, self.usual.names):
+            is_alike = set(filter(None, row.names)) & set(self.usual.names)
+            return not is_alike and (bool(row.names) or not all(is_number(row[column]) for column in self.numeric))
         filled = list(filter(None, row.cells))
         if not any(is_number(row[column]) for column in self.numeric):
-            return len(filled) == 1 or _is_comment(row) or filled == list(filter(None, self.header))
+            is_header = filled == list(filter(None, self.header))
+            return len(filled) == 1 or len(row.cells) != self.width or is_comment(row) or is_header
         if _SUMMARY.fullmatch(row[self.numeric[0]]):
             return True
         # A class may be called "average" too, but then its row is as full as any other.
-        is_marked = _is_comment(row) or bool(_SUMMARY.fullmatch(filled[0]))
-        return is_marked and len(filled) != sum(map(bool, self.body[0].cells))
+        is_marked = is_comment(row) or bool(_SUMMARY.fullmatch(filled[0]))
+        return is_marked and len(filled) != sum(map(bool, self.usual.cells))
 
 
-def find_grid(name: str, lines: Sequence[str], first_line: int = 1) -> Grid | None:
-    """From a table's first lines. None if they hold no rows of numbers."""
-    text = "".join(lines)
-    separators = [separator for separator in SEPARATORS if separator in text] or [","]
-    splits = {separator: list(split_rows(name, lines, separator, first_line)) for separator in [*separators, " "]}
+def find_grid(name: str, lines: Sequence[str], first_line: int = 1, *, by_last_row: bool = False) -> Grid | None:
+    """Work out the grid from a table's first lines, or return None if they hold no rows of numbers.
+
+    The data is whatever is written as most rows are, or with `by_last_row` as the last one is.
+    """
+    judged = 1 if by_last_row else _JUDGED_ROWS
+    splits = {each: list(split_log(name, lines, each, first_line)) for each in [*(separators_in(lines) or [","]), " "]}
     # The wrong separator cuts few whole numbers out of a line. Commas come late, since they are decimal marks too.
-    separator = max(splits, key=lambda each: sum(is_number(cell) for row in splits[each][-40:] for cell in row.cells))
+    separator = max(splits, key=lambda each: sum(len(_numbers(row)) for row in splits[each][-judged:]))
     rows = splits[separator]
-    numbers = [[column for column, cell in enumerate(row.cells) if is_number(cell)] for row in rows]
-    # Weighed by their length, rows of data outvote a logger's settings above them.
-    votes = Counter[tuple[int, ...]]()
-    for row, columns in zip(rows, numbers, strict=True):
-        if not _is_comment(row):
-            votes[tuple(columns)] += len(columns)
-    usual = list(max(reversed(votes), key=lambda columns: votes[tuple(columns)], default=()))
-    start = _find_start(rows, numbers, usual) if usual else len(rows)
-    if not any(_is_data(row, usual) for row in rows[start:]):
+    # Weighed by their numbers, rows of data outvote a logger's settings above them.
+    votes = Counter[object]()
+    for row in rows[-1:] if by_last_row else rows:
+        votes[_form(row)] += 0 if is_comment(row) else len(_numbers(row))
+    if not votes.total():
         return None
-    body = [row for row in rows[start:] if not _is_comment(row)]
-    filled = Counter(column for row in body for column, cell in enumerate(row.cells) if cell and cell not in MISSING)
-    counts = Counter(column for columns in numbers[start:] for column in columns)
-    numeric = sorted({*usual, *(column for column, count in counts.items() if filled[column] < 2 * count)})
-    width = Counter(len(row.cells) for row in body if _is_data(row, usual)).most_common(1)[0][0]
-    header = _find_header(rows[:start], width)
-    return Grid(separator, header, body, [column for column in numeric if column < width], width)
+    form = max(reversed(votes), key=votes.__getitem__)
+    first_usual = next(index for index, row in enumerate(rows) if _form(row) == form and not is_comment(row))
+    usual, start = rows[first_usual], _find_start(rows, first_usual)
+    columns = _numbers(usual)
+    body = [row for row in rows[start:] if not is_comment(row)]
+    if not (whole := [row for row in body if _is_data(row, columns)]):
+        return None
+    width = Counter(len(row.cells) for row in whole).most_common(1)[0][0]
+    filled = Counter(column for row in whole for column, cell in enumerate(row.cells) if cell not in _NO_VALUE)
+    counts = Counter(column for row in whole for column in _numbers(row))
+    numeric = [c for c in range(width) if c in columns or filled[c] < 2 * counts[c]]
+    header = list(usual.names) or _find_header(rows[:start], width)
+    grid = Grid(separator, _with_row_numbers(name, header, body, width), body, numeric, width, usual)
+    body[:] = [row for row in body if not grid.is_note(row)]
+    return grid if body else None
 
 
-def _is_comment(row: Row) -> bool:
+def is_comment(row: Row) -> bool:
     """`#1`, `#N/A` and `#DIV/0!` are values."""
-    return bool(re.match(r"#+(\s|$|[^\W\d]{2})|//", row[0])) and not _SPREADSHEET_ERROR.fullmatch(row[0])
+    return bool(_COMMENT.match(row.cells[0])) and not _SPREADSHEET_ERROR.fullmatch(row.cells[0])
 
 
-def _find_start(rows: list[Row], numbers: list[list[int]], usual: list[int]) -> int:
-    """The first row of data. `numbers` are each row's columns that hold one, and `usual` those of most rows."""
-    start = first_whole = next(i for i, row in enumerate(rows) if numbers[i] == usual and not _is_comment(row))
-    width = len(rows[first_whole].cells)
-    # A damaged row just above it is data too, and must be reported. Above a header, nothing is.
-    for i in reversed(range(first_whole)):
-        is_under_header = i > 0 and len(rows[i - 1].cells) == width and all(rows[i - 1].cells) and not numbers[i - 1]
-        if _is_data(rows[i], usual) or (
-            is_under_header and len(rows[i].cells) == width and numbers[i] and not _is_comment(rows[i])
-        ):
-            start = i
-        elif not _is_comment(rows[i]):
+def _numbers(row: Row) -> list[int]:
+    return [column for column, cell in enumerate(row.cells) if is_number(cell)]
+
+
+def _form(row: Row) -> object:
+    return row.prefix, row.names, *_numbers(row)
+
+
+def _find_start(rows: list[Row], first_usual: int) -> int:
+    """Return the index of the first row of data. Damaged rows just above the first usual one are data too."""
+    start, usual = first_usual, rows[first_usual]
+    width, columns = len(usual.cells), _numbers(usual)
+    for i in reversed(range(first_usual)):
+        row, above = rows[i], rows[i - 1]
+        if is_comment(row):
+            continue
+        is_under_header = i > 0 and len(above.cells) == width and all(above.cells) and not _numbers(above)
+        is_damaged = _is_data(row, columns) or (is_under_header and len(row.cells) == width and _numbers(row))
+        if not is_damaged or (row.prefix, row.names) != (usual.prefix, usual.names):
             break
-    is_headed = any(len(row.cells) == len(rows[start].cells) and all(row.cells) for row in rows[:start])
+        start = i
+    is_headed = usual.names or any(len(row.cells) == len(rows[start].cells) and all(row.cells) for row in rows[:start])
     return start + (not is_headed and _is_header_of_numbers(rows[start], rows[start + 1 :]))
 
 
@@ -104,14 +129,14 @@ def _is_header_of_numbers(row: Row, below: list[Row]) -> bool:
 def _is_data(row: Row, numeric: list[int]) -> bool:
     cells = [row[column] for column in numeric]
     numbers = sum(map(is_number, cells))
-    gaps = sum(not cell or cell in MISSING for cell in cells) if len(row.cells) > numeric[-1] else 0
-    return not _is_comment(row) and (2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells)))
+    gaps = sum(cell in _NO_VALUE for cell in cells) if len(row.cells) > numeric[-1] else 0
+    return 2 * numbers > len(cells) or (numbers > 0 and numbers + gaps == len(cells))
 
 
 def _find_header(above: list[Row], width: int) -> list[str]:
-    """Titles have too few cells, and a row of units has fewer different ones."""
+    """Pick the header among the rows above the data. A title has too few cells, and units fewer different ones."""
     # numpy writes its header as a comment.
-    rows = [row.cells[1:] if row[0] == "#" and len(row.cells) > width else row.cells for row in above]
+    rows = [row.cells[1:] if row[0] == "#" and len(row.cells) > width else row.cells for row in above if not row.names]
     rows = [[cells[0].lstrip("# "), *cells[1 : None if any(cells[width:]) else width]] for cells in rows]
     rows = [cells for cells in rows if sum(map(bool, cells)) >= min(2, width)]
 
@@ -123,3 +148,14 @@ def _find_header(above: list[Row], width: int) -> list[str]:
 
     header = max(reversed(rows), key=merit, default=[])
     return header if len(header) == width or names_label(header) else []
+
+
+def _with_row_numbers(name: str, header: list[str], body: list[Row], width: int) -> list[str]:
+    """R numbers the rows in a column that has no heading. Any other header that is too short is refused."""
+    if not header or not any(body[0].cells[len(header) :]):
+        return header
+    if len(header) == width - 1 and [row[0] for row in body[:3]] == ["1", "2", "3"][: len(body)]:
+        return ["", *header]
+    raise InputError(
+        f"Line {body[0].line} of {name} has more cells than its header; put quotes round any that holds the separator."
+    )

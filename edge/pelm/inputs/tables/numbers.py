@@ -1,4 +1,4 @@
-"""Numbers as they are written around the world. Where two readings differ, nothing is guessed."""
+"""Read numbers as they are written around the world. Where two readings differ, nothing is guessed."""
 
 import re
 from collections.abc import Iterable
@@ -15,11 +15,13 @@ _STYLES = {
     )
     for mark, other in _OTHER_MARK.items()
 }
+_SIMPLE = re.compile(r"-?\d+(?:\.\d+)?")
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥] ?[-+]?[\d.,' ]+|[-+]?[\d.,' ]+(?:[%°$€£¥Ωµ]| [^\W\d])\S{0,5}")
+_AMONG_TEXT = re.compile(r"(?:^|[\s(\[>=]|[^\W\d]:)-?\d+\.\d+(?![\d./:-])[^\d]{0,6}$|[>=\])] ?-?\d+$")
 
 
 def parse(cell: str, mark: str) -> float | None:
-    """The cell's value if `mark` is the decimal mark, or None if it is then no number."""
+    """Return the cell's value if `mark` is the decimal mark, or None if it is then no number."""
     text = unwrap(cell).translate(_PLAIN)
     if not _STYLES[mark].fullmatch(text):
         return None
@@ -27,17 +29,19 @@ def parse(cell: str, mark: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return parse(cell, ".") is not None or parse(cell, ",") is not None
+    return _SIMPLE.fullmatch(cell) is not None or parse(cell, ".") is not None or parse(cell, ",") is not None
 
 
-def has_unit(cell: str) -> bool:
-    return bool(_WITH_UNIT.fullmatch(cell.translate(_PLAIN)))
+def hides_number(cell: str) -> bool:
+    """Whether a cell that is no number holds a reading all the same, with a unit or other text stuck to it."""
+    text = cell.translate(_PLAIN)
+    return not is_number(cell) and bool(_WITH_UNIT.fullmatch(text) or _AMONG_TEXT.search(text))
 
 
 def find_decimal_mark(name: str, rows: Iterable[Row], columns: list[int], usual: str | None) -> str | None:
-    """The mark that the first telling number has. None if every number reads the same with either.
+    """Return the mark of the first number that tells it, or None if every number reads the same with either.
 
-    With no telling number, 1.234 is taken as a fraction if a point is `usual`, and is otherwise refused.
+    If no number tells, 1.234 is taken as a fraction where a point is `usual`, and is otherwise refused.
     """
     doubt = None
     for row in rows:

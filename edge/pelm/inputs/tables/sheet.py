@@ -1,103 +1,180 @@
-"""A CSV's bytes → rows of cells, and what lists and tables both need to know about cells."""
+"""Open a CSV or a workbook as lines of text, and split those into rows. Lists and tables both start here."""
 
 import csv
 import io
 import re
+import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
-from pelm.errors import Argument, InputError
+from pelm import limits
+from pelm.errors import Argument, InputError, require
+from pelm.inputs.archives import check_inflation
 from pelm.inputs.files import Place, read_list
 from pelm.inputs.parts import some
 
 SEPARATORS = "\t;|,"
 PROBED_ROWS = 300
 LABEL_WORDS = ("label", "labels"), ("class", "classname")
-LIKELY_LABEL_WORDS = ("category", "target", "tag", "klasse", "classe", "choice", "choices")
+LIKELY_LABEL_WORDS = ("category", "target", "tag", "klasse", "classe", "choice", "choices", "y")
 PART_WORDS = ("split", "set", "subset", "part", "partition", "usage", "dataset", "datasets", "phase", "")
-MISSING = {"NA", "N/A", "n/a", "nan", "NaN", "<NA>", "null", "NULL", "?", "#N/A", "#NV", "#REF!", "#VALUE!", "#NAME?"}
-"""What spreadsheets, R and pandas write in a cell that has no value."""
-_WESTERN = "cp1252"
-# With more to choose from, charset-normalizer takes `piña` for Central European.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", _WESTERN]
+NO_LABEL = {"nan", "NaN", "<NA>", "#N/A", "#NV", "#REF!", "#VALUE!", "#NAME?", "NULL", "?"}
+"""What spreadsheets, databases and pandas write in a cell that has no value. `NA` may be a class, so it is not here."""
+_CODE_PAGES = ["cp1252", "cp1251"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", *_CODE_PAGES]
+_LATIN_WORD = re.compile(rb"[a-z][\xc0-\xff]|[\xc0-\xff][a-z]")
+_PROBED_CHARACTERS = 200_000
+_WORKBOOK = b"PK\x03\x04"
+_OTHER_FILES = {
+    (b"RIFF", b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04"): (
+        "sound, which pelm does not read; put the features of each recording in one row of a CSV, with its label"
+    ),
+    (b"\xd0\xcf\x11\xe0",): "a workbook in Excel's old format; save it as .xlsx or CSV",
+}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     line: int
     cells: list[str]
+    prefix: str = ""
+    """The letters of whatever a logger wrote before the cells, such as `data` for `[12.5] data: 1,2,3`."""
+    names: tuple[str, ...] = ()
+    """The name of each cell, if they were written as `name:value`."""
+    is_ended: bool = True
+    """False for a last line that has no line end, and so may have been cut short."""
 
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
 
 class Sheet:
-    def __init__(self, name: str, data: bytes, encoding: str | None) -> None:
-        self.name = name
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise InputError(f"{name} is a workbook or an archive; save the sheet as CSV, or end a zip's name in .zip.")
-        text, found = decode(name, data.removesuffix(b"\x1a"), encoding)
-        if "\0" in text:
-            raise InputError(f"{name} holds NUL bytes, so it is damaged or not text; save it again as CSV.")
-        self._guessed = encoding is None and found == _WESTERN
-        self._utf8 = text.encode(errors="replace")
-        self.separators = [separator for separator in SEPARATORS if separator in text]
+    """The text of one table or list. It is decoded as it is read, so a fault near its top is found at once."""
+
+    def __init__(self, name: str, data: bytes, encoding: str | None, title: str = "") -> None:
+        """`title` is the name of a workbook's sheet."""
+        self.name, self.title, self.size = name, title, len(data)
+        for starts, what in _OTHER_FILES.items():
+            if data.startswith(starts):
+                raise InputError(f"{name} is {what}.")
+        self._data, self._is_guessed = data.removesuffix(b"\x1a"), encoding is None
+        self._encoding = encoding or self._find_encoding()
 
     @classmethod
     def read(cls, file: Place, encoding: str | None) -> "Sheet":
-        return cls(str(file), read_list(file), encoding)
+        """Read a text file, or the first sheet of a workbook."""
+        return cls.read_all(file, encoding)[0]
+
+    @classmethod
+    def read_all(cls, file: Place, encoding: str | None) -> list["Sheet"]:
+        """Read a text file, or every visible sheet of a workbook that has something on it."""
+        data = read_list(file)
+        return _sheets_of(file, data) if data.startswith(_WORKBOOK) else [cls(str(file), data, encoding)]
+
+    @classmethod
+    def of_rows(cls, name: str, rows: Iterable[Iterable[Any]], title: str = "") -> "Sheet":
+        text = io.StringIO()
+        writer = csv.writer(text, "excel-tab")
+        for row in rows:
+            writer.writerow(row)
+            if text.tell() > limits.MAX_CSV_BYTES:
+                raise InputError(f"{name} is over the limit of {limits.MAX_CSV_BYTES >> 20} MiB for a table; split it.")
+        return cls(name, text.getvalue().encode(errors="replace"), "utf-8", title)
 
     def lines(self) -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(self._utf8), "utf-8")
+        try:
+            for number, line in enumerate(io.TextIOWrapper(io.BytesIO(self._data), self._encoding), 1):
+                if "\0" in line:
+                    raise InputError(
+                        f"Line {number} of {self.name} holds NUL bytes, so the file is damaged or not text; mend it."
+                    )
+                yield line.lstrip("\ufeff")
+        except UnicodeError as error:
+            raise self._not_text() from error
 
-    def rows(self, separator: str) -> Iterator[Row]:
-        return split_rows(self.name, self.lines(), separator)
+    def first_lines(self) -> list[str]:
+        """Return the lines from which the layout is worked out: fewer if they are long, but enough to pass a title."""
+        first, size = [], 0
+        for line in self.lines():
+            first.append(line)
+            size += len(line)
+            if len(first) == 2 * PROBED_ROWS or (size > _PROBED_CHARACTERS and len(first) > 8):
+                break
+        return first
 
     def encoding_warnings(self, labels: Iterable[str]) -> list[str]:
-        """Nothing in a file tells one code page from another, so show what came out."""
-        doubtful = [repr(label) for label in dict.fromkeys(labels) if self._guessed and not label.isascii()]
-        if not doubtful:
+        """Nothing in a file proves one code page over another, so show the labels that came out."""
+        if not self._is_guessed or self._encoding not in _CODE_PAGES:
             return []
-        return [
-            f"{self.name} is not Unicode, and read as Western text its labels include {some(doubtful)}; if that is "
-            "wrong, undo and give --encoding, such as cp1250, cp1251, gbk or shift_jis."
-        ]
+        doubtful = [repr(label) for label in dict.fromkeys(labels) if not label.isascii()]
+        warning = f"{self.name} is read as {self._encoding}, which gives the labels {some(doubtful)}; see --encoding."
+        return [warning] if doubtful else []
 
+    def _find_encoding(self) -> str:
+        readings = from_bytes(self._data, cp_isolation=_ENCODINGS, threshold=100)
+        names = [name for reading in readings for name in reading.could_be_from_charset]
+        if not names:
+            raise self._not_text()
+        # They are ranked as prose, which in a short table may put a code page above UTF-8, or Cyrillic into `piña`.
+        if "utf_8" in names and b"\0" not in self._data:
+            return "utf_8"
+        return "cp1252" if names[0] == "cp1251" and _LATIN_WORD.search(self._data) else names[0]
 
-def decode(name: object, data: bytes, encoding: str | None = None) -> tuple[str, str]:
-    """The text, and its encoding."""
-    readings = from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=100)
-    if not readings:
-        raise InputError(
-            f"{name} is not text in {encoding or 'Unicode or Windows-1252'}; save it as CSV in UTF-8, or give ",
+    def _not_text(self) -> InputError:
+        return InputError(
+            f"{self.name} is not text in an encoding that pelm can tell; save it as CSV in UTF-8, or give ",
             Argument("encoding"),
             ", such as cp1250, cp1251, gbk or shift_jis.",
         )
-    # `best()` ranks for prose, and takes one in twenty short UTF-8 tables for Windows-1252 or UTF-16.
-    reading = max(readings, key=lambda match: _share_of_punctuation(str(match)))
-    return str(reading).removeprefix("\ufeff"), reading.encoding
 
 
-def _share_of_punctuation(text: str) -> float:
-    return sum(map(text.count, SEPARATORS + " .\r\n")) / (len(text) + 1)
+def _sheets_of(file: Place, data: bytes) -> list[Sheet]:
+    openpyxl = require("openpyxl", None, "Reading a workbook")
+    try:
+        for member in zipfile.ZipFile(io.BytesIO(data)).infolist():
+            check_inflation(member)
+        with warnings.catch_warnings():
+            # It warns of styles and extensions that it drops.
+            warnings.simplefilter("ignore")
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            pages = [page for page in book.worksheets if page.sheet_state == "visible"]
+            sheets = []
+            for page in pages:
+                # Some programs state a wrong size for the sheet, which would cut it off.
+                page.reset_dimensions()
+                name = str(file) if len(pages) == 1 else f"{file}[{page.title}]"
+                sheets.append(Sheet.of_rows(name, page.values, page.title))
+    except Exception as error:
+        # It reports damage with every kind of exception.
+        raise InputError(
+            f"{file} cannot be read as a workbook ({error}); save it as .xlsx or CSV, or end a zip's name in .zip."
+        ) from error
+    return [sheet for sheet in sheets if any(map(str.strip, sheet.lines()))] or [Sheet(str(file), b"", "utf-8")]
+
+
+def separators_in(lines: Iterable[str]) -> list[str]:
+    return list(filter("".join(lines).__contains__, SEPARATORS))
 
 
 def split_rows(name: str, lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """The rows that are not empty. With a space as the separator, a run of white space is one."""
+    """Yield the rows that are not empty. With a space as the separator, a run of white space counts as one."""
     lines = (line.strip().replace("\t", " ") + "\n" for line in lines) if separator == " " else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            cells = [cell.strip().strip("\ufeff") for cell in cells]
-            if any(cells):
+            if any(cells := list(map(str.strip, cells))):
                 yield Row(first_line - 1 + reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"Line {first_line - 1 + reader.line_num} of {name} is not CSV ({error}); mend it.") from error
 
 
 def word(heading: str) -> str:
+    """Reduce a heading to its small letters, for comparing it with the words that pelm knows."""
     return re.sub(r"[^a-z]", "", heading.lower())
 
 
@@ -111,7 +188,7 @@ def counts_rows(cells: Sequence[str]) -> bool:
 
 
 def find_column(name: str, wanted: str | int, header: Sequence[str], width: int) -> int:
-    """The index of the column that a user names, by its heading or by its number from 1."""
+    """Return the index of the column that a user names, by its heading or by its number from 1."""
     for spelled in (str, str.casefold):
         if matches := [column for column, heading in enumerate(header) if spelled(heading) == spelled(str(wanted))]:
             return matches[0]
