@@ -331,3 +331,40 @@ def test_an_archive_that_is_damaged_or_past_a_limit(tmp_path, monkeypatch):
         find_data(data)
     with pytest.raises(InputError, match="only a zip is read in place"):
         find_data(shutil.copy(data, tmp_path / "a.tar.gz"))
+
+
+@pytest.mark.parametrize("folder", ["no_label", "Unlabelled", "_unsorted", "#recycle/nut", "@Recycle", "ground_truth"])
+def test_a_folder_that_is_no_class_makes_none(tmp_path, folder):
+    data = write(tmp_path, {**class_folders("parts"), f"parts/{folder}/x.jpg": picture("x")}) / "parts"
+    assert read(data)[0] == things("parts")
+
+
+def test_a_data_set_beside_other_folders_is_not_taken_for_a_class(tmp_path):
+    write(tmp_path, {**class_folders("dataset"), "train/none-1700.webp": ""})
+    with pytest.raises(InputError, match="give that folder to learn bolt, nut, washer"):
+        find_data(tmp_path)
+
+
+def test_every_file_that_is_passed_over_is_counted(tmp_path):
+    write(tmp_path, {"a/0.jpg": picture("a"), "a/1.xyz": "", "b/0.jpg": picture("b"), "b/c/2.xyz": "", "b/3.wav": ""})
+    assert ".xyz (2), .wav (1)" in read(tmp_path)[1]
+    assert ".xyz (1)" in find_images(tmp_path / "a", Intake(1, Framing(8, 8))).warnings[0]
+    with pytest.raises(InputError, match=r"\.wav \(2\)"):
+        find_data(write(tmp_path / "sounds", {"yes/0.wav": "", "no/0.wav": ""}))
+
+
+def test_a_list_may_say_which_region_each_label_is_for(tmp_path):
+    write(tmp_path, {"a.jpg": picture("a"), "list.csv": "image,region,label\na.jpg,door,open\na.jpg,bin,out\n"})
+    samples = find_data(tmp_path / "list.csv")
+    assert [(each.region, each.label) for each in samples] == [("door", "open"), ("bin", "out")]
+    assert not samples.warnings
+    assert {each.region for each in find_data(DataSource(tmp_path / "list.csv", ignore=["region"]))} == {None}
+
+
+def test_a_zip_past_a_limit_is_refused_before_it_is_listed_or_inflated(tmp_path):
+    data = write(tmp_path / "a.zip", {"a.jpg": "", "_annotations.coco.json": "[" + "[]," * 2_000_000}, packed=True)
+    with pytest.raises(InputError, match="would inflate to 5 MiB"):
+        find_data(data)
+    data.write_bytes(b"PK\x03\x04PK\x06\x06" + bytes(28) + (10**6 + 1).to_bytes(8, "little") + b"PK\x06\x07")
+    with pytest.raises(InputError, match="over 1,000,000 files"):
+        find_data(data)
