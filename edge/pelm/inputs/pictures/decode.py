@@ -149,7 +149,7 @@ def load_and_keep(
 def stored_shape(source: Picture) -> tuple[tuple[int, int], int]:
     """Return the size that a picture's file states, and its EXIF orientation."""
     assert isinstance(source, bytes)
-    with _explained(source), _open(source) as image:
+    with _explained(source), open_picture(source) as image:
         return image.size, _orientation(image)
 
 
