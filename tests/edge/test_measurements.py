@@ -15,8 +15,8 @@ from pelm import DataSource, InputError
 from pelm.inputs.intake import Intake
 from pelm.inputs.samples import load
 from pelm.inputs.sources import find_data, find_images, read_vectors
-from pelm.inputs.tables.pipe import streamed_rows
 from pelm.inputs.tables.numbers import parse
+from pelm.inputs.tables.pipe import streamed_rows
 
 X = np.array([[-0.5, 1013.25, 7], [0.125, 998.5, 9], [2.75, 101325, 7], [1e-3, 1001, 8]] * 2, np.float32)
 X[4:, 0] += 4

@@ -1,7 +1,6 @@
 """Turn the file of a picture or a video into samples. A video gives frames spread evenly over its length."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace

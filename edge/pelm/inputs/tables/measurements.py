@@ -2,10 +2,9 @@
 
 import re
 from array import array
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +15,11 @@ from pelm.inputs.labels import clean_label
 from pelm.inputs.parts import Wanted, lines_named, part_called, parts_among, some
 from pelm.inputs.samples import Sample, Samples
 from pelm.inputs.tables import faults
-from pelm.inputs.tables.columns import ColumnFinder, Columns, NoMeasurementsError
-from pelm.inputs.tables.grid import Grid, find_grid, is_comment
+from pelm.inputs.tables.columns import ColumnFinder, NoMeasurementsError
+from pelm.inputs.tables.grid import find_grid, is_comment
 from pelm.inputs.tables.log_lines import split_log
-from pelm.inputs.tables.numbers import find_decimal_mark, is_number, parse
-from pelm.inputs.tables.sheet import NO_LABEL, Row, Sheet, unwrap
-
 from pelm.inputs.tables.rows import CUT, RowReader, as_clause
+from pelm.inputs.tables.sheet import NO_LABEL, Row, Sheet, unwrap
 
 _COUNTED_BYTES = 2**20
 """The rows of a larger file are not counted before they are answered."""
@@ -34,8 +31,6 @@ class NamedSheet(NamedTuple):
     sheet: Sheet
     label: str | None = None
     part: str = ""
-
-
 
 
 class _File:
@@ -166,16 +161,6 @@ def unlabelled_rows(sheet: Sheet, source: DataSource, intake: Intake) -> Samples
     if isinstance(error := samples[-1].source, InputError) and error.args == (CUT,):
         cut = [int(samples.pop().name.rpartition(":")[2])]
     return Samples(samples.__iter__, len(samples), (*warnings, *file.left_out(cut)), (intake.dim,), columns.headings)
-
-
-
-
-
-
-
-
-
-
 
 
 def _label(name: str, row: Row, cell: str) -> str:

@@ -1,27 +1,15 @@
 """Read rows of measurements from a pipe, each as soon as its line ends."""
 
-import re
-from array import array
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TextIO
-
-import numpy as np
+from collections.abc import Iterator
+from typing import TextIO
 
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
 from pelm.inputs.intake import Intake
-from pelm.inputs.labels import clean_label
-from pelm.inputs.parts import Wanted, lines_named, part_called, parts_among, some
-from pelm.inputs.samples import Sample, Samples
-from pelm.inputs.tables import faults
-from pelm.inputs.tables.columns import ColumnFinder, Columns, NoMeasurementsError
-from pelm.inputs.tables.grid import Grid, find_grid, is_comment
-from pelm.inputs.tables.log_lines import split_log
-from pelm.inputs.tables.numbers import find_decimal_mark, is_number, parse
-from pelm.inputs.tables.sheet import NO_LABEL, Row, Sheet, unwrap
-
+from pelm.inputs.samples import Sample
+from pelm.inputs.tables.columns import ColumnFinder
+from pelm.inputs.tables.grid import Grid, find_grid
 from pelm.inputs.tables.rows import RowReader, as_clause
 
 _LONGEST_LINE = 4 * 2**20
