@@ -151,7 +151,7 @@ class Target(Operations, ABC):
         The result is an `Evaluation`, or the like for another task.
         """
         intake, failed, waiting = self.intake(), [], deque[Sample]()
-        samples = find_data(data, crop=crop, bgr=bgr, part="test", features=intake.features)
+        samples = find_data(data, crop=crop, bgr=bgr, part="test", features=intake.features, marks=intake.marks)
         scorecard = task_type(intake.task).scorecard(self.summary())
 
         def walk() -> Iterator[Sample]:

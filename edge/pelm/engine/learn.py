@@ -72,7 +72,8 @@ def learn(
     intake = target.intake()
     options = replace(options, strict=options.strict or not intake.pictures)
     warnings: list[str] = []
-    samples = checked(find_data(data, crop=crop, bgr=bgr, features=intake.features), intake, options, warnings)
+    samples = find_data(data, crop=crop, bgr=bgr, features=intake.features, marks=intake.marks)
+    samples = checked(samples, intake, options, warnings)
     if intake.needs_scale:
         # An iterator can be walked only once.
         samples = replace(samples, walk=list(samples).__iter__)

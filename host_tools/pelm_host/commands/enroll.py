@@ -9,10 +9,11 @@ import typer
 from typer import Argument, Option
 
 from pelm import Enrolment
+from pelm.inputs.preview import DataPreview, preview_data
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded, given
 from pelm_host.commands.input_flags import IMAGES_HELP, DataFlags, ImageFlags
-from pelm_host.output import percent, plural, progress_bar, say, show, show_json, warn
+from pelm_host.output import percent, plural, progress_bar, say, show, show_json, show_table, warn
 from pelm_host.targets import camera_frames, is_device, names_camera, open_target
 
 _BACKGROUND_LABEL = "background"
@@ -135,6 +136,7 @@ def learn(
     reading: DataFlags,
     line: options.Line,
     strict: Annotated[bool, Option("--strict", help="Learn nothing if any picture is bad.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what is understood of DATA, and learn nothing.")] = False,
     mirror: Mirror = False,
     crop: options.Crop = None,
     workers: Workers = None,
@@ -145,11 +147,16 @@ def learn(
     """Teach many classes at once.
 
     DATA may also be an export from Roboflow, Edge Impulse or Teachable Machine, zipped or not, of which the
-    training part is taken; or MNIST's IDX files, CIFAR's binary files or CORe50's folder.
+    training part is taken; a table of measurements, or one for each class; or MNIST's IDX files,
+    CIFAR's binary files or CORe50's folder.
 
     Bad pictures are named and passed over. If it is interrupted, run it again: nothing counts twice.
     """
     check_one_cluster(workers, scheduler)
+    if dry_run:
+        with open_target(target, line) as learner, progress_bar("Reading") as progress:
+            preview = preview_data(reading.source(data), learner.intake(), strict, crop, progress)
+        return _show_preview(preview, as_json)
     if workers is None and scheduler is None:
         with open_target(target, line, threads=threads) as learner, progress_bar("Learning") as progress:
             result = learner.learn(reading.source(data), crop=crop, strict=strict, mirror=mirror, progress=progress)
@@ -167,6 +174,17 @@ def learn(
     report_enrolment(result, f"Learned {plural(result.added, 'sample')}", as_json)
     if not as_json:
         _show_classes(result)
+
+
+def _show_preview(preview: DataPreview, as_json: bool) -> None:
+    if as_json:
+        return show_json(preview)
+    show(f"It would learn {plural(preview.samples, 'sample')} in {plural(len(preview.classes), 'class')}:")
+    show_table([(f"  {label}", f"{count:,}") for label, count in preview.classes.items()], "<>")
+    if preview.columns:
+        show(f"Columns: {', '.join(preview.columns)}.")
+    for sentence in (*preview.warnings, *preview.failed):
+        show(sentence)
 
 
 def _show_classes(result: Enrolment) -> None:

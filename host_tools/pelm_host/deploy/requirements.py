@@ -20,6 +20,7 @@ from pelm_host.deploy.device.manifest import OLDEST_PYTHON, DeployError, Platfor
 HOST_ONLY = (
     *("onnx", "safetensors", "huggingface-hub"),  # To make backbones.
     *("starlette", "uvicorn"),  # To serve the teaching page.
+    "openpyxl",  # To read workbooks.
     *("packaging", "pip", "resolvelib", "wheel"),  # To make bundles.
 )
 RUNTIMES = {
