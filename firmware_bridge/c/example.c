@@ -1,7 +1,7 @@
 /* The client on Linux or macOS, at 115200 baud. On a microcontroller, only the four port functions differ.
  *
  *     cc -o pelm-example example.c pelm_client.c
- *     ./pelm-example PORT enroll LABEL COUNT | background LABEL COUNT | undo | forget LABEL | predict | watch | classes
+ *     ./pelm-example PORT enroll LABEL COUNT
  */
 #ifndef ARDUINO /* Its tools compile every file in a library's folder. */
 #define _DEFAULT_SOURCE
@@ -61,12 +61,14 @@ static int open_port(const char *name) {
     return tcsetattr(port, TCSANOW, &mode) ? -1 : port;
 }
 
-static const char *const STATES[] = {[PELM_UNKNOWN] = "unknown", [PELM_KNOWN] = "known", [PELM_EMPTY] = "empty"};
+static const char *const STATES[] = {"unknown", "known", "empty", "defective"};
+static const char *const DIRECTIONS[] = {"", " left", " right", " up", " down"};
 
-static int enroll(pelm_client *client, bool background, const char *label, const char *count) {
+static int enroll(pelm_client *client, bool background, const char *label, const char *count, const char *region) {
     pelm_enrolment result;
     const uint32_t frames = (uint32_t)strtoul(count, NULL, 10);
-    const int rc = (background ? pelm_enroll_background : pelm_enroll_camera)(client, label, 0, frames, 200, &result);
+    const int rc = background ? pelm_enroll_background(client, label, 0, frames, 200, &result)
+                              : pelm_enroll_region(client, region, label, 0, frames, 200, &result);
     if (!rc) printf("added %lu, skipped %lu\n", (unsigned long)result.added, (unsigned long)result.skipped);
     return rc;
 }
@@ -80,31 +82,34 @@ static int take_back(pelm_client *client, const char *label) {
     return rc;
 }
 
-static int predict(pelm_client *client) {
+static int predict(pelm_client *client, const char *region) {
     pelm_prediction result;
-    const int rc = pelm_predict_camera(client, 0, &result);
+    const int rc = pelm_predict_region(client, region, 0, &result);
     if (!rc) printf("%s\t%s\t%.6f\n", STATES[result.state], result.best, (double)result.score);
     return rc;
 }
 
-static int watch(pelm_client *client) {
-    pelm_watch place = {.camera = 0};
+static int watch(pelm_client *client, const char *region) {
+    pelm_watch place = {.camera = 0, .region = region};
     pelm_event event;
     int rc;
     while ((rc = pelm_next_event(client, &place, &event)) == PELM_OK || rc == PELM_NO_EVENT) {
-        if (rc == PELM_OK) printf("%s\t%s\t%.6f\n", STATES[event.state], event.label, (double)event.score);
+        if (rc != PELM_OK) continue;
+        printf("%s\t%s\t%.6f", STATES[event.state], event.label, (double)event.score);
+        if (event.count) printf("\t%lu%s", (unsigned long)event.count, DIRECTIONS[event.direction]);
+        putchar('\n');
         fflush(stdout);
     }
     return rc == PELM_WATCH_ENDED ? PELM_OK : rc;
 }
 
-static bool is_call(int argc, char **argv, const char *name, int arguments) {
-    return argc == 3 + arguments && !strcmp(argv[2], name);
+static bool is_call(int argc, char **argv, const char *name, int least, int most) {
+    return argc >= 3 + least && argc <= 3 + most && !strcmp(argv[2], name);
 }
 
 static int usage(const char *program) {
-    fprintf(stderr, "usage: %s PORT enroll LABEL COUNT | background LABEL COUNT | undo | forget LABEL", program);
-    fprintf(stderr, " | predict | watch | classes\n");
+    fprintf(stderr, "usage: %s PORT enroll LABEL COUNT [REGION] | background LABEL COUNT | undo | forget LABEL", program);
+    fprintf(stderr, " | predict [REGION] | count | watch [REGION] | classes\n");
     return 2;
 }
 
@@ -119,13 +124,15 @@ int main(int argc, char **argv) {
     pelm_init(&client, (pelm_port){port_write, port_read, now_ms, random_word, &port});
     client.progress = show_progress;
 
-    if (is_call(argc, argv, "enroll", 2)) rc = enroll(&client, false, argv[3], argv[4]);
-    else if (is_call(argc, argv, "background", 2)) rc = enroll(&client, true, argv[3], argv[4]);
-    else if (is_call(argc, argv, "undo", 0)) rc = take_back(&client, NULL);
-    else if (is_call(argc, argv, "forget", 1)) rc = take_back(&client, argv[3]);
-    else if (is_call(argc, argv, "predict", 0)) rc = predict(&client);
-    else if (is_call(argc, argv, "watch", 0)) rc = watch(&client);
-    else if (is_call(argc, argv, "classes", 0)) rc = pelm_list_classes(&client, show_class, NULL);
+    /* An optional argument that is left out is the NULL at the end of argv. */
+    if (is_call(argc, argv, "enroll", 2, 3)) rc = enroll(&client, false, argv[3], argv[4], argv[5]);
+    else if (is_call(argc, argv, "background", 2, 2)) rc = enroll(&client, true, argv[3], argv[4], NULL);
+    else if (is_call(argc, argv, "undo", 0, 0)) rc = take_back(&client, NULL);
+    else if (is_call(argc, argv, "forget", 1, 1)) rc = take_back(&client, argv[3]);
+    else if (is_call(argc, argv, "predict", 0, 1)) rc = predict(&client, argv[3]);
+    else if (is_call(argc, argv, "count", 0, 0)) rc = pelm_count_camera(&client, 0, show_class, NULL);
+    else if (is_call(argc, argv, "watch", 0, 1)) rc = watch(&client, argv[3]);
+    else if (is_call(argc, argv, "classes", 0, 0)) rc = pelm_list_classes(&client, show_class, NULL);
     else return usage(argv[0]);
 
     if (rc) {

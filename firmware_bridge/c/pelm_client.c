@@ -31,6 +31,17 @@ static void put_number(pelm_client *client, const char *key, uint32_t value) {
     put_head(client, UINT, value);
 }
 
+static void put_optional(pelm_client *client, const char *key, const char *text) {
+    if (!text) return;
+    put_text(client, key);
+    put_text(client, text);
+}
+
+/* Whether a request has room for these two texts, either of which may be absent. */
+static bool fit(const char *first, const char *second) {
+    return (first ? strlen(first) : 0) + (second ? strlen(second) : 0) < PELM_LABEL_SIZE;
+}
+
 static void put_true(pelm_client *client, const char *key) {
     put_text(client, key);
     client->request[client->request_size++] = CBOR_TRUE;
@@ -113,10 +124,18 @@ static float get_score(reader *r) {
 
 static bool is_simple(reader r, uint8_t value) { return r.at && r.at < r.end && *r.at == value; }
 
+/* States and directions are told by their first letters, since on an AVR each text costs RAM. */
 static pelm_state get_state(reader *r) {
-    char name[8];
+    char name[2];
     get_text(r, name, sizeof name);
-    return !strcmp(name, "known") ? PELM_KNOWN : !strcmp(name, "empty") ? PELM_EMPTY : PELM_UNKNOWN;
+    return *name == 'k' ? PELM_KNOWN : *name == 'e' ? PELM_EMPTY : *name == 'd' ? PELM_DEFECTIVE : PELM_UNKNOWN;
+}
+
+static pelm_direction get_direction(reader r) {
+    char name[2];
+    get_text(&r, name, sizeof name);
+    if (*name == 'l' || *name == 'r') return *name == 'l' ? PELM_LEFT : PELM_RIGHT;
+    return *name == 'u' ? PELM_UP : *name == 'd' ? PELM_DOWN : PELM_NO_CROSSING;
 }
 
 static reader find_in(reader r, const char *key) {
@@ -235,10 +254,11 @@ void pelm_init(pelm_client *client, pelm_port port) {
     client->tag = port.random(port.context);
 }
 
-static int enroll(pelm_client *client, const char *label, bool background, uint32_t camera, uint32_t count,
-                  uint32_t interval_ms, pelm_enrolment *result) {
-    if (strlen(label) >= PELM_LABEL_SIZE) return PELM_BAD_ARGUMENT;
-    begin(client, COMMAND_ENROLL, background ? 5 : 4);
+static int enroll(pelm_client *client, const char *region, const char *label, bool background, uint32_t camera,
+                  uint32_t count, uint32_t interval_ms, pelm_enrolment *result) {
+    if (!fit(region, label)) return PELM_BAD_ARGUMENT;
+    begin(client, COMMAND_ENROLL, background || region ? 5 : 4);
+    put_optional(client, "region", region);
     if (background) put_true(client, "background");
     put_text(client, "label");
     put_text(client, label);
@@ -253,12 +273,17 @@ static int enroll(pelm_client *client, const char *label, bool background, uint3
 
 int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, uint32_t count, uint32_t interval_ms,
                        pelm_enrolment *result) {
-    return enroll(client, label, false, camera, count, interval_ms, result);
+    return enroll(client, NULL, label, false, camera, count, interval_ms, result);
 }
 
 int pelm_enroll_background(pelm_client *client, const char *label, uint32_t camera, uint32_t count,
                            uint32_t interval_ms, pelm_enrolment *result) {
-    return enroll(client, label, true, camera, count, interval_ms, result);
+    return enroll(client, NULL, label, true, camera, count, interval_ms, result);
+}
+
+int pelm_enroll_region(pelm_client *client, const char *region, const char *label, uint32_t camera, uint32_t count,
+                       uint32_t interval_ms, pelm_enrolment *result) {
+    return enroll(client, region, label, false, camera, count, interval_ms, result);
 }
 
 static int call_for_removal(pelm_client *client, pelm_removal *result) {
@@ -284,7 +309,7 @@ int pelm_undo(pelm_client *client, pelm_removal *result) {
 }
 
 int pelm_forget(pelm_client *client, const char *label, pelm_removal *result) {
-    if (strlen(label) >= PELM_LABEL_SIZE) return PELM_BAD_ARGUMENT;
+    if (!fit(label, NULL)) return PELM_BAD_ARGUMENT;
     begin(client, COMMAND_FORGET, 1);
     put_text(client, "label");
     put_text(client, label);
@@ -297,6 +322,9 @@ static bool get_event(reader map, pelm_event *event) {
     event->number = get(&number, UINT);
     event->state = get_state(&state);
     event->score = get_score(&score);
+    reader count = find_in(map, "count");
+    event->count = get(&count, UINT);
+    event->direction = get_direction(find_in(map, "direction"));
     event->label[0] = 0;
     if (event->state == PELM_KNOWN) get_text(&label, event->label, sizeof event->label);
     return number.at && state.at && label.at && score.at;
@@ -304,7 +332,10 @@ static bool get_event(reader map, pelm_event *event) {
 
 int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event) {
     uint32_t id, next;
-    begin(client, COMMAND_EVENTS, watch->id ? 4 : 2);
+    if (!fit(watch->region, watch->counted)) return PELM_BAD_ARGUMENT;
+    begin(client, COMMAND_EVENTS, (watch->id ? 5u : 3u) + (watch->region != NULL));
+    put_optional(client, "region", watch->region);
+    put_optional(client, "count", watch->counted ? watch->counted : "");
     put_number(client, "camera", watch->camera);
     put_number(client, "most", 1);
     if (watch->id) {
@@ -318,15 +349,17 @@ int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event) {
     if (!events.at || !find_number(client, "watch", &id) || !find_number(client, "next", &next)) return PELM_BAD_REPLY;
     if (has_event) {
         if (!get_event(events, event)) return PELM_BAD_REPLY;
-        event->missed = id == watch->id ? event->number - watch->since - 1 : 0;
+        event->missed = id == watch->id && !watch->region ? event->number - watch->since - 1 : 0;
     }
     watch->id = id;
     watch->since = next;
     return has_event ? PELM_OK : is_simple(find(client, "ended"), CBOR_TRUE) ? PELM_WATCH_ENDED : PELM_NO_EVENT;
 }
 
-int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result) {
-    begin(client, COMMAND_PREDICT, 2);
+int pelm_predict_region(pelm_client *client, const char *region, uint32_t camera, pelm_prediction *result) {
+    if (!fit(region, NULL)) return PELM_BAD_ARGUMENT;
+    begin(client, COMMAND_PREDICT, region ? 3 : 2);
+    put_optional(client, "region", region);
     put_number(client, "camera", camera);
     put_true(client, "state");
     const int rc = call(client);
@@ -339,6 +372,26 @@ int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *r
     result->known = !is_simple(label, CBOR_NULL);
     result->state = result->known ? PELM_KNOWN : get_state(&state);
     return PELM_OK;
+}
+
+int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result) {
+    return pelm_predict_region(client, NULL, camera, result);
+}
+
+int pelm_count_camera(pelm_client *client, uint32_t camera, pelm_class_callback each, void *user) {
+    char label[PELM_LABEL_SIZE];
+    begin(client, COMMAND_PREDICT, 2);
+    put_number(client, "camera", camera);
+    put_true(client, "counts");
+    const int rc = call(client);
+    if (rc) return rc;
+    reader r = find(client, "counts");
+    for (uint32_t left = get(&r, MAP); left && r.at; left--) {
+        get_text(&r, label, sizeof label);
+        const uint32_t count = get(&r, UINT);
+        if (r.at) each(user, label, count);
+    }
+    return r.at ? PELM_OK : PELM_BAD_REPLY;
 }
 
 int pelm_list_classes(pelm_client *client, pelm_class_callback each, void *user) {

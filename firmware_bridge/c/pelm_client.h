@@ -36,7 +36,8 @@ enum {
     PELM_NEEDS_KEY = 21 /* The device is served with --key-file, and this client cannot sign a change. */
 };
 
-typedef enum { PELM_UNKNOWN, PELM_KNOWN, PELM_EMPTY } pelm_state;
+typedef enum { PELM_UNKNOWN, PELM_KNOWN, PELM_EMPTY, PELM_DEFECTIVE } pelm_state;
+typedef enum { PELM_NO_CROSSING, PELM_LEFT, PELM_RIGHT, PELM_UP, PELM_DOWN } pelm_direction;
 
 typedef struct {
     void (*write)(void *context, const uint8_t *data, size_t size);
@@ -78,18 +79,22 @@ typedef struct {
     uint32_t residue; /* Of those, how many leave a trace, since their embeddings were no longer kept. */
 } pelm_removal;
 
-/* A place in a camera's events. Start with all zeros but for `camera`. */
+/* A place in a camera's events. Start with all zeros but for the fields that you want. */
 typedef struct {
     uint32_t camera;
     uint32_t id, since; /* Private. */
+    const char *region;  /* Only the events of this region. Use one pelm_watch for each region. */
+    const char *counted; /* The label whose things an event's `count` counts. NULL counts them all. */
 } pelm_watch;
 
 typedef struct {
     pelm_state state;
     float score;
     uint32_t number; /* From 1 each time the device starts to watch. */
-    uint32_t missed; /* Events before this one that the device no longer held. It holds 1,000. */
+    uint32_t missed; /* Events before this one that the device no longer held. It holds 1,000. 0 for a region. */
     char label[PELM_LABEL_SIZE]; /* Empty unless the state is PELM_KNOWN. */
+    uint32_t count; /* From a find store: the things in view, or with a counting line, those that have crossed it. */
+    pelm_direction direction;
 } pelm_event;
 
 /* `label` lasts only for the call, which must not use the client. */
@@ -105,7 +110,11 @@ int pelm_enroll_camera(pelm_client *client, const char *label, uint32_t camera, 
 int pelm_enroll_background(pelm_client *client, const char *label, uint32_t camera, uint32_t count,
                            uint32_t interval_ms, pelm_enrolment *result);
 
-/* Reverse the last enrolment. */
+/* Teach one of the store's regions. Its name and the label may together have 255 bytes. */
+int pelm_enroll_region(pelm_client *client, const char *region, const char *label, uint32_t camera, uint32_t count,
+                       uint32_t interval_ms, pelm_enrolment *result);
+
+/* Take back the last change. */
 int pelm_undo(pelm_client *client, pelm_removal *result);
 
 /* Remove a class with all its samples. */
@@ -117,6 +126,12 @@ int pelm_next_event(pelm_client *client, pelm_watch *watch, pelm_event *event);
 
 /* Recognise a frame that is taken after the request arrives. */
 int pelm_predict_camera(pelm_client *client, uint32_t camera, pelm_prediction *result);
+
+/* The same for one of the store's regions. */
+int pelm_predict_region(pelm_client *client, const char *region, uint32_t camera, pelm_prediction *result);
+
+/* Count the things in a new frame, from a find store. `each` is called for every class, also with a count of 0. */
+int pelm_count_camera(pelm_client *client, uint32_t camera, pelm_class_callback each, void *user);
 
 /* Call `each` for every class, in the order of their labels. */
 int pelm_list_classes(pelm_client *client, pelm_class_callback each, void *user);

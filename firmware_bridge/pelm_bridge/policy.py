@@ -76,10 +76,8 @@ def state_file(name: str, key: bytes) -> Path:
 def write_private(file: Path, content: bytes) -> None:
     """Replace a file in the folder of `state_file`, durably and for its owner's eyes alone."""
     try:
-        file.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(0o700, exist_ok=True)
-        disk.replace(file, [content])
-        file.chmod(0o600)
+        disk.make_folder(file.parent, disk.PRIVATE_FOLDER)
+        disk.replace(file, [content], disk.PRIVATE_FILE)
     except OSError as error:
         raise StoreError(
             f"Cannot write {file} ({error.strerror}); set XDG_STATE_HOME to a folder with room."

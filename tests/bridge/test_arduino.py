@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import pelm
 from tests.helpers import ROOT, need
 
@@ -42,6 +44,39 @@ def test_the_sketch_compiles_links_and_fits_an_atmega328p(tmp_path):
     assert text + data <= FLASH_BYTES and data + bss <= RAM_BYTES - STACK_BYTES, (text, data, bss)
     assert "pelm_next_event" in build("avr-nm", "sorter.elf")
     print(f"flash {text + data}, RAM {data + bss}")
+
+
+STAND_IN_CORE = """
+#pragma once
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+enum { LOW, HIGH, OUTPUT, INPUT_PULLUP, LED_BUILTIN };
+struct Stream { void begin(long) {} void write(const uint8_t *, size_t) {} int read() { return -1; } } Serial;
+void pinMode(int, int) {} void digitalWrite(int, int) {} void delay(long) {} void yield() {}
+int digitalRead(int) { return HIGH; } uint32_t millis() { return 0; } long random(long) { return 1; }
+void randomSeed(unsigned long seed) { printf("%lu ", seed); }
+struct {
+    uint32_t flash = 0xffffffff, copy = 0;
+    bool begun = false;
+    void begin(size_t) { begun = true, copy = flash; }
+    void get(int, uint32_t &value) { if (begun) value = copy; }
+    void put(int, uint32_t value) { if (begun) copy = value; }
+    void commit() { if (begun) flash = copy; }
+} EEPROM;
+void setup();
+int main() { for (int start = 0; start < 3; start++) EEPROM.begun = false, setup(); }
+"""
+
+
+@pytest.mark.parametrize("board", ["ESP32", "ARDUINO_ARCH_RP2040"])
+def test_the_sketchs_seed_is_new_at_each_start_where_the_eeprom_is_in_flash(tmp_path, board):
+    need(shutil.which("c++"), "needs a C++ compiler")
+    (tmp_path / "Arduino.h").write_text(STAND_IN_CORE)
+    (tmp_path / "EEPROM.h").write_text("#include <Arduino.h>")
+    sources = ["-x", "c++", LIBRARY / "examples/Sorter/Sorter.ino", "-x", "c", LIBRARY / "pelm_client.c"]
+    subprocess.run(["c++", f"-D{board}", f"-I{tmp_path}", f"-I{LIBRARY}", *sources, "-o", tmp_path / "s"], check=True)
+    assert subprocess.check_output([tmp_path / "s"]).split() == [b"1", b"2", b"3"]
 
 
 def test_the_librarys_version_is_pelms():

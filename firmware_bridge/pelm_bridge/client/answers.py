@@ -25,6 +25,7 @@ from pelm_bridge.wire.numbers import MAX_SAMPLES, Command
 Views = list[Payload]
 """The views of one thing, which give one answer."""
 _BETWEEN_POLLS_S = 0.02
+_EVENTS_PAGE_BYTES = 4096
 log = logging.getLogger("pelm.watch")
 
 
@@ -88,9 +89,13 @@ class RemoteQuestion:
     def _ask(self, things: list[Views]) -> list[Prediction]:
         """Each of the things has the same number of views."""
         samples = request_fields([view for views in things for view in _filmed_together(views)])
-        reply = self.calls.call(Command.PREDICT, {**samples, "top": self._top, "views": len(things[0]), "state": True})
-        answers = zip(things, reply.get("answers", [reply]), strict=True)
-        return msgspec.convert([{**answer, "image": views[0].name} for views, answer in answers], list[Prediction])
+        options = {"top": self._top, "views": len(things[0]), "heat": self.question.heat, "whole": True}
+        answers = self.calls.call(Command.PREDICT, {**samples, **options})["answers"]
+        # Each thing has an answer for each region.
+        named = [
+            {**answer, "image": things[at * len(things) // len(answers)][0].name} for at, answer in enumerate(answers)
+        ]
+        return msgspec.convert(named, list[Prediction])
 
 
 def _frames(camera: DeviceCamera, crop: Crop | None, views: int) -> Iterator[Payload]:
@@ -122,8 +127,7 @@ def follow_events(calls: Calls, request: Map, cancel: threading.Event, progress:
     """Poll for events, from the state that holds now or from the start of a video."""
     count = 0
     while not cancel.is_set():
-        reply = calls.call(Command.EVENTS, request)
-        events = events_of(reply)
+        reply, events = poll_events(calls, request)
         last_seen = request.get("since", 0) if request.get("watch") == reply["watch"] else 0
         if last_seen and events and (missed := events[0].number - last_seen - 1):
             log.warning("warning: The device no longer held %d of its events; read them sooner.", missed)
@@ -138,5 +142,6 @@ def follow_events(calls: Calls, request: Map, cancel: threading.Event, progress:
             cancel.wait(_BETWEEN_POLLS_S)
 
 
-def events_of(reply: Map) -> list[Event]:
-    return msgspec.convert([{**event, "in_video": reply["video"]} for event in reply["events"]], list[Event])
+def poll_events(calls: Calls, request: Map) -> tuple[Map, list[Event]]:
+    reply = calls.call(Command.EVENTS, {**request, "whole": True, "page": _EVENTS_PAGE_BYTES})
+    return reply, msgspec.convert([{**event, "in_video": reply["video"]} for event in reply["events"]], list[Event])

@@ -153,7 +153,7 @@ class Client(Target):
         """List the events after that number which the device still holds."""
         request = {"camera": answers.camera_number(camera), "since": since}
         found: list[Event] = []
-        while events := answers.events_of(self._calls.call(Command.EVENTS, request)):
+        while events := answers.poll_events(self._calls, request)[1]:
             found += events
             request["since"] = events[-1].number
         return found

@@ -58,8 +58,11 @@ class Packer:
         """A sample that cannot be used comes back with the error that a local store would give."""
         fields: Map = {"label": sample.label} if self.teaching and sample.label is not None else {}
         if self.teaching or self.intake.pictures:
-            # A long path loses its start, since its end says the most.
-            fields["name"] = encodable(sample.name).encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
+            fields["name"] = _shortened(sample.name)
+        if self.teaching and sample.marks is not None:
+            fields["marks"] = [[mark.label, *map(float, (mark.x, mark.y, mark.w, mark.h))] for mark in sample.marks]
+        if self.teaching and sample.burst is not None:
+            fields["burst"] = _shortened(sample.burst)
         try:
             loaded = self.intake.load(sample)
             if self.intake.framing and self.intake.is_picture(sample):
@@ -87,6 +90,11 @@ class Packer:
         if kept and not pictures.objection(kept, framing):
             return kept
         return pictures.to_png(pixels) if self.lossless else pictures.to_jpeg(pixels, framing)
+
+
+def _shortened(name: str) -> str:
+    """A long path loses its start, since its end says the most."""
+    return encodable(name).encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
 
 
 def camera_fields(camera: DeviceCamera, crop: Crop | None) -> Map:
@@ -132,7 +140,7 @@ class Spool:
     def __iter__(self) -> Iterator[Payload]:
         self._file.seek(0)
         for payload, size in self._index:
-            yield replace(payload, fields=decode_map(self._file.read(size)))
+            yield replace(payload, fields=decode_map(self._file.read(size), size))
         for payload in self._fresh:
             if payload.error is not None:
                 raise payload.error

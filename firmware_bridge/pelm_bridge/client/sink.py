@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import secrets
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
@@ -97,6 +98,9 @@ class RemoteSink(Sink[Payload]):
         """Leave out the pictures that the device holds already, so that they do not cross the line again."""
         if len(payloads) > MAX_SAMPLES or sum(one.size for one in payloads) <= _WORTH_ASKING_BYTES * len(payloads):
             return payloads
+        if self._packer.intake.marks:
+            # A picture that it holds may come with new marks.
+            return payloads
         held = []
         for id_of in (bytes, mirrored_id)[: self._copies]:
             ids = [[payload.fields["label"], id_of(payload.id)] for payload in payloads]
@@ -178,7 +182,7 @@ def _filming(camera: DeviceCamera, crop: Crop | None) -> Iterator[Payload]:
     """Split an enrolment's frames into as many requests as the device's limits call for."""
     if camera.count is None:
         raise InputError("A camera that teaches needs a count; say how many frames to take.")
-    fields = {**camera_fields(camera, crop), "spread": camera.spread}
+    fields = {**camera_fields(camera, crop), "spread": camera.spread, "burst": secrets.token_hex(8)}
     most = min(MAX_FRAMES, MAX_FILMING_MS // max(fields["interval_ms"], 1) + 1)
     for start in range(0, camera.count, most):
         yield Payload(camera.name, {**fields, "count": min(most, camera.count - start)}, until=camera.until)

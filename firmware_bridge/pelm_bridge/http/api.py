@@ -54,6 +54,7 @@ class Seeing(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 class PredictQuery(Seeing):
     top: Annotated[int, Meta(ge=1, le=limits.MAX_CLASSES, description="How many labels to rank.")] = 1
     views: Annotated[int, Meta(ge=1, le=MAX_SAMPLES, description="Give one answer for so many pictures.")] = 1
+    heat: Annotated[bool, Meta(description="Add a heat map, from a store that inspects or finds.")] = False
 
 
 class EnrollQuery(Seeing, kw_only=True):
@@ -101,7 +102,7 @@ class Api:
 
         def work(target: Target) -> list[Prediction]:
             with picture_slots:
-                return target.predict(images, top=query.top, views=query.views, crop=query.crop)
+                return target.predict(images, top=query.top, views=query.views, crop=query.crop, heat=query.heat)
 
         return json_response(await run_in_threadpool(self._with_target, work))
 

@@ -1,12 +1,10 @@
 """The routes that only `pelm serve` has: events, backups, tokens, and the commands of pelm's own client."""
 
 import asyncio
-import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -15,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
+from pelm import disk
 from pelm.errors import PelmError
 from pelm.operations import Permission
 from pelm_bridge.http.api import PREFIX
@@ -126,8 +125,8 @@ class DeviceApi:
 
     async def backup(self, request: Request) -> Response:
         """Download a backup of the store, with its backbone."""
-        with tempfile.TemporaryDirectory(prefix="pelm-", ignore_cleanup_errors=True) as folder:
-            file = Path(folder, "store.pelm")
+        with disk.scratch_folder() as folder:
+            file = folder / "store.pelm"
             await run_in_threadpool(self._service.learner.backup, file)
             headers = {"Content-Length": str(file.stat().st_size), "Content-Disposition": "attachment"}
             # Once open it needs no name, so nothing is left behind however the download ends.

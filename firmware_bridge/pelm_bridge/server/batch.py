@@ -14,10 +14,12 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 
 _MAX_BYTES = 64 * 2**20
 """A batch waits in the temporary folder, which may be in memory."""
-_MAX_SAMPLES = 100_000
+_MAX_SAMPLES, _MAX_GRIDS = 100_000, 1024
 
 
 def max_batch(settings: Settings) -> int:
+    if settings.intake.is_grid:
+        return _MAX_GRIDS
     return min(_MAX_BYTES // settings.recipe.row_bytes, _MAX_SAMPLES)
 
 
@@ -80,9 +82,9 @@ class Batches:
 def _within_limits(lesson: Lesson, samples: Iterable[Sample], copies: int) -> Iterator[Sample]:
     labels, most = set(lesson.labels), max_batch(lesson.settings)
     for count, sample in enumerate(samples, 1):
-        if sample.label is None:
+        if sample.label is None and sample.marks is None:
             raise malformed("`label` is missing")
-        labels.add(sample.label)
+        labels.update([sample.label] if sample.label else (mark.label for mark in sample.marks or ()))
         if lesson.count + count * copies > most or len(labels) > limits.MAX_CLASSES:
             raise Refusal(
                 Rc.TOO_LARGE,

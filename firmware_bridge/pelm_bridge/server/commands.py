@@ -99,20 +99,29 @@ def _predict(service: Service, call: Call) -> Work:
         raise malformed("`views` must divide the number of samples or frames")
     if given.count // views * min(top, limits.MAX_CLASSES) > limits.MAX_CLASSES:
         raise Refusal(Rc.TOO_LARGE, "The reply would be too long; send fewer samples, or lower `top`.")
-    keys = ["label", "best", "score", *["top"] * bool(top), *["state"] * request.state]
+    asked = {"top": top, "state": request.state, "counts": request.counts, "heat": request.heat}
+    keys = ["label", "best", "score", *(key for key in asked if asked[key])]
 
     def answer(prediction: Prediction) -> Map:
-        return {key: getattr(prediction, key) for key in keys}
+        fields = to_plain(prediction)
+        if request.whole:
+            return {
+                key: value for key, value in fields.items() if key != "image" and (key in keys or value is not None)
+            }
+        return {key: fields[key] for key in keys}
 
     def work(job: Job) -> Map:
         # Solve first, so that a frame does not go stale meanwhile. `solve` itself would write to the card.
         service.learner.classifier()
         settings = service.settings()
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
-        samples = Samples(lambda: given.walk(settings, job), None if settings.backbone else given.count)
+        samples = Samples(lambda: given.walk(settings, job), None if settings.intake.pictures else given.count)
         with given.slot():
-            answers = [answer(one) for one in service.learner.predict_each(samples, top=top or 1, views=views)]
-        return answers[0] if request.samples is None else {"answers": answers}
+            answers = [
+                answer(one)
+                for one in service.learner.predict_each(samples, top=top or 1, views=views, heat=request.heat)
+            ]
+        return answers[0] if request.samples is None and not request.whole else {"answers": answers}
 
     return work
 

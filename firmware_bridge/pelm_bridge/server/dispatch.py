@@ -181,7 +181,7 @@ class Dispatcher:
             self._receive(last := read(fields, requests.LastChunk))
             if hashlib.sha256(self._upload).digest() != last.sha:
                 raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
-            fields = decode_map(bytes(self._upload))
+            fields = decode_map(bytes(self._upload), numbers.MAX_UPLOAD_ITEMS)
             if last.off == 0 or len(self._upload) > _KEPT_UPLOAD_BYTES:
                 self._upload = bytearray()
         # The whole request is hashed, so that a peer that reuses an id for something else is not answered from memory.

@@ -4,6 +4,7 @@
 have. Each keeps its latest events under their numbers, so that a poll can be repeated and loses nothing.
 """
 
+import itertools
 import math
 import secrets
 import threading
@@ -30,6 +31,7 @@ _LONGEST_HOLD_S = 0.25
 """The line is silent while a poll is held, and other requests wait."""
 _PAGE_OVERHEAD_BYTES = 80
 _EVENT_KEYS = ("number", "time", "state", "label", "score")
+_MORE_KEYS = ("region", "counts", "direction")
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Watches:
     def answer(self, request: Events, wait_s: float, page: int) -> Map:
         """Reply to the line's `events`, with as many as fit the page."""
         polled = self.poll(request, wait_s)
-        sent = _within(polled.events[: request.most], page)
+        sent = _within([_entry(event, request) for event in polled.events[: request.most]], page)
         is_all = len(sent) == len(polled.events)
         return {
             "watch": polled.watch,
@@ -160,7 +162,8 @@ class Watches:
             has_ended, events = watch.ended.is_set(), watch.after(since)
         if not events and (error := watch.error or watch.watcher.failure):
             raise error.with_traceback(None)
-        return Polled(watch.id, events, events[-1].number if events else since, has_ended and not watch.error)
+        wanted_events = [event for event in events if request.region in (None, event.region)]
+        return Polled(watch.id, wanted_events, events[-1].number if events else since, has_ended and not watch.error)
 
     def _find_or_start(self, wanted: WatchOptions, is_newcomer: bool) -> _Watch:
         watch = self._watches.get(wanted.camera)
@@ -179,14 +182,21 @@ class Watches:
         return watch
 
 
-def _within(events: list[Event], page: int) -> list[Map]:
-    fitting: list[Map] = []
-    room = page - _PAGE_OVERHEAD_BYTES
-    for event in events:
-        entry = {key: getattr(event, key) for key in _EVENT_KEYS}
-        if (room := room - len(cbor2.dumps(entry))) < 0:
-            break
-        fitting.append(entry)
-    if events and not fitting:
-        raise Refusal(Rc.TOO_LARGE, "The next event does not fit `page`; ask with one of at least 400 bytes.")
+def _entry(event: Event, request: Events) -> Map:
+    """Any key beyond the first five is sent only on request."""
+    entry = {key: getattr(event, key) for key in _EVENT_KEYS}
+    if request.whole:
+        entry |= {key: value for key in _MORE_KEYS if (value := getattr(event, key)) is not None}
+    if request.count is not None:
+        counts = event.counts or {}
+        count = counts.get(request.count, 0) if request.count else sum(counts.values())
+        entry |= {"count": count, "direction": event.direction}
+    return entry
+
+
+def _within(entries: list[Map], page: int) -> list[Map]:
+    sizes = itertools.accumulate(len(cbor2.dumps(entry)) for entry in entries)
+    fitting = [entry for entry, size in zip(entries, sizes, strict=True) if size <= page - _PAGE_OVERHEAD_BYTES]
+    if entries and not fitting:
+        raise Refusal(Rc.TOO_LARGE, "The next event does not fit `page`; ask with a larger one.")
     return fitting

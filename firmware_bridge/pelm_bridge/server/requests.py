@@ -26,6 +26,7 @@ RequestId = Annotated[bytes, Meta(min_length=4, max_length=32)]
 Auth = Annotated[bytes, Meta(min_length=AUTH_BYTES, max_length=AUTH_BYTES)]
 PageSize = Annotated[int, Meta(ge=numbers.MIN_PAGE_BYTES)]
 BatchName = Annotated[bytes, Meta(min_length=1, max_length=32)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
 Box = tuple[float, float, float, float]
 
 
@@ -97,6 +98,8 @@ class Source(Keys):
     crop: Box | None = None
     id: SampleId | None = None
     name: Annotated[str, Meta(max_length=numbers.MAX_NAME_BYTES)] = ""
+    marks: list[tuple[str, Fraction, Fraction, Fraction, Fraction]] | None = None
+    burst: Annotated[str, Meta(max_length=numbers.MAX_NAME_BYTES)] | None = None
     count: Positive = 1
     interval_ms: Unsigned = 0
     spread: bool = False
@@ -106,6 +109,8 @@ class Source(Keys):
             raise ValueError("give only one of `image`, `vector` and `camera`")
         if self.camera is None and (self.count > 1 or self.interval_ms or self.spread):
             raise ValueError("`count`, `interval_ms` and `spread` are for a camera")
+        if self.marks is not None and (self.image is None or self.crop):
+            raise ValueError("`marks` go with an `image` that has no `crop`")
         if self.vector is not None and (self.crop or len(self.vector) % 4):
             raise ValueError("a `vector` holds float32 values of 4 bytes each, and has no `crop`")
 
@@ -118,6 +123,9 @@ class Predict(Sources):
     top: Unsigned = 0
     views: Annotated[int, Meta(ge=1, le=numbers.MAX_SAMPLES)] = 1
     state: bool = False
+    counts: bool = False
+    heat: bool = False
+    whole: bool = False
 
 
 class Part(Sources):
@@ -156,8 +164,12 @@ class Events(Keys):
     watch: Unsigned | None = None
     most: Positive | None = None
     crop: Box | None = None
+    line: Box | None = None
     settle_ms: Unsigned | None = None
     views: Unsigned | None = None
+    region: str | None = None
+    count: str | None = None
+    whole: bool = False
 
 
 class Exchange(Keys):

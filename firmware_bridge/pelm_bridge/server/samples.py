@@ -1,5 +1,6 @@
 """The samples of a request: pictures, vectors or a camera's frames."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
@@ -11,6 +12,7 @@ from pelm.errors import InputError
 from pelm.inputs.labels import clean_label
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample, refusal
+from pelm.results import Mark
 from pelm.settings import Settings
 from pelm_bridge.server.jobs import Job, picture_slots
 from pelm_bridge.server.requests import Source, Sources, malformed
@@ -62,7 +64,11 @@ class RequestSamples:
         for sample in chain.from_iterable(self._samples(index, job) for index in range(len(self._sources))):
             job.sleep()
             source = sample.source
+            if sample.marks is not None and not settings.intake.marks:
+                raise refusal(sample, "it has marks, which only a store with --task find learns")
             if isinstance(source, np.ndarray) and source.ndim == 1:
+                if settings.intake.is_grid:
+                    raise refusal(sample, "this store takes only pictures; send one")
                 if source.size != dim:
                     raise refusal(sample, f"it has {source.size} values, and this store takes {dim}; check the source")
             elif framing is None:
@@ -79,13 +85,14 @@ class RequestSamples:
         if source.camera is None:
             name = source.name or f"{f'part {self._part}, ' if self._part else ''}sample {index}"
             content = source.image if source.image is not None else np.frombuffer(source.vector or b"", "<f4")
-            yield Sample(name, content, label, crop, id=source.id)
+            marks = None if source.marks is None else tuple(Mark(*mark) for mark in source.marks)
+            yield Sample(name, content, label, crop, id=source.id, marks=marks, burst=source.burst)
             return
-        camera = self._cameras[source.camera]
+        camera, burst = self._cameras[source.camera], source.burst or secrets.token_hex(8)
         for number, frame in enumerate(
             camera.frames(source.count, source.interval_ms / 1000, job.sleep, source.spread)
         ):
-            yield Sample(camera.name if label is None else f"{camera.name}[{number}]", frame, label, crop)
+            yield Sample(camera.name if label is None else f"{camera.name}[{number}]", frame, label, crop, burst=burst)
             if job.enough.is_set():
                 return
 

@@ -1,6 +1,7 @@
 """Files on their way to or from a peer. They are far too large for memory, so they wait in the temporary folder.
 
-Each is named by its SHA-256. The folder's name is the same after a restart, so that a restore can go on from there.
+Each is named by its SHA-256. Those that arrive have a folder whose name is the same after a restart, so that a restore
+can go on from there. Those that leave are copies of the store, and never outlast the process.
 """
 
 import hashlib
@@ -11,7 +12,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pelm import disk
@@ -24,28 +25,31 @@ _ROOM_TO_CHECK = 2
 
 
 class Transfers:
-    """Holds a few files at a time, and drops the one that was used least lately."""
+    """Holds a few files each way, and drops the oldest."""
 
     def __init__(self, store: str) -> None:
         owner_and_store = os.fsencode(f"{os.path.expanduser('~')} {os.path.abspath(store)}")
         self._folder = Path(tempfile.gettempdir(), f"pelm-line-{hashlib.sha256(owner_and_store).hexdigest()[:16]}")
+        self._offered: dict[bytes, tuple[Path, ExitStack]] = {}
         self._used_at = time.monotonic()
         self._lock = threading.RLock()
 
     def offer(self, write: Callable[[Path], object]) -> tuple[bytes, int]:
         """Hold the file that `write` makes, for a peer to read. Returns its SHA-256 and length."""
-        with self._using() as folder:
-            self._make_room()
-            write(made := folder / f"{disk.token()}.draft")
-            digest = bytes.fromhex(disk.sha256(made))
-            return digest, made.rename(folder / f"{digest.hex()}.out").stat().st_size
+        with self._using(), ExitStack() as stack:
+            write(path := stack.enter_context(disk.scratch_folder()) / "offered")
+            digest = bytes.fromhex(disk.sha256(path))
+            if digest not in self._offered:
+                if len(self._offered) >= _MOST_FILES:
+                    self._offered.pop(next(iter(self._offered)))[1].close()
+                self._offered[digest] = path, stack.pop_all()
+            return digest, path.stat().st_size
 
     def read(self, digest: bytes, offset: int, length: int) -> bytes:
-        with self._using() as folder:
-            if not (path := folder / f"{digest.hex()}.out").exists():
+        with self._using():
+            if digest not in self._offered:
                 raise _gone()
-            path.touch()
-            with path.open("rb") as file:
+            with self._offered[digest][0].open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
 
@@ -78,6 +82,7 @@ class Transfers:
 
     def drop(self) -> None:
         with self._lock:
+            self._drop_offered()
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def drop_stale(self, after_s: float) -> None:
@@ -90,6 +95,7 @@ class Transfers:
 
     def close(self) -> None:
         """Only a file that was arriving is kept. One that was leaving can be made again."""
+        self._drop_offered()
         if not any(self._folder.glob("*.in")):
             self.drop()
 
@@ -109,6 +115,10 @@ class Transfers:
                 ) from error
             finally:
                 self._used_at = time.monotonic()
+
+    def _drop_offered(self) -> None:
+        while self._offered:
+            self._offered.popitem()[1][1].close()
 
     def _make_room(self) -> None:
         for path in sorted(self._folder.iterdir(), key=os.path.getmtime, reverse=True)[_MOST_FILES - 1 :]:

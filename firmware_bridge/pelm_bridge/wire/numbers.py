@@ -16,7 +16,9 @@ MAX_UPLOAD_BYTES = 17 * 2**20
 """One step of a sync may take 16 MiB."""
 MAX_DEPTH = 8
 MAX_ITEMS = 8192
-"""CBOR items in one request, which bounds the memory that decoding it takes."""
+"""CBOR items in one message, which bounds the memory that decoding it takes."""
+MAX_UPLOAD_ITEMS = 2**17
+"""The same for a request that is uploaded, which may hold thousands of marks."""
 MAX_SAMPLES = 256
 """The most samples in one request."""
 MAX_FRAMES = 1000

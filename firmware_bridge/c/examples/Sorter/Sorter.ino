@@ -11,13 +11,26 @@ const uint8_t GATE = 8, TEACH_BOLT = 2, TEACH_EMPTY = 3, UNDO = 4;
 const uint32_t CAMERA = 0, FRAMES = 10, INTERVAL_MS = 200;
 
 pelm_client client;
-pelm_watch watch = {CAMERA, 0, 0};
+pelm_watch watch = {CAMERA};
 pelm_event event;
 
+// These boards keep their EEPROM in flash. It reads nothing before `begin`, and keeps nothing without `commit`.
+#if defined(ESP32) || defined(ARDUINO_ARCH_ESP32) || defined(ESP8266) || defined(ARDUINO_ARCH_RP2040)
+#define EEPROM_IN_FLASH
+#endif
+
+// Seeds the request ids, which must differ after each reset. A seed of 0 would be ignored.
 uint32_t countThisStart() {
-    uint32_t starts;
+    uint32_t starts = 0;
+#ifdef EEPROM_IN_FLASH
+    EEPROM.begin(256);
+#endif
     EEPROM.get(0, starts);
-    EEPROM.put(0, ++starts);
+    if (++starts == 0) starts = 1;
+    EEPROM.put(0, starts);
+#ifdef EEPROM_IN_FLASH
+    EEPROM.commit();
+#endif
     return starts;
 }
 
