@@ -12,7 +12,8 @@ from benchmarks.harness import arguments
 from benchmarks.splits import training_sets
 from pelm import Learner, Setup
 from pelm.arrays import Array
-from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
+from pelm_export import backbone_file, export_backbone
+from pelm_export.hub import RESNET_18
 from pelm_host.embeddings import save_embeddings
 from pelm_host.output import show_table
 from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA
@@ -21,7 +22,8 @@ Set = tuple[Array, Array]
 
 
 def with_pelm(train: Set, test: Set, **options: Any) -> dict[str, Any]:
-    setup = Setup(dim=train[0].shape[1], **options)
+    dim = train[0].shape[1]
+    setup = Setup(dim=dim, **{"hidden": Setup().hidden_for(dim), **options})
     with tempfile.TemporaryDirectory() as folder, Learner.create(folder, setup=setup) as learner:
         learner.learn(zip(*train, strict=True))
         return vars(learner.evaluate(list(zip(*test, strict=True))))
@@ -44,7 +46,7 @@ HEADS: dict[str, Callable[[Set, Set], dict[str, Any]]] = {
 def stock_backbone(scratch: Path) -> Path:
     """Float32 ResNet-18's pooled last layer, as a stock pipeline takes it."""
     file = scratch / "stock.onnx"
-    export_backbone(DEFAULT_BACKBONE, file, taps=["layer4.1"], pooling="average")
+    export_backbone(RESNET_18, file, taps=["layer4.1"], pooling="average")
     return file
 
 

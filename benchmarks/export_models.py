@@ -38,17 +38,8 @@ class Agreement:
 
 def prepared(file: Path, width: int, height: int) -> Array:
     """(1, height, width, 3) uint8, by the recipe in docs/export.md."""
-    photo = Image.open(file)
-    side = max(width, height)
-    draft = photo.draft("RGB", (side, side))
-    across, down = draft[1][2:] if draft else photo.size
-    upright = ImageOps.exif_transpose(photo).convert("RGB")
-    if upright.size != photo.size:
-        across, down = down, across
-    scale = min(across / width, down / height)
-    left, top = max(across - width * scale, 0) / 2, max(down - height * scale, 0) / 2
-    box = (left, top, across - left, down - top)
-    return np.array(upright.resize((width, height), Image.Resampling.BICUBIC, box, reducing_gap=3))[None]
+    photo = ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+    return np.array(photo.resize((width, height), Image.Resampling.BICUBIC))[None]
 
 
 def stock_runtime(file: Path, threads: int) -> Callable[[Array], Array]:

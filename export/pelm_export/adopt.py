@@ -33,11 +33,16 @@ def read_network(path: Path) -> Network:
 
 
 def adopt(path: Path, choices: Choices) -> tuple[Backbone, bool]:
-    """Read a model file, and cut it down to its features. Also return whether to suggest tapping its stages."""
+    """Read a model file, and cut it down to its features unless it is a backbone already.
+
+    Also return whether pelm chose the tap, in a network whose stages could be tapped instead.
+    """
     network = read_network(path)
     if METADATA_KEY in network.metadata:
         choices.refuse_all_but([], f"{path} is a backbone already, and only its format and precision can change")
         return Backbone(network, Description.from_metadata(network.metadata[METADATA_KEY], str(path))), False
+    if choices.task:
+        raise InputError(Argument("task", choices.task), " needs the maps of a MobileNetV3 from the hub, not a file.")
     mean, std = _scaling(path, choices)
     end = network.input
     layout, channels, height, width = _input_form(end.shape, choices)

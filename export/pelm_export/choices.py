@@ -25,6 +25,8 @@ class Choices:
     std: Triple | None = None
     channels: str | None = None
     layout: str | None = None
+    task: str | None = None
+    """None is classify. The other tasks need maps, and fix all other choices."""
 
     def refuse_all_but(self, allowed: Sequence[str], reason: str) -> None:
         for name, value in vars(self).items():
@@ -43,15 +45,19 @@ def one_of(argument: str, value: str | None, allowed: Sequence[str]) -> str | No
     return value
 
 
-def parse_size(size: str | int | None) -> tuple[int, int] | None:
+def parse_task(task: str | None) -> str | None:
+    return None if one_of("task", task, ("classify", "inspect", "find")) == "classify" else task
+
+
+def parse_size(size: str | int | None, most: int = MAX_SIDE) -> tuple[int, int] | None:
     """Read `224`, or a width and height like `320x240`, and return (height, width)."""
     if size is None:
         return None
     match = re.fullmatch(r"([0-9]{1,5})(?:[x×]([0-9]{1,5}))?", str(size).strip().lower())
     sides = (int(match[2] or match[1]), int(match[1])) if match else (0, 0)
-    if not all(0 < side <= MAX_SIDE for side in sides):
+    if not all(0 < side <= most for side in sides):
         raise InputError(
-            Argument("size"), f" takes 1 to {MAX_SIDE} pixels, like 224 or 320x240 (width first), not {size!r}."
+            Argument("size"), f" takes 1 to {most} pixels, like 224 or 320x240 (width first), not {size!r}."
         )
     return sides
 

@@ -1,10 +1,12 @@
 """Converts a backbone to another format or precision."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
+from PIL import Image, ImageDraw
 
 from pelm.arrays import Array
 from pelm.backbone.description import METADATA_KEY, Description
@@ -22,7 +24,14 @@ from pelm_export.onnx_network import OnnxNetwork
 CALIBRATION_PICTURES = 100
 _COMPARED_PICTURES = 8
 _FEW_PICTURES = 20
-_POOR_COSINE = 0.95
+_MADE_UP_PICTURES = 4
+_DRAWN_SIDE = 448
+_LEAST_FLOAT_COSINE = 0.99
+_LEAST_INT8_COSINE = 0.95
+
+
+class PoorConversionError(InputError):
+    """A converted backbone does not give its source's embeddings."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Backbone:
     network: Network
     description: Description
     cosine: float | None = None
-    """After calibration, the mean cosine to the float32 embeddings."""
+    """After a conversion to int8, the mean cosine to the float32 embeddings."""
     warnings: tuple[str, ...] = ()
 
     @staticmethod
@@ -40,14 +49,14 @@ class Backbone:
     def to_bytes(self) -> bytes:
         return self.network.to_bytes({METADATA_KEY: self.description.to_metadata()})
 
-    def embed(self, pictures: list[Array]) -> Array:
+    def embed(self, pictures: Sequence[Array]) -> Array:
         """Embed pictures of (height, width, 3) uint8 RGB as (n, dim)."""
         outputs = self.network.run([to_tensor(self.description, pixels) for pixels in pictures])
-        return np.array([join_parts(self.description, parts) for parts in outputs])
+        return np.array([join_parts(parts) for parts in outputs])
 
 
 def convert(
-    source: Backbone, format: str, dtype: str | None, calibrate: PathName | None, fit: str = "crop"
+    source: Backbone, format: str, dtype: str | None, calibrate: PathName | None, fit: str = "whole"
 ) -> Backbone:
     """Convert a backbone. With no `dtype` it keeps its precision, but float16 becomes float32 in another format."""
     old = source.description
@@ -55,16 +64,17 @@ def convert(
     new = replace(old, format=format, precision=dtype or kept)
     quantising = old.precision != new.precision == "int8"
     if calibrate is not None and not quantising:
-        why: list[object] = (
-            ["the backbone is int8 already"] if old.precision == "int8" else ["it is for ", Argument("dtype", "int8")]
-        )
-        raise InputError(Argument("calibrate"), " does not apply, since ", *why, "; leave it out.")
+        if old.precision == "int8":
+            raise _needless_calibration("the backbone is int8 already")
+        raise _needless_calibration("it is for ", Argument("dtype", "int8"))
     if new == old:
         return source
     model = _as_onnx(source.network)
     if old.format == "tflite":
         new = replace(new, layout="nchw")
-    pictures, warnings = ([], []) if calibrate is None else _pictures(calibrate, Framing(old.width, old.height, fit))
+    pictures, warnings = (
+        ([], []) if calibrate is None else _pictures(calibrate, Framing(old.width, old.height, fit, step=0))
+    )
     if quantising:
         model, new = int8.to_int8(model, new, _ranges(model, new, pictures))
     elif old.precision == "int8" != new.precision:
@@ -77,15 +87,19 @@ def convert(
         network = TfliteNetwork(from_onnx(model, move_input=new.layout == "nchw"))
         result = Backbone(network, replace(new, layout="nhwc"))
     else:
-        result = Backbone(OnnxNetwork(model), new)
-    return _compared(source, result, pictures, warnings)
+        result = Backbone.of(model, new)
+    return replace(checked(source, result, pictures), warnings=tuple(warnings))
 
 
 def int8_without_pictures(source: Backbone) -> Backbone | None:
-    """Quantise a float32 ONNX backbone. Return None if that needs calibration."""
+    """Quantise a float32 ONNX backbone, unchecked. Return None if that needs calibration."""
     model = _as_onnx(source.network)
     ranges = int8.ready_ranges(model, source.description)
     return None if ranges is None else Backbone.of(*int8.to_int8(model, source.description, ranges))
+
+
+def _needless_calibration(*reason: str | Argument) -> InputError:
+    return InputError(Argument("calibrate"), " does not apply, since ", *reason, "; leave it out.")
 
 
 def _as_onnx(network: Network) -> onnx.ModelProto:
@@ -113,30 +127,41 @@ def _ranges(model: onnx.ModelProto, description: Description, pictures: list[Arr
     return ranges
 
 
-def _compared(source: Backbone, result: Backbone, pictures: list[Array], warnings: list[str]) -> Backbone:
-    """Run both backbones. Refuse a float32 conversion that differs, and report what calibration changed."""
+def checked(source: Backbone, result: Backbone, pictures: Sequence[Array] = ()) -> Backbone:
+    """Run both backbones, on made-up pictures if there are no others, and refuse a result that strays."""
     old, new = source.description, result.description
-    noise = np.random.default_rng(0).integers(0, 256, (old.height, old.width, 3), np.uint8)
-    tried = pictures[:: -(-len(pictures) // _COMPARED_PICTURES)] if pictures else [noise]
+    tried = pictures[:: -(-len(pictures) // _COMPARED_PICTURES)] if pictures else _made_up_pictures(old)
     before, after = source.embed(tried), result.embed(tried)
     cosine = float((before * after).sum(axis=1).mean())
-    if "int8" not in (old.precision, new.precision) and before.any() and cosine < 0.99:
-        raise InputError(
-            f"{old.name} gives other embeddings as {new.format} (a cosine of {cosine:.3f}); use ",
-            Argument("format", old.format),
-            ", and please report it.",
+    quantised = old.precision != new.precision == "int8"
+    least = _LEAST_INT8_COSINE if "int8" in (old.precision, new.precision) else _LEAST_FLOAT_COSINE
+    if before.any() and not cosine >= least:
+        fix = Argument("dtype", old.precision.replace("16", "32")) if quantised else Argument("format", old.format)
+        raise PoorConversionError(
+            f"As {new.precision} {new.format}, {old.name} gives other embeddings (a cosine of {cosine:.3f} to its own, "
+            f"where {least} is needed), which would cost accuracy; use ",
+            fix,
+            ".",
         )
-    if pictures and cosine < _POOR_COSINE:
-        warnings.append(
-            f"int8 keeps a cosine of only {cosine:.3f} to float32 for this model, which will cost accuracy; "
-            "use float32, or a model that was trained for int8."
-        )
-    return replace(result, cosine=cosine if pictures else None, warnings=tuple(warnings))
+    return replace(result, cosine=cosine if quantised else None)
+
+
+def _made_up_pictures(description: Description) -> list[Array]:
+    """Draw overlapping discs of every size and colour, which have the edges and flat areas of a photo."""
+    rng, pictures = np.random.default_rng(0), []
+    for _ in range(_MADE_UP_PICTURES):
+        picture = Image.new("RGB", (_DRAWN_SIDE, _DRAWN_SIDE), (128, 128, 128))
+        for radius in _DRAWN_SIDE / 2 / np.sqrt(np.arange(1, 300)):
+            x, y = rng.uniform(0, _DRAWN_SIDE, 2)
+            colour = rng.integers(0, 160) + rng.integers(0, 96, 3)
+            ImageDraw.Draw(picture).ellipse((x - radius, y - radius, x + radius, y + radius), tuple(colour.tolist()))
+        pictures.append(np.asarray(picture.resize((description.width, description.height))))
+    return pictures
 
 
 def _pictures(folder: PathName, framing: Framing) -> tuple[list[Array], list[str]]:
     """Load evenly spaced pictures, so that every class folder gets a share. Also return any warnings."""
-    samples = find_images(folder, Intake(0, Framing(224, 224, "crop")))
+    samples = find_images(folder, Intake(0, framing))
     wanted = set(np.linspace(0, (samples.total or 1) - 1, CALIBRATION_PICTURES).round().tolist())
     pictures, warnings = [], []
     for number, sample in enumerate(samples):

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,14 @@ from pelm.backbone.description import FORMATS
 from pelm.errors import Argument, InputError, require
 from pelm.head.classifier import Classifier
 from pelm.inputs.sources import PathName
-from pelm_export import backbones
-from pelm_export.choices import Choices, Numbers, one_of, parse_scaling, parse_size, parse_taps
+from pelm_export.backbones import read_backbone
+from pelm_export.choices import Choices, Numbers, one_of, parse_scaling, parse_size, parse_taps, parse_task
+from pelm_export.presets import find_preset, is_preset
 
 if TYPE_CHECKING:
     from pelm_export.convert import Backbone
+
+_LARGEST_PICTURE = 99_999
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Exported:
     input_size: tuple[int, int]
     """Width and height."""
     cosine_to_float32: float | None
-    """The mean cosine to the float32 embeddings of some calibration pictures, if there were any."""
+    """After a conversion to int8, the mean cosine to the float32 embeddings of a few pictures."""
     warnings: tuple[str, ...]
 
 
@@ -70,12 +73,13 @@ def export_backbone(
     std: Numbers | None = None,
     channels: str | None = None,
     layout: str | None = None,
+    task: str | None = None,
 ) -> ExportedBackbone:
     """Write a backbone file from a hub name, a folder of weights, a preset's, or an ONNX or TFLite model.
 
     The arguments are the flags of `pelm export backbone`.
     """
-    path, format = Path(output), _check(output, format, dtype)
+    name, path, format = os.fspath(source), Path(output), _check(output, format, dtype)
     if os.path.exists(source) and path.exists() and path.samefile(source):
         raise InputError(f"{path} is the model itself, which would be lost; name another output.")
     choices = Choices(
@@ -85,12 +89,13 @@ def export_backbone(
         *parse_scaling(mean, std),
         one_of("channels", channels, ("rgb", "bgr")),
         one_of("layout", layout, ("nchw", "nhwc")),
+        parse_task(task),
     )
     from pelm_export.convert import convert
 
-    original, suggests_stages = backbones.read_backbone(os.fspath(source), choices)
-    # A preset's backbone is int8, whatever its format.
-    dtype = dtype or ("int8" if backbones.is_preset(os.fspath(source)) else None)
+    original, suggests_stages = read_backbone(name, choices)
+    if dtype is None and is_preset(name) and choices.task is None:
+        dtype = find_preset(name).precision
     made = convert(original, format, dtype, calibrate)
     description = made.description
     data = made.to_bytes()
@@ -115,22 +120,24 @@ def export_model(
     format: str | None = None,
     dtype: str | None = None,
     calibrate: PathName | None = None,
+    size: int | str | None = None,
 ) -> ExportedModel:
     """Write what a store has learned as one model that runs without pelm, and its labels beside it.
 
-    `dtype` is the backbone's, and by default stays as the store has it.
+    `dtype` is the backbone's, and by default stays as the store has it. `size` is that of the pictures that the model
+    will be shown, like `1280x720`: its input then has the shape at which the store sees those.
     """
     path, format = Path(output), _check(output, format, dtype)
     from pelm import Learner
     from pelm_export.adopt import read_network
     from pelm_export.convert import Backbone, convert
-    from pelm_export.head import head_piece, preprocessing_piece
+    from pelm_export.head import STATES, head_piece, preprocessing_piece
 
     with Learner.open(store) as learner:
         if path.parent.samefile(learner.name) or (path.exists() and path.samefile(learner.name)):
             raise InputError(f"{path} is inside the store; name a file outside it.")
         settings, file = learner.settings(), learner.backbone_path()
-        if settings.backbone is None or file is None:
+        if settings.backbone is None or file is None or (framing := settings.framing) is None:
             raise InputError(
                 f"{os.fspath(store)} takes vectors, so there is no picture model to export; "
                 "teach a store that has a backbone, or use this one through pelm."
@@ -139,14 +146,16 @@ def export_model(
         assert isinstance(classifier, Classifier)
         source = Backbone(read_network(file), settings.backbone)
     made = convert(source, format, dtype, calibrate, settings.fit)
+    width, height = framing.size_for(*(parse_size(size, _LARGEST_PICTURE) or (framing.height, framing.width))[::-1])
+    made = replace(made, description=replace(made.description, width=width, height=height))
     description = made.description
     piece, labels = head_piece(description, classifier)
     made.network.prepend(preprocessing_piece(description))
     made.network.append(piece)
     # A file that its own runtime cannot run is never written.
     made.network.run([np.zeros((1, description.height, description.width, 3), np.uint8)])
-    metadata = {"labels": json.dumps(labels), "strictness": repr(settings.strictness), "fit": settings.fit}
-    data = made.network.to_bytes(metadata)
+    metadata = {"labels": json.dumps(labels), "states": json.dumps(STATES), "strictness": repr(settings.strictness)}
+    data = made.network.to_bytes({**metadata, "fit": settings.fit})
     labels_file = Path(f"{path}.labels.txt")
     _write(labels_file, "".join(f"{label}\n" for label in labels).encode())
     _write(path, data)

@@ -8,12 +8,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pelm.arrays import Array
+from pelm.backbone.description import USUAL_SIDE
 from pelm.backbone.onnx_session import open_session
 
 INPUT = "picture"
 OPSET = 17
 IR_VERSION = 8
 PRODUCER = "pelm"
+_BATCH_NORM_EPSILON = 1e-5
 
 Shape = tuple[int, ...]
 Seen = dict[str, tuple[Shape, np.dtype[Any]]]
@@ -63,6 +65,7 @@ class Graph:
             for side in (inputs, outputs)
         ]
         graph = helper.make_graph(self.nodes, PRODUCER, ends[0], ends[1], self.constants)
+        prune(graph)
         return helper.make_model(
             graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name=PRODUCER
         )
@@ -91,6 +94,14 @@ def prune(graph: onnx.GraphProto) -> None:
             del graph.initializer[index]
 
 
+def folded_convolution(weights: Mapping[str, Array], conv: str, norm: str) -> tuple[Array, Array]:
+    """Return a convolution's float32 kernel and bias, with the batch norm after it folded in. Raises KeyError."""
+    keys = [f"{conv}.weight", *(f"{norm}.{key}" for key in ("weight", "bias", "running_mean", "running_var"))]
+    kernel, gamma, beta, mean, variance = (weights[key].astype(np.float64) for key in keys)
+    factor = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON)
+    return (kernel.T * factor).T.astype(np.float32), (beta - factor * mean).astype(np.float32)
+
+
 def longs(*values: Any) -> Array:
     """Return (n,) int64, as ONNX takes axes and shapes."""
     return np.array(values, np.int64)
@@ -109,7 +120,9 @@ def within(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
 
 
 def declare(name: str, shape: Sequence[int], dtype: Any = np.float32) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    """Describe an input or output. A side of 0 is left open."""
+    sides = [int(side) or None for side in shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), sides)
 
 
 def shape_of(end: onnx.ValueInfoProto) -> Shape:
@@ -159,6 +172,8 @@ def open_probe(model: onnx.ModelProto, names: Sequence[str]) -> Any:
 def trace(model: onnx.ModelProto) -> Seen:
     """Run the model to find each tensor's shape and type, which ONNX's own inference cannot always do."""
     names = [name for node in model.graph.node for name in node.output if name]
-    feed = {end.name: np.zeros(shape_of(end), dtype_of(end)) for end in model.graph.input}
+    feed = {
+        end.name: np.zeros([side or USUAL_SIDE for side in shape_of(end)], dtype_of(end)) for end in model.graph.input
+    }
     values = {**feed, **dict(zip(names, open_probe(model, names).run(names, feed), strict=True))}
     return {name: (value.shape, value.dtype) for name, value in values.items() if isinstance(value, np.ndarray)}

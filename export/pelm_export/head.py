@@ -3,6 +3,8 @@
 They follow `pelm.backbone.embedder` and `pelm.head` step by step, in float32.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx
 
@@ -13,7 +15,9 @@ from pelm.head.recipe import Recipe, index_scale, output_scale
 from pelm.head.solution import LOGIT_LIMIT, Formula, float_matrix
 from pelm_export.graph import INPUT, TO_NCHW, Graph, longs
 
-SCORES = "scores"
+SCORES, STATE = "scores", "state"
+STATES = ("unknown", "known", "empty", "defective")
+"""By their numbers, which are also the C client's."""
 
 
 def preprocessing_piece(description: Description) -> onnx.ModelProto:
@@ -30,7 +34,7 @@ def preprocessing_piece(description: Description) -> onnx.ModelProto:
 
 
 def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.ModelProto, list[str]]:
-    """Build the piece that turns the backbone's outputs into (1, things) scores. Also return their labels."""
+    """Build the piece that turns the backbone's outputs into (1, things) scores and a state. Also return the labels."""
     graph = Graph("pelm/head/")
     recipe = classifier.recipe
     inputs = {f"pelm/head/part{number}": [1, part.width] for number, part in enumerate(description.parts)}
@@ -40,10 +44,25 @@ def head_piece(description: Description, classifier: Classifier) -> tuple[onnx.M
         x = graph("Round", graph("Clip", x, -127.0, 127.0))
     units = _hidden_units(graph, recipe, x)
     hidden = _joined(graph, [x] * recipe.direct_link + [units] * bool(recipe.layers))
-    scores = _scores(graph, classifier, hidden, x if recipe.direct_link else hidden)
-    order = classifier.things
-    graph.add("Gather", [scores, graph.constant("pelm/head/order", longs(*order))], SCORES, axis=1)
-    return graph.to_model(inputs, {SCORES: [1, len(order)]}), [classifier.labels[index] for index in order]
+    every_score, is_empty = _scores(graph, classifier, hidden, x if recipe.direct_link else hidden)
+    scores = graph.add(
+        "Gather", [every_score, graph.constant("pelm/head/order", longs(*classifier.things))], SCORES, axis=1
+    )
+    is_known = graph("Sub", graph("ReduceMax", scores), classifier.strictness)
+    add_state(graph, {"known": is_known, "empty": is_empty}, otherwise="unknown")
+    model = graph.to_model(inputs, {SCORES: [1, len(classifier.things)], STATE: [1]}, {STATE: np.int32})
+    return model, [classifier.labels[index] for index in classifier.things]
+
+
+def add_state(graph: Graph, margins: Mapping[str, str], otherwise: str) -> None:
+    """Add the output `state`: the number of the first state whose (1, 1) margin is not below zero.
+
+    ArgMax takes the first of equal values, and so stands in for comparisons, which the converter to TFLite lacks.
+    """
+    columns = [graph("Min", margin, 0.0) for margin in margins.values()]
+    first = graph("ArgMax", graph("Concat", *columns, np.zeros((1, 1)), axis=1), axis=1, keepdims=0)
+    numbers = np.array([STATES.index(state) for state in (*margins, otherwise)], np.int32)
+    graph.add("Gather", [graph.constant("pelm/head/states", numbers), first], STATE)
 
 
 def _joined(graph: Graph, names: list[str]) -> str:
@@ -70,15 +89,16 @@ def _hidden_units(graph: Graph, recipe: Recipe, x: str) -> str:
     return x
 
 
-def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -> str:
-    """Compute every class's score as `Classifier` does."""
+def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -> tuple[str, str]:
+    """Compute every class's score as `Classifier` does, and the margin by which the scene is empty."""
     solution = classifier.solution
     beta = solution.readout.beta
     raw = graph("Mul", graph("Gemm", hidden, float_matrix(graph, beta.values), transB=1), beta.scale)
     f = Formula(graph, graph("Add", raw, solution.readout.offset), embedding)
     # Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing.
     odds_against = f("Exp", f("Mul", f("Clip", solution.export_logit(f), -LOGIT_LIMIT, LOGIT_LIMIT), -1.0))
-    is_thing = classifier.is_thing.astype(float)
-    confidence = f("Div", f.of_best(is_thing), f("Add", odds_against, 1.0))
-    confidence = f("Add", confidence, f.of_best(DECLINED_CONFIDENCE * (1 - is_thing)))
-    return f("Mul", confidence, f("Exp", f("Mul", f("Sub", f.raw, f.top), solution.falloff)))
+    confidence = f("Div", 1.0, f("Add", odds_against, 1.0))
+    is_thing, is_background = (np.isin(classifier.kinds, kind).astype(float) for kind in ("thing", "background"))
+    emptiness = f("Sub", f("Mul", confidence, f.of_best(is_background)), classifier.least_empty_confidence)
+    best = f("Add", f("Mul", confidence, f.of_best(is_thing)), f.of_best(DECLINED_CONFIDENCE * (1 - is_thing)))
+    return f("Mul", best, f("Exp", f("Mul", f("Sub", f.raw, f.top), solution.falloff))), emptiness

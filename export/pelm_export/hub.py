@@ -14,13 +14,17 @@ from pelm.backbone.description import one_line
 from pelm.backbone.model_file import refuse_lookalike
 from pelm.errors import Argument, InputError, require
 
-FAMILIES = {"resnet": "ResNet", "dinov2": "DINOv2"}
+FAMILIES = {"mobilenet_v3": "MobileNetV3", "resnet": "ResNet", "dinov2": "DINOv2"}
 """The title of each module of `pelm_export.families`, whose name is also its `model_type` in transformers."""
 WEIGHTS_FILE = "model.safetensors"
 RESNET_18 = "timm/resnet18.a1_in1k"
+MOBILENET_LARGE = "timm/mobilenetv3_large_100.ra_in1k"
+MOBILENET_SMALL = "timm/mobilenetv3_small_100.lamb_in1k"
 DINOV2_SMALL = "facebook/dinov2-small"
 # Fixed commits, so that stores of the default or a preset, made years apart, hold the same weights and can be merged.
-_PINNED = {
+PINNED = {
+    MOBILENET_LARGE: "96f46a1c52932f27492dff66c72378eb99b443a7",
+    MOBILENET_SMALL: "76b303ec28c466e9df37f4745dfb7aef20ab87ae",
     RESNET_18: "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     DINOV2_SMALL: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
@@ -62,7 +66,7 @@ def find_weights(name: str) -> Weights:
         return Weights(path.resolve().name, file, _settings(file.with_name), None)
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.suffix in (".onnx", ".tflite", ".safetensors"):
         raise InputError(
-            f"The backbone {name!r} is no file, folder or hub name; give one like {RESNET_18}, random-cnn or none."
+            f"The backbone {name!r} is no file, folder or hub name; give one like {MOBILENET_LARGE}, or random-cnn."
         )
     config = _settings(partial(_download, name))
     # Refused here, hundreds of megabytes are not fetched for nothing.
@@ -73,7 +77,7 @@ def find_weights(name: str) -> Weights:
 
 
 def unknown_family(name: str) -> InputError:
-    return InputError(f"{name} is not a {' or '.join(FAMILIES.values())} from timm or transformers; {_USE_ONNX}.")
+    return InputError(f"{name} is of no family that pelm builds ({', '.join(FAMILIES.values())}); {_USE_ONNX}.")
 
 
 def unknown_variant(family: str, reason: str) -> InputError:
@@ -100,11 +104,11 @@ def _download(name: str, file: str) -> Path:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     hub = require("huggingface_hub", None, "A backbone from the hub")
     try:
-        return Path(hub.hf_hub_download(name, file, revision=_PINNED.get(name), local_files_only=True))
+        return Path(hub.hf_hub_download(name, file, revision=PINNED.get(name), local_files_only=True))
     except OSError:
         pass
     try:
-        return Path(hub.hf_hub_download(name, file, revision=_PINNED.get(name)))
+        return Path(hub.hf_hub_download(name, file, revision=PINNED.get(name)))
     except Exception as error:
         # The client reports a refusal as a connection error, with the response on its cause.
         responses = (getattr(e, "response", None) for e in (error, error.__cause__))

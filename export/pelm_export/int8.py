@@ -34,29 +34,31 @@ def input_range(description: Description) -> tuple[float, float]:
 
 def needs_ranges(model: onnx.ModelProto) -> bool:
     """Say whether int8 needs the range of each activation. A transformer that pelm built finds them as it runs."""
-    return not _is_own_transformer(model) or any(node.op_type == "Conv" for node in model.graph.node)
+    matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
+    dense = any(node.op_type == "MatMul" and node.input[1] in matrices for node in model.graph.node)
+    return not (dense and model.producer_name == PRODUCER)
 
 
 def ready_ranges(model: onnx.ModelProto, description: Description) -> Ranges | None:
-    """Return ranges with which this model can be quantised without pictures, if there are any.
+    """Return ranges with which this model can be quantised without pictures, or None if it cannot be.
 
-    pelm ships ResNet-18's, which were measured on 205 photos of goods and clothes.
+    pelm ships ResNet-18's, which were measured on 205 photos of goods and clothes. Other convolutions beside a
+    transformer get no ranges, and stay float32.
     """
-    if not needs_ranges(model):
-        return {}
     shipped = json.loads(resources.files("pelm_export").joinpath("shipped_ranges.json").read_text())
     sources = description.source.split("+")
     ranges = {name: (low, high) for source in sources for name, (low, high) in shipped.get(source, {}).items()}
     # They hold for the preprocessing that they were measured with. The input's range comes first.
-    if not ranges or not np.allclose(input_range(description), next(iter(ranges.values())), rtol=0.01):
-        return None
-    return ranges if _plan(model, constants_of(model)).ceilings.keys() <= ranges.keys() else None
+    fits = ranges and np.allclose(input_range(description), next(iter(ranges.values())), rtol=0.01)
+    if fits and _plan(model, constants_of(model)).ceilings.keys() <= ranges.keys():
+        return ranges
+    return None if needs_ranges(model) else {}
 
 
 def to_int8(model: onnx.ModelProto, description: Description, ranges: Ranges) -> tuple[onnx.ModelProto, Description]:
     calibrations = []
-    dynamic = _is_own_transformer(model)
-    if needs_ranges(model):
+    dynamic = not needs_ranges(model)
+    if ranges:
         model = quantise(model, ranges)
         calibrations.append(hashlib.sha256(json.dumps(ranges, sort_keys=True).encode()).hexdigest()[:16])
     if dynamic:
@@ -67,12 +69,6 @@ def to_int8(model: onnx.ModelProto, description: Description, ranges: Ranges) ->
 
 def to_float32(model: onnx.ModelProto) -> onnx.ModelProto:
     return dequantise(with_float_inputs(model))
-
-
-def _is_own_transformer(model: onnx.ModelProto) -> bool:
-    matrices = {tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2}
-    dense = any(node.op_type == "MatMul" and node.input[1] in matrices for node in model.graph.node)
-    return dense and model.producer_name == PRODUCER
 
 
 def weight_steps(kernel: Array) -> Array:

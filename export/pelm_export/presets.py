@@ -1,10 +1,10 @@
-"""Backbones and heads that belong together. A released preset never changes, so that its stores always merge."""
+"""Backbones and heads that belong together. Every released design stays here, since stores were made with it."""
 
 from dataclasses import dataclass
 
 from pelm import Setup
 from pelm.errors import Argument, InputError
-from pelm_export.hub import DINOV2_SMALL, RESNET_18
+from pelm_export.hub import DINOV2_SMALL, MOBILENET_LARGE, MOBILENET_SMALL, PINNED, RESNET_18
 
 PREFIX = "preset:"
 """Before a preset's name, it names that preset's backbone."""
@@ -26,23 +26,36 @@ class Preset:
     side: int
     """The side of the picture, in pixels."""
     members: tuple[Member, ...]
-    hidden: int
+    precision: str
+    hidden: int = 0
+
+    @property
+    def revision(self) -> str:
+        """Its members' commits on the hub, as its description records them."""
+        return "+".join(PINNED[member.weights] for member in self.members)
 
 
-# Neither runs ResNet-18's last block, which takes an eighth of its time and two fifths of its memory, and adds little.
 _DESIGNS = {
-    "fast": Preset(
-        side=160,
-        members=(Member(RESNET_18, ("layer2.1", "layer3.0", "layer3.1", "layer4.0"), "centre"),),
-        hidden=0,
-    ),
+    "fast": Preset(224, (Member(MOBILENET_SMALL, ("2.0w", "4.0w", "5.0"), "centre"),), "float32"),
     "best": Preset(
+        side=210,
+        members=(
+            Member(DINOV2_SMALL, ("class", "block12"), "attention"),
+            Member(MOBILENET_LARGE, ("5.0w", "6.0"), "centre", merged_as="mobilenet"),
+        ),
+        precision="int8",
+    ),
+}
+# A backup that was made without its backbone is restored from these, so they must always give the same bytes.
+_EARLIER_DESIGNS = {
+    "fast-0.2": Preset(160, (Member(RESNET_18, ("layer2.1", "layer3.0", "layer3.1", "layer4.0"), "centre"),), "int8"),
+    "best-0.2": Preset(
         side=210,
         members=(
             Member(DINOV2_SMALL, ("block3", "block12"), "attention"),
             Member(RESNET_18, ("layer2.1", "layer3.1", "layer4.0"), "centre", merged_as="resnet"),
         ),
-        hidden=0,
+        precision="int8",
     ),
 }
 PRESETS = tuple(_DESIGNS)
@@ -50,11 +63,23 @@ PRESETS = tuple(_DESIGNS)
 
 
 def preset(name: str) -> Setup:
-    """The options of `pelm init --preset NAME`. `backbone_file` turns their `backbone` into a file."""
-    return Setup(backbone=PREFIX + name, hidden=find_preset(name).hidden)
+    """Return the options of `pelm init --preset NAME`. `backbone_file` turns their `backbone` into a file."""
+    return Setup(backbone=PREFIX + name, hidden=find_preset(PREFIX + name).hidden)
 
 
-def find_preset(name: str) -> Preset:
-    if name not in _DESIGNS:
+def is_preset(backbone: str) -> bool:
+    return backbone.startswith(PREFIX)
+
+
+def find_preset(backbone: str) -> Preset:
+    """Find the design of a backbone such as `preset:fast`, or of an earlier release's, such as `preset:fast-0.2`."""
+    name = backbone.removeprefix(PREFIX)
+    if (design := (_DESIGNS | _EARLIER_DESIGNS).get(name)) is None:
         raise InputError(Argument("preset"), f" must be {' or '.join(_DESIGNS)}, not {name!r}.")
-    return _DESIGNS[name]
+    return design
+
+
+def as_released(backbone: str, revision: str | None) -> str:
+    """Return the name that a preset's backbone has today, given the revision that a store records for it."""
+    earlier = (PREFIX + name for name, design in _EARLIER_DESIGNS.items() if design.revision == revision)
+    return next((name for name in earlier if name.startswith(backbone)), backbone) if is_preset(backbone) else backbone

@@ -89,21 +89,21 @@ def save(model, path):
     return path
 
 
-def run_stock(model, tensors):
-    """The first output for each input, of an ONNX model or of a file in either format."""
+def run_stock(model, tensors, output=0):
+    """One output for each input, of an ONNX model or of a file in either format."""
     if getattr(model, "suffix", "") != ".tflite":
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(
             model.read_bytes() if hasattr(model, "suffix") else model.SerializeToString(), options
         )
-        return np.array([session.run(None, {session.get_inputs()[0].name: tensor})[0][0] for tensor in tensors])
+        return np.array([session.run(None, {session.get_inputs()[0].name: tensor})[output][0] for tensor in tensors])
     interpreter, results = Interpreter(str(model)), []
     interpreter.allocate_tensors()
     for tensor in tensors:
         interpreter.set_tensor(interpreter.get_input_details()[0]["index"], tensor)
         interpreter.invoke()
-        results.append(interpreter.get_tensor(interpreter.get_output_details()[0]["index"])[0])
+        results.append(interpreter.get_tensor(interpreter.get_output_details()[output]["index"])[0])
     return np.array(results)
 
 

@@ -167,7 +167,7 @@ def test_what_would_run_wrongly_is_refused(tmp_path, weights, config, options, c
 
 
 def test_weights_of_no_family_are_named_so(tmp_path):
-    with pytest.raises(InputError, match="not a ResNet or DINOv2"):
+    with pytest.raises(InputError, match="of no family that pelm builds"):
         export_backbone(saved(tmp_path / "w", {"blocks.0.attn.qkv.weight": np.ones(2)}), tmp_path / "b.onnx")
 
 

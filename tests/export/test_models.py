@@ -12,7 +12,8 @@ from PIL import Image, ImageOps
 from benchmarks.export_models import prepared
 from pelm import EmptyStoreError, InputError, Learner
 from pelm.backbone.tflite_metadata import read_metadata
-from pelm_export import DEFAULT_BACKBONE, export_backbone, export_model
+from pelm_export import export_backbone, export_model
+from pelm_export.head import STATES
 from tests.export.networks import SCALING, SIZE, framed, mobile_net, pictures, run_stock, save
 from tests.helpers import ROOT
 from tests.host.running import run, run_json
@@ -89,6 +90,11 @@ def test_one_class_then_a_background_and_a_forgotten_one(backbones, photos, show
         ours, pelms = both_scores(learner, store, file, shown)
         assert_same(ours, pelms)
         assert ours.shape == (24, 2) and ours[6:12].max() < 0.01
+        for strictness, states in ((0, 1), (1, 2), (0.5, 2)):
+            learner.config(strictness=strictness)
+            export_model(store, file)
+            exported = [STATES[number] for number in run_stock(file, shown[:, None], output=1)]
+            assert exported == [answer.state for answer in learner.predict(shown)] and len(set(exported)) == states
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -155,15 +161,18 @@ def test_what_cannot_be_exported_says_why(backbones, photos, tmp_path):
 def test_a_real_store_answers_the_same_on_real_photos(default_backbone, shared_data, tmp_path):
     classes = sorted((shared_data / "grocery" / "train").iterdir())[::8]
     files = [f for c in classes for f in sorted((shared_data / "grocery" / "test" / c.name).iterdir())[:12:4]]
-    export_backbone(DEFAULT_BACKBONE, tmp_path / "b.onnx")
-    with Learner.create(tmp_path / "s", tmp_path / "b.onnx") as learner:
+    wide = [tmp_path / f"{number}.jpg" for number in range(len(files))]
+    for file, copy in zip(files, wide, strict=True):
+        ImageOps.pad(Image.open(file), (1280, 720)).save(copy)
+    with Learner.create(tmp_path / "s", default_backbone) as learner:
         learner.learn([(file, c.name) for c in classes for file in sorted(c.iterdir())[:15:3]])
-        answers = learner.predict(files)
-    for name, least in (("float32.tflite", 0.98), ("int8.onnx", 0.9)):
-        made = export_model(tmp_path / "s", tmp_path / name, dtype=name.split(".")[0])
-        scores = run_stock(tmp_path / name, framed(files, 224)[:, None])
-        assert np.mean([made.labels[i] == a.best for i, a in zip(scores.argmax(axis=1), answers, strict=True)]) >= least
-        assert np.abs(scores.max(axis=1) - [a.score for a in answers]).mean() < 0.03
+        answers = learner.predict(wide)
+    for name in ("m.tflite", "m.onnx"):
+        made = export_model(tmp_path / "s", tmp_path / name, size="1920x1080")
+        assert (made.input_size, made.fit) == ((288, 160), "whole")
+        scores = run_stock(tmp_path / name, [prepared(file, *made.input_size) for file in wide])
+        assert [made.labels[i] for i in scores.argmax(axis=1)] == [a.best for a in answers]
+        assert np.abs(scores.max(axis=1) - [a.score for a in answers]).mean() < 0.01
 
 
 @pytest.mark.parametrize("size", [(299, 224), (225, 401), (1001, 750), (60, 50)], ids=str)
@@ -174,5 +183,6 @@ def test_the_manuals_recipe_prepares_a_photo_as_pelm_does(tiny_weights, tmp_path
     Image.fromarray(pictures(1, *size[::-1])[0]).save(photo := tmp_path / "photo.jpg")
     with Learner.create(tmp_path / "s", export_backbone(tiny_weights, tmp_path / "b.onnx", size=96).file) as learner:
         seen = learner.snapshot(photo)
-    assert np.array_equal(recipe["prepared"](photo, 96, 96)[0], seen)
-    assert np.array_equal(prepared(photo, 96, 96)[0], seen)
+    # pelm decodes a large JPEG at a fraction of its size, which rounds a little differently.
+    assert np.abs(recipe["prepared"](photo, 96, 96)[0] - seen.astype(int)).mean() < 2
+    assert np.array_equal(prepared(photo, 96, 96), recipe["prepared"](photo, 96, 96))

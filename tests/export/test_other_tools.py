@@ -238,7 +238,7 @@ def test_a_filter_whose_scale_is_zero_converts_without_a_warning():
     )
     writer.graph.inputs = [x]
     writer.graph.outputs = [writer.operator("DEQUANTIZE", [y], writer.tensor("z", (1, 2, 2, 3)))]
-    assert run_stock(to_onnx(writer), [np.ones((1, 4, 2, 2), np.float32)])[0, :, 0, 0].tolist() == [6, 0, 0]
+    assert run_stock(to_onnx(writer), [np.ones((1, 4, 2, 2), np.float32)])[0, 0, 0].tolist() == [6, 0, 0]
 
 
 def zipped(*names):

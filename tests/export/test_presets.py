@@ -6,6 +6,7 @@ import pytest
 from pelm import InputError, Learner
 from pelm.backbone.embedder import describe
 from pelm_export import PRESETS, backbone_file, export_backbone, export_model, preset, presets
+from pelm_export.hub import RESNET_18
 from pelm_export.presets import Member, Preset
 from tests.export.networks import cosine, embeddings, pictures, run_stock
 from tests.export.test_dinov2 import random_weights, saved
@@ -17,12 +18,12 @@ def members(tiny_weights, tmp_path, monkeypatch):
     """Those of a preset `tiny`, which is shaped as `best` is."""
     dinov2 = Member(str(saved(tmp_path / "dinov2", random_weights())), ("block1", "block4"), "attention")
     resnet = Member(str(tiny_weights), ("layer2.1", "layer4.0"), "centre", merged_as="resnet")
-    monkeypatch.setitem(presets._DESIGNS, "tiny", Preset(56, (dinov2, resnet), hidden=0))
+    monkeypatch.setitem(presets._DESIGNS, "tiny", Preset(56, (dinov2, resnet), "int8"))
     return dinov2, resnet
 
 
 @pytest.mark.parametrize("format", ["onnx", "tflite"])
-def test_a_join_is_its_networks_side_by_side(members, photos, tmp_path, format):
+def test_a_join_is_its_networks_side_by_side(members, tmp_path, format):
     pixels, parts = pictures(3, 56, 56), []
     for member, share in zip(members, (2 / 3, 1 / 3), strict=True):
         export_backbone(member.weights, tmp_path / "own.onnx", size=56, taps=member.taps)
@@ -30,7 +31,7 @@ def test_a_join_is_its_networks_side_by_side(members, photos, tmp_path, format):
     file = tmp_path / f"joined.{format}"
     assert export_backbone("preset:tiny", file, dtype="float32").taps == {"block1": 32, "block4": 32, "resnet": 48}
     np.testing.assert_allclose(embeddings(file, pixels), np.hstack(parts), atol=1e-4)
-    assert export_backbone("preset:tiny", file, calibrate=photos).dtype == "int8"
+    assert export_backbone("preset:tiny", file).dtype == "int8"
     assert 0.99 < cosine(embeddings(file, pixels), np.hstack(parts)) < 0.9999999
 
 
@@ -44,9 +45,30 @@ def test_a_preset_is_named_and_fixed(tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "today", "checksum"),
+    [
+        (RESNET_18, RESNET_18, "5afb3cf7d1ced1dc"),
+        ("preset:fast", "preset:fast-0.2", "1d106e7b3ddd5a19"),
+        ("preset:best", "preset:best-0.2", "7821b5ceba19e23b"),
+    ],
+)
+def test_an_earlier_releases_backup_is_restored_by_its_backbones_name(
+    default_backbone, photos, tmp_path, name, today, checksum
+):
+    """The checksums are those of the files that release 0.2 made."""
+    with Learner.create(tmp_path / "s", backbone_file(today), hidden=0, fit="crop") as learner:
+        assert learner.settings().backbone_sha256.startswith(checksum)
+        learner.enroll("red", photos / "red" / "0.jpg")
+    run("backup", tmp_path / "s", tmp_path / "slim.pelm", "--no-backbone")
+    run("restore", tmp_path / "new", tmp_path / "slim.pelm", "--backbone", name)
+    assert run_json("info", tmp_path / "new")["digest"] == run_json("info", tmp_path / "s")["digest"]
+
+
 FINGERPRINTS = {
-    "fast": "db90d81494b5aea1c3ee5816c60f345432008fd528b156fc02d194ae095a4bed",
-    "best": "d9a6d979687680f2adb76e0ca7eccf28a8b97f2719a0432ad966782c81cdc888",
+    "fast": "067b70acf52f973cee78295c3bf8197c11ae1aadd3e6a7bf5f64e53f6d486af0",
+    "best": "882d7623602c6c667411cd39df8e3828de00bfc7c0a521a758dbb97fcfa4d2ad",
 }
 
 

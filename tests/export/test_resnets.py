@@ -11,9 +11,9 @@ from safetensors.numpy import load_file, save_file
 
 from pelm import InputError, Learner
 from pelm.backbone.embedder import describe
-from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
+from pelm_export import backbone_file, export_backbone
 from pelm_export.graph import constants_of
-from pelm_export.hub import find_weights
+from pelm_export.hub import RESNET_18, find_weights
 from tests.export.networks import cosine, embeddings, pictures
 from tests.host.running import run, run_json
 
@@ -164,30 +164,36 @@ def test_stores_of_both_formats_merge(tiny_weights, tiny_backbone, photos, tmp_p
 
 
 @pytest.fixture(scope="module")
+def resnet_18(default_backbone):
+    """It asks for the default only to be skipped with it where the hub is out of reach."""
+    return backbone_file(RESNET_18)
+
+
+@pytest.fixture(scope="module")
 def groceries(shared_data):
     files = sorted((shared_data / "grocery" / "test").glob("*/*"))[::250]
     return np.array([ImageOps.fit(Image.open(file).convert("RGB"), (224, 224)) for file in files])
 
 
 @pytest.mark.slow
-def test_the_real_resnet_18_agrees_in_every_form(default_backbone, groceries, tmp_path):
+def test_the_real_resnet_18_agrees_in_every_form(resnet_18, groceries, tmp_path):
     found = {}
     for name in ("float32.onnx", "float32.tflite", "int8.tflite"):
-        export_backbone(DEFAULT_BACKBONE, tmp_path / name, dtype=name.split(".")[0])
+        export_backbone(tmp_path / name, dtype=name.split(".")[0])
         found[name] = embeddings(tmp_path / name, groceries)
-    weights, taps = load_file(find_weights(DEFAULT_BACKBONE).file), ["layer2.1", "layer3.1", "layer4.0", "layer4.1"]
+    weights, taps = load_file(find_weights(RESNET_18).file), ["layer2.1", "layer3.1", "layer4.0", "layer4.1"]
     np.testing.assert_allclose(found["float32.onnx"][0], expected(weights, groceries[0], taps, True), atol=1e-5)
     assert cosine(found["float32.onnx"], found["float32.tflite"]) > 0.9999
     assert cosine(found["float32.onnx"], found["int8.tflite"]) > 0.995
-    assert cosine(found["float32.onnx"], embeddings(default_backbone, groceries)) > 0.995
+    assert cosine(found["float32.onnx"], embeddings(resnet_18, groceries)) > 0.995
     export_backbone(tmp_path / "float32.tflite", tmp_path / "again.tflite", dtype="int8")
     assert cosine(embeddings(tmp_path / "again.tflite", groceries[:2]), found["int8.tflite"][:2]) > 0.99999
-    assert describe(tmp_path / "int8.tflite").identity() == describe(default_backbone).identity()
+    assert describe(tmp_path / "int8.tflite").identity() == describe(resnet_18).identity()
 
 
-def test_the_default_cannot_saturate_on_avx2(default_backbone):
+def test_resnet_18_cannot_saturate_on_avx2(resnet_18):
     """There, the products of two neighbouring uint8 inputs and int8 weights are added in an int16."""
-    kernels = [k for k in constants_of(onnx.load(default_backbone)).values() if k.dtype == np.int8 and k.ndim == 4]
+    kernels = [k for k in constants_of(onnx.load(resnet_18)).values() if k.dtype == np.int8 and k.ndim == 4]
     assert len(kernels) == 20
     for kernel in kernels:
         taps = kernel.transpose(0, 2, 3, 1).reshape(len(kernel), -1).astype(int)
@@ -195,9 +201,9 @@ def test_the_default_cannot_saturate_on_avx2(default_backbone):
         assert 2**14 < highest.max() < 2**15 and lowest.min() >= -(2**15)
 
 
-def test_the_default_keeps_its_identity(default_backbone):
+def test_resnet_18_keeps_its_identity(resnet_18):
     """Stores made by different versions merge only while this holds."""
-    description = describe(default_backbone)
+    description = describe(resnet_18)
     assert description.source == "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
     assert list(description.identity().values()) == [
         "int8",

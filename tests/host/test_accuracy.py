@@ -18,9 +18,9 @@ def test_the_default_on_grocery(shared_data, default_backbone, tmp_path):
     int8, float32 = (
         balanced_accuracies(partial(with_pelm, dtype=dtype), (x, y), test) for dtype in ("int8", "float32")
     )
-    assert np.all(np.greater(int8, [80, 70, 75.5])) and np.allclose(int8, float32, atol=1)
+    assert np.all(np.greater(int8, [84, 76.5, 81])) and np.allclose(int8, float32, atol=1)
     known = np.isin(y, np.unique(y)[::2])
-    assert with_pelm((x[known], y[known]), test)["auroc"] >= 0.78
+    assert with_pelm((x[known], y[known]), test)["auroc"] >= 0.8
     for classes in (1, 3):
         results = []
         for draw, chosen in enumerate(few_classes(y, classes, 40)):
@@ -34,7 +34,7 @@ def test_best_carries_over_from_shop_pictures_to_a_webcam(shared_data, default_b
     asked = sorted(shared_data.glob("office/test/*/*"))[::5]
     accuracies = []
     for name, file, hidden in (
-        ("default", default_backbone, 1024),
+        ("default", default_backbone, None),
         ("best", backbone_file("preset:best"), preset("best").hidden),
     ):
         with Learner.create(tmp_path / name, file, hidden=hidden) as learner:
@@ -43,4 +43,4 @@ def test_best_carries_over_from_shop_pictures_to_a_webcam(shared_data, default_b
         accuracies.append(
             np.mean([answer.best == photo.parent.name for answer, photo in zip(answers, asked, strict=True)])
         )
-    assert accuracies[1] > accuracies[0] + 0.1
+    assert accuracies[1] > accuracies[0] + 0.05

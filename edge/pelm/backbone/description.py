@@ -16,6 +16,11 @@ METADATA_KEY = "pelm"
 FORMATS = ("onnx", "tflite")
 PRECISIONS = ("float32", "float16", "int8")
 MAX_SIDE = 2048
+USUAL_SIDE = 224
+"""The size of a network from the hub, and the one at which a model with open sides is tried."""
+MAPS_STEP = 16
+"""A backbone that gives maps takes any height and width that are multiples of this."""
+_LEFT_OUT = (("step", 0), ("stride", 0), ("task", "classify"))
 PREPROCESSING_HELP = (
     "the model gets (pixel - mean) / std with pixels in 0..255: torchvision and timm models take "
     "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375, TensorFlow's MobileNet V1 and V2 take "
@@ -39,8 +44,10 @@ def one_line(error: BaseException) -> str:
 @dataclass(frozen=True)
 class Part:
     output: str
-    """The model output that holds it, already pooled."""
+    """The model output that holds it."""
     width: int
+    stride: int = 0
+    """0 if it is pooled to (1, width). Otherwise it is (1, rows, columns, width), in cells of so many pixels."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,10 @@ class Description:
     """For int8, a hash of the activation ranges."""
     revision: str | None = None
     """The hub's commit, for the record."""
+    step: int = 0
+    """If not 0, the model also takes other heights and widths that are multiples of this."""
+    task: str = "classify"
+    """The task that it was cut for. The parts are pooled for `classify`, and maps for the others."""
 
     def __post_init__(self) -> None:
         kinds = (
@@ -79,6 +90,8 @@ class Description:
                 raise InputError(f"A backbone cannot be {value!r}, only {' or '.join(choices)}; upgrade pelm.")
         if not all(isinstance(side, int) and 0 < side <= MAX_SIDE for side in (self.height, self.width)):
             raise InputError(f"A backbone's input must be 1 to {MAX_SIDE} pixels a side; choose another size.")
+        if self.step not in (0, MAPS_STEP, 32) or not all(0 <= part.stride <= 32 for part in self.parts):
+            raise InputError("A backbone's step or stride is not one that this pelm knows; upgrade pelm.")
         if len(self.mean) != 3 or len(self.std) != 3 or not math.isfinite(sum(self.mean)) or min(self.std) <= 0:
             raise InputError("A backbone needs three means and three deviations above zero; check them.")
         if not 0 < self.dim <= limits.MAX_DIM or min(part.width for part in self.parts) < 1:
@@ -98,10 +111,12 @@ class Description:
             "preprocessing": [self.channels, [float(v) for v in self.mean], [float(v) for v in self.std]],
             "list of taps": [part.output for part in self.parts],
             "pooling": self.pooling,
+            **({"step of sizes": self.step} if self.step else {}),
         }
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """Leave out the later fields that are at their defaults, so that a released backbone keeps its bytes."""
+        return asdict(self, dict_factory=lambda pairs: dict(pair for pair in pairs if pair not in _LEFT_OUT))
 
     def to_metadata(self) -> str:
         return json.dumps(self.to_json())

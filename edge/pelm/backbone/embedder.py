@@ -54,7 +54,7 @@ def describe(path: Path) -> Description:
         raise InputError(f"{path} is a whole model, not yet a backbone; run `{command}` and give that file instead.")
     description = Description.from_metadata(model.metadata, str(path), "tflite" if is_tflite(path) else "onnx")
     try:
-        embed(model, description, np.full((description.height, description.width, 3), 128, np.uint8))
+        run(model, description, np.full((description.height, description.width, 3), 128, np.uint8))
     except BackboneError as error:
         raise InputError(f"{path} does not run ({one_line(error.__cause__ or error)}); export it again.") from error
     return description
@@ -68,11 +68,14 @@ def to_tensor(description: Description, pixels: Array) -> Array:
     return np.ascontiguousarray(planes if description.layout == "nchw" else planes.transpose(1, 2, 0))[None]
 
 
-def embed(model: Model, description: Description, pixels: Array) -> Array:
-    """Embed (height, width, 3) uint8 RGB pixels as (dim,) float32."""
+def run(model: Model, description: Description, pixels: Array) -> list[Array]:
+    """Return each part for (height, width, 3) uint8 RGB: float32 (width,), or as maps (rows, columns, width)."""
     try:
         outputs = model.run(to_tensor(description, pixels), [part.output for part in description.parts])
-        return join_parts(description, outputs)
+        return [
+            x.reshape(*x.shape[1:3] if part.stride else (), part.width)
+            for x, part in zip(outputs, description.parts, strict=True)
+        ]
     except Exception as error:
         raise BackboneError(
             f"The backbone {description.name} failed to run ({one_line(error)}); "
@@ -80,10 +83,14 @@ def embed(model: Model, description: Description, pixels: Array) -> Array:
         ) from error
 
 
-def join_parts(description: Description, outputs: Sequence[Array]) -> Array:
+def embed(model: Model, description: Description, pixels: Array) -> Array:
+    """Embed (height, width, 3) uint8 RGB pixels as (dim,) float32."""
+    return join_parts(run(model, description, pixels))
+
+
+def join_parts(parts: Sequence[Array]) -> Array:
     """Scale each part to unit length, join them, and scale the whole to unit length."""
-    parts = [np.asarray(x, np.float64).reshape(p.width) for x, p in zip(outputs, description.parts, strict=True)]
-    return np.asarray(_unit(np.concatenate([_unit(part) for part in parts])), np.float32)
+    return np.asarray(_unit(np.concatenate([_unit(part.astype(np.float64).ravel()) for part in parts])), np.float32)
 
 
 def _unit(vector: Array) -> Array:

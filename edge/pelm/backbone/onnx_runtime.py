@@ -15,7 +15,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.backbone.cache import cache_folder, open_kept
-from pelm.backbone.description import METADATA_KEY, Description, advice, one_line
+from pelm.backbone.description import METADATA_KEY, USUAL_SIDE, Description, advice, one_line
 from pelm.backbone.onnx_session import CPU_PROVIDER, import_onnxruntime, open_session, session_options
 from pelm.errors import InputError
 
@@ -118,7 +118,8 @@ def _open_on_gpu(model: bytes, threads: int, devices: Sequence[str]) -> tuple[An
         options.enable_profiling = True
         options.profile_file_prefix = os.path.join(folder, "profile")
         session = open_session(model, options, providers)
-        session.run(None, {end.name: np.zeros(end.shape, np.float32) for end in session.get_inputs()})
+        end = session.get_inputs()[0]
+        session.run(None, {end.name: np.zeros([side or USUAL_SIDE for side in end.shape], np.float32)})
         events = json.loads(Path(session.end_profiling()).read_bytes())
     seen = {event.get("args", {}).get("provider") for event in events}
     return session, tuple(device for device in devices if _PROVIDERS[device] in seen) or (CPU,)

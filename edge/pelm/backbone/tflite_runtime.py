@@ -37,6 +37,16 @@ def open_interpreter(**options: Any) -> Any:
     return interpreter
 
 
+def invoke(interpreter: Any, tensor: Array) -> None:
+    """Run one input, first resizing the model if the input has another shape than the last."""
+    end = interpreter.get_input_details()[0]
+    if tuple(end["shape"]) != tensor.shape:
+        interpreter.resize_tensor_input(end["index"], tensor.shape, strict=True)
+        interpreter.allocate_tensors()
+    interpreter.set_tensor(end["index"], tensor)
+    interpreter.invoke()
+
+
 class TfliteModel:
     """A TFLite backbone. Threads take turns, since an interpreter is not thread-safe and a second doubles memory."""
 
@@ -48,8 +58,7 @@ class TfliteModel:
             self.metadata = read_metadata(path, METADATA_KEY)
             # From a path, the file is mapped and not copied.
             self._interpreter = open_interpreter(model_path=str(path), num_threads=threads)
-            self._input = self._interpreter.get_input_details()[0]["index"]
-        except (ValueError, RuntimeError, IndexError) as error:
+        except (ValueError, RuntimeError) as error:
             raise InputError(f"{name} cannot load {path} ({one_line(error)}); export the backbone again.") from error
         self._outputs = {end["name"]: end["index"] for end in self._interpreter.get_output_details()}
         self._lock = threading.Lock()
@@ -57,6 +66,5 @@ class TfliteModel:
 
     def run(self, tensor: Array, outputs: Sequence[str]) -> list[Array]:
         with self._lock:
-            self._interpreter.set_tensor(self._input, tensor)
-            self._interpreter.invoke()
+            invoke(self._interpreter, tensor)
             return [self._interpreter.get_tensor(self._outputs[name]) for name in outputs]

@@ -12,13 +12,15 @@ import onnx
 
 from pelm import disk
 from pelm.arrays import Array
-from pelm.backbone.description import Description, Part
+from pelm.backbone.description import MAPS_STEP, USUAL_SIDE, Description, Part
+from pelm.errors import Argument, InputError
 from pelm_export.choices import Choices, one_of
+from pelm_export.families import mobilenet_v3
 from pelm_export.graph import INPUT, Graph, shape_of
 from pelm_export.hub import FAMILIES, Weights, unknown_family
 from pelm_export.presets import Preset
 
-DEFAULT_SIDE = 224
+_POOLED_STEP = 32
 Built = tuple[onnx.ModelProto, Description]
 
 
@@ -37,7 +39,10 @@ class Family(Protocol):
         taps: Sequence[str] | None,
         pooling: str,
     ) -> onnx.ModelProto:
-        """Build a float32 graph from (1, 3, height, width) normalised RGB to one (1, width) output for each tap."""
+        """Build a float32 graph from (1, 3, height, width) normalised RGB to one (1, width) output for each tap.
+
+        A family that can take any shape of about that area leaves the input's height and width open.
+        """
 
 
 def family_of(weights: Mapping[str, Array], name: str) -> Family:
@@ -51,9 +56,21 @@ def family_of(weights: Mapping[str, Array], name: str) -> Family:
 def build(weights: Weights, choices: Choices) -> Built:
     arrays = weights.arrays()
     family = family_of(arrays, weights.name)
-    height, width = choices.size or (DEFAULT_SIDE, DEFAULT_SIDE)
-    pooling = one_of("pooling", choices.pooling, family.POOLINGS) or family.POOLINGS[0]
-    model = family.build(arrays, weights.config, (height, width), choices.taps, pooling)
+    height, width = choices.size or (USUAL_SIDE, USUAL_SIDE)
+    if choices.task is None:
+        pooling = one_of("pooling", choices.pooling, family.POOLINGS) or family.POOLINGS[0]
+        model = family.build(arrays, weights.config, (height, width), choices.taps, pooling)
+        parts, step = _pooled_parts(model), _step(model)
+    elif mobilenet_v3.recognises(arrays):
+        model, parts = mobilenet_v3.build_maps(arrays, weights.config, choices.task)
+        pooling, step = "none", MAPS_STEP
+    else:
+        raise InputError(
+            Argument("task", choices.task),
+            f" needs the maps of a MobileNetV3, which {weights.name} is not; leave out ",
+            Argument("backbone"),
+            ", or use a preset.",
+        )
     return model, Description(
         name=weights.name,
         source=disk.sha256(weights.file),
@@ -65,9 +82,11 @@ def build(weights: Weights, choices: Choices) -> Built:
         channels="rgb",
         mean=choices.mean or weights.scaling("mean"),
         std=choices.std or weights.scaling("std"),
-        parts=_parts(model),
+        parts=parts,
         pooling=pooling,
         revision=weights.revision,
+        step=step,
+        task=choices.task or "classify",
     )
 
 
@@ -86,16 +105,22 @@ def build_preset(name: str, preset: Preset, weights: Sequence[Weights]) -> Built
             outputs[member.merged_as] = [1, description.dim]
         else:
             outputs.update({part.output: [1, part.width] for part in description.parts})
-    model = graph.to_model({INPUT: [1, 3, preset.side, preset.side]}, outputs)
+    side = 0 if all(description.step for description in descriptions) else preset.side
+    model = graph.to_model({INPUT: [1, 3, side, side]}, outputs)
     return model, replace(
         descriptions[0],
         name=name,
         source="+".join(description.source for description in descriptions),
-        parts=_parts(model),
+        parts=_pooled_parts(model),
         pooling="+".join(member.pooling for member in preset.members),
         revision="+".join(str(description.revision) for description in descriptions),
+        step=_step(model),
     )
 
 
-def _parts(model: onnx.ModelProto) -> tuple[Part, ...]:
+def _pooled_parts(model: onnx.ModelProto) -> tuple[Part, ...]:
     return tuple(Part(end.name, shape_of(end)[1]) for end in model.graph.output)
+
+
+def _step(model: onnx.ModelProto) -> int:
+    return _POOLED_STEP if 0 in shape_of(model.graph.input[0]) else 0

@@ -11,14 +11,13 @@ import onnx
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm_export.choices import STAGES
-from pelm_export.graph import INPUT, Graph
+from pelm_export.graph import INPUT, Graph, folded_convolution
 from pelm_export.hub import unknown_variant
 from pelm_export.taps import centre_window
 
 _refusal = partial(unknown_variant, "resnet")
 POOLINGS = ("centre", "average")
 
-_BATCH_NORM_EPSILON = 1e-5
 _PLAIN_KEY = re.compile(r"(layer[1-4]\.\d+\.)?(conv[1-3]|bn[1-3]|downsample\.[01])\.[a-z_]+")
 _TRANSFORMERS_KEY = re.compile(
     r"(?:resnet\.)?(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:layer\.(\d)|shortcut))"
@@ -108,18 +107,18 @@ def _graph(
 
     def convolve(x: str, conv: str, norm: str, stride: int) -> str:
         try:
-            keys = [f"{conv}.weight", *(f"{norm}.{k}" for k in ("weight", "bias", "running_mean", "running_var"))]
-            kernel, gamma, beta, mean, variance = (weights[key].astype(np.float64) for key in keys)
+            kernel, bias = folded_convolution(weights, conv, norm)
         except KeyError as error:
             raise _refusal(f"they lack {error}") from error
         if kernel.ndim != 4 or kernel.shape[1] != channels[x.removesuffix(".relu")]:
             raise _refusal(f"{conv} is grouped, or does not fit its input")
         channels[conv] = len(kernel)
-        factor, side = gamma / np.sqrt(variance + _BATCH_NORM_EPSILON), kernel.shape[2]
-        folded = graph.constant(f"{conv}.weight", (kernel * factor[:, None, None, None]).astype(np.float32))
-        bias = graph.constant(f"{conv}.bias", (beta - factor * mean).astype(np.float32))
+        side, constants = (
+            kernel.shape[2],
+            [graph.constant(f"{conv}.weight", kernel), graph.constant(f"{conv}.bias", bias)],
+        )
         window = {"kernel_shape": [side] * 2, "strides": [stride] * 2, "pads": [side // 2] * 4}
-        return graph.add("Conv", [x, folded, bias], conv, **window)
+        return graph.add("Conv", [x, *constants], conv, **window)
 
     x = graph.add("Relu", [convolve(INPUT, "conv1", "bn1", 2)], "conv1.relu")
     x = graph.add("MaxPool", [x], "maxpool", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)

@@ -49,6 +49,7 @@ def from_onnx(model: onnx.ModelProto, move_input: bool = False) -> Writer:
     for end in model.graph.input:
         index = out.tensor(end.name, t.shape(end.name, move_input), graphs.dtype_of(end))
         t.values[end.name] = Value(index, move_input)
+        out.leave_open(index, permuted(graphs.shape_of(end), TO_NHWC) if move_input else graphs.shape_of(end))
         out.graph.inputs.append(index)
     for node in model.graph.node:
         count = len(out.graph.tensors)
@@ -62,6 +63,7 @@ def from_onnx(model: onnx.ModelProto, move_input: bool = False) -> Writer:
         if index in out.graph.inputs + out.graph.outputs:
             index = out.reshape(index, out.shape(index))
         out.graph.tensors[index].name = end.name
+        out.leave_open(index, graphs.shape_of(end))
         out.graph.outputs.append(index)
     return out
 

@@ -97,6 +97,9 @@ def _window(
     automatic = {b"SAME_UPPER": total // 2, b"SAME_LOWER": total - total // 2}
     before = automatic.get(stated.get("auto_pad", b""), np.array(stated.get("pads", [0, 0])[:2]))
     after, padding = np.maximum(total - before, 0), schema.Padding.VALID
+    if t.has_open_sides and "pads" in stated:
+        # The padding must also hold for sides other than those that were traced.
+        after = np.array(stated["pads"][2:])
     if (before + after).any():
         counted = stated.get("count_include_pad")
         if not counted and (before == total // 2).all() and (wanted == -(-sides // strides)).all():

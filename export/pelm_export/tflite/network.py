@@ -10,7 +10,7 @@ import onnx
 
 from pelm.arrays import Array
 from pelm.backbone.description import one_line
-from pelm.backbone.tflite_runtime import import_interpreter, open_interpreter
+from pelm.backbone.tflite_runtime import import_interpreter, invoke, open_interpreter
 from pelm.errors import Argument, InputError
 from pelm_export.graph import Shape
 from pelm_export.network import Input, Step, Survey, downstream, unused_name
@@ -59,9 +59,7 @@ class TfliteNetwork:
     @property
     def input(self) -> Input:
         index = self.graph.inputs[0]
-        stated = self.graph.tensors[index].shapeSignature
-        shape = self.writer.shape(index) if stated is None else tuple(max(int(side), 0) for side in stated)
-        return Input(shape, self.writer.dtype(index), self.writer.grid(index))
+        return Input(self.writer.signature(index), self.writer.dtype(index), self.writer.grid(index))
 
     @property
     def precision(self) -> str:
@@ -132,8 +130,7 @@ class TfliteNetwork:
     def run(self, tensors: Sequence[Array]) -> list[list[Array]]:
         interpreter, results = open_interpreter(model_content=self.to_bytes({})), []
         for tensor in tensors:
-            interpreter.set_tensor(self.graph.inputs[0], tensor)
-            interpreter.invoke()
+            invoke(interpreter, tensor)
             results.append([interpreter.get_tensor(index) for index in self.graph.outputs])
         return results
 

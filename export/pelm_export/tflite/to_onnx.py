@@ -57,12 +57,16 @@ def to_onnx(source: Writer) -> onnx.ModelProto:
     converter = _Converter(source)
     if others := sorted({source.kind(operator) for operator in source.graph.operators} - converter.handlers.keys()):
         raise refusal(f"the operator{'s' * (len(others) > 1)} {', '.join(others)}")
+    outputs = {source.name(index): source.signature(index) for index in source.graph.outputs}
+    # Maps keep their channels last at the output, so the NCHW tensor before it needs another name.
+    maps = {source.name(index): index for index in source.graph.outputs if len(source.shape(index)) == 4}
+    for name, index in maps.items():
+        source.graph.tensors[index].name = f"{name}.nchw"
     for operator in source.graph.operators:
         converter.convert(operator)
-    inputs, outputs = (
-        {source.name(index): converter.shape(index) for index in side}
-        for side in (source.graph.inputs, source.graph.outputs)
-    )
+    for name, index in maps.items():
+        converter.graph.add("Transpose", [converter.read(index)], name, perm=TO_NHWC)
+    inputs = {source.name(index): permuted(source.signature(index), TO_NCHW) for index in source.graph.inputs}
     return converter.graph.to_model(inputs, outputs)
 
 

@@ -99,6 +99,7 @@ class Translation:
     def __init__(self, model: onnx.ModelProto, seen: graphs.Seen) -> None:
         self.out = ValueWriter()
         self.seen = seen
+        self.has_open_sides = 0 in graphs.shape_of(model.graph.input[0])
         self.constants = graphs.constants_of(model)
         self.readers = graphs.readers_of(model)
         self.makers = {node.output[0]: node for node in model.graph.node}

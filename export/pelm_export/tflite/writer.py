@@ -74,6 +74,16 @@ class Writer:
         shape = self.graph.tensors[index].shape
         return () if shape is None else tuple(map(int, shape))
 
+    def signature(self, index: int) -> tuple[int, ...]:
+        """Return a tensor's shape, with 0 for a side that is left open."""
+        stated = self.graph.tensors[index].shapeSignature
+        return self.shape(index) if stated is None else tuple(max(int(side), 0) for side in stated)
+
+    def leave_open(self, index: int, signature: Sequence[int]) -> None:
+        """Let the runtime resize the sides of a tensor that are 0 in `signature`."""
+        if 0 in signature:
+            self.graph.tensors[index].shapeSignature = [side or -1 for side in signature]
+
     def dtype(self, index: int) -> np.dtype[Any]:
         """Return a tensor's type, which is `object` for strings and the like."""
         return next((dtype for dtype, code in _TYPES.items() if code == self.graph.tensors[index].type), np.dtype("O"))

@@ -14,14 +14,16 @@ from pelm_host.output import plural, say, show, show_json, show_table, warn
 
 Format = Literal["onnx", "tflite"]
 Pooling = Literal["centre", "average", "attention"]
+Task = Literal["classify", "inspect", "find"]
 Channels = Literal["rgb", "bgr"]
 Layout = Literal["nchw", "nhwc"]
+_FITS = {"whole": "the whole picture", "crop": "the centre of the picture", "pad": "the whole picture on grey"}
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
 FormatFlag = Annotated[Format | None, Option("--format", help="Default: as the output's name ends.")]
 Calibrate = Annotated[
     Path | None,
     Option(
-        metavar="DIR", help="Pictures from which int8 takes its ranges. ResNet-18, DINOv2 and the presets need none."
+        metavar="DIR", help="Pictures from which int8 takes its ranges. ResNet-18, DINOv2 and preset:best need none."
     ),
 ]
 
@@ -36,7 +38,7 @@ def backbone(
     ],
     output: Output,
     file_format: FormatFlag = None,
-    dtype: Annotated[Dtype | None, Option(help="Default: a file's own, int8 for a preset, and else float32.")] = None,
+    dtype: Annotated[Dtype | None, Option(help="Default: a file's own, a preset's, and else float32.")] = None,
     calibrate: Calibrate = None,
     size: Annotated[
         str | None, Option(metavar="N|WxH", help="The input's size. Default: a file's own, and 224 for hub weights.")
@@ -48,15 +50,15 @@ def backbone(
             "--tensor",
             metavar="A,B",
             help="What makes the embedding: stages, for the ends of a network's last stages; blocks, such as a "
-            "ResNet's layer3.1 or DINOv2's block12; or a file's tensors, by any unique part of their names. "
-            "Default for a file: the pooled features before its classifier.",
+            "MobileNetV3's 5.0w, a ResNet's layer3.1 or DINOv2's block12; or a file's tensors, by any unique part "
+            "of their names. Default for a file: the pooled features before its classifier.",
         ),
     ] = None,
     pooling: Annotated[
         Pooling | None,
         Option(
             help="centre favours the middle, and attention, for DINOv2, also the main thing. "
-            "Default: attention for DINOv2, centre for a ResNet and for stages, and else average."
+            "Default: attention for DINOv2, centre for other hub weights and for stages, and else average."
         ),
     ] = None,
     mean: Annotated[
@@ -72,6 +74,7 @@ def backbone(
         Channels | None, Option(help="A file's order of colours, which --mean and --std follow. Default: rgb.")
     ] = None,
     layout: Annotated[Layout | None, Option(help="A file's order of axes, if its input's shape does not tell.")] = None,
+    task: Annotated[Task | None, Option(help="Give the maps that this task needs.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a backbone file, for `init --backbone FILE`."""
@@ -88,6 +91,7 @@ def backbone(
         std=std,
         channels=channels,
         layout=layout,
+        task=task,
     )
     means, deviations = (",".join(f"{value:g}" for value in values) for values in (made.mean, made.std))
     _report(
@@ -107,15 +111,17 @@ def model(
     file_format: FormatFlag = None,
     dtype: Annotated[Dtype | None, Option(help="The backbone's precision. Default: as the store has it.")] = None,
     calibrate: Calibrate = None,
+    size: Annotated[
+        str | None, Option(metavar="WxH", help="The size of your pictures, which shapes the input. Default: a square.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write what a store knows as one file that runs without pelm."""
-    made = export_model(store, output, format=file_format, dtype=dtype, calibrate=calibrate)
-    framing = "the centre of the picture" if made.fit == "crop" else "the whole picture on grey"
+    made = export_model(store, output, format=file_format, dtype=dtype, calibrate=calibrate, size=size)
     _report(
         made,
         as_json,
-        input=f"{_size(made)} uint8 RGB, {framing}",
+        input=f"{_size(made)} uint8 RGB, {_FITS[made.fit]}",
         output=f"{plural(len(made.labels), 'score')}, named in {made.labels_file}; unknown below {made.strictness:g}",
     )
 

@@ -1,5 +1,6 @@
 """Decides which part of a picture the backbone sees, and at what size."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from PIL import Image
 
 from pelm.errors import Argument, InputError
 
-FITS = ("crop", "pad")
+FITS = ("whole", "crop", "pad")
 PADDING = (128, 128, 128)
 Crop = tuple[float, float, float, float]
 """X, Y, W and H of a region, as fractions of the upright picture."""
@@ -25,6 +26,7 @@ _UPRIGHT = {
     7: _T.TRANSVERSE,
     8: _T.ROTATE_90,
 }
+_MOST_ELONGATED = 4
 KEPT_SIDE = 256
 _KEPT_LONGEST_SIDE = 4096
 
@@ -49,14 +51,32 @@ class Framing:
     width: int
     height: int
     fit: str = "crop"
-    """`crop` keeps the centre of the region; `pad` keeps all of it, on grey."""
+    """`whole` scales all of the region to `size_for` it. `crop` keeps its centre, and `pad` puts all of it on grey."""
+    step: int = 32
+    """For `whole`, the sides are multiples of this. With 0 they are always `width` and `height`."""
+
+    def size_for(self, width: float, height: float) -> tuple[int, int]:
+        """Return the width and height at which the backbone sees an upright region of this size.
+
+        For `whole` that is the nearest shape with no more than the framing's area: at 224 × 224, a 16:9 frame becomes
+        288 × 160. Such a shape maps to itself, so a picture that a host has framed is not scaled again by the device.
+        """
+        if self.fit != "whole" or not self.step:
+            return self.width, self.height
+        cells = max(self.width * self.height // self.step**2, 1)
+        elongation = max(width / height, height / width)
+        shorter_sides = range(math.ceil(math.sqrt(cells / _MOST_ELONGATED)), math.isqrt(cells) + 1)
+        shorter = min(shorter_sides, key=lambda side: abs(math.log(cells // side / side / elongation)))
+        sides = cells // shorter * self.step, shorter * self.step
+        return sides if width >= height else sides[::-1]
 
     def scale(self, size: tuple[int, int], orientation: int, crop: Crop | None) -> float:
         """Return the output pixels for each pixel of a stored picture of this size."""
         width, height = size[::-1] if orientation >= 5 else size
         _, _, w, h = crop or (0, 0, 1, 1)
-        ratios = self.width / (w * width), self.height / (h * height)
-        return max(ratios) if self.fit == "crop" else min(ratios)
+        seen = self.size_for(w * width, h * height)
+        ratios = seen[0] / (w * width), seen[1] / (h * height)
+        return min(ratios) if self.fit == "pad" else max(ratios)
 
     def for_keeping(self, size: tuple[int, int], orientation: int, crop: Crop | None) -> "Framing":
         """Return the framing of a kept picture: all of the region in its own shape, and never enlarged."""
@@ -75,7 +95,9 @@ class Framing:
         width, height = extent[::-1] if turned else extent
         x, y, w, h = crop or (0, 0, 1, 1)
         ratios = self.width / (w * width), self.height / (h * height)
-        if self.fit == "crop":
+        if self.fit == "whole":
+            size = self.size_for(w * width, h * height)
+        elif self.fit == "crop":
             size = self.width, self.height
             seen_w, seen_h = w * ratios[0] / max(ratios), h * ratios[1] / max(ratios)
             x, y, w, h = x + (w - seen_w) / 2, y + (h - seen_h) / 2, seen_w, seen_h
@@ -96,7 +118,7 @@ class Framing:
         return size, box
 
     def pad(self, image: Image.Image) -> Image.Image:
-        if image.size == (self.width, self.height):
+        if self.fit != "pad" or image.size == (self.width, self.height):
             return image
         canvas = Image.new("RGB", (self.width, self.height), PADDING)
         canvas.paste(image, ((self.width - image.width) // 2, (self.height - image.height) // 2))
