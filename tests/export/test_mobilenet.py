@@ -40,7 +40,9 @@ def test_each_tap_is_timms(default_backbone, tmp_path, name, format):
     np.testing.assert_allclose([part[:5] for part in parts(file, 160, 288)], list(TIMMS[name].values()), atol=5e-4)
 
 
-@pytest.mark.parametrize(("name", "task"), [("preset:fast", "classify"), ("preset:fast", "find"), ("random-cnn", "inspect")])
+@pytest.mark.parametrize(
+    ("name", "task"), [("preset:fast", "classify"), ("preset:fast", "find"), ("random-cnn", "inspect")]
+)
 def test_any_shape_survives_a_trip_through_tflite(default_backbone, tmp_path, name, task):
     files = [backbone_file(name, task), tmp_path / "b.tflite", tmp_path / "b.onnx"]
     for source, made in itertools.pairwise(files):
@@ -99,7 +101,9 @@ def frame(thing, x, seed):
     if thing == 0:
         draw.ellipse((x, y, x + 130, y + 130), "red")
     else:
-        draw.regular_polygon((x + 65, y + 65, 65), thing + 2, int(rng.integers(90)), ("green", "blue", "yellow")[thing - 1])
+        draw.regular_polygon(
+            (x + 65, y + 65, 65), thing + 2, int(rng.integers(90)), ("green", "blue", "yellow")[thing - 1]
+        )
     return picture
 
 
