@@ -15,6 +15,7 @@ import numpy as np
 
 from pelm import disk
 from pelm.arrays import Array
+from pelm.backbone.cache import cache_folder
 from pelm.backbone.embedder import describe
 from pelm.batches import Progress
 from pelm.cameras import Camera, Cameras, DeviceCamera
@@ -106,14 +107,18 @@ class Learner(Target):
         pelm_export supplies a preset's backbone, and downloads its weights the first time.
         """
         _checked_threads(threads)
-        setup = setup or Setup()
+        setup = (setup or Setup()).changed(options)
         if preset is not None:
             check_vacant(resolved(store))
             setup = setup.with_preset(preset_provider().preset(preset))
-            backbone = backbone or preset_provider().backbone_file(setup.backbone)
+            backbone = backbone or preset_provider().backbone_file(setup.backbone, setup.task)
         setup = setup.changed(options if backbone is None else {**options, "backbone": backbone})
         file = setup.backbone_file
-        Store.create(resolved(store), setup.settings(describe(file) if file else None), file).close()
+        description = describe(file) if file else None
+        if file and description and description.task != setup.task and file.parent == cache_folder():
+            # `backbone_file` made it from a name, which also gives the same network's maps.
+            description = describe(file := preset_provider().backbone_file(description.name, setup.task))
+        Store.create(resolved(store), setup.settings(description), file).close()
         return cls(store, threads)
 
     @classmethod

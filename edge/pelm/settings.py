@@ -41,7 +41,8 @@ class Settings:
 
     @property
     def framing(self) -> Framing | None:
-        return Framing(self.backbone.width, self.backbone.height, self.fit) if self.backbone else None
+        backbone = self.backbone
+        return Framing(backbone.width, backbone.height, self.fit, backbone.step) if backbone else None
 
     @cached_property
     def intake(self) -> Intake:

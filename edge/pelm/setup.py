@@ -8,10 +8,13 @@ from typing import Any
 
 from pelm.backbone.description import Description
 from pelm.errors import Argument, InputError, MissingExtraError
-from pelm.head.recipe import HeadOptions
+from pelm.head.recipe import DEFAULT_HIDDEN, HeadOptions
 from pelm.inputs.pictures.framing import FITS
 from pelm.limits import DEFAULT_PICTURE_ROOM
 from pelm.settings import CHANGEABLE, TASKS, Settings, checkpoint_interval
+
+# M grows with the square of the width, and random units add little to a wide embedding.
+_USUAL_WIDTH = 2432
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Setup(HeadOptions):
     dim: int | None = None
     task: str = "classify"
     keep: int | str = "all"
-    fit: str = "crop"
+    fit: str = "whole"
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
     """The bytes that kept pictures may take."""
@@ -41,8 +44,14 @@ class Setup(HeadOptions):
         return replace(self, **options)
 
     def with_preset(self, preset: "Setup") -> "Setup":
-        """Return a copy with a preset's backbone and hidden units. A preset has no say in the other options."""
-        return replace(self, backbone=preset.backbone, hidden=preset.hidden)
+        """Return a copy with a preset's backbone and, to classify, its hidden units. It has no say in other options."""
+        return replace(self, backbone=preset.backbone, hidden=preset.hidden if self.task == "classify" else self.hidden)
+
+    def hidden_for(self, backbone_dim: int | None) -> int:
+        """Return the hidden units. By default they fill the head up to its usual width behind a backbone."""
+        if self.hidden is not None:
+            return self.hidden
+        return DEFAULT_HIDDEN if backbone_dim is None else min(max(_USUAL_WIDTH - backbone_dim, 0), DEFAULT_HIDDEN)
 
     def settings(self, backbone: Description | None) -> Settings:
         """Check every option, and return the settings of a store with that backbone."""
@@ -54,7 +63,14 @@ class Setup(HeadOptions):
             raise InputError(Argument("task"), f" must be {', '.join(TASKS)}, not {self.task!r}.")
         if backbone is None and self.task != "classify":
             raise InputError(f"The {self.task} task needs pictures; give a ", Argument("backbone"), ".")
-        recipe = task_type(self.task).recipe(self, self._dim(backbone), backbone)
+        if backbone is not None and backbone.task != self.task:
+            raise InputError(
+                f"This backbone file is for the {backbone.task} task; make one with `pelm export backbone NAME --task "
+                f"{self.task}`, or give its name in place of the file."
+            )
+        dim = self._dim(backbone)
+        hidden = self.hidden_for(dim if backbone and self.task == "classify" else None)
+        recipe = task_type(self.task).recipe(replace(self, hidden=hidden), dim, backbone)
         settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe), task=self.task)
         return settings.changed({name: value for name, value in vars(self).items() if name in CHANGEABLE})
 
@@ -78,7 +94,7 @@ class Setup(HeadOptions):
 
 
 def preset_provider() -> Any:
-    """Load the package that has the presets: `preset(name)` and `backbone_file(name)`.
+    """Load the package that has the presets: `preset(name)` and `backbone_file(name, task)`.
 
     It is a plug-in, because it downloads and converts networks, and a device may not have it.
     """

@@ -130,7 +130,7 @@ def test_bytes_written_match_what_the_kernel_counts(tmp_path):
 def test_the_largest_width_fits_and_the_next_does_not(limit):
     figures = budget(*limit)
     largest = figures["largest_hidden"]
-    assert figures["plan"]["hidden"] == 1024 and budget(*limit, "--hidden", largest)["fits"]
+    assert figures["plan"]["hidden"] == 800 and budget(*limit, "--hidden", largest)["fits"]
     assert "--hidden" in budget(*limit, "--hidden", largest + 1, status=1)["verdict"]
     for side in filter(None, figures["limits"].values()):
         assert side["reserve_bytes"] > 0 and side["needed_bytes"] <= side["total_bytes"] - side["reserve_bytes"]
@@ -140,7 +140,7 @@ def test_the_verdict_on_the_head_that_init_would_make_comes_first():
     needs = [budget("--ram", "1G", *flags)["limits"]["ram"]["needed_bytes"] for flags in ((), ("--hidden", 9))]
     limit = "--ram", sum(needs) // 2, "--ram-reserve", 0
     lines = run(*limit).stdout.splitlines()
-    assert lines[0].startswith("With --hidden 1024: It does not fit") and lines[1].startswith("The largest that fits")
+    assert lines[0].startswith("With --hidden 800: It does not fit") and lines[1].startswith("The largest that fits")
     assert lines[2] == "--preset fast fits." and "Eq. 3.2" in lines[5]
     assert "Table 3.5" not in "".join(lines) and "Table 3.5" in run("--thesis").stdout
     assert budget("--preset", "best", "--ram", "100M", status=1)["plan"]["hidden"] == 0
@@ -149,7 +149,7 @@ def test_the_verdict_on_the_head_that_init_would_make_comes_first():
 def test_speeds_are_marked_as_estimates_and_given_only_for_backbones_that_were_timed():
     figures = budget()
     default, fast, best = (one["speed"]["pi-zero-2w"] for one in (figures, *figures["presets"].values()))
-    assert "speed" in figures["estimates"] and default["at_best"] == pytest.approx(1000 / 196)
+    assert "speed" in figures["estimates"] and default["at_best"] == pytest.approx(1000 / 147)
     assert best["pictures_a_second"] < default["pictures_a_second"] < fast["pictures_a_second"]
     assert budget("--backbone-params", 10**6)["speed"] == {}
 

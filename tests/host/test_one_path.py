@@ -91,7 +91,7 @@ def test_a_keyword_overrides_a_setup_even_at_its_default(tmp_path, tiny_backbone
 
 def test_a_preset_sets_the_backbone_and_the_hidden_units_and_nothing_else(tmp_path, tiny_backbone, photos, monkeypatch):
     asked = []
-    monkeypatch.setattr(pelm_export, "backbone_file", lambda name, **_: asked.append(name) or tiny_backbone)
+    monkeypatch.setattr(pelm_export, "backbone_file", lambda name, task: asked.append(name) or tiny_backbone)
     with Learner.create(tmp_path / "a", preset="fast", fit="pad", seed=7, keep_pictures=True) as learner:
         assert (asked, learner.info().hidden) == (["preset:fast"], pelm_export.preset("fast").hidden)
         learner.learn(photos)

@@ -35,7 +35,7 @@ def test_a_store_is_made_from_the_page_after_a_failed_download(visit, tmp_path, 
     downloaded.set()
     expect(tab.page.locator("#keeping")).to_contain_text("keeps a small copy of each picture")
     assert summary(tmp_path / "new").keeps_pictures
-    assert asked == ["timm/resnet18.a1_in1k", "preset:fast"]
+    assert asked == ["timm/mobilenetv3_large_100.ra_in1k", "preset:fast"]
 
 
 def test_two_tabs_a_reload_in_mid_teaching_and_commands_leave_the_page_true(visit, store, tmp_path, tiny_backbone):

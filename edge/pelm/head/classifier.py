@@ -52,6 +52,10 @@ class Classifier:
         """Where the classes that can be an answer stand in the solution, in the order of their labels."""
         return sorted(np.flatnonzero(self.is_thing).tolist(), key=self.labels.__getitem__)
 
+    @property
+    def least_empty_confidence(self) -> float:
+        return min(self.strictness, _EMPTY_CONFIDENCE)
+
     def predict(self, vectors: Array, names: Sequence[str], *, top: int = 1, views: int = 1) -> list[Prediction]:
         """Answer for (n, dim) embeddings. Each `views` in a row get one answer, under the first one's name."""
         if views == 1:
@@ -91,7 +95,7 @@ class Classifier:
         winner = raw.argmax(axis=1)
         confidence = self.solution.confidence(hidden, raw, discounts)
         is_background = np.array([self.kinds[index] == "background" for index in winner])
-        is_empty = is_background & (confidence >= min(self.strictness, _EMPTY_CONFIDENCE))
+        is_empty = is_background & (confidence >= self.least_empty_confidence)
         confidence = np.where(self.is_thing[winner], confidence, DECLINED_CONFIDENCE)
         fall = self.solution.falloff * (raw[:, self.things] - raw.max(axis=1, keepdims=True))
         return confidence[:, None] * np.exp(np.maximum(fall, _DEEPEST_FALL)), is_empty

@@ -124,7 +124,8 @@ class Recipe:
 class HeadOptions:
     """The options of `pelm init` that shape the head."""
 
-    hidden: int = DEFAULT_HIDDEN
+    hidden: int | None = None
+    """None is `DEFAULT_HIDDEN`, or fewer behind a wide backbone."""
     depth: int = 1
     activation: str = "relu"
     weights: str = "sign"
@@ -141,8 +142,9 @@ class HeadOptions:
 
     def recipe(self, dim: int) -> Recipe:
         """Check the options, and return the head for embeddings or vectors of `dim` values."""
+        units = DEFAULT_HIDDEN if self.hidden is None else self.hidden
         dim, hidden, depth, seed, divide_by, c = map(
-            _plain, (dim, self.hidden, self.depth, self.seed, self.divide_by, self.c)
+            _plain, (dim, units, self.depth, self.seed, self.divide_by, self.c)
         )
         activation, weights, readout, scale = self.activation, self.weights, self.readout, self.scale
         direct_link, raw = bool(self.direct_link), bool(self.raw) or scale is not None

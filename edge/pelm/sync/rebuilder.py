@@ -44,7 +44,7 @@ def setup_of(target: Endpoint) -> Setup:
     is_float_by_choice = not (recipe.exact or recipe.raw or any(layer.weights == "uniform" for layer in recipe.layers))
     setup = Setup(
         dim=None if settings.backbone else recipe.dim,
-        hidden=recipe.hidden,
+        hidden=None if settings.backbone and recipe.hidden == Setup().hidden_for(recipe.dim) else recipe.hidden,
         dtype="float32" if is_float_by_choice else None,
         readout=recipe.readout,
         seed=recipe.seed,

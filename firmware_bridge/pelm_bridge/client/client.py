@@ -86,7 +86,7 @@ class Client(Target):
     def intake(self) -> Intake:
         hello = self._calls.greet()
         takes = hello["input"]
-        framing = Framing(takes["width"], takes["height"], takes["fit"]) if "width" in takes else None
+        framing = Framing(takes["width"], takes["height"], takes["fit"], takes["step"]) if "width" in takes else None
         keeps_pictures = "keep" in hello["abilities"]
         return Intake(takes["dim"], framing, takes["raw"], self._calls.features, "scaled" in takes, keeps_pictures)
 

@@ -104,10 +104,10 @@ def _made_whole(file: Path, backbone: str | None) -> Iterator[Path]:
         yield file
         return
     from pelm import sync
-    from pelm_export import backbone_file
+    from pelm_export import original_backbone
 
     with disk.scratch_folder() as folder:
-        sync.with_backbone(file.expanduser(), backbone_file(backbone), folder / file.name)
+        sync.with_backbone(file.expanduser(), original_backbone(backbone, file), folder / file.name)
         yield folder / file.name
 
 
@@ -127,11 +127,11 @@ def check(
     The exit status is 1 if damage remains. Nothing is destroyed.
     """
     from pelm import Learner
-    from pelm_export import backbone_file
+    from pelm_export import original_backbone
 
     if (backbone or salvage) and not os.path.isdir(os.path.expanduser(target)):
         raise typer.BadParameter("--backbone and --salvage need a store's folder.")
-    original = backbone_file(backbone) if backbone else None
+    original = original_backbone(backbone, Path(target)) if backbone else None
     report = examine(target, line, repair, original)
     lost = Learner.salvage(target, salvage, backbone=original) if salvage else report.lost
     if as_json:

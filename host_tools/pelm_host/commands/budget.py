@@ -93,7 +93,9 @@ def budget(
             backbone_dtype,
         )
         planner = plan.planner_for(setup, found, *plan.counts(classes, samples), threads, removed)
-        result = figures.budget_for_flags(planner, setup.hidden, ar1_hidden, use, device)
+        result = figures.budget_for_flags(
+            planner, setup.hidden_for(found.dim if found else None), ar1_hidden, use, device
+        )
     if as_json:
         show_json(result.figures)
     else:

@@ -50,7 +50,13 @@ class SetupFlags:
     preset: Annotated[str | None, _one_of(PRESETS, "A backbone and a head to suit it. Other flags override it.")] = None
     backbone: BackboneFlag = DEFAULT_BACKBONE
     dim: Annotated[int | None, Option(metavar="D", help="Values in each vector, with --backbone none.")] = None
-    hidden: Annotated[int, Option(metavar="N", help="Random units in each hidden layer; 0 for none.")] = Setup.hidden
+    hidden: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Random units in each hidden layer; 0 for none. Default: 1,024, or fewer behind a wide backbone.",
+        ),
+    ] = None
     dtype: Annotated[str | None, _one_of(DTYPES, "The arithmetic. Default: int8, unless flags rule it out.")] = None
     readout: Annotated[str, _one_of(READOUTS, "cosine suits small classes; ridge is the thesis's.")] = Setup.readout
     seed: Annotated[int, Option(metavar="N", help="Seeds the hidden layer. Stores merge only if it is the same.")] = (
@@ -70,7 +76,9 @@ class SetupFlags:
     picture_room: Annotated[
         str | None, Option(metavar="SIZE", help="Keep pictures, in at most this much room, such as 200M.")
     ] = None
-    fit: Annotated[str, _one_of(FITS, "How a picture of another shape is shown to the backbone.")] = Setup.fit
+    fit: Annotated[str, _one_of(FITS, "The backbone sees all of a picture, its centre, or all of it on grey.")] = (
+        Setup.fit
+    )
     depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = Setup.depth
     activation: Annotated[str, _one_of(ACTIVATIONS, "The hidden units' activation.")] = Setup.activation
     weights: Annotated[str, _one_of(WEIGHTS, "Hidden weights: ±1, or U(-1, 1) as in the thesis.")] = Setup.weights
@@ -95,7 +103,8 @@ class SetupFlags:
 
         base = base or Setup(backbone=DEFAULT_BACKBONE)
         if self.preset is not None:
-            base = base.with_preset(pelm_export.preset(self.preset))
+            task = self.task if "task" in self.given else base.task
+            base = replace(base, task=task).with_preset(pelm_export.preset(self.preset))
         typed: dict[str, Any] = {name: getattr(self, name) for name in self.given - {"preset", "scale_from"}}
         if typed.get("backbone") == "none":
             typed["backbone"] = None
@@ -124,9 +133,9 @@ def with_backbone_file(setup: Setup, quiet: bool) -> Setup:
     if setup.backbone is None:
         return setup
     if not quiet and not os.path.exists(setup.backbone) and setup.backbone != "random-cnn":
-        size = "47 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
+        size = "22 MB" if setup.backbone == DEFAULT_BACKBONE else "its weights"
         say(f"Preparing {setup.backbone}; the first time, that downloads {size}.")
-    return replace(setup, backbone=pelm_export.backbone_file(setup.backbone))
+    return replace(setup, backbone=pelm_export.backbone_file(setup.backbone, setup.task))
 
 
 @expanded

@@ -15,7 +15,8 @@ from pelm.errors import Argument
 from pelm.head.recipe import make_recipe
 from pelm.target import Progress
 from pelm.threads import blas_threads
-from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone
+from pelm_export import backbone_file, export_backbone
+from pelm_export.hub import RESNET_18
 from pelm_host.budget.thesis import ar1_elements, pelm_elements
 from pelm_host.research import same_cnn
 from pelm_host.research.baselines import unit_rows
@@ -86,7 +87,7 @@ def material(
     halves: Halves, backbone: str | None, size: int | None, trainable: bool, progress: Progress | None = None
 ) -> Material:
     """Embed the samples. With no backbone named, arrays are used raw, unless a method trains a CNN on them."""
-    name = backbone or (DEFAULT_BACKBONE if halves.are_files or trainable or size else "none")
+    name = backbone or (RESNET_18 if halves.are_files or trainable or size else "none")
     if name == "none":
         if size is not None:
             raise InputError(Argument("size"), " is a backbone's; name one, or leave it out.")

@@ -145,7 +145,7 @@ function showFeed(live) {
   view.classList.toggle("mirrored", live.mirrored);
   find("stage").style.setProperty("--aspect", String(width / height));
   // A store that pads its pictures sees all of whatever it is given.
-  fitRegion(width / height, state.summary?.fit === "pad" ? width / height : inputWidth / inputHeight);
+  fitRegion(width / height, state.summary?.fit === "crop" ? inputWidth / inputHeight : width / height);
   view.hidden = false;
   find("stage-message").hidden = true;
 }
