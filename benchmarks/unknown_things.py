@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.accuracy import Set, embedded
 from benchmarks.harness import arguments
-from benchmarks.splits import few_classes, training_sets
+from benchmarks.splits import few_classes
 from pelm import Learner, Setup
 from pelm.arrays import Array
 from pelm.head.scale import Scale
@@ -23,7 +23,8 @@ from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
 from pelm_host.output import show_table
 
 SETS = ("grocery", "clothing", "office")
-STRANGERS = 0.1
+STRANGERS = 0.05
+FEW_CLASSES = (2, 3, 6)
 DRAWS = 20
 # With few classes nearly every photo is a stranger's, and this many tell their share well enough.
 MOST_STRANGERS = 300
@@ -59,31 +60,24 @@ def mean_figures(train: Set, test: Set, draws: list[Array], keys: tuple[str, ...
     return [" / ".join(f"{100 * value:.1f}" for value in np.mean(figures, axis=0))]
 
 
-def rules(train: Set, test: Set, hidden: int) -> Iterator[tuple[str, ...]]:
+def rejection(train: Set, test: Set, hidden: int) -> Iterator[tuple[str, ...]]:
     y = train[1]
-    for case, chosen in training_sets(y).items():
-        yield (f"{case}: balanced accuracy", *mean_figures(train, test, [chosen], ("balanced_accuracy",), hidden))
     for case, draws in {"every other class": halves(y), "3 classes of 10": list(few_classes(y, 3, DRAWS))}.items():
         figures = mean_figures(train, test, draws, ("known_accepted", "unknown_rejected", "auroc"), hidden)
         yield (f"{case}: accepted / rejected / AUROC", *figures)
 
 
 def tuning(train: Set, test: Set, hidden: int) -> Iterator[str]:
-    """For each way to tune, the percentage of other strangers accepted, with each half of the classes taught."""
-    shares: dict[str, list[str]] = {"other photos": [], "other classes": [], "no data": []}
-    for chosen in halves(train[1]):
-        is_stranger = ~np.isin(test[1], train[1][chosen])
-        tuned_on = {
-            "other photos": np.arange(len(is_stranger)) % 2 == 0,
-            "other classes": np.isin(test[1], np.unique(test[1][is_stranger])[::2]),
-            "no data": np.zeros(len(is_stranger), bool),
-        }
-        with taught(train, chosen, hidden=hidden) as learner:
-            for way, is_used in tuned_on.items():
-                learner.tune(pairs(test, is_used) or None, strangers=STRANGERS)
-                answers = learner.predict(test[0][is_stranger & ~is_used])
-                shares[way].append(f"{100 * np.mean([answer.label is not None for answer in answers]):.1f}")
-    return map(", ".join, shares.values())
+    """Tune on half of the untaught classes. Yields the median and the worst share of the other half that is accepted."""
+    rng = np.random.default_rng(0)
+    for classes in FEW_CLASSES:
+        shares = []
+        for chosen in few_classes(train[1], classes, DRAWS):
+            untaught = rng.permutation(np.setdiff1d(test[1], train[1][chosen]))
+            with taught(train, chosen, hidden=hidden) as learner:
+                learner.tune(pairs(test, np.isin(test[1], untaught[::2])), strangers=STRANGERS)
+                shares.append(1 - learner.evaluate(pairs(test, np.isin(test[1], untaught[1::2]))).unknown_rejected)
+        yield f"{100 * np.median(shares):.1f}, {100 * max(shares):.1f}"
 
 
 def tables() -> Iterator[tuple[str, ...]]:
@@ -102,24 +96,25 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the embeddings between runs")
     parser.add_argument("--backbones", nargs="*", default=["default", *PRESETS], choices=["default", *PRESETS])
+    parser.add_argument("--sets", nargs="*", default=SETS, choices=SETS)
     options = parser.parse_args()
     score_rows = [("backbone", "data", "taught", "figures")]
-    tuning_rows = [("backbone", "data", "other photos", "other classes", "no data")]
+    tuning_rows = [("backbone", "data", *(f"{count} classes" for count in FEW_CLASSES))]
     with tempfile.TemporaryDirectory() as scratch:
         for backbone in options.backbones:
             setup = Setup(DEFAULT_BACKBONE) if backbone == "default" else preset(backbone)
             file = backbone_file(str(setup.backbone))
             cache = (options.cache or Path(scratch)) / backbone
             cache.mkdir(parents=True, exist_ok=True)
-            for name in SETS:
+            for name in options.sets:
                 train, test = (
                     embedded(file, options.data / name / half, cache / f"{name}_{half}.npz")
                     for half in ("train", "test")
                 )
-                score_rows += [(backbone, name, *row) for row in rules(train, test, setup.hidden)]
+                score_rows += [(backbone, name, *row) for row in rejection(train, test, setup.hidden)]
                 tuning_rows.append((backbone, name, *tuning(train, test, setup.hidden)))
     show_table(score_rows, "<<<>>")
-    print(f"\n% of other strangers accepted after tuning for {STRANGERS:.0%}, with each half of the classes taught")
+    print(f"\n% of other strangers accepted after tuning for {STRANGERS:.0%}: median, worst")
     show_table(tuning_rows, "<<>>>")
     print()
     show_table([("table", "linear model", "pelm", "% accepted"), *tables()], "<>>>")
