@@ -204,6 +204,8 @@ class Learner(Target):
 
     def embed_each(self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False) -> Iterator[Encoded]:
         """`embed` as a stream, each with its name and hash, or with its error."""
+        if (intake := self.intake()).is_grid:
+            raise InputError(f"The {intake.task} task gives no embeddings; use a store that classifies.")
         return self.engine.encoder.encode(self.settings(), self._samples(images, crop, bgr))
 
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:
@@ -322,6 +324,10 @@ class Learner(Target):
     def set_region(
         self, name: str, box: str | Sequence[float], *, kind: str | None = None, camera: int | None = None
     ) -> Region:
+        if (intake := self.intake()).is_grid:
+            raise InputError(
+                f"The {intake.task} task has no regions; give a ", Argument("crop"), " to see only a part."
+            )
         with self.engine.solutions.changing() as change:
             return regions.set_region(change, name, box, kind, camera)
 

@@ -82,6 +82,9 @@ class Target(Operations, ABC):
                 sources[number] = checked(source, intake, options, warnings)
             elif place is not None:
                 regions.check_camera(place, source)
+        is_unreachable = not any(label.startswith(f"{each.kind}/") for each in intake.regions)
+        if is_unreachable and any(regions.would_split(source, intake, parse_crop(crop)) for source in sources):
+            warnings.append(f"No region will be answered as {label!r}; to teach a region, name it with --region.")
         result = self._enroll(EnrollRequest(label, kind, sources, parse_crop(crop), options, feedback, request_id))
         return replace(result, warnings=(*warnings, *result.warnings))
 

@@ -75,6 +75,7 @@ def test_samples_that_name_their_regions_are_learned_and_evaluated(garage, frame
     assert garage.enroll("taken", path, region="middle").skipped == 1
     with pytest.raises(InputError, match="no region 'gate'"):
         garage.learn([*rows, Sample("row", path, "open", region="gate")])
+    assert "--region" in garage.enroll("bin", path).warnings[0] and not garage.enroll("door/ajar", path).warnings
 
 
 def test_a_camera_answers_its_own_regions_or_else_its_square(garage, frame, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -11,8 +12,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from pelm.arrays import Array
+from pelm.engine import regions
 from pelm.engine.frontend import TeachOptions
-from pelm.engine.regions import in_its_region
 from pelm.errors import Argument, InputError, check_cancelled
 from pelm.head.scale import swamping_warning
 from pelm.inputs.intake import Intake
@@ -118,22 +119,20 @@ def checked(samples: Samples, intake: Intake, options: TeachOptions, warnings: l
     warnings += samples.warnings
 
     def walk() -> Iterator[Sample]:
-        first: dict[str, list[Array]] = {}
-        for sample in samples:
+        vectors: defaultdict[str, list[Array]] = defaultdict(list)
+        for number, sample in enumerate(samples):
             check_cancelled(options.cancel)
-            sample = in_its_region(sample, intake)
+            if number == 0 and sample.region is not None and samples.total is not None:
+                regions.check_names(samples, intake)
+            sample = regions.in_its_region(sample, intake)
             yield sample if sample.marks is None else _with_marks_in_crop(sample, intake)
-            if not (intake.pictures or intake.is_scaled):
-                own = (
-                    first.setdefault(sample.label or "", [])
-                    if len(first) < _CHECKED_CLASSES
-                    else first.get(sample.label or "")
-                )
-                if own is not None and len(own) < _CHECKED_VECTORS:
-                    own.append(intake.load(sample).vector())
-        if intake.directions and len(first) > 1:
-            directions.check_classes(first, intake.exact)
-        if first and (warning := swamping_warning(np.concatenate(list(first.values())), samples.features)):
+            label = sample.label or ""
+            is_wanted = len(vectors[label]) < _CHECKED_VECTORS if label in vectors else len(vectors) < _CHECKED_CLASSES
+            if is_wanted and not (intake.pictures or intake.is_scaled):
+                vectors[label].append(intake.load(sample).vector())
+        if intake.directions and len(vectors) > 1:
+            directions.check_classes(vectors, intake.exact)
+        if vectors and (warning := swamping_warning(np.concatenate(list(vectors.values())), samples.features)):
             warnings.append(warning)
 
     return replace(samples, walk=walk)

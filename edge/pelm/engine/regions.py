@@ -46,6 +46,18 @@ def with_classes(answer: Prediction, intake: Intake) -> Prediction:
     return replace(answer, label=answer.label and f"{kind}/{answer.label}", best=f"{kind}/{answer.best}")
 
 
+def check_names(samples: Iterable[Sample], intake: Intake) -> None:
+    """Refuse a list that names an unknown region, before any of its rows is learned."""
+    if not intake.regions:
+        raise InputError(
+            "The list has a region column, and the store has no regions; add them with `pelm region`, or give ",
+            Argument("ignore", "region"),
+            ".",
+        )
+    for name in {sample.region for sample in samples if sample.region is not None}:
+        region_named(intake, name)
+
+
 def check_camera(region: Region, source: Source) -> None:
     if isinstance(source, DeviceCamera) and source.number != region.camera:
         raise InputError(f"The region {region.name!r} is on camera:{region.camera}, not {source.name}; give that one.")
@@ -70,6 +82,11 @@ def regions_for(source: Source, intake: Intake, asked: RegionArgument, crop: Cro
             ".",
         )
     return regions
+
+
+def would_split(source: Source, intake: Intake, crop: Crop | None) -> bool:
+    """Tell whether `predict` would answer such a source by regions, and not whole."""
+    return not crop and any(isinstance(source, Samples) or each.camera == source.number for each in intake.regions)
 
 
 def split(question: Question, pictures: Iterable[Sample], intake: Intake) -> Iterator[Question]:
