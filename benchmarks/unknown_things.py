@@ -68,7 +68,7 @@ def rejection(train: Set, test: Set, hidden: int) -> Iterator[tuple[str, ...]]:
 
 
 def tuning(train: Set, test: Set, hidden: int) -> Iterator[str]:
-    """Tune on half of the untaught classes. Yields the median and the worst share of the other half that is accepted."""
+    """Tune on half of the untaught classes. Yields the median and worst share of the other half accepted."""
     rng = np.random.default_rng(0)
     for classes in FEW_CLASSES:
         shares = []
