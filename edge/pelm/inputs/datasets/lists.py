@@ -7,9 +7,10 @@ cells name files. What cannot be told apart is refused.
 import ast
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 from pelm.errors import Argument, InputError
@@ -31,7 +32,17 @@ from pelm.inputs.files import (
 )
 from pelm.inputs.labels import clean_label
 from pelm.inputs.parts import part_called, some
-from pelm.inputs.tables.sheet import NO_LABEL, PROBED_ROWS, Row, Sheet, separators_in, split_rows, unwrap, word
+from pelm.inputs.tables.sheet import (
+    MAYBE_NO_LABEL,
+    NO_LABEL,
+    PROBED_ROWS,
+    Row,
+    Sheet,
+    separators_in,
+    split_rows,
+    unwrap,
+    word,
+)
 
 _PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img", "picture", "photo"}
 _ENDINGS = PICTURE_ENDINGS | VIDEO_ENDINGS
@@ -62,9 +73,14 @@ class Listing:
         folders = [self._finder.find(row[self._path_column]).parent.name for row in data]
         columns = find_label_columns(self._file, above, data, self._path_column, folders, source)
         entries = []
+        doubtful = defaultdict(list)
         for row in self._rows(self._separator):
             if row.line >= data[0].line and not self._is_aside(row, columns):
                 entries += self._entries(row, columns)
+                if (cell := row[columns.label[0]]) in MAYBE_NO_LABEL and cell != entries[-1].file.parent.name:
+                    doubtful[cell].append(len(entries) - 1)
+        for lone, *others in doubtful.values():
+            entries[lone] = entries[lone] if others else replace(entries[lone], label=UNLABELLED)
         return Dataset(self._file, entries, self._sheet.encoding_warnings(entry.label for entry in entries))
 
     def _entries(self, row: Row, columns: LabelColumns) -> list[Annotation]:

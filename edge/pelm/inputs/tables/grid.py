@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pelm.errors import InputError
 from pelm.inputs.tables.log_lines import split_log
 from pelm.inputs.tables.numbers import is_number
-from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, NO_LABEL, Row, separators_in, word
+from pelm.inputs.tables.sheet import LABEL_WORDS, LIKELY_LABEL_WORDS, MAYBE_NO_LABEL, NO_LABEL, Row, separators_in, word
 
 _LABEL_HEADINGS = {*LABEL_WORDS[0], *LABEL_WORDS[1], *LIKELY_LABEL_WORDS}
-_NO_VALUE = {*NO_LABEL, "", "NA", "N/A", "n/a", "null"}
+_NO_VALUE = {*NO_LABEL, *MAYBE_NO_LABEL, ""}
 _COMMENT = re.compile(r"#+(\s|$|[^\W\d]{2})|//")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#NV")
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)

@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from pelm.inputs.tables.columns import ColumnFinder, NoMeasurementsError
 from pelm.inputs.tables.grid import find_grid, is_comment
 from pelm.inputs.tables.log_lines import split_log
 from pelm.inputs.tables.rows import CUT, RowReader, as_clause
-from pelm.inputs.tables.sheet import NO_LABEL, Row, Sheet, unwrap
+from pelm.inputs.tables.sheet import MAYBE_NO_LABEL, NO_LABEL, Row, Sheet, unwrap
 
 _COUNTED_BYTES = 2**20
 """The rows of a larger file are not counted before they are answered."""
@@ -42,6 +43,7 @@ class _File:
             fault = "has no rows of numbers" if any(map(str.strip, lines)) else "is empty"
             raise NoMeasurementsError(f"{sheet.name} {fault}; check that it is the right file.")
         self.grid, self._notes = grid, set[int]()
+        self._repeated: dict[str, bool] = {}
         self.finder = ColumnFinder(sheet.name, grid, self.rows, source, features)
 
     def rows(self) -> Iterator[Row]:
@@ -52,6 +54,12 @@ class _File:
                 yield row
             elif row.line >= first and not is_comment(row) and row.cells != grid.header:
                 self._notes.add(row.line)
+
+    def repeats(self, cell: str, column: int | None) -> bool:
+        """Whether more than one row has this cell in this column."""
+        if cell not in self._repeated:
+            self._repeated[cell] = len(list(islice((row for row in self.rows() if row[column or 0] == cell), 2))) > 1
+        return self._repeated[cell]
 
     def left_out(self, cut: list[int]) -> list[str]:
         """Return warnings for the notes that were met among the rows, and for a last line that was cut."""
@@ -87,8 +95,9 @@ class _Taught:
         labels: dict[str, str] = {}
         for row in file.rows():
             cell = "" if columns.label is None else row[columns.label]
-            if cell in NO_LABEL or reader.is_cut(row):
-                (unlabelled if cell in NO_LABEL else cut).append(row.line)
+            is_missing = cell in NO_LABEL or (cell in MAYBE_NO_LABEL and not file.repeats(cell, columns.label))
+            if is_missing or reader.is_cut(row):
+                (unlabelled if is_missing else cut).append(row.line)
                 continue
             try:
                 self.values.extend(reader.values(row))

@@ -23,7 +23,9 @@ LABEL_WORDS = ("label", "labels"), ("class", "classname")
 LIKELY_LABEL_WORDS = ("category", "target", "tag", "klasse", "classe", "choice", "choices", "y")
 PART_WORDS = ("split", "set", "subset", "part", "partition", "usage", "dataset", "datasets", "phase", "")
 NO_LABEL = {"nan", "NaN", "<NA>", "#N/A", "#NV", "#REF!", "#VALUE!", "#NAME?", "NULL", "?"}
-"""What spreadsheets, databases and pandas write in a cell that has no value. `NA` may be a class, so it is not here."""
+"""What spreadsheets, databases and pandas write in a cell that has no value."""
+MAYBE_NO_LABEL = {"NA", "N/A", "n/a", "null"}
+"""These may also be classes, such as North America. They count as one when they stand in more than one row."""
 _CODE_PAGES = ["cp1252", "cp1251"]
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", *_CODE_PAGES]
 _LATIN_WORD = re.compile(rb"[a-z][\xc0-\xff]|[\xc0-\xff][a-z]")
