@@ -28,7 +28,7 @@ WRAPPERS = {
     "minicom": "[2027-01-05 14:02:{i:02}.013] {row}",
     "uptime": "[{i:6}.500] {row}",
     "ts": "Jan 05 14:02:{i:02} {row}",
-    "ESP-IDF": "I ({i}40) sensor: {row}",
+    "ESP-IDF": "\x1b[0;32mI ({i}40) sensor: {row}\x1b[0m",
     "tuple": "({row})",
     "list": "[{row}]",
     "braces": "{{{row}}},",

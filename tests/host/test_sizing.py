@@ -114,19 +114,31 @@ def test_pictures_with_a_bad_one_and_a_plot(tmp_path, photos, tiny_backbone):
         "size", tmp_path / "list.csv", "--backbone", tiny_backbone, "--widths", "0,8", "--plot", tmp_path / "p.png"
     )
     assert "bad.jpg" in done.stderr and "trained on 15 samples, scored on 3" in done.stdout
-    assert done.stdout.splitlines()[-1] == shlex.join(
-        ["pelm", "init", "STORE", "--backbone", str(tiny_backbone), "--hidden", "0"]
-    )
+    assert "pelm init" not in done.stdout and "none is recommended" in done.stdout
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert "too few and too easy to rank heads" in done.stderr and "from 43.8% to 100.0%" in done.stdout
+    assert "too few and too easy to rank heads" in done.stderr
 
 
 def test_a_perfect_score_is_not_certain_and_a_hard_hold_out_needs_no_warning(tmp_path, data):
     x, y = clusters(600)
     np.savez(tmp_path / "easy.npz", x=x, y=y)
     easy = size(tmp_path / "easy.npz", "--widths", "0,8")
-    assert easy["recommended"]["accuracy"] == 1 and easy["standard_error"] > 0.01 and "too easy" in easy["warnings"][0]
+    assert size(tmp_path / "easy.npz", "--widths", "0,8", "--target", 0.9)["recommended"]["accuracy"] == 1
+    assert (
+        easy["recommended"] is easy["init"] is None
+        and easy["standard_error"] > 0.01
+        and "too easy" in easy["warnings"][0]
+    )
     assert size(data, "--widths", "0,64")["warnings"] == []
+
+
+def test_a_lead_of_one_sample_does_not_decide(data, monkeypatch):
+    from pelm_host.sizing import advice
+
+    trials = [Trial(Shape(0, 1, "relu"), 50 / 75), Trial(Shape(32, 1, "relu"), 51 / 75)]
+    monkeypatch.setattr(advice, "exact_trials", lambda *_: trials)
+    figures = size(data, "--validation", 0.05, "--widths", "0,32")
+    assert figures["validation_samples"] == 75 and figures["recommended"]["hidden"] == 0
 
 
 def test_separate_test_samples_replace_the_hold_out(tmp_path, data):

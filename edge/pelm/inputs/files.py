@@ -117,7 +117,7 @@ PICTURE_ENDINGS = {
 VIDEO_ENDINGS = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".ogv"),
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".vob", ".3g2", ".mxf", ".asf", ".dav"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+    *(".h264", ".h265", ".hevc", ".mjpeg", ".mjpg"),
 }
 # Camera raw files look like TIFF, but only their thumbnail would be read.
 _RAW_ENDINGS = {".dng", ".cr2", ".nef", ".arw", ".pef", ".srw", ".thm"}

@@ -16,7 +16,7 @@ from pelm.inputs.samples import Sample, load
 GROUND_TRUTH = "ground_truth"
 """MVTec's folder of masks, which lies beside `train` and `test`."""
 _WORDS = r"masks?|gt|ground_?truth|seg(?:mentations?)?|labels?|annotations?"
-_FOLDER = re.compile(_WORDS, re.IGNORECASE)
+_WORD = re.compile(_WORDS, re.IGNORECASE)
 _SUFFIX = re.compile(rf"[-_. ](?:{_WORDS})$|^mask[-_]", re.IGNORECASE)
 _LOSSLESS = (".png", ".bmp", ".tif", ".tiff", ".gif", ".pgm")
 _PROBE = Framing(128, 128, "crop")
@@ -31,6 +31,15 @@ def find_masks(root: Place, files: Sequence[Place]) -> tuple[dict[Place, Place],
     A mask has another picture's name but for a word such as `mask` in its name or its path, or but for its ending.
     It must also look like one, since `mask` may be a class. Those in MVTec's folder are taken on trust.
     """
+    truths = list(filter(is_folder, (root.parent / GROUND_TRUTH, root / GROUND_TRUTH)))
+    paths = [str(file).removeprefix(str(root)) for file in files]
+    # Most data sets have no masks, which is told sooner than each file's twins are found.
+    if (
+        not truths
+        and len({path.rpartition(".")[0] for path in paths}) == len(paths)
+        and not _WORD.search("\n".join(paths))
+    ):
+        return {}, set()
     twins = defaultdict(list)
     for file in files:
         twins[_plain_path(root, file)].append(file)
@@ -45,7 +54,7 @@ def find_masks(root: Place, files: Sequence[Place]) -> tuple[dict[Place, Place],
             if photo is not None and file != photo and is_suspect and _looks_like_mask(file):
                 mask_of[photo] = file
                 masks.add(file)
-    for folder in filter(is_folder, (root.parent / GROUND_TRUTH, root / GROUND_TRUTH)):
+    for folder in truths:
         for file in footage_under(folder):
             mask_of |= dict.fromkeys(twins.get(_plain_path(folder, file), ()), file)
     return mask_of, masks
@@ -61,12 +70,12 @@ def _stem(file: Place) -> str:
 
 
 def _is_named_as_mask(root: Place, file: Place) -> bool:
-    return bool(_SUFFIX.search(_stem(file))) or any(map(_FOLDER.fullmatch, steps_between(root, file)[:-1]))
+    return bool(_SUFFIX.search(_stem(file))) or any(map(_WORD.fullmatch, steps_between(root, file)[:-1]))
 
 
 def _plain_path(root: Place, file: Place) -> tuple[str, ...]:
     """Return the path without what tells a photo from its mask. MVTec 3D has them in folders `rgb` and `gt`."""
-    folders = [step for step in steps_between(root, file)[:-1] if not _FOLDER.fullmatch(step) and step != "rgb"]
+    folders = [step for step in steps_between(root, file)[:-1] if not _WORD.fullmatch(step) and step != "rgb"]
     return *folders, _SUFFIX.sub("", _stem(file))
 
 

@@ -61,9 +61,8 @@ def size(
     """Find the smallest head that is accurate enough.
 
     It scores heads on a part of DATA that it holds out, tries only those that fit the device, and prints the
-    `pelm init` line to use. It exits 1 if none reaches --target.
+    `pelm init` line to use, unless the samples are too few or too easy to tell. It exits 1 if none reaches --target.
     """
-
     descent = None
     if method == "slope":
         descent = Descent(epochs, order, DEFAULT_RATE if rate is None else rate)
@@ -106,8 +105,7 @@ def size(
         else:
             activations = [flags.activation] if "activation" in flags.given else list(ACTIVATIONS)
             depths = [flags.depth] if "depth" in flags.given else range(1, MAX_DEPTH + 1)
-            names = activations
-            trials = advice.slope_trials(candidates, tried, names, depths, parts, goal, descent, progress)
+            trials = advice.slope_trials(candidates, tried, activations, depths, parts, goal, descent, progress)
         figures = advice.advise(candidates, trials, parts, goal, descent, _init_flags(flags, reading, source.dim))
     warn(figures["warnings"])
     (show_json if as_json else report.show_advice)(figures)

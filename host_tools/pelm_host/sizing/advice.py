@@ -129,10 +129,17 @@ def slope_trials(
 def advise(
     candidates: Candidates, trials: Sequence[Trial], data: Split, goal: Goal, descent: Descent | None, flags: list[str]
 ) -> dict[str, Any]:
-    """Return what `pelm size` reports. `flags` are those of `init`, but for the head's shape."""
-    point, chosen = partial(_point, candidates, descent), goal.pick(trials)
-    store_accuracy, held_out = chosen.accuracy, len(data.validation_y)
-    if descent is not None:
+    """Return what `pelm size` reports. `flags` are those of `init`, but for the head's shape.
+
+    A lead of one sample never decides, and nothing is recommended from samples that cannot rank the heads.
+    """
+    point, held_out = partial(_point, candidates, descent), len(data.validation_y)
+    goal = replace(goal, tolerance=max(goal.tolerance, 1 / held_out))
+    chosen, warnings = goal.pick(trials), doubts(trials, held_out)
+    store_accuracy, bounds = chosen.accuracy, interval(chosen.accuracy, held_out)
+    # Samples that cannot rank heads may still prove that one reaches a target.
+    is_shown = not warnings or (goal.target is not None and bounds[0] >= goal.target)
+    if descent is not None and is_shown:
         # A store solves for its readout, so it does not score just what gradient descent did.
         answers = exact_answers([candidates.plan(chosen.shape).recipe], data)
         store_accuracy = float((answers == data.validation_y).mean())
@@ -143,13 +150,13 @@ def advise(
         "train_samples": len(data.train_y),
         "validation_samples": held_out,
         "standard_error": standard_error(chosen.accuracy, held_out),
-        "interval": interval(chosen.accuracy, held_out),
-        "warnings": doubts(trials, held_out),
+        "interval": bounds,
+        "warnings": warnings,
         "curve": list(map(point, trials)),
         "accurate_enough": goal.threshold(trials),
         "reached": goal.is_met(chosen, trials),
-        "recommended": {**point(chosen), "store_accuracy": store_accuracy},
-        "init": shlex.join(["pelm", "init", "STORE", *flags, *_shape_flags(chosen.shape)]),
+        "recommended": {**point(chosen), "store_accuracy": store_accuracy} if is_shown else None,
+        "init": shlex.join(["pelm", "init", "STORE", *flags, *_shape_flags(chosen.shape)]) if is_shown else None,
         "ram_available_bytes": ram.available_bytes if ram else None,
         "slope": descent and slope_quality(trials, descent.order),
     }

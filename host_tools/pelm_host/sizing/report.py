@@ -28,13 +28,16 @@ def show_advice(figures: Figures) -> None:
             kind = [point["depth"], point["activation"]] if point["hidden"] else ["-", "-"]
             extra = [*kind, f"{100 * point['slope']:+.2f}", percent(point["predicted_accuracy"])]
         sizes = [f"~{format_size(point[key])}" for key in ("head_bytes", "ram_needed_bytes")]
-        mark = "←" if _shape(point) == _shape(chosen) else ""
+        mark = "←" if chosen and _shape(point) == _shape(chosen) else ""
         rows.append([f"{point['hidden']:,}", *extra, percent(point["accuracy"]), *sizes, mark])
     show_table(rows, ">" * len(rows[0]))
     show("~ marks an estimate." + f" The slope is in points an epoch, at epoch {EARLY_EPOCH}." * bool(quality))
     if quality:
         _show_quality(quality)
     show()
+    if chosen is None:
+        show("These samples do not show which head is enough, so none is recommended; keep `init`'s default.")
+        return
     enough = percent(figures["accurate_enough"])
     low, high = map(percent, figures["interval"])
     scores = f"has {chosen['hidden']:,} hidden units, and scores {percent(chosen['accuracy'])}"
@@ -82,8 +85,8 @@ def plot_advice(figures: Figures, path: Path) -> None:
             for name, group in groupby(sorted(figures["curve"], key=lambda p: (kind(p), p["hidden"])), kind):
                 axes.plot(*zip(*(place(point, key) for point in group), strict=True), "o-", ms=4, label=name)
             axes.axhline(100 * figures["accurate_enough"], color=GREY, ls=":", label="accurate enough")
-            label = f"--hidden {chosen['hidden']}"
-            axes.plot(*place(chosen, key), "ko", ms=12, fillstyle="none", label=label)
+            if chosen:
+                axes.plot(*place(chosen, key), "ko", ms=12, fillstyle="none", label=f"--hidden {chosen['hidden']}")
             axes.set_xlabel(title)
         log_axis(stored, "x", 2)
         if ram is not None:

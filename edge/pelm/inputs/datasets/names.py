@@ -1,7 +1,6 @@
 """Layouts in which the labels are the names of folders or files."""
 
 import re
-from collections import Counter
 
 from pelm.errors import InputError
 from pelm.inputs.data_source import DataSource
@@ -52,10 +51,11 @@ def read_class_folders(root: Place, source: DataSource) -> Dataset | None:
 
 def _class_of(folder: Place, files: list[Place]) -> str:
     """Return a folder's label, unless its name says that it is no class and it has folders that could be."""
-    inner = Counter(steps[0] for file in files if len(steps := steps_between(folder, file)) > 1)
-    if inner and (folder.name.lower() in FOLDERS_OF_PICTURES or part_called(folder.name)):
+    is_no_class = folder.name.lower() in FOLDERS_OF_PICTURES or part_called(folder.name)
+    paths = (steps_between(folder, file) for file in files)
+    if is_no_class and (inner := sorted({steps[0] for steps in paths if len(steps) > 1})):
         raise InputError(
-            f"{folder} looks like a data set, not a class; give that folder to learn {some(list(inner))}, or if it is "
+            f"{folder} looks like a data set, not a class; give that folder to learn {some(inner)}, or if it is "
             "a class, move its pictures out of their folders."
         )
     try:

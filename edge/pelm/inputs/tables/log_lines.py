@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pelm.inputs.tables.numbers import is_number
 from pelm.inputs.tables.sheet import Row, split_rows
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIME = r"(?:[A-Z][a-z]{2} ){0,2}[\d./T -]{0,12}\d:\d\d[\d:.]*Z?"
 _IN_BRACKETS = r"\[(?:[^\]]{0,30}\d:\d\d[^\]]{0,30}| *[\w.]+)\] *(?:-?>|:)?"
 _BEFORE_ARROW = rf"(?:{_TIME}(?:,\d{{3}})?|[\d.]*) *[-=]?>"
@@ -42,7 +43,8 @@ def split_log(name: str, lines: Iterable[str], separator: str, first_line: int =
 
 
 def _unwrapped(line: str, separator: str) -> tuple[str, str]:
-    """Return the letters of a line's tag, and the line without its stamp, tag and brackets."""
+    """Return the letters of a line's tag, and the line without its colours, stamp, tag and brackets."""
+    line = _COLOUR.sub("", line) or "\n"
     if stamp := _STAMP.match(line) or (_BARE_STAMP.match(line) if separator != " " or line[0].isalpha() else None):
         line = line[stamp.end() :]
     tag = _TAG.match(line)
