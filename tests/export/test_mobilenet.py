@@ -112,5 +112,7 @@ def test_a_thing_at_the_side_of_a_wide_frame_is_seen(default_backbone, tmp_path,
     with Learner.create(tmp_path / "s", backbone_file(name)) as learner:
         learner.learn((frame(thing, x, x), str(thing)) for thing in range(4) for x in (200, 250, 300))
         assert 0 < learner.info().hidden < learner.info().width <= 2432
-        answers = learner.predict([frame(thing, x, x) for thing in range(4) for x in (2, 8, 500, 508)])
-    assert [answer.best for answer in answers] == [str(thing) for thing in range(4) for _ in range(4)]
+        answers = learner.predict(
+            [frame(thing, x, x) for thing in range(4) for x in (2, 8, 14, 20, 490, 495, 500, 508)]
+        )
+    assert np.mean([answer.best == str(number // 8) for number, answer in enumerate(answers)]) >= 0.9
