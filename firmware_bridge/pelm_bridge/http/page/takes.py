@@ -1,179 +1,305 @@
-"""A take is one act of teaching, from a press to its release or from a drop to its last file: one enrolment.
+"""A take is the pictures of one act on the page: the frames of a held button, or the files of a drop.
 
-The target's call starts at the press and is fed each picture as it arrives, so little is left to do at the
-release. A take that is never finished, because its tab was closed or reloaded, is cancelled.
+Its pictures arrive one request at a time. Nothing is learned until the browser asks for that, and a take whose tab has
+gone silent is cancelled.
 """
 
+import os
 import queue
 import secrets
+import shutil
+import tempfile
 import threading
 import time
+import zipfile
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
-from pelm import CancelledError, DeviceCamera, Enrolment, InputError
-from pelm.inputs.pictures.framing import Crop, Framing
-from pelm.inputs.samples import Sample, load
-from pelm.target import Target
+from pelm import CancelledError, DeviceCamera, Enrolment, InputError, Tuning
+from pelm.arrays import Array
+from pelm.inputs.files import ARCHIVE_ENDINGS
+from pelm.inputs.intake import Intake
+from pelm.inputs.samples import Sample, Samples, load
+from pelm.inputs.sources import find_data, find_images
+from pelm.results import Kind
+from pelm.target import Pictures, Target
 from pelm_bridge.http.page.frame_filter import FrameFilter, FrameVerdict
-from pelm_bridge.http.page.session import Activity, Session, scratch_folder
+from pelm_bridge.http.page.session import Activity, Session
 
 ABANDONED_AFTER_S = 30.0
+DECISION_S = 600.0
+"""How long files that have been read wait for the person to agree to them."""
 MAX_TAKES = 8
-MAX_FILMED_FRAMES = 60
 _FILM_INTERVAL_S = 0.25
-_WAITING_PICTURES = 4
-"""An upload waits while this many are queued, which bounds the memory that a large drop takes."""
+_QUEUED_FRAMES = 4
 _POLL_S = 0.05
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What a take teaches."""
-
-    label: str | None
-    """None where each picture brings its own, as from class folders."""
-    kind: str = "thing"
-    filter: bool = False
-    camera: int | None = None
-    """The device's camera, if that takes the frames in place of the browser."""
-    crop: Crop | None = None
-
-
-class Take:
-    def __init__(self, session: Session, subject: Subject) -> None:
-        summary = session.summary()
-        if summary.input_size is None:
+class Take(ABC):
+    def __init__(self, session: Session, what: str) -> None:
+        self._session = session
+        self._intake = session.call(lambda target: target.intake())
+        if self._intake.framing is None:
             raise InputError("This store takes vectors, not pictures; teach it with `pelm learn`.")
         self.id = secrets.token_hex(8)
-        self._subject = subject
-        self._framing = Framing(*summary.input_size, summary.fit)
-        self._frame_filter = FrameFilter(empty_scene=subject.kind == "background")
-        self._pictures: queue.Queue[Sample] = queue.Queue(_WAITING_PICTURES)
-        self._count = 0
-        self._heard_at = time.monotonic()
-        self._finished = threading.Event()
-        self._cancelled = threading.Event()
-        self._outcome: Future[Enrolment] = Future()
-        self._activity = Activity(f"Teaching “{subject.label}”" if subject.label else "Teaching", take=self.id)
-        threading.Thread(target=self._teach, args=(session,), name="pelm-take", daemon=True).start()
+        self.activity = Activity(what, self.id)
+        self._deadline = time.monotonic() + ABANDONED_AFTER_S
+        self._is_in_use = False
 
     @property
-    def is_abandoned(self) -> bool:
-        return not self._finished.is_set() and time.monotonic() - self._heard_at > ABANDONED_AFTER_S
+    def is_over(self) -> bool:
+        """Whether it was cancelled or abandoned."""
+        is_abandoned = not self._is_in_use and time.monotonic() > self._deadline
+        return is_abandoned or self.activity.cancelled.is_set()
 
-    def add(self, name: str, picture: bytes, label: str | None = None) -> FrameVerdict:
-        """Queue a picture. A bad one is refused by name, and the take goes on."""
-        self._hear()
-        sample = Sample(name, picture, label)
-        pixels = load(sample).pixels(self._framing)
-        verdict = self._frame_filter.judge(pixels) if self._subject.filter else "kept"
-        while verdict == "kept":
-            try:
-                self._pictures.put(sample, timeout=_POLL_S)
-            except queue.Full:
-                self._hear()
-            else:
-                self._count += 1
-                break
-        return verdict
+    @abstractmethod
+    def add(self, name: str, content: bytes) -> FrameVerdict: ...
 
-    def finish(self) -> Enrolment:
-        self._activity.total = self._count or None
-        self._finished.set()
-        return self._outcome.result()
+    def close(self) -> None:
+        self.activity.cancelled.set()
 
-    def cancel(self) -> None:
-        self._cancelled.set()
+    def _renew(self, patience_s: float = ABANDONED_AFTER_S) -> None:
+        if self.is_over:
+            raise _stopped()
+        self._deadline = time.monotonic() + patience_s
 
-    def _hear(self) -> None:
-        self._heard_at = time.monotonic()
-        if self._outcome.done():
-            raise CancelledError("This teaching has ended, so the picture was not added; start it again.")
-
-    def _teach(self, session: Session) -> None:
-        try:
-            self._outcome.set_result(session.change(self._activity, self._call))
-        except Exception as error:
-            self._outcome.set_exception(error)
-
-    def _call(self, target: Target) -> Enrolment:
-        subject = self._subject
-        if subject.label is None:
-            return target.learn(self._arrivals(), cancel=self._cancelled, progress=self._activity.progress)
+    def _enroll(self, target: Target, label: str, kind: Kind, pictures: Pictures) -> Enrolment:
         return target.enroll(
-            subject.label,
-            self._arrivals() if subject.camera is None else self._film(subject.camera),
-            background=subject.kind == "background",
-            not_this=subject.kind == "not_this",
-            crop=subject.crop,
-            cancel=self._cancelled,
-            progress=self._activity.progress if subject.camera is None else self._count_filmed,
+            label,
+            pictures,
+            background=kind == "background",
+            not_this=kind == "not_this",
+            cancel=self.activity.cancelled,
+            progress=self._progress,
         )
 
-    def _film(self, camera: int) -> DeviceCamera:
-        return DeviceCamera(camera, MAX_FILMED_FRAMES, _FILM_INTERVAL_S, until=self._finished)
+    def _progress(self, done: int, total: int | None) -> None:
+        self.activity.progress(done, total)
+        if self.is_over:
+            self.activity.cancelled.set()
 
-    def _count_filmed(self, done: int, _most: int | None) -> None:
-        self._activity.progress(done, None)
-        if self.is_abandoned:
-            self.cancel()
+
+class Hold(Take):
+    """The frames of a held button. The enrolment starts at the press, so little is left to do at the release.
+
+    With a `camera`, the device takes the frames itself.
+    """
+
+    def __init__(self, session: Session, label: str, kind: Kind, filter: bool, camera: int | None) -> None:
+        super().__init__(session, f"Teaching “{label}”")
+        self._filter = FrameFilter(empty_scene=kind == "background") if filter else None
+        self._frames: queue.Queue[Sample] = queue.Queue(_QUEUED_FRAMES)
+        self._is_filmed = camera is not None
+        self._released = threading.Event()
+        self._outcome: Future[Enrolment] = Future()
+        # The browser or the deadline ends a filming long before this count would.
+        count = round(2 * ABANDONED_AFTER_S / _FILM_INTERVAL_S)
+        source = (
+            self._arrivals() if camera is None else DeviceCamera(camera, count, _FILM_INTERVAL_S, until=self._released)
+        )
+        session.activities.append(self.activity)
+        threading.Thread(target=self._teach, args=(label, kind, source), name="pelm-hold", daemon=True).start()
+
+    def add(self, name: str, content: bytes) -> FrameVerdict:
+        """Queue a frame, unless the filter passes it over. This waits while the target is behind."""
+        frame = Sample(name, content, burst=self.id)
+        verdict = self._filter.judge(_pixels(frame, self._intake)) if self._filter else "kept"
+        while True:
+            if self._outcome.done():
+                raise self._outcome.exception() or _stopped()
+            self._renew()
+            with suppress(queue.Full):
+                if verdict == "kept":
+                    self._frames.put(frame, timeout=_POLL_S)
+                return verdict
+
+    def finish(self) -> Enrolment:
+        if self._is_filmed and not self.activity.done and not self._outcome.done():
+            self.close()
+            raise CancelledError("The device took no frame while the button was held; hold it again.")
+        self._is_in_use = True
+        self._released.set()
+        return self._outcome.result()
+
+    def _teach(self, label: str, kind: Kind, source: Pictures) -> None:
+        try:
+            self._outcome.set_result(self._session.call(lambda target: self._enroll(target, label, kind, source)))
+        except Exception as error:
+            self._outcome.set_exception(error)
+        finally:
+            self._session.activities.remove(self.activity)
 
     def _arrivals(self) -> Iterator[Sample]:
-        while not (self._finished.is_set() and self._pictures.empty()):
-            if self._cancelled.is_set() or self.is_abandoned:
-                raise CancelledError("The teaching was stopped before its end; start it again.")
+        while not (self._released.is_set() and self._frames.empty()):
+            if self.is_over:
+                raise _stopped()
+            with suppress(queue.Empty):
+                yield self._frames.get(timeout=_POLL_S)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the files of a drop were understood to hold."""
+
+    classes: dict[str, int]
+    warnings: tuple[str, ...]
+
+
+class Drop(Take):
+    """Files that were dropped or chosen.
+
+    They are gathered in a zip, so that no name from a browser becomes a path, and a list among them can name only
+    its fellows. An archive that is dropped alone takes that zip's place.
+    """
+
+    def __init__(self, session: Session, count: int) -> None:
+        super().__init__(session, "Sending the files")
+        self.activity.total = count
+        self._is_one_file = count == 1
+        self._lock = threading.Lock()
+        self._resources = ExitStack()
+        self._resources.enter_context(session.busy(self.activity))
+        self._path = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="pelm-")), "files.zip")
+        self._zip = self._resources.enter_context(zipfile.ZipFile(self._path, "w"))
+        self._shown_as = ""
+        self._room_bytes = shutil.disk_usage(self._path.parent).free // 2
+
+    def add(self, name: str, content: bytes) -> FrameVerdict:
+        with self._lock:
+            self._renew()
+            self._room_bytes -= len(content)
+            if self._room_bytes < 0:
+                raise OSError("There is no room to hold so many files; drop fewer, or use `pelm learn`.")
+            if self._is_one_file and name.lower().endswith(ARCHIVE_ENDINGS):
+                self._zip.close()
+                self._path = self._path.with_suffix(Path(name).suffix)
+                self._path.write_bytes(content)
+                self._shown_as = name
+            elif name not in self._zip.NameToInfo:
+                self._zip.writestr(name, content)
+            self.activity.done += 1
+        return "kept"
+
+    def read(self) -> Contents:
+        """Count the samples of each class, or its marks, without learning any."""
+        with self._in_use("Reading the files", DECISION_S):
+            samples = find_data(self._path, marks=self._intake.marks)
+            labels = (
+                label for one in samples for label in ([one.label] if one.label else [m.label for m in one.marks or ()])
+            )
+            return Contents(dict(Counter(labels)), tuple(map(self._plain, samples.warnings)))
+
+    def learn(self) -> Enrolment:
+        with self._in_use("Teaching the files"):
+            samples = self._named(find_data(self._path, marks=self._intake.marks))
+            cancel = self.activity.cancelled
+            return self._session.call(lambda target: target.learn(samples, cancel=cancel, progress=self._progress))
+
+    def enroll(self, label: str, kind: Kind) -> Enrolment:
+        """Teach every picture as one class, in one commit. Those that cannot be read are named and left out."""
+        with self._in_use(f"Teaching “{label}”"):
+            good, failed = [], []
+            found = self._named(find_images(self._path, self._intake))
+            for sample in found:
+                self._renew()
+                try:
+                    _pixels(sample, self._intake)
+                    good.append(sample)
+                except InputError as error:
+                    failed.append(str(error))
+            if not good:
+                return Enrolment(0, 0, tuple(failed))
+            result = self._session.call(lambda target: self._enroll(target, label, kind, good))
+            return replace(result, failed=tuple(failed), warnings=found.warnings + result.warnings)
+
+    def tune(self, share: float | None) -> Tuning:
+        """Measure the strictness with these pictures as strangers, and with a `share` set it."""
+        with self._in_use("Measuring the strangers"):
+            found = self._named(find_images(self._path, self._intake))
+            # The id is a label that no class has.
+            strangers = [replace(sample, label=self.id) for sample in found]
+            return self._session.call(lambda target: target.tune(strangers, strangers=share, progress=self._progress))
+
+    def close(self) -> None:
+        super().close()
+        with self._lock:
+            self._resources.close()
+
+    @contextmanager
+    def _in_use(self, what: str, patience_s: float = ABANDONED_AFTER_S) -> Iterator[None]:
+        with self._lock:
+            self._renew()
+            self._zip.close()
+            self.activity.what, self.activity.done, self.activity.total = what, 0, None
+            self._is_in_use = True
             try:
-                yield self._pictures.get(timeout=_POLL_S)
-            except queue.Empty:
-                continue
+                yield
+            except InputError as error:
+                raise InputError(
+                    *(self._plain(part) if isinstance(part, str) else part for part in error.args)
+                ) from error
+            finally:
+                self._is_in_use = False
+                self._deadline = time.monotonic() + patience_s
+
+    def _named(self, samples: Samples) -> Samples:
+        return replace(
+            samples,
+            walk=lambda: (replace(sample, name=self._plain(sample.name)) for sample in samples),
+            warnings=tuple(map(self._plain, samples.warnings)),
+        )
+
+    def _plain(self, text: str) -> str:
+        """Name the files as the person knows them, and not by where they are kept."""
+        inside = f"{self._shown_as}/" if self._shown_as else ""
+        text = text.replace(f"{self._path}{os.sep}", inside).replace(f"{self._path}/", inside)
+        return text.replace(str(self._path), self._shown_as or "The folder")
+
+
+SomeTake = TypeVar("SomeTake", bound=Take)
 
 
 class Takes:
-    """The takes that have begun and have not been finished or cancelled."""
+    """The takes that have begun and have not been closed."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self) -> None:
         self._open: dict[str, Take] = {}
-        self._lock = threading.Lock()
 
-    def begin(self, subject: Subject) -> str:
-        with self._lock:
-            for take in [take for take in self._open.values() if take.is_abandoned]:
-                self._open.pop(take.id).cancel()
-            if len(self._open) >= MAX_TAKES:
-                raise InputError(f"{MAX_TAKES} teachings are under way already; let one of them end.")
-            take = Take(self._session, subject)
-            self._open[take.id] = take
-            return take.id
+    def keep(self, take: Take) -> str:
+        self.sweep()
+        if len(self._open) >= MAX_TAKES:
+            take.close()
+            raise InputError(f"{MAX_TAKES} teachings are under way already; let one of them end.")
+        self._open[take.id] = take
+        return take.id
 
-    def find(self, take_id: str) -> Take:
-        try:
-            return self._open[take_id]
-        except KeyError:
-            raise CancelledError("This teaching was stopped before its end; start it again.") from None
+    def find(self, id: str, sort: type[SomeTake]) -> SomeTake:
+        take = self._open.get(id)
+        if not isinstance(take, sort):
+            raise _stopped()
+        return take
 
-    def finish(self, take: str) -> Enrolment:
-        try:
-            return self.find(take).finish()
-        finally:
-            self.cancel(take)
-
-    def cancel(self, take: str) -> None:
-        if found := self._open.pop(take, None):
-            found.cancel()
+    def sweep(self) -> None:
+        """Close those that were cancelled or abandoned, once the target has let go of them."""
+        for take in list(self._open.values()):
+            if take.is_over and not take._is_in_use and self._open.pop(take.id, None):
+                take.close()
 
     def close(self) -> None:
-        for take_id in list(self._open):
-            self.cancel(take_id)
+        for take in list(self._open.values()):
+            take.close()
 
 
-def learn_archive(session: Session, name: str, content: bytes) -> Enrolment:
-    """A zip of class folders, or a Teachable Machine project. Its `name` is only shown, and is never a path."""
-    activity = Activity(f"Teaching {name}")
-    with scratch_folder() as scratch:
-        file = Path(scratch, "upload.tm" if name.lower().endswith(".tm") else "upload.zip")
-        file.write_bytes(content)
-        return session.change(activity, lambda target: target.learn(file, progress=activity.progress))
+def _pixels(sample: Sample, intake: Intake) -> Array:
+    assert intake.framing is not None
+    return load(sample).pixels(intake.framing)
+
+
+def _stopped() -> CancelledError:
+    return CancelledError("It was stopped before its end.")

@@ -2,29 +2,33 @@
 
 /** @import { Prediction } from "./types.js" */
 import { asFailure, call, upload } from "./api.js";
-import { showScores } from "./classes.js";
-import { chooseFiles, find, setText, sleep } from "./dom.js";
-import { attempt, setMessage, speak } from "./notices.js";
-import { addRecent } from "./recent.js";
-import { colourOf } from "./roster.js";
 import { ScoreBar } from "./card.js";
-import { cameraOnDevice, grab, hasCamera } from "./stage.js";
-import { state } from "./state.js";
-import { checkSize, isTeaching } from "./takes.js";
-import { quoted } from "./words.js";
+import { showScores } from "./classes.js";
+import { chooseFiles, find, setText, sleep, whileBusy } from "./dom.js";
+import { isRecording } from "./holds.js";
+import { setMessage, speak } from "./notices.js";
+import { showOverlay } from "./overlay.js";
+import { addRecent, wantsRecent } from "./recent.js";
+import { regionsInView, showRegionAnswers } from "./regions.js";
+import { colourOf, subjectFor } from "./roster.js";
+import { cameraOnDevice, grab, hasCamera, triedPicture, tryPicture } from "./stage.js";
+import { mode, state } from "./state.js";
+import { checkSize, teachFrame } from "./takes.js";
+import { answerWords, plural, quoted } from "./words.js";
 
 const FRAME_INTERVAL_MS = 120;
 const IDLE_POLL_MS = 40;
 const RETRY_MS = 1500;
-/** Each further score costs the line about 20 bytes. */
-const MOST_SCORES = { folder: 200, port: 12 };
+/** Each further score costs a serial line about 20 bytes. */
+const MOST_SCORES = { direct: 200, serial: 12 };
 /** An answer that has held this long is spoken, and joins the recent ones. */
 const SETTLED_MS = 400;
-const TRIED_PICTURE_MS = 4000;
 
 const bar = new ScoreBar(find("answer-score"));
-let streak = { words: "", since: 0, reported: "" };
-let triedAt = -Infinity;
+const falseAlarm = find("false-alarm");
+let streak = { words: "", since: 0 };
+/** @type {{ picture: File | null, revision?: string }} A tried picture is answered again only when the store changes. */
+let tried = { picture: null };
 
 export async function keepAnswering() {
   find("try-picture").addEventListener("click", async () => {
@@ -33,112 +37,132 @@ export async function keepAnswering() {
   });
   for (;;) {
     const reason = reasonToWait();
-    const showsTriedPicture = performance.now() - triedAt < TRIED_PICTURE_MS || (triedAt > 0 && !hasCamera());
-    if (reason && !showsTriedPicture) showWords("idle", ...reason);
-    if (reason || showsTriedPicture || document.hidden || document.querySelector("dialog[open]"))
-      await sleep(IDLE_POLL_MS);
-    else await Promise.all([answerFrame(), sleep(FRAME_INTERVAL_MS)]);
+    if (reason) showNoAnswer("idle", ...reason);
+    const isAnswered = triedPicture && tried.picture === triedPicture && tried.revision === state.summary?.revision;
+    if (reason || isAnswered || document.hidden || document.querySelector("dialog[open]")) await sleep(IDLE_POLL_MS);
+    else await Promise.all([answerView(), sleep(FRAME_INTERVAL_MS)]);
   }
 }
 
-/** @param {File} file */
-export function tryPicture(file) {
-  return attempt(`${file.name} got no answer.`, async () => {
-    checkSize(file);
-    const prediction = await upload("answer", { name: file.name, top: String(scoresWanted()) }, file);
-    triedAt = performance.now();
-    showAnswer(prediction, `${file.name} · `);
-    addRecent(prediction, wordsFor(prediction), file);
-    speak(wordsFor(prediction));
-  });
+/**
+ * Answers a picture: once, or once for each region in view.
+ * @param {Blob} picture
+ */
+export function answerPicture(picture) {
+  checkSize(picture);
+  return upload("answer", { name: picture instanceof File ? picture.name : "the frame", ...question() }, picture);
+}
+
+function question() {
+  const most = state.link === "serial" ? MOST_SCORES.serial : MOST_SCORES.direct;
+  const top = ["classify", "inspect"].includes(mode()) ? Math.min(thingCount(), most) : 1;
+  return { top: Math.max(1, top), heat: mode() === "inspect", regions: regionsInView().map(({ name }) => name) };
 }
 
 /** @returns {[string, string] | null} */
 function reasonToWait() {
   if (state.phase !== "ready") return ["No answer", "The store cannot be reached."];
-  if (isTeaching()) return ["Learning", "Answers go on when it has finished."];
+  if (isRecording()) return ["Taking frames", "Answers go on afterwards."];
   if (!thingCount()) return ["Nothing taught yet", "The answer shows here once it knows a class."];
-  if (!hasCamera())
-    return ["No camera", state.summary?.input_size ? "You can still try a picture." : "Ask it with pelm predict."];
-  return null;
+  if (mode() === "regions" && !regionsInView().length) return ["No regions", "This camera has none."];
+  return hasCamera() || triedPicture ? null : ["No camera", "You can still try a picture."];
 }
 
-async function answerFrame() {
-  const start = performance.now();
-  const top = scoresWanted();
-  const onDevice = cameraOnDevice();
-  const frame = await grab();
-  triedAt = -Infinity;
-  if (find("answer").dataset.state === "idle") showWords("idle", "Looking", "The first answer takes the longest.");
+async function answerView() {
+  const [start, picture, camera] = [performance.now(), triedPicture, cameraOnDevice()];
+  const isNewPicture = picture !== tried.picture;
+  tried = { picture, revision: state.summary?.revision };
+  if (isNewPicture || find("answer").dataset.state === "idle") showNoAnswer("idle", "Looking", "");
   try {
-    const prediction = onDevice
-      ? await call("answer_camera", { ...onDevice, top })
-      : frame && (await upload("answer", { name: "the frame", top: String(top) }, frame));
-    if (!prediction || triedAt > start || reasonToWait()) return;
-    showAnswer(prediction);
+    const frame = await grab();
+    const answers =
+      camera === null ? frame && (await answerPicture(frame)) : await call("answer_camera", { camera, ...question() });
+    if (!answers || picture !== triedPicture || reasonToWait()) return;
+    show(answers, frame);
     // For the browser's profiler, and benchmarks/page_speed.py.
     performance.measure("answer", { start });
     performance.clearMeasures("answer");
-    reportIfSettled(prediction, frame);
+    const words = find("answer-label").textContent ?? "";
+    if (!picture && !hasSettled(words)) return;
+    speak(words);
+    if (!frame || !["classify", "inspect"].includes(mode()) || !(picture || wantsRecent(answers[0]))) return;
+    // The device answered a frame of its own, so the frame that the row will show needs its own answer.
+    addRecent((camera === null ? answers : await answerPicture(frame))[0], frame);
   } catch (error) {
     const failure = asFailure(error);
-    if (failure.kind !== "EmptyStoreError" && !reasonToWait()) showWords("failed", "No answer", failure.message);
-    await sleep(RETRY_MS);
+    if (failure.kind !== "EmptyStoreError" && !reasonToWait()) showNoAnswer("failed", "No answer", failure.message);
+    if (failure.kind !== "InputError") tried = { picture };
+    if (!picture || !tried.revision) await sleep(RETRY_MS);
   }
+}
+
+/**
+ * Over a serial line answers are far apart, so none needs to settle.
+ * @param {string} words
+ */
+function hasSettled(words) {
+  if (words !== streak.words) streak = { words, since: performance.now() };
+  return state.link === "serial" || performance.now() - streak.since >= SETTLED_MS;
 }
 
 function thingCount() {
   return Object.keys(state.summary?.classes ?? {}).length;
 }
 
-function scoresWanted() {
-  return Math.max(1, Math.min(thingCount(), state.is_port ? MOST_SCORES.port : MOST_SCORES.folder));
+/**
+ * @param {Prediction[]} answers
+ * @param {Blob | null} frame
+ */
+function show(answers, frame) {
+  if (mode() === "regions") {
+    const labelled = Map.groupBy(answers, answerWords);
+    const counts = [...labelled].map(([words, own]) => (own.length > 1 ? `${own.length} ${words}` : words));
+    showWords("known", counts.join(" · "), `In ${plural(answers.length, "region")}`);
+    return showRegionAnswers(answers);
+  }
+  const [answer] = answers;
+  const hasOneLabel = mode() !== "find" && answer.state !== "empty";
+  showWords(answer.state, answerWords(answer), detailOf(answer));
+  find("answer").dataset.colour = hasOneLabel && answer.state === "known" ? colourOf(answer.best) : "";
+  bar.show(hasOneLabel ? answer.score : undefined);
+  showScores(answer);
+  showOverlay(answer);
+  falseAlarm.hidden = !frame || answer.state !== "defective";
+  falseAlarm.onclick = () => frame && whileBusy(falseAlarm, () => teachFrame(subjectFor(answer.best), frame));
 }
 
-/** @param {Prediction} prediction */
-function wordsFor({ state: kind, best }) {
-  return { known: best, unknown: "Unknown", empty: "Nothing there" }[kind];
+/** @param {Prediction} answer */
+function detailOf({ state: kind, best, top, things, spots }) {
+  if (things) return `${plural(things.length, "thing")} in view`;
+  if (kind === "empty") return "It sees only the empty scene";
+  if (kind === "defective") return `Unlike ${quoted(best)} in ${plural(spots?.length ?? 1, "place")}`;
+  if (mode() === "inspect") return kind === "known" ? "No defect found" : "Teach it more good parts, one hold for each";
+  if (kind === "unknown") return `The nearest is ${quoted(best)}`;
+  return top.length > 1 ? `Next: ${top[1][0]}, ${top[1][1].toFixed(2)}` : "The only class so far";
 }
 
 /**
- * @param {Prediction} prediction
- * @param {string} prefix
+ * @param {"idle" | "failed"} kind
+ * @param {string} words
+ * @param {string} detail
  */
-function showAnswer(prediction, prefix = "") {
-  const { best, top } = prediction;
-  const detail = {
-    known: top.length > 1 ? `Next: ${top[1][0]}, ${top[1][1].toFixed(2)}` : "The only class so far",
-    unknown: `The nearest is ${quoted(best)}`,
-    empty: "It sees only the empty scene",
-  }[prediction.state];
-  showWords(prediction.state, wordsFor(prediction), prefix + detail, prediction);
-  find("answer").dataset.colour = prediction.state === "known" ? colourOf(best) : "";
+function showNoAnswer(kind, words, detail) {
+  if (find("answer-label").textContent === words && find("answer-detail").textContent === detail) return;
+  showWords(kind, words, detail);
+  falseAlarm.hidden = true;
+  bar.show(undefined);
+  showScores(undefined);
+  showOverlay(undefined);
+  showRegionAnswers([]);
 }
 
 /**
  * @param {Prediction["state"] | "idle" | "failed"} kind
  * @param {string} words
  * @param {string} detail
- * @param {Prediction} [prediction]
  */
-function showWords(kind, words, detail, prediction) {
-  if (!prediction && find("answer-detail").textContent === detail) return;
+function showWords(kind, words, detail) {
   find("answer").dataset.state = kind;
   setText(find("answer-label"), words);
   (kind === "failed" ? setMessage : setText)(find("answer-detail"), detail);
-  bar.show(kind === "empty" ? undefined : prediction?.score);
-  showScores(prediction);
-}
-
-/**
- * @param {Prediction} prediction
- * @param {Blob | null} frame
- */
-function reportIfSettled(prediction, frame) {
-  const words = wordsFor(prediction);
-  if (words !== streak.words) streak = { ...streak, words, since: performance.now() };
-  // On a line each answer is seconds from the last, so it has no need to settle.
-  if (words === streak.reported || (!state.is_port && performance.now() - streak.since < SETTLED_MS)) return;
-  speak(words);
-  if (!frame || addRecent(prediction, words, frame)) streak.reported = words;
 }

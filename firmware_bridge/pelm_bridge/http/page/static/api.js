@@ -1,6 +1,6 @@
-// Every request to the server. Addresses are relative, so each carries the secret that the page's own does.
+// Every request to the server: the device's API for plain operations, and the page's own routes for the rest.
 
-/** @import { Results } from "./types.js" */
+/** @import { Operations, Routes } from "./types.js" */
 
 /** Something that went wrong, with a message for people. `kind` is the name of pelm's error, or "Stopped". */
 export class Failure extends Error {
@@ -24,57 +24,68 @@ export function asFailure(error) {
 }
 
 /**
- * @template {keyof Results} Route
- * @param {Route} route
- * @param {object} fields
- * @returns {Promise<Results[Route]>}
+ * Whether the store could not be reached, so that what was asked may or may not have been done.
+ * @param {Failure} failure
  */
-export async function call(route, fields = {}) {
+export function isLost({ kind }) {
+  return kind === "LineError" || kind === "Stopped";
+}
+
+/**
+ * Does one of the operations of pelm/operations.py.
+ * @template {keyof Operations} Name
+ * @param {Name} name
+ * @param {object} fields
+ * @returns {Promise<Operations[Name]>}
+ */
+export function operate(name, fields = {}) {
+  return send(`api/v1/${name}`, JSON.stringify(fields));
+}
+
+/**
+ * Calls one of the handlers of routes.py.
+ * @template {keyof Routes} Name
+ * @param {Name} name
+ * @param {object} fields
+ * @returns {Promise<Routes[Name]>}
+ */
+export function call(name, fields = {}) {
   // With `keepalive`, a take is still ended by a tab that is closing.
-  const keepalive = route === "cancel" || route === "finish";
-  return (await send(route, { method: "POST", body: JSON.stringify(fields), keepalive })).result;
+  return send(`page/${name}`, JSON.stringify(fields), name === "cancel" || name === "finish");
 }
 
 /**
- * @template {keyof Results} Route
- * @param {Route} route
- * @param {Record<string, string>} query
- * @param {Blob} file
- * @returns {Promise<Results[Route]>}
- */
-export async function upload(route, query, file) {
-  const body = await file.arrayBuffer().catch(() => {
-    throw new Failure("InputError", `Cannot read ${query.name}; check that it is still there, and try again.`);
-  });
-  return (await send(`${route}?${new URLSearchParams(query)}`, { method: "POST", body })).result;
-}
-
-/**
- * An empty file means that there is none.
- * @param {"preview" | "picture" | "backup" | "model"} route
+ * Like `call`, for a handler that takes a file.
+ * @template {keyof Routes} Name
+ * @param {Name} name
  * @param {object} fields
- * @returns {Promise<Blob>}
+ * @param {Blob} file
+ * @returns {Promise<Routes[Name]>}
  */
-export function fetchFile(route, fields = {}) {
-  return send(route, { method: "POST", body: JSON.stringify(fields) });
+export async function upload(name, fields, file) {
+  const body = await file.arrayBuffer().catch(() => {
+    const what = file instanceof File ? file.name : "the picture";
+    throw new Failure("InputError", `Cannot read ${what}; check that it is still there, and try again.`);
+  });
+  return send(`page/${name}?${new URLSearchParams({ fields: JSON.stringify(fields) })}`, body);
 }
 
 /**
  * @param {string} address
- * @param {RequestInit} options
+ * @param {string | ArrayBuffer} body JSON, or a file.
  * @returns {Promise<any>} The reply's JSON, or else its bytes.
  */
-async function send(address, options) {
+async function send(address, body, keepalive = false) {
   const stopped = () => {
     throw new Failure(
       "Stopped",
-      "Run `pelm teach` again, and open the address that it prints. What was taught is safe.",
+      "Check that it is running, and that this network reaches it. What was taught is safe.",
     );
   };
-  const response = await fetch(`api/${address}`, options).catch(stopped);
-  if (!response.ok) throw new Failure(response.status === 403 ? "Stopped" : "Refused", await response.text());
-  if (response.headers.get("content-type") !== "application/json") return response.blob().catch(stopped);
-  const reply = await response.json().catch(stopped);
-  if (reply.failure) throw new Failure(reply.failure.kind, reply.failure.message);
-  return reply;
+  const headers = { "Content-Type": typeof body === "string" ? "application/json" : "application/octet-stream" };
+  const response = await fetch(address, { method: "POST", headers, body, keepalive }).catch(stopped);
+  const isJson = response.headers.get("content-type") === "application/json";
+  const reply = await (isJson ? response.json() : response.blob()).catch(stopped);
+  if (response.ok) return reply;
+  throw new Failure(reply.error ?? "Refused", reply.message ?? `The request was refused (${response.status}).`);
 }

@@ -1,20 +1,23 @@
 // Where frames come from: a webcam of the browser's, or a camera of the target's.
 
-import { Failure, asFailure, fetchFile } from "./api.js";
+/** @import { Screen } from "./frames.js" */
+import { Failure, asFailure, isLost, operate } from "./api.js";
 import { make, sleep } from "./dom.js";
-import { state } from "./state.js";
+import { squareBox } from "./square.js";
+import { mode, state } from "./state.js";
 
 /**
  * @typedef {object} Feed
- * @property {HTMLVideoElement | HTMLCanvasElement} element Holds the latest frame.
- * @property {boolean} mirrored Whether it is shown as in a mirror. Frames are never taught that way.
+ * @property {Screen} element Holds the latest frame.
+ * @property {boolean} facesUser Whether it may be shown as in a mirror. Frames are never taught that way.
  *
  * @typedef {object} Watcher
  * @property {(feed: Feed) => void} live There are frames, or their size has changed.
  * @property {(title: string, failure: Failure) => void} failed
  */
 
-const PREVIEW = { folder: { side: 640, intervalMs: 80 }, port: { side: 320, intervalMs: 300 } };
+const PREVIEW_INTERVAL_MS = { direct: 80, serial: 300 };
+const PREVIEW_SIDE = { serial: 320, usual: 640, detailed: 1280 };
 const RETRY_MS = 2000;
 
 /** By the name of the browser's error: a title, and what to do. */
@@ -33,7 +36,7 @@ const WEBCAM_FAULTS = new Map([
     "Insecure",
     [
       "The browser gives this address no camera",
-      "It does so only on localhost or over HTTPS. Start `pelm teach` with `--certificate`, or take photos with a class’s upload button.",
+      "It does so only on localhost or over HTTPS. Use the address that pelm printed, or take photos with a class’s upload button.",
     ],
   ],
 ]);
@@ -55,13 +58,13 @@ export async function watchWebcam(deviceId, watcher, closed) {
   if (!navigator.mediaDevices) return fail("Insecure");
   try {
     const which = deviceId ? { deviceId: { exact: deviceId } } : { facingMode: "environment" };
-    const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 960, height: 720, ...which } });
+    const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 1280, height: 720, ...which } });
     const [track] = stream.getVideoTracks();
     if (closed.aborted) return track.stop();
     closed.addEventListener("abort", () => track.stop());
     track.addEventListener("ended", () => fail("Ended"));
     const element = make("video", { playsinline: "", "aria-label": "The camera’s view" });
-    const feed = { element, mirrored: track.getSettings().facingMode !== "environment" };
+    const feed = { element, facesUser: track.getSettings().facingMode !== "environment" };
     element.muted = true;
     element.srcObject = stream;
     await element.play();
@@ -79,30 +82,43 @@ export async function watchWebcam(deviceId, watcher, closed) {
  * @param {AbortSignal} closed
  */
 export async function watchTargetCamera(camera, watcher, closed) {
-  const { side, intervalMs } = state.is_port ? PREVIEW.port : PREVIEW.folder;
   const element = make("canvas", { role: "img", "aria-label": "The camera’s view" });
   while (!closed.aborted) {
     try {
       if (state.phase === "ready" && !document.hidden) {
-        const frame = await createImageBitmap(await fetchFile("preview", { camera, side }));
+        const frame = await createImageBitmap(await fetchPreview(camera));
         if (closed.aborted) return;
         element.width = frame.width;
         element.height = frame.height;
         element.getContext("2d")?.drawImage(frame, 0, 0);
         frame.close();
-        watcher.live({ element, mirrored: false });
+        watcher.live({ element, facesUser: false });
       }
-      await sleep(intervalMs, closed);
+      await sleep(state.link === "serial" ? PREVIEW_INTERVAL_MS.serial : PREVIEW_INTERVAL_MS.direct, closed);
     } catch (error) {
       const failure = asFailure(error);
       if (closed.aborted) return;
-      if (failure.kind === "NotSharedError")
-        return watcher.failed("No preview, but it can still learn and answer", new Failure("Blind", failure.message));
-      // A lost line has a banner of its own.
-      if (!["LineError", "Stopped"].includes(failure.kind)) watcher.failed("The camera gives no picture", failure);
+      if (failure.kind === "NotSharedError") watcher.failed("No preview, but it can still learn and answer", failure);
+      // A lost connection has a banner of its own.
+      else if (!isLost(failure)) watcher.failed("The camera gives no picture", failure);
       await sleep(RETRY_MS, closed);
     }
   }
+}
+
+/**
+ * A JPEG of the whole of a camera's frame.
+ * @param {number} camera
+ */
+export function fetchPreview(camera, side = previewSide()) {
+  return operate("preview", { camera, side });
+}
+
+/** The frames that are shown are also those that are taught, so a small part of one needs a large frame. */
+function previewSide() {
+  if (state.link === "serial") return PREVIEW_SIDE.serial;
+  const needsDetail = ["regions", "find"].includes(mode()) || Math.min(...squareBox().slice(2)) < 0.6;
+  return needsDetail ? PREVIEW_SIDE.detailed : PREVIEW_SIDE.usual;
 }
 
 /** The browser names its cameras only once one of them has been allowed. */

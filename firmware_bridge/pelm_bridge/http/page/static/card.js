@@ -1,14 +1,15 @@
 // One class: its score, its buttons, its latest pictures, and whether it has been shown enough.
 
 /** @import { Standing, Verdict } from "./types.js" */
+/** @import { Hold } from "./holds.js" */
 /** @import { Entry } from "./roster.js" */
 import { asFailure } from "./api.js";
 import { arrange, button, chooseFiles, icon, make, setText, showPicture } from "./dom.js";
-import { countDown, holdToTeach } from "./holds.js";
+import { countDown, holdToRecord } from "./holds.js";
 import { samplesOf, thumbnail } from "./pictures.js";
 import { colourOf } from "./roster.js";
-import { singly, state } from "./state.js";
-import { teachFiles } from "./takes.js";
+import { may, mode, singly, state } from "./state.js";
+import { teachFiles, teachHold } from "./takes.js";
 import { percent, pictureCount, plural, quoted } from "./words.js";
 
 const THUMBNAILS = 7;
@@ -43,7 +44,7 @@ export class Card {
     this.#thumbnails = button({ class: "thumbnails", tabindex: "-1", "aria-hidden": "true" }, manage);
     this.#pictures.append(this.#thumbnails);
     this.#hold.setAttribute("aria-label", `Hold to teach ${label}`);
-    holdToTeach(this.#hold, this);
+    holdToRecord(this.#hold, this);
     const timer = button(
       { "aria-label": `Count down, then teach ${label}`, title: "Count down, then teach" },
       () => countDown(this),
@@ -65,7 +66,7 @@ export class Card {
         this.score.element,
         this.#more,
       ),
-      make("div", { class: "teach-buttons" }, this.#hold, timer, files),
+      make("div", { class: "teach-buttons changes" }, this.#hold, timer, files),
       this.#pictures,
       this.#advice,
     );
@@ -83,7 +84,7 @@ export class Card {
     setText(this.#count, count ? pictureCount(count) : "Not taught yet");
     this.#key.dataset.key = key;
     this.#hold.ariaKeyShortcuts = key || null;
-    this.#more.hidden = !count && kind === "background";
+    this.#more.hidden = !count && (kind === "background" || mode() === "inspect");
     this.#more.ariaLabel = count ? `Open ${label}: pictures, rename, join, forget` : `Remove ${label}`;
     this.#more.replaceChildren(icon(count ? "more" : "close"));
     const { tone, verdict, next } = advise(entry, standing);
@@ -93,24 +94,25 @@ export class Card {
     this.#verdict.title = "The share of its pictures that lie nearer to it than to any other class";
   }
 
-  beginTake() {
+  /** @param {Hold} hold */
+  async record(hold) {
     this.#strip?.remove();
-    this.#strip = new Filmstrip(this.element);
-    this.#pictures.append(this.#strip.frames);
-    this.element.append(this.#strip.tally);
-    return this.#strip;
+    const strip = (this.#strip = new Filmstrip(this.element));
+    this.#pictures.append(strip.frames);
+    this.element.append(strip.tally);
+    strip.end(Boolean(await teachHold({ label: this.label, kind: this.kind }, strip, hold)));
   }
 
   /** Called only while the card is in view, so that a hundred classes cost no more than five. */
   showThumbnails = singly(async () => {
     const revision = state.summary?.revision ?? "";
-    // Over a line, each would take longer than an answer.
-    if (state.is_port || revision === this.#shownRevision) return;
+    // Over a serial line, each would take longer than an answer.
+    if (state.link === "serial" || !may("share") || revision === this.#shownRevision) return;
     this.#shownRevision = revision;
     try {
       const samples = this.element.classList.contains("draft") ? [] : await samplesOf(this.label);
       const latest = samples.filter(({ picture }) => picture).slice(0, THUMBNAILS);
-      this.#shown = new Map(latest.map(({ id }) => [id, this.#shown.get(id) ?? thumbnail(id)]));
+      this.#shown = new Map(latest.map(({ id }) => [id, this.#shown.get(id) ?? thumbnail({ id })]));
       arrange(this.#thumbnails, [...this.#shown.values()]);
     } catch (error) {
       // The class has just gone, or the store has; either way the next poll shows it.
@@ -138,6 +140,7 @@ const PURPOSES = {
 };
 
 /**
+ * Says whether a class has been shown enough, and what to show next.
  * @param {Entry} entry
  * @param {Standing} [standing] Absent until the classes have been compared.
  * @returns {{ tone: "" | "good" | "fair" | "bad", verdict: string, next: string }}
@@ -151,11 +154,13 @@ function advise(entry, standing) {
 }
 
 /**
- * The most pressing thing first.
+ * Gives the most pressing advice.
  * @param {Entry} entry
  * @param {Standing} [standing]
  */
 function whatNext({ kind, count }, standing) {
+  if (mode() === "find") return count ? "" : "Freeze a frame, and drag over each one of these in it.";
+  if (mode() === "inspect" && kind === "thing") return "Show it 30 good parts or more, with one short hold for each.";
   if (!count) return PURPOSES[kind];
   const { separation = null, confused_with: rival = null, variety = null } = standing ?? {};
   if (rival !== null && separation !== null) {

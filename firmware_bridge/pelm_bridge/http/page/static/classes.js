@@ -1,14 +1,15 @@
 // The list of classes, and the controls around it.
 
-/** @import { Kind, Prediction, Standing } from "./types.js" */
-import { asFailure, call } from "./api.js";
+/** @import { Prediction, Standing } from "./types.js" */
+import { asFailure, call, operate } from "./api.js";
 import { Card } from "./card.js";
+import { attempt } from "./changes.js";
 import { openClass } from "./corrections.js";
-import { arrange, find, setText } from "./dom.js";
-import { startHolds } from "./holds.js";
-import { attempt } from "./notices.js";
-import { addDraft, dropDraft, freeLabel, roster, updateRoster } from "./roster.js";
-import { onRevision, singly, storedClasses } from "./state.js";
+import { arrange, find, keepFocus, setText } from "./dom.js";
+import { cancelOrphanedHold, startHolds } from "./holds.js";
+import { addDraft, dropDraft, roster, subjectFor, updateRoster } from "./roster.js";
+import { may, mode, onRevision, singly, storedClasses } from "./state.js";
+import { quoted } from "./words.js";
 
 const SEARCH_FROM = 9;
 /** The first answer after a change goes before the comparison, which can wait. */
@@ -30,10 +31,9 @@ const viewWatcher = new IntersectionObserver((changes) => {
 });
 
 export function startClasses() {
-  startHolds((key) => keys.get(key));
-  onRevision(({ keeps_pictures: keepsPictures, strictness, input_size: inputSize }) => {
+  startHolds((key) => (may("change") && ["classify", "inspect"].includes(mode()) ? keys.get(key) : undefined));
+  onRevision(({ keeps_pictures: keepsPictures, strictness }) => {
     document.body.style.setProperty("--strictness", String(strictness));
-    document.body.classList.toggle("vectors", !inputSize);
     setText(
       find("keeping"),
       keepsPictures
@@ -49,25 +49,21 @@ export function startClasses() {
   find("add-class").addEventListener("submit", (event) => {
     event.preventDefault();
     const label = newLabel.value;
-    attempt("The class was not added.", async () => {
-      addClass(await call("check_label", { label }), "thing");
-      newLabel.value = "";
-    });
+    newLabel.value = "";
+    attempt(`${quoted(label)} was not added.`, async () => addClass(await call("check_label", { label })));
   });
-  find("add-not-this").addEventListener("click", () => {
-    addClass(roster().find(({ kind }) => kind === "not_this")?.label ?? freeLabel("not this"), "not_this");
-  });
+  find("add-not-this").addEventListener("click", () => addClass("not this"));
   find("keep-pictures").addEventListener("click", () => {
-    attempt("The setting was not changed.", async () => void (await call("config", { keep_pictures: true })));
+    attempt("The setting was not changed.", () => operate("config", { set: { keep_pictures: true } }));
   });
 }
 
 /** @param {Prediction | undefined} prediction Undefined clears them. */
 export function showScores(prediction) {
-  const scores = new Map(prediction?.top);
+  const scores = new Map(mode() === "find" ? [] : prediction?.top);
   for (const [label, card] of cards) {
     card.score.show(scores.get(label));
-    const isAnswer = prediction?.state === "known" && label === prediction.best;
+    const isAnswer = prediction?.things?.some((thing) => thing.label === label) ?? prediction?.label === label;
     card.element.classList.toggle(
       "answered",
       isAnswer || (prediction?.state === "empty" && card.kind === "background"),
@@ -76,17 +72,25 @@ export function showScores(prediction) {
 }
 
 /**
+ * Keeps the keyboard's place after a correction: on this class if it is there, and otherwise on the field for a new one.
  * @param {string} label
- * @param {Kind} kind
  */
-function addClass(label, kind) {
-  addDraft(label, kind);
+export function focusClass(label) {
+  keepFocus(cards.get(label)?.element.querySelector("button") ?? newLabel);
+}
+
+/**
+ * Focus stays in the field, so that typing another name cannot press the new class's button.
+ * @param {string} typed
+ */
+function addClass(typed) {
+  const subject = subjectFor(typed);
+  addDraft(subject);
   search.value = "";
   showClasses();
-  cards
-    .get(label)
-    ?.element.querySelector(/** @type {"button"} */ (".hold"))
-    ?.focus();
+  // A phone's keyboard would cover the class.
+  if (matchMedia("(hover: none)").matches) newLabel.blur();
+  cards.get(subject.label)?.element.scrollIntoView({ block: "nearest" });
 }
 
 function showClasses() {
@@ -118,7 +122,8 @@ function showClasses() {
     });
     arrange(list, elements);
   }
-  find("first-steps").hidden = things.length > 0;
+  cancelOrphanedHold();
+  find("first-steps").hidden = things.some(({ count }) => count || mode() === "classify");
   find("none-found").hidden = [...cards.values()].some(({ element }) => !element.hidden);
 }
 
@@ -142,7 +147,7 @@ function showThumbnails() {
 
 const compare = singly(async () => {
   try {
-    const found = storedClasses().length ? await call("standings") : [];
+    const found = storedClasses().length && !["find", "inspect"].includes(mode()) ? await operate("standings") : [];
     standings = new Map(found.map((standing) => [standing.label, standing]));
   } catch (error) {
     // Without them, the advice goes by the count of pictures alone.

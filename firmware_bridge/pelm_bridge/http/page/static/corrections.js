@@ -1,18 +1,30 @@
-// One class opened up, with its pictures, to be renamed, joined or forgotten. And undo.
+// Corrections: a class opened up to be renamed, joined or forgotten; its samples moved or removed; and undo.
 
+/** @import { Action, Item } from "./gallery.js" */
+/** @import { Question } from "./dialogs.js" */
 /** @import { Removal } from "./types.js" */
-import { call } from "./api.js";
+import { asFailure, isLost, operate } from "./api.js";
+import { change } from "./changes.js";
+import { focusClass } from "./classes.js";
 import { askLabel, confirm } from "./dialogs.js";
-import { find, setText } from "./dom.js";
-import { Gallery } from "./gallery.js";
-import { attempt, complain, tell } from "./notices.js";
-import { samplesOf } from "./pictures.js";
-import { holdPlace } from "./roster.js";
-import { onRevision, refresh, state, storedClasses } from "./state.js";
-import { pictureCount, picturesOf, plural, quoted } from "./words.js";
+import { find, make, setText } from "./dom.js";
+import { correctMarks } from "./editor.js";
+import { Gallery, commonSuggestion } from "./gallery.js";
+import { tell } from "./notices.js";
+import { samplesOf, thumbnail } from "./pictures.js";
+import { holdPlace, subjectFor } from "./roster.js";
+import { may, mode, onRevision, state, storedClasses } from "./state.js";
+import { pictureCount, picturesOf, plural, quoted, sampleCount, total, whose } from "./words.js";
 
+const MOST_SHOWN = 14;
+/** @type {Action[]} */
+export const SAMPLE_ACTIONS = [
+  { name: "Move to…", run: moveSamples, applies: () => mode() !== "find" },
+  { name: "Edit marks", run: editMarks, applies: () => mode() === "find" },
+  { name: "Remove", run: removeSamples },
+];
 const dialog = find("class-dialog", HTMLDialogElement);
-const gallery = new Gallery(find("class-pictures"));
+const gallery = new Gallery(find("class-pictures"), SAMPLE_ACTIONS, thumbnail);
 let opened = "";
 
 export function startCorrections() {
@@ -22,9 +34,8 @@ export function startCorrections() {
   find("undo").addEventListener("click", undo);
   dialog.addEventListener("close", () => dialog.open || document.body.append(find("tray")));
   onRevision(() => {
-    find("undo", HTMLButtonElement).disabled = !storedClasses().length;
     if (!dialog.open) return;
-    if (storedClasses().some(({ label }) => label === opened)) showPictures();
+    if (countOf(opened)) showPictures();
     else dialog.close();
   });
 }
@@ -43,7 +54,7 @@ export function openClass(label) {
 function showPictures() {
   gallery.load(async () => {
     const items = await samplesOf(opened);
-    const unlisted = countOf(opened) - items.length;
+    const unlisted = mode() === "find" ? 0 : countOf(opened) - items.length;
     const notes = [
       items.some(({ picture }) => picture)
         ? ""
@@ -54,55 +65,107 @@ function showPictures() {
   });
 }
 
+/** @param {Item[]} items */
+async function moveSamples(items) {
+  const question = { title: `Move ${sampleCount(items.length)}`, action: "Move" };
+  const typed = await askLabel(question, { value: commonSuggestion(items) });
+  if (!typed) return;
+  const { label } = subjectFor(typed);
+  await change("Nothing was moved.", async () => {
+    const { moved, warnings } = await operate("relabel", { label, ids: items.map(({ id }) => id) });
+    tell(`Moved ${picturesOf(moved)} to ${quoted(label)}.`, warnings);
+  });
+}
+
+/** @param {Item[]} items */
+async function editMarks(items) {
+  for (const { id, marks } of items) if (!(await correctMarks(id, marks))) return;
+}
+
+/** @param {Item[]} items */
+async function removeSamples(items) {
+  const text = "It will be as if they were never taught.";
+  if (!(await confirm({ title: `Remove ${sampleCount(items.length)}?`, text, action: "Remove", isDanger: true })))
+    return;
+  await change("Nothing was removed.", async () => {
+    tell(`Removed ${picturesOf((await operate("remove", { ids: items.map(({ id }) => id) })).removed)}.`);
+  });
+}
+
 /** @param {string} old */
 async function rename(old) {
   const question = { title: `Rename ${quoted(old)}`, text: "Another class’s name joins the two.", action: "Rename" };
-  const typed = await askLabel(question, { value: old, known: storedClasses().map(({ label }) => label) });
-  if (!typed) return;
-  await attempt(`${quoted(old)} was not renamed.`, async () => {
-    const label = await call("check_label", { label: typed });
-    if (label === old) return;
-    if (countOf(label)) {
-      const title = `Join ${quoted(old)} to ${quoted(label)}?`;
-      if (!(await confirm({ title, text: "The two would become one class.", action: "Join" }))) return;
-      return tell(`Joined ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label, join: true }));
-    }
-    holdPlace(old, label);
-    tell(`Renamed ${quoted(old)} to ${quoted(label)}.`, await call("rename", { old, new: label }));
+  const typed = await askLabel(question, { value: old });
+  const { label } = subjectFor(typed);
+  if (!typed || label === old) return;
+  const join = countOf(label) > 0;
+  const names = `${quoted(old)} to ${quoted(label)}`;
+  if (join && !(await confirm({ title: `Join ${names}?`, text: "The two would become one class.", action: "Join" })))
+    return;
+  await change(`${quoted(old)} was not renamed.`, async () => {
+    if (!join) holdPlace(old, label);
+    tell(`${join ? "Joined" : "Renamed"} ${names}.`, await operate("rename", { old, new: label, join }));
   });
+  focusClass(label);
 }
 
 /** @param {string} label */
 async function forget(label) {
-  const text = `The class goes, with its ${pictureCount(countOf(label))}. This cannot be undone.`;
-  if (!(await confirm({ title: `Forget ${quoted(label)}?`, text, action: "Forget", danger: true }))) return;
-  await attempt(`${quoted(label)} was not forgotten.`, async () => {
-    tell(`Forgot ${quoted(label)}.`, residueWarnings(await call("forget", { label })));
+  const removal = await withConsent("forget", { label }, `${quoted(label)} was not forgotten.`, ({ removed }) => {
+    const text = `The class goes, with its ${pictureCount(total(removed))}. This cannot be undone.`;
+    return { title: `Forget ${quoted(label)}?`, text, action: "Forget" };
   });
+  if (removal) tell(`Forgot ${quoted(label)}.`, residueWarnings(removal));
+  focusClass(label);
 }
 
-function undo() {
-  return attempt("Nothing was undone.", async () => {
-    const text = `That removes ${picturesOf((await call("undo", { dry_run: true })).removed)}.`;
-    await refresh();
-    const revision = state.summary?.revision;
-    const question = {
-      title: "Undo the last teaching?",
-      text,
+async function undo() {
+  const removal = await withConsent("undo", {}, "Nothing was undone.", (planned) => {
+    return {
+      title: `Undo the last ${planned.action}?`,
+      text: `That ${effectOf(planned, "removes", "moves")}.`,
       action: "Undo",
-      danger: true,
     };
-    if (!(await confirm(question))) return;
-    await refresh();
-    if (state.summary?.revision !== revision) {
-      return complain(
-        "Nothing was undone.",
-        ["The store changed meanwhile, so the last teaching may be another one."],
-        undo,
-      );
+  });
+  if (removal) tell(`Undone: ${effectOf(removal, "removed", "moved")}.`, residueWarnings(removal));
+}
+
+/**
+ * @param {Removal} removal
+ * @param {string} removes
+ * @param {string} moves
+ */
+function effectOf({ removed, moved }, removes, moves) {
+  return total(removed)
+    ? `${removes} ${picturesOf(removed)}`
+    : `${moves} ${pictureCount(total(moved))} back to ${whose(moved)}`;
+}
+
+/**
+ * Shows what an operation would take, and lets it take exactly that. If that changes meanwhile, it asks again.
+ * @param {"forget" | "undo"} operation
+ * @param {object} fields
+ * @param {string} failureTitle
+ * @param {(planned: Removal) => Question} ask
+ * @returns {Promise<Removal | null | undefined>}
+ */
+function withConsent(operation, fields, failureTitle, ask) {
+  return change(failureTitle, async () => {
+    let planned = await operate(operation, { ...fields, dry_run: true });
+    for (let preface = ""; ; preface = "That has changed since you were asked. ") {
+      const question = ask(planned);
+      const shown = state.summary?.keeps_pictures && may("share") ? planned.samples.slice(0, MOST_SHOWN) : [];
+      const pictures = make("div", { class: "row" }, ...shown.map((id) => thumbnail({ id })));
+      if (!(await confirm({ ...question, text: preface + question.text, isDanger: true }, pictures))) return null;
+      const { token } = planned;
+      try {
+        return await operate(operation, { ...fields, token });
+      } catch (error) {
+        if (isLost(asFailure(error))) throw error;
+        planned = await operate(operation, { ...fields, dry_run: true });
+        if (planned.token === token) throw error;
+      }
     }
-    const removal = await call("undo");
-    tell(`Removed ${picturesOf(removal.removed)}.`, residueWarnings(removal));
   });
 }
 

@@ -1,20 +1,23 @@
 // Questions, in the browser's own modal dialog, which keeps focus inside and closes on Escape.
 
 import { button, make } from "./dom.js";
-import { colourOf } from "./roster.js";
+import { setMessage } from "./notices.js";
+import { colourOf, roster } from "./roster.js";
+
+/** @typedef {{ title: string, text?: string, action: string, isDanger?: boolean, isLarge?: boolean }} Question */
 
 const MOST_CHIPS = 8;
 
 /**
- * @param {{ title: string, text?: string, action: string, danger?: boolean }} question
+ * @param {Question} question
  * @param {...Node} more Shown under the text.
  * @returns {Promise<boolean>} Whether the action was chosen.
  */
-export function confirm({ title, text = "", action, danger = false }, ...more) {
-  const dialog = make("dialog", { "aria-label": title });
+export function confirm({ title, text = "", action, isDanger = false, isLarge = false }, ...more) {
+  const dialog = make("dialog", { "aria-label": title, class: isLarge ? "wide" : "" });
   const cancel = button({}, () => dialog.close(), "Cancel");
-  const accept = make("button", { class: danger ? "primary danger" : "primary" }, action);
-  const form = make("form", {}, make("h2", {}, title), make("p", { class: "muted" }, text), ...more);
+  const accept = make("button", { class: isDanger ? "primary danger" : "primary" }, action);
+  const form = make("form", {}, make("h2", {}, title), setMessage(make("p", { class: "muted" }), text), ...more);
   form.append(make("footer", {}, cancel, accept));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -32,12 +35,12 @@ export function confirm({ title, text = "", action, danger = false }, ...more) {
 }
 
 /**
- * @param {{ title: string, text?: string, action: string }} question
+ * @param {Question} question
  * @param {{ value?: string, known?: string[] }} hints `known` are offered, but any name may be typed.
  * @returns {Promise<string>} Empty if it was cancelled.
  */
-export async function askLabel(question, { value = "", known = [] } = {}) {
-  const input = make("input", { value, list: "known-labels", required: "", autocomplete: "off", dir: "auto" });
+export async function askLabel(question, { value = "", known = roster().map(({ label }) => label) } = {}) {
+  const input = make("input", { value, list: "known-labels", required: "", autocapitalize: "none", dir: "auto" });
   const offers = make("datalist", { id: "known-labels" }, ...known.map((label) => make("option", { value: label })));
   const chips = known
     .slice(0, MOST_CHIPS)
@@ -45,11 +48,11 @@ export async function askLabel(question, { value = "", known = [] } = {}) {
       button({ class: "chip", "data-colour": colourOf(label) }, () => (input.value = label), make("bdi", {}, label)),
     );
   const answer = confirm(
-    question,
+    { text: known.length ? "Choose a class, or name a new one." : "", ...question },
     make("label", { class: "field" }, "Class", input),
     offers,
     make("div", { class: "row" }, ...chips),
   );
   input.select();
-  return (await answer) ? input.value : "";
+  return (await answer) ? input.value.trim() : "";
 }

@@ -49,7 +49,7 @@ export function button(attributes, action, ...children) {
 }
 
 /**
- * An element of index.html.
+ * Finds an element of index.html.
  * @template {HTMLElement} [Found=HTMLElement]
  * @param {string} id
  * @param {new () => Found} [type]
@@ -62,7 +62,7 @@ export function find(id, type) {
 }
 
 /**
- * Only if it differs, so that a screen reader does not say it again and a selection survives.
+ * Sets the text only if it differs, so that a screen reader does not say it again and a selection survives.
  * @param {Element} element
  * @param {string} text
  */
@@ -71,7 +71,7 @@ export function setText(element, text) {
 }
 
 /**
- * Moves only what is out of place, so that focus and a held button survive.
+ * Sets the children, moving only what is out of place, so that focus and a held button survive.
  * @param {Element} parent
  * @param {Element[]} children
  */
@@ -81,6 +81,26 @@ export function arrange(parent, children) {
   children.forEach((child, place) => {
     if (parent.children[place] !== child) parent.insertBefore(child, parent.children[place] ?? null);
   });
+}
+
+/**
+ * Gives the keyboard's focus to `fallback` if what had it has just been removed or disabled.
+ * @param {HTMLElement | null | undefined} fallback
+ */
+export function keepFocus(fallback) {
+  const focused = document.activeElement;
+  if (focused === document.body || focused?.matches(":disabled") || !focused?.checkVisibility()) fallback?.focus();
+}
+
+/**
+ * Runs a button's work, and ignores further clicks until it is done.
+ * @param {HTMLElement} pressed
+ * @param {() => Promise<unknown>} work
+ */
+export async function whileBusy(pressed, work) {
+  if (pressed.ariaBusy) return;
+  pressed.ariaBusy = "true";
+  await work().finally(() => (pressed.ariaBusy = null));
 }
 
 /**
@@ -95,7 +115,7 @@ export function showPicture(image, picture) {
 }
 
 /**
- * The system's file chooser. It gives no files if it is dismissed.
+ * Opens the system's file chooser. It gives no files if it is dismissed.
  * @param {Record<string, string>} attributes Those of an `<input type="file">`.
  * @returns {Promise<File[]>}
  */
@@ -112,7 +132,7 @@ export function chooseFiles(attributes) {
 }
 
 /**
- * Ends early if `signal` is aborted.
+ * Waits, but ends early if `signal` is aborted.
  * @param {number} ms
  * @param {AbortSignal} [signal]
  * @returns {Promise<void>}

@@ -1,17 +1,18 @@
-// Files and folders, dropped or chosen. On a class they teach it; on the camera one is tried; elsewhere they name
-// their own classes.
+// Files and folders, dropped or chosen. On a class they teach it, and on the camera one is tried. Anywhere else they
+// are read as `pelm learn` reads them, and name their own classes.
 
 /** @import { Upload } from "./takes.js" */
-import { tryPicture } from "./answers.js";
+import { asFailure, call } from "./api.js";
+import { change } from "./changes.js";
 import { askLabel, confirm } from "./dialogs.js";
 import { chooseFiles, find, make } from "./dom.js";
-import { complain } from "./notices.js";
-import { lessonFor, roster } from "./roster.js";
-import { state } from "./state.js";
-import { teachArchive, teachFiles } from "./takes.js";
-import { plural } from "./words.js";
-
-const ARCHIVE = /\.(zip|tm)$/i;
+import { labelPictures } from "./editor.js";
+import { complain, setMessage } from "./notices.js";
+import { subjectFor } from "./roster.js";
+import { tryPicture } from "./stage.js";
+import { may, mode, state } from "./state.js";
+import { report, teachFiles, withFiles } from "./takes.js";
+import { pictureCount, plural } from "./words.js";
 
 export function startDrops() {
   addEventListener("dragover", (event) => {
@@ -28,67 +29,67 @@ export function startDrops() {
     const found = await Promise.all(items.map(filesOf)).catch(() =>
       complain("The files could not be read.", ["Check their permissions, or use “Choose a folder”."]),
     );
-    if (found) await take(found.flat(), zone);
+    if (found) await receive(found.flat(), zone);
   });
-  find("choose-folders").addEventListener("click", async () => {
-    const files = await chooseFiles({ webkitdirectory: "" });
-    if (files.length)
-      await take(
-        files.map((file) => ({ file, name: file.webkitRelativePath })),
-        null,
+  /** @param {Record<string, string>} attributes */
+  const choose = async (attributes) => {
+    const files = await chooseFiles(attributes);
+    const uploads = files.map((file) => ({ file, name: file.webkitRelativePath || file.name }));
+    if (uploads.length) await receive(uploads, document.body);
+  };
+  find("choose-folder").addEventListener("click", () => choose({ webkitdirectory: "" }));
+  // No `accept` is given, since iOS greys out an ending that it does not know, such as .tm.
+  find("choose-archive").addEventListener("click", () => choose({}));
+}
+
+/**
+ * @param {{ file: File, name: string }[]} uploads Each `name` starts at the folder that was dropped.
+ * @param {HTMLElement} zone
+ */
+async function receive(uploads, zone) {
+  if (!uploads.length) return complain("There were no files.", ["Give pictures, or a folder of them for each class."]);
+  const areLoosePictures = uploads.every(({ file, name }) => file.type.startsWith("image/") && !name.includes("/"));
+  if (areLoosePictures && uploads.length === 1 && zone.id === "stage") return tryPicture(uploads[0].file);
+  if (!may("change")) return complain("Nothing was taught.", ["This page may ask, but not change the store."]);
+  if (["find", "regions"].includes(mode()))
+    return areLoosePictures ? labelPictures(uploads.map(({ file }) => file)) : teachDataSet(uploads);
+  if (zone.dataset.label !== undefined) return teachFiles(subjectFor(zone.dataset.label), uploads);
+  return areLoosePictures ? teachAsOneClass(uploads, "") : teachDataSet(uploads);
+}
+
+/**
+ * Shows how the files were read, and learns them if the person agrees.
+ * @param {Upload[]} uploads
+ */
+async function teachDataSet(uploads) {
+  let whyNoClasses = "";
+  const teach = () =>
+    withFiles(uploads, async (take, refusals) => {
+      const found = await call("read_files", { take }).catch((error) => {
+        if (asFailure(error).kind !== "InputError" || ["find", "regions"].includes(mode())) throw error;
+        whyNoClasses = asFailure(error).message;
+      });
+      if (!found) return;
+      const rows = Object.entries(found.classes).map(([label, count]) =>
+        make("li", {}, make("bdi", {}, label), make("span", { class: "muted" }, pictureCount(count))),
       );
-  });
-  find("choose-archive").addEventListener("click", async () => {
-    const [file] = await chooseFiles({ accept: ".zip,.tm" });
-    if (file) await teachArchive(file);
-  });
+      const notes = found.warnings.map((warning) => setMessage(make("p", { class: "muted small" }), warning));
+      const question = { title: `Teach ${plural(rows.length, "class")}?`, action: "Teach" };
+      if (await confirm(question, make("ul", { class: "found" }, ...rows), ...notes))
+        report(await call("learn_files", { take }), refusals);
+    });
+  await change("Nothing was taught.", teach, () => teachDataSet(uploads));
+  if (whyNoClasses) await teachAsOneClass(uploads, whyNoClasses);
 }
 
 /**
- * @param {{ file: File, name: string }[]} found Each `name` starts at the folder that was dropped.
- * @param {HTMLElement | null} zone
+ * @param {Upload[]} uploads
+ * @param {string} text
  */
-async function take(found, zone) {
-  const isOneFile = found.length === 1 && !found[0].name.includes("/");
-  if (isOneFile && ARCHIVE.test(found[0].name)) return teachArchive(found[0].file);
-  if (isOneFile && zone?.id === "stage") return tryPicture(found[0].file);
-  const uploads = found
-    .filter(({ name }) => !isClutter(name))
-    .sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-  const { labelled, leftOut } = classFolders(uploads);
-  const namesClasses = new Set(labelled.map(({ label }) => label)).size > 1;
-  if (zone?.dataset.label !== undefined && !namesClasses) return teachFiles(lessonFor(zone.dataset.label), uploads);
-  if (labelled.length) return teachClasses(labelled, leftOut);
-  if (!uploads.length)
-    return complain("There were no pictures.", [
-      "Give JPEG, PNG or WebP files, or a folder with a folder of them for each class.",
-    ]);
-  const question = {
-    title: `What is in ${uploads.length === 1 ? "this picture" : "these pictures"}?`,
-    text: "Choose a class, or name a new one.",
-    action: "Teach",
-  };
-  const label = await askLabel(question, { known: roster().map((entry) => entry.label) });
-  return label && teachFiles(lessonFor(label), uploads);
-}
-
-/**
- * Shows how the folders were read before anything is learned.
- * @param {(Upload & { label: string })[]} uploads
- * @param {string} leftOut
- */
-async function teachClasses(uploads, leftOut) {
-  const classes = [...Map.groupBy(uploads, ({ label }) => label)];
-  const rows = classes.map(([label, own]) =>
-    make("li", {}, make("bdi", {}, label), make("span", { class: "muted" }, plural(own.length, "picture"))),
-  );
-  const question = {
-    title: `Teach ${plural(classes.length, "class")}?`,
-    text: `Each folder names a class. ${leftOut}`,
-    action: "Teach",
-  };
-  if (!(await confirm(question, make("ul", { class: "found" }, ...rows)))) return;
-  await teachFiles(classes.length === 1 ? lessonFor(classes[0][0]) : null, uploads);
+async function teachAsOneClass(uploads, text) {
+  const question = { title: "What is in these pictures?", action: "Teach", ...(text && { text }) };
+  const label = await askLabel(question, { value: uploads[0].name.split("/").at(-2) });
+  if (label) await teachFiles(subjectFor(label), uploads);
 }
 
 /** @param {DataTransferItem} item */
@@ -132,60 +133,4 @@ function markZone(zone) {
   for (const marked of document.querySelectorAll(".drop-zone"))
     if (marked !== zone) marked.classList.remove("drop-zone");
   zone?.classList.add("drop-zone");
-}
-
-const CLUTTER = /(^|\/)(\.[^/]*|__macosx|@eadir|thumbs\.db|desktop\.ini)(\/|$)/i;
-const TRAINING = /^train(ing)?$/i;
-const SPLIT = /^(train(ing)?|test(ing)?|val|valid|validation)$/i;
-
-/**
- * Whether it is something that an operating system left there.
- * @param {string} name
- */
-function isClutter(name) {
-  return CLUTTER.test(name);
-}
-
-/**
- * The classes are the folders at the first level that has more than one. Of a train and test split, only the
- * training part is taught.
- * @template {{ name: string }} Found
- * @param {Found[]} files
- * @returns {{ labelled: (Found & { label: string })[], leftOut: string }}
- */
-export function classFolders(files) {
-  let inside = files.map((file) => ({ file, folders: file.name.split("/").slice(0, -1) }));
-  let label = "";
-  for (let depth = 0; ; depth++) {
-    const deeper = inside.filter(({ folders }) => folders.length > depth);
-    const names = [...new Set(deeper.map(({ folders }) => folders[depth]))];
-    const training = names.every((name) => SPLIT.test(name)) && names.find((name) => TRAINING.test(name));
-    // With most of its files lying loose, this folder is one class, and the folders in it are its own.
-    const isOneClass = depth > 0 && !training && 2 * deeper.length < inside.length;
-    if (!names.length || isOneClass) {
-      return outcome(files, label ? inside.map(({ file }) => ({ ...file, label })) : []);
-    }
-    if (names.length > 1 && !training) {
-      return outcome(
-        files,
-        deeper.map(({ file, folders }) => ({ ...file, label: folders[depth] })),
-      );
-    }
-    inside = deeper.filter(({ folders }) => folders[depth] === (training || names[0]));
-    // A split is never a class. If it holds no folders, the person is asked for one.
-    label = training ? "" : names[0];
-  }
-}
-
-/**
- * @template Labelled
- * @param {unknown[]} files
- * @param {Labelled[]} labelled
- */
-function outcome(files, labelled) {
-  const count = files.length - labelled.length;
-  return {
-    labelled,
-    leftOut: count ? `Left out: ${plural(count, "file")} in no class folder, or in a test part.` : "",
-  };
 }

@@ -1,36 +1,35 @@
 // The Export tab: boards, models and backups.
 
 /** @import { BoardFit } from "./types.js" */
-import { asFailure, call, fetchFile } from "./api.js";
-import { find, make, setText } from "./dom.js";
+import { asFailure, call } from "./api.js";
+import { attempt } from "./changes.js";
+import { find, make, setText, whileBusy } from "./dom.js";
 import { recall, remember } from "./memory.js";
-import { attempt, tell, setMessage } from "./notices.js";
-import { cropText } from "./stage.js";
-import { state } from "./state.js";
+import { setMessage, tell } from "./notices.js";
+import { onRevision, state } from "./state.js";
 import { loadWhileOpen } from "./tabs.js";
 
-const checkButton = find("check-boards", HTMLButtonElement);
+const checkButton = find("check-boards");
 
 export function startExports() {
+  onRevision(() => (find("host-exports").hidden = !state.is_host));
   loadWhileOpen("export", async () => {
-    if (!state.is_port) return showBoards();
+    if (!state.is_host) return;
+    if (state.link === "folder") return showBoards();
     find("boards-found").hidden = true;
     checkButton.hidden = false;
     setText(
       find("boards-note"),
-      "To see which boards it fits, the store is first copied from the device. Over a line that can take minutes, and so can the downloads below.",
+      "The store is first copied from the device, once for all that is on this tab. Over a serial line that can take minutes.",
     );
   });
   checkButton.addEventListener("click", () => whileBusy(checkButton, showBoards));
-  find("tab-export").addEventListener("click", showRegion);
-  find("region").addEventListener("pointerup", showRegion);
-  find("region").addEventListener("keyup", showRegion);
   find("copy-line").addEventListener("click", copyLine);
-  const backup = find("backup", HTMLButtonElement);
-  backup.addEventListener("click", () => download(backup, ".pelm", () => fetchFile("backup")));
+  const backup = find("backup");
+  backup.addEventListener("click", () => download(backup, ".pelm", () => call("backup")));
   for (const model of find("models").querySelectorAll("button")) {
     model.addEventListener("click", () =>
-      download(model, `-${model.value}.zip`, () => fetchFile("model", { format: model.value })),
+      download(model, `-${model.value}.zip`, () => call("model", { format: model.value })),
     );
   }
 }
@@ -77,17 +76,11 @@ function boardChoice(board, isChosen) {
 }
 
 /** @param {BoardFit} board */
-function showBoard({ fits, message, commands }) {
+function showBoard({ fits, message, command }) {
   find("board-verdict").hidden = fits;
   setMessage(find("board-verdict"), message);
-  setText(find("deploy-line"), commands.join("\n"));
-  showRegion();
-}
-
-function showRegion() {
-  const crop = cropText();
-  const advice = `For its camera to look at the same region as here, add \`--camera 0=SOURCE@${crop}\`.`;
-  setMessage(find("region-advice"), crop && advice);
+  setText(find("deploy-line"), command);
+  find("copy-note").hidden = state.link === "folder";
 }
 
 async function copyLine() {
@@ -102,12 +95,12 @@ async function copyLine() {
 }
 
 /**
- * @param {HTMLButtonElement} button
+ * @param {HTMLElement} button
  * @param {string} ending
  * @param {() => Promise<Blob>} fetchIt
  */
 function download(button, ending, fetchIt) {
-  const name = `${state.is_port ? "device" : find("target-name").textContent}${ending}`;
+  const name = `${state.link === "folder" ? find("target-name").textContent : "device"}${ending}`;
   const save = async () => {
     const href = URL.createObjectURL(await fetchIt());
     make("a", { href, download: name }).click();
@@ -115,16 +108,6 @@ function download(button, ending, fetchIt) {
     tell(`Downloaded ${name}.`);
   };
   return whileBusy(button, () => attempt(`${name} was not made.`, save));
-}
-
-/**
- * @param {HTMLButtonElement} button
- * @param {() => Promise<unknown>} work
- */
-async function whileBusy(button, work) {
-  if (button.ariaBusy) return;
-  button.ariaBusy = "true";
-  await work().finally(() => (button.ariaBusy = null));
 }
 
 /** @param {number} bytes */

@@ -1,21 +1,25 @@
-// A grid of samples to look through, and to remove or move, one or many at a time.
+// A grid of pictures to look through, and to act on one or many at a time.
 
-import { asFailure, call } from "./api.js";
-import { askLabel, confirm } from "./dialogs.js";
-import { arrange, button, make, setText } from "./dom.js";
-import { attempt, tell, setMessage } from "./notices.js";
-import { thumbnail } from "./pictures.js";
-import { roster } from "./roster.js";
-import { pictureCount, picturesOf, quoted, total } from "./words.js";
+/** @import { Mark } from "./types.js" */
+import { asFailure } from "./api.js";
+import { arrange, button, keepFocus, make, setText } from "./dom.js";
+import { setMessage } from "./notices.js";
+import { sampleCount } from "./words.js";
 
 /**
  * @typedef {object} Item
  * @property {string} id
  * @property {string} name
- * @property {string} label
  * @property {boolean} picture Whether one may be kept.
  * @property {string} [remark] Shown before the name.
  * @property {string | null} [suggestion] The class that it probably belongs to.
+ * @property {{ id: string, title: string }} [group] Items that follow each other in one group get a heading.
+ * @property {Mark[]} [marks] Proposals for it.
+ *
+ * @typedef {object} Action What may be done with the selected items.
+ * @property {string} name
+ * @property {(items: Item[]) => Promise<unknown>} run
+ * @property {(items: Item[]) => boolean} [applies] Without this, it applies to any.
  */
 
 const PAGE = 120;
@@ -25,8 +29,8 @@ export class Gallery {
   #items = [];
   /** @type {Set<string>} */
   #chosen = new Set();
-  /** @type {Map<string, HTMLLabelElement>} */
-  #tiles = new Map();
+  /** @type {Map<string, HTMLElement>} Tiles and headings, by what they show. */
+  #elements = new Map();
   #shownCount = PAGE;
   #lastClicked = "";
   /** Raised by each load, so that a slow one does not replace a later one. */
@@ -34,27 +38,31 @@ export class Gallery {
 
   #all = make("input", { type: "checkbox", "aria-label": "Select all" });
   #summary = make("span", { role: "status" });
-  #move = button({}, () => this.#moveChosen(), "Move to…");
-  #remove = button({ class: "danger" }, () => this.#removeChosen(), "Remove");
-  #tools = make(
-    "div",
-    { class: "gallery-tools" },
-    make("label", { class: "check" }, this.#all, this.#summary),
-    this.#move,
-    this.#remove,
-  );
-  #note = make("p", { class: "note" });
+  #tools = make("div", { class: "gallery-tools" }, make("label", { class: "check" }, this.#all, this.#summary));
+  #note = make("p", { class: "note", tabindex: "-1" });
   #grid = make("div", { class: "gallery" });
   #more = button({}, () => this.#showMore(), "Show more");
+  #actions;
+  #thumbnail;
 
-  /** @param {HTMLElement} element */
-  constructor(element) {
+  /**
+   * @param {HTMLElement} element
+   * @param {Action[]} actions
+   * @param {(item: Item) => HTMLElement} thumbnail
+   */
+  constructor(element, actions, thumbnail) {
+    this.#thumbnail = thumbnail;
+    this.#actions = actions.map(({ name, run, applies }) => {
+      const act = async () => {
+        await run(this.#chosenItems());
+        keepFocus(this.#all);
+      };
+      return { applies, element: button({ class: "changes" }, act, name) };
+    });
+    this.#tools.append(...this.#actions.map((action) => action.element));
     element.append(this.#note, this.#tools, this.#grid, this.#more);
     element.addEventListener("refused", (event) => event instanceof CustomEvent && this.#say(event.detail));
-    this.#all.addEventListener("change", () => {
-      this.#chosen = new Set(this.#all.checked ? this.#items.map(({ id }) => id) : []);
-      this.#draw();
-    });
+    this.#all.addEventListener("change", () => this.#choose(this.#items, this.#all.checked));
     this.clear();
   }
 
@@ -68,7 +76,7 @@ export class Gallery {
   }
 
   /**
-   * What is still there stays selected.
+   * Replaces the items. Those that are still there stay selected.
    * @param {() => Promise<{ items: Item[], note: string }>} fetchItems
    */
   async load(fetchItems) {
@@ -76,8 +84,23 @@ export class Gallery {
     const { items, note } = await fetchItems().catch((error) => ({ items: [], note: asFailure(error).message }));
     if (turn !== this.#turn) return;
     this.#items = items;
-    this.#chosen = new Set(items.map(({ id }) => id).filter((id) => this.#chosen.has(id)));
+    this.#chosen = new Set(this.#chosenItems().map(({ id }) => id));
+    const hadFocus = this.#tools.contains(document.activeElement);
     this.#say(note);
+    this.#draw();
+    if (hadFocus) keepFocus(items.length ? this.#all : this.#note);
+  }
+
+  #chosenItems() {
+    return this.#items.filter(({ id }) => this.#chosen.has(id));
+  }
+
+  /**
+   * @param {Item[]} items
+   * @param {boolean} isChosen
+   */
+  #choose(items, isChosen) {
+    for (const { id } of items) this.#chosen[isChosen ? "add" : "delete"](id);
     this.#draw();
   }
 
@@ -93,83 +116,61 @@ export class Gallery {
   }
 
   #draw() {
-    const count = this.#chosen.size;
-    const old = this.#tiles;
-    this.#tiles = new Map();
+    const old = this.#elements;
+    this.#elements = new Map();
     for (const item of this.#items.slice(0, this.#shownCount)) {
-      const key = JSON.stringify(item);
+      const [groupKey, key] = [JSON.stringify(item.group), JSON.stringify(item)];
+      if (item.group) this.#elements.set(groupKey, old.get(groupKey) ?? this.#heading(item.group));
       const tile = old.get(key) ?? this.#tile(item);
-      if (tile.control instanceof HTMLInputElement) tile.control.checked = this.#chosen.has(item.id);
-      this.#tiles.set(key, tile);
+      Object.assign(tile.children[0], { checked: this.#chosen.has(item.id) });
+      this.#elements.set(key, tile);
     }
-    arrange(this.#grid, [...this.#tiles.values()]);
+    arrange(this.#grid, [...this.#elements.values()]);
+    const chosen = this.#chosenItems();
+    for (const { element, applies } of this.#actions) {
+      element.hidden = applies?.(chosen.length ? chosen : this.#items.slice(0, 1)) === false;
+      element.disabled = !chosen.length;
+    }
     this.#tools.hidden = !this.#items.length;
     this.#more.hidden = this.#items.length <= this.#shownCount;
-    this.#move.disabled = this.#remove.disabled = !count;
-    this.#all.checked = count > 0 && count === this.#items.length;
-    this.#all.indeterminate = count > 0 && !this.#all.checked;
-    setText(this.#summary, count ? `${count} selected` : pictureCount(this.#items.length));
+    this.#all.checked = chosen.length > 0 && chosen.length === this.#items.length;
+    this.#all.indeterminate = chosen.length > 0 && !this.#all.checked;
+    setText(this.#summary, chosen.length ? `${chosen.length} selected` : sampleCount(this.#items.length));
+  }
+
+  /** @param {{ id: string, title: string }} group */
+  #heading({ id, title }) {
+    const select = () =>
+      this.#choose(
+        this.#items.filter(({ group }) => group?.id === id),
+        true,
+      );
+    return make("header", {}, make("h3", {}, title), button({ class: "link" }, select, "Select these"));
   }
 
   /** @param {Item} item */
-  #tile({ id, name, picture, remark }) {
+  #tile(item) {
+    const { id, name, remark } = item;
     const box = make("input", { type: "checkbox" });
     box.addEventListener("click", (event) => {
       // With Shift, everything from the last click to this one.
-      const ids = this.#items.map((item) => item.id);
+      const ids = this.#items.map((each) => each.id);
       const from = event.shiftKey && ids.includes(this.#lastClicked) ? this.#lastClicked : id;
       const [first, last] = [ids.indexOf(from), ids.indexOf(id)].sort((a, b) => a - b);
-      for (const each of ids.slice(first, last + 1)) this.#chosen[box.checked ? "add" : "delete"](each);
       this.#lastClicked = id;
-      this.#draw();
+      this.#choose(this.#items.slice(first, last + 1), box.checked);
     });
     const caption = make("bdi", { class: "caption" }, name.split(/[\\/]/).at(-1) ?? name);
-    return make(
-      "label",
-      { class: "tile", title: name },
-      box,
-      thumbnail(id, picture),
-      remark ? make("span", { class: "remark" }, remark) : "",
-      caption,
-    );
+    const remarkLine = remark ? make("span", { class: "remark" }, remark) : "";
+    return make("label", { class: "tile", title: name }, box, this.#thumbnail(item), remarkLine, caption);
   }
+}
 
-  async #removeChosen() {
-    const ids = [...this.#chosen];
-    const question = {
-      title: `Remove ${pictureCount(ids.length)}?`,
-      text: "It will be as if they were never taught. This cannot be undone.",
-      action: "Remove",
-      danger: true,
-    };
-    if (!(await confirm(question))) return;
-    await attempt("Nothing was removed.", async () =>
-      tell(`Removed ${picturesOf((await call("remove", { ids })).removed)}.`),
-    );
-  }
-
-  async #moveChosen() {
-    const ids = [...this.#chosen];
-    const suggestions = new Set(
-      this.#items.filter(({ id }) => this.#chosen.has(id)).map(({ suggestion }) => suggestion),
-    );
-    const value = (suggestions.size === 1 && [...suggestions][0]) || "";
-    const question = {
-      title: `Move ${pictureCount(ids.length)}`,
-      text: "Choose a class, or name a new one.",
-      action: "Move",
-    };
-    const label = await askLabel(question, {
-      value,
-      known: roster()
-        .filter(({ count, kind }) => count || kind === "thing")
-        .map((entry) => entry.label),
-    });
-    if (!label) return;
-    await attempt("Nothing was moved.", async () => {
-      const { moved, warnings } = await call("relabel", { label, ids });
-      this.#chosen.clear();
-      tell(`Moved ${pictureCount(total(moved))} to ${quoted(label)}.`, warnings);
-    });
-  }
+/**
+ * The class that all these items probably belong to, or "" if they differ.
+ * @param {Item[]} items
+ */
+export function commonSuggestion(items) {
+  const suggestions = new Set(items.map(({ suggestion }) => suggestion));
+  return (suggestions.size === 1 && [...suggestions][0]) || "";
 }

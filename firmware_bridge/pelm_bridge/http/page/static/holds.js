@@ -1,109 +1,167 @@
-// Starting and ending a take from the camera: by a held pointer, a held key, or a countdown.
+// Decides when the person means to teach from the camera: by a held pointer, a held key, or a countdown.
 
-/** @import { Card } from "./card.js" */
 import { find, setText, sleep } from "./dom.js";
-import { complain } from "./notices.js";
+import { complain, tell } from "./notices.js";
 import { hasCamera } from "./stage.js";
-import { teachFromCamera } from "./takes.js";
 
+/**
+ * @typedef {object} Recorder Something that takes frames while its button is held.
+ * @property {HTMLElement} element If this leaves the page, the hold is cancelled.
+ * @property {(hold: Hold) => Promise<unknown>} record
+ */
+
+/** No frame is taken until a press has lasted this long, so a tap, a swipe or a typed key teaches nothing. */
+const LEAST_HOLD_MS = 500;
+const SWIPE_PX = 40;
 const COUNT_FROM = 3;
 const TIMED_TAKE_MS = 4000;
 
-/** Aborting it ends the take, or the countdown, that is under way. There is at most one. */
-let hold = new AbortController();
-hold.abort();
-let heldKey = "";
+/** One press or countdown. It is either released, which keeps its frames, or cancelled. */
+export class Hold {
+  #end = new AbortController();
+  ended = this.#end.signal;
+  isCancelled = false;
+  isRecording = false;
 
-/** @param {(key: string) => Card | undefined} cardForKey */
-export function startHolds(cardForKey) {
+  /** @param {Recorder} recorder */
+  constructor(recorder) {
+    this.recorder = recorder;
+  }
+
+  release() {
+    this.#end.abort();
+  }
+
+  cancel() {
+    this.isCancelled = true;
+    this.#end.abort();
+  }
+}
+
+/** @type {Hold | null} Set until its frames have been learned or dropped. */
+let current = null;
+
+/** @param {(key: string) => Recorder | undefined} recorderForKey */
+export function startHolds(recorderForKey) {
   addEventListener("keydown", (event) => {
-    if (event.key === "Escape") hold.abort();
+    if (event.key === "Escape") cancelUnlessEnded();
     const isTyping = event.target instanceof Element && event.target.matches("input:not([type=checkbox]), select");
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
-    const card = cardForKey(event.key);
-    if (card) pressKey(card, event);
+    const recorder = recorderForKey(event.key);
+    if (recorder?.element.checkVisibility()) holdKey(recorder, event);
   });
-  addEventListener("keyup", (event) => {
-    if (event.code !== heldKey) return;
-    event.preventDefault();
-    heldKey = "";
-    hold.abort();
-  });
-  // The release would go to another window.
-  addEventListener("blur", () => hold.abort());
+  // Nobody sees the frames of a hidden tab.
+  document.addEventListener("visibilitychange", cancelUnlessEnded);
+}
+
+export function isRecording() {
+  return current?.isRecording ?? false;
+}
+
+/** Cancels the hold if its class has gone, as when it was removed or another tab renamed it. */
+export function cancelOrphanedHold() {
+  if (!current?.recorder.element.isConnected) current?.cancel();
 }
 
 /**
- * @param {HTMLButtonElement} button
- * @param {Card} card
+ * @param {HTMLElement} button
+ * @param {Recorder} recorder
  */
-export function holdToTeach(button, card) {
-  button.addEventListener("pointerdown", (event) => {
-    if (event.button !== 0 || !begin()) return;
-    button.setPointerCapture(event.pointerId);
-    button.addEventListener("lostpointercapture", () => hold.abort(), { once: true });
-    record(card, hold);
-  });
-  button.addEventListener("keydown", (event) => {
-    if (event.key === " " || event.key === "Enter") pressKey(card, event);
-  });
+export function holdToRecord(button, recorder) {
+  button.addEventListener("pointerdown", (event) => event.button === 0 && holdPointer(recorder, event));
+  button.addEventListener("keydown", (event) => [" ", "Enter"].includes(event.key) && holdKey(recorder, event));
+  // A swipe scrolls the page, which cancels the press. Once frames are taken, a trembling finger must not.
+  button.addEventListener("touchmove", (event) => isRecording() && event.cancelable && event.preventDefault());
   // A click with no press before it comes from a screen reader or voice control, which cannot hold.
-  button.addEventListener("click", (event) => event.detail === 0 && countDown(card));
+  button.addEventListener("click", (event) => event.detail === 0 && countDown(recorder));
   // On a phone a long press would open a menu.
   button.addEventListener("contextmenu", (event) => event.preventDefault());
 }
 
 /**
- * Counts down and teaches for a few seconds, so that both hands are free. Asking again stops it.
- * @param {Card} card
+ * Counts down and records for a few seconds, so that both hands are free. Asking again cancels it.
+ * @param {Recorder} recorder
  */
-export async function countDown(card) {
-  if (!hold.signal.aborted) return hold.abort();
-  if (!begin()) return;
-  const timed = hold;
-  for (let count = COUNT_FROM; count > 0 && !timed.signal.aborted; count--) {
-    setText(find("countdown"), String(count));
-    await sleep(1000, timed.signal);
-  }
-  setText(find("countdown"), "");
-  if (timed.signal.aborted) return;
-  setTimeout(() => timed.abort(), TIMED_TAKE_MS);
-  await record(card, timed);
+export function countDown(recorder) {
+  if (current && !current.ended.aborted) return current.cancel();
+  run(recorder, async (hold) => {
+    for (let count = COUNT_FROM; count > 0; count--) {
+      setText(find("countdown"), String(count));
+      await sleep(1000, hold.ended);
+    }
+    setText(find("countdown"), "");
+    setTimeout(() => hold.release(), TIMED_TAKE_MS);
+  });
 }
 
 /**
- * @param {Card} card
- * @param {KeyboardEvent} event
+ * @param {Recorder} recorder
+ * @param {PointerEvent} press
  */
-function pressKey(card, event) {
-  event.preventDefault();
-  if (event.repeat || !begin()) return;
-  heldKey = event.code;
-  record(card, hold);
-}
-
-function begin() {
-  if (!hold.signal.aborted) return false;
-  if (!hasCamera()) {
-    complain("There is no camera to teach from.", [
-      "Choose one under the picture, or add files with the class’s upload button.",
-    ]);
-    return false;
-  }
-  hold = new AbortController();
-  return true;
+function holdPointer(recorder, press) {
+  run(recorder, (hold) => {
+    const options = { signal: hold.ended };
+    /** @param {PointerEvent} event */
+    const isSwipe = ({ pointerType, pointerId, clientX, clientY }) =>
+      pointerType === "touch" &&
+      pointerId === press.pointerId &&
+      Math.hypot(clientX - press.clientX, clientY - press.clientY) > SWIPE_PX;
+    addEventListener("pointerup", ({ pointerId }) => pointerId === press.pointerId && hold.release(), options);
+    addEventListener("pointercancel", () => hold.cancel(), options);
+    addEventListener("pointermove", (event) => isSwipe(event) && hold.cancel(), options);
+    return waitForLeastHold(hold);
+  });
 }
 
 /**
- * @param {Card} card
- * @param {AbortController} held
+ * @param {Recorder} recorder
+ * @param {KeyboardEvent} press
  */
-async function record(card, held) {
-  const region = find("region");
-  region.classList.add("recording");
-  held.signal.addEventListener("abort", () => region.classList.remove("recording"));
-  const strip = card.beginTake();
-  const isTaught = await teachFromCamera({ label: card.label, kind: card.kind }, strip, held.signal);
-  held.abort();
-  strip.end(isTaught);
+function holdKey(recorder, press) {
+  press.preventDefault();
+  if (press.repeat) return;
+  run(recorder, (hold) => {
+    /** @param {KeyboardEvent} event */
+    const release = (event) => {
+      if (event.code !== press.code) return;
+      // Otherwise letting go of Space would also click the button.
+      event.preventDefault();
+      hold.release();
+    };
+    addEventListener("keyup", release, { signal: hold.ended });
+    return waitForLeastHold(hold);
+  });
+}
+
+/** @param {Hold} hold */
+async function waitForLeastHold(hold) {
+  // The release would go to another window.
+  addEventListener("blur", () => hold.release(), { signal: hold.ended });
+  await sleep(LEAST_HOLD_MS, hold.ended);
+  if (hold.ended.aborted && !hold.isCancelled) tell("Keep it held down for a few seconds to take frames.");
+}
+
+/**
+ * @param {Recorder} recorder
+ * @param {(hold: Hold) => Promise<void>} leadIn Recording starts when this resolves, unless the hold has ended.
+ */
+async function run(recorder, leadIn) {
+  if (current && !current.ended.aborted) return;
+  if (!hasCamera()) return complain("There is no camera to take frames from.", ["Choose one, or add files."]);
+  const hold = (current = new Hold(recorder));
+  try {
+    await leadIn(hold);
+    if (hold.ended.aborted) return;
+    hold.isRecording = true;
+    find("stage").classList.add("recording");
+    hold.ended.addEventListener("abort", () => find("stage").classList.remove("recording"));
+    await recorder.record(hold);
+  } finally {
+    hold.release();
+    if (current === hold) current = null;
+  }
+}
+
+function cancelUnlessEnded() {
+  if (!current?.ended.aborted) current?.cancel();
 }

@@ -1,12 +1,16 @@
 // The teaching page. state.js polls the server, and each part below draws itself from what that heard.
 
 import { keepAnswering } from "./answers.js";
+import { settleAfterReload } from "./changes.js";
 import { startClasses } from "./classes.js";
 import { startCorrections } from "./corrections.js";
 import { startDrops } from "./drops.js";
-import { startRecent } from "./recent.js";
-import { startReview } from "./review.js";
+import { startEditor } from "./editor.js";
 import { startExports } from "./exports.js";
+import { startInbox } from "./inbox.js";
+import { startRecent } from "./recent.js";
+import { startRegions } from "./regions.js";
+import { startReview } from "./review.js";
 import { startStage } from "./stage.js";
 import { keepFresh } from "./state.js";
 import { startStatus } from "./status.js";
@@ -18,11 +22,15 @@ startStatus();
 startClasses();
 startStage();
 startRecent();
+startRegions();
+startEditor();
 startCorrections();
 startDrops();
+startInbox();
 startReview();
 startStrictness();
 startExports();
 startTabs();
 keepFresh();
 keepAnswering();
+settleAfterReload();

@@ -1,39 +1,45 @@
-// The live view: which camera it shows, what it says when there is none, and frames cut to the region.
+// The live view: which camera or picture it shows, what it says when there is none, and the frames that it gives.
 
 /** @import { Feed } from "./cameras.js" */
 /** @import { Failure } from "./api.js" */
-import { listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
-import { find, make, setText } from "./dom.js";
+import { fetchPreview, listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
+import { find, make, setText, showPicture } from "./dom.js";
+import { cutJpeg, sizeOf } from "./frames.js";
 import { recall, remember } from "./memory.js";
 import { setMessage } from "./notices.js";
-import { fitRegion, regionCrop, startRegion } from "./square.js";
-import { onRevision, state } from "./state.js";
+import { showSquare, squareBox } from "./square.js";
+import { mode, onRevision, state } from "./state.js";
+import { isOpen, onTab } from "./tabs.js";
 
 /** The shorter side of a kept picture. */
 const KEPT_SIDE = 256;
+/** The longer side of a frame that is sent whole. */
+const WHOLE_SIDE = { regions: 1280, inspect: 640, find: 1024 };
 /** A line carries 11 kB a second at 115200 baud, so its pictures are made small. */
-const JPEG_QUALITY = { folder: 0.92, port: 0.75 };
+const JPEG_QUALITY = { direct: 0.92, serial: 0.75 };
 const picker = find("source", HTMLSelectElement);
-const cutting = make("canvas");
 
 /** "webcam:ID", "camera:N" or "off". */
 let source = "";
 /** @type {Feed | null} */
 let feed = null;
-/** A device's camera that works, but whose pictures the device does not give out. */
+/** Whether the source is a device's camera that works, but whose pictures the device does not give out. */
 let isBlind = false;
-let watching = new AbortController();
+/** @type {File | null} A picture that is shown in the camera's place, to be answered. */
+export let triedPicture = null;
+let closing = new AbortController();
 
 export function startStage() {
-  startRegion();
   picker.addEventListener("change", () => {
     remember("localStorage", `source ${state.name}`, picker.value);
     watch(picker.value);
   });
-  find("stage-retry").addEventListener("click", () => watch(source));
+  for (const id of ["stage-retry", "stage-back"]) find(id).addEventListener("click", () => watch(source));
   navigator.mediaDevices?.addEventListener("devicechange", fillPicker);
+  onTab(fitView);
   let setUpFor = "";
   onRevision(async ({ cameras, fingerprint }) => {
+    fitView();
     if (setUpFor === (setUpFor = `${fingerprint} ${cameras}`)) return;
     const usual = cameras.length ? `camera:${cameras[0]}` : "webcam:";
     const chosen = recall("localStorage", `source ${state.name}`, usual);
@@ -42,78 +48,77 @@ export function startStage() {
   });
 }
 
-/** Whether there are frames to teach and answer. */
+/** Whether there are live frames to teach and answer. */
 export function hasCamera() {
-  return feed !== null || isBlind;
+  return !triedPicture && (feed !== null || isBlind);
 }
 
-/** On a port, the device's camera takes its own frames, which spares the line. Null for any other source. */
+/** The number of the target's camera that is chosen, or null for any other source. */
+export function cameraNumber() {
+  return source.startsWith("camera:") ? Number(source.slice("camera:".length)) : null;
+}
+
+/** The camera's number if the device takes its own frames: to spare a serial line, or because it shows none. */
 export function cameraOnDevice() {
-  if (!state.is_port || !source.startsWith("camera:")) return null;
-  return { camera: Number(source.slice("camera:".length)), crop: feed && cropText() };
-}
-
-/** The region as `--crop` takes it. Rounding down keeps it inside the frame. */
-export function cropText() {
-  return feed
-    ? regionCrop(feed.mirrored)
-        .map((share) => Math.floor(1000 * share) / 1000)
-        .join(",")
-    : "";
+  return !triedPicture && (state.link === "serial" || isBlind) ? cameraNumber() : null;
 }
 
 /**
- * The region of the latest frame, as a JPEG. Null if there is no frame.
+ * What the store would see of the frame in view, as a JPEG. Null if there is no frame.
  * @returns {Promise<Blob | null>}
  */
 export async function grab() {
-  const inputSize = state.summary?.input_size;
-  if (!feed || !inputSize) return null;
-  const [frameWidth, frameHeight] = sizeOf(feed);
-  const [x, y, width, height] = regionCrop(feed.mirrored);
-  const side = Math.max(Math.min(...inputSize), state.is_port ? 0 : KEPT_SIDE);
-  const scale = side / Math.min(width * frameWidth, height * frameHeight);
-  cutting.width = Math.round(width * frameWidth * scale);
-  cutting.height = Math.round(height * frameHeight * scale);
-  const pen = cutting.getContext("2d");
-  if (!pen) return null;
-  pen.imageSmoothingQuality = "high";
-  pen.drawImage(
-    feed.element,
-    x * frameWidth,
-    y * frameHeight,
-    width * frameWidth,
-    height * frameHeight,
-    0,
-    0,
-    cutting.width,
-    cutting.height,
-  );
-  return new Promise((resolve) =>
-    cutting.toBlob(resolve, "image/jpeg", state.is_port ? JPEG_QUALITY.port : JPEG_QUALITY.folder),
-  );
+  const [task, inputSize] = [mode(), state.summary?.input_size];
+  if (triedPicture || !feed || !inputSize || task === "vectors") return triedPicture;
+  const isSerial = state.link === "serial";
+  const box = squareBox();
+  const sides = sizeOf(feed.element).map((side, axis) => side * box[2 + axis]);
+  const scale =
+    task === "classify"
+      ? Math.max(Math.min(...inputSize), isSerial ? 0 : KEPT_SIDE) / Math.min(...sides)
+      : WHOLE_SIDE[task] / Math.max(...sides);
+  return cutJpeg(feed.element, box, Math.min(scale, 1), isSerial ? JPEG_QUALITY.serial : JPEG_QUALITY.direct);
+}
+
+/** A whole frame to mark. A device's live picture is too small for that, so a larger one is fetched. */
+export function freeze() {
+  const [task, camera] = [mode(), cameraOnDevice()];
+  return camera !== null && task in WHOLE_SIDE ? fetchPreview(camera, WHOLE_SIDE.inspect) : grab();
+}
+
+/** @param {File} file */
+export async function tryPicture(file) {
+  closing.abort();
+  showMessage(file.name, "");
+  triedPicture = file;
+  find("stage-back").hidden = false;
+  const element = showPicture(make("img", { alt: file.name }), file);
+  // pelm reads some formats that the browser cannot show, and then the file's name stays.
+  element.addEventListener("load", () => triedPicture === file && showFeed({ element, facesUser: false }));
 }
 
 /** @param {string} chosen */
 function watch(chosen) {
-  watching.abort();
-  watching = new AbortController();
+  closing.abort();
+  closing = new AbortController();
   source = picker.value = chosen;
+  triedPicture = null;
+  find("stage-back").hidden = true;
   const watcher = { live: showFeed, failed: showFailure };
-  const which = chosen.slice(chosen.indexOf(":") + 1);
-  if (!state.summary?.input_size) {
+  const camera = cameraNumber();
+  if (mode() === "vectors") {
     showMessage(
       "This store takes vectors",
       "It has no backbone, so it cannot use a camera. Teach it with `pelm learn`; you can review and correct it here.",
     );
   } else if (chosen === "off") {
     showMessage("The camera is off", "Choose one to teach and try it live.");
-  } else if (chosen.startsWith("camera:")) {
-    showMessage("Starting the camera", state.is_port ? "Waiting for its first picture over the line." : "");
-    watchTargetCamera(Number(which), watcher, watching.signal);
+  } else if (camera !== null) {
+    showMessage("Starting the camera", state.link === "serial" ? "Waiting for its first picture over the line." : "");
+    watchTargetCamera(camera, watcher, closing.signal);
   } else {
     showMessage("Starting the camera", "If the browser asks, allow it. Pictures go only to your own store.");
-    watchWebcam(which, watcher, watching.signal);
+    watchWebcam(chosen.slice("webcam:".length), watcher, closing.signal);
   }
 }
 
@@ -134,20 +139,25 @@ async function fillPicker() {
 
 /** @param {Feed} live */
 function showFeed(live) {
-  const view = find("view");
-  const [width, height] = sizeOf(live);
-  const [inputWidth, inputHeight] = state.summary?.input_size ?? [1, 1];
   if (!feed) {
-    view.prepend(live.element);
+    find("view").prepend(live.element);
     fillPicker();
   }
   feed = live;
-  view.classList.toggle("mirrored", live.mirrored);
-  find("stage").style.setProperty("--aspect", String(width / height));
-  // A store that pads its pictures sees all of whatever it is given.
-  fitRegion(width / height, state.summary?.fit === "crop" ? inputWidth / inputHeight : width / height);
-  view.hidden = false;
+  isBlind = find("view").hidden = false;
   find("stage-message").hidden = true;
+  fitView();
+}
+
+/** A mirror helps a person who holds a thing up to the camera. It would only confuse one who marks a scene. */
+function fitView() {
+  if (!feed) return showSquare(null);
+  const [width, height] = sizeOf(feed.element);
+  const hasSquare = mode() === "classify" && !isOpen("regions") && !triedPicture;
+  const mirrored = feed.facesUser && hasSquare;
+  find("view").classList.toggle("mirrored", mirrored);
+  find("stage").style.setProperty("--aspect", String(width / height));
+  showSquare(hasSquare ? { camera: cameraNumber(), aspect: width / height, mirrored } : null);
 }
 
 /**
@@ -156,8 +166,9 @@ function showFeed(live) {
  */
 function showFailure(title, failure) {
   showMessage(title, failure.message);
-  isBlind = failure.kind === "Blind";
-  find("stage-retry").hidden = failure.kind === "Insecure";
+  isBlind = failure.kind === "NotSharedError";
+  // A device's camera is tried again without being asked.
+  find("stage-retry").hidden = cameraNumber() !== null;
 }
 
 /**
@@ -172,11 +183,4 @@ function showMessage(title, text) {
   find("stage-message").hidden = false;
   setText(find("stage-title"), title);
   setMessage(find("stage-text"), text);
-}
-
-/** @param {Feed} live */
-function sizeOf({ element }) {
-  return element instanceof HTMLVideoElement
-    ? [element.videoWidth, element.videoHeight]
-    : [element.width, element.height];
 }

@@ -1,6 +1,6 @@
 // What the server last said of the store. The page draws only from this, so two tabs and a command cannot disagree.
 
-/** @import { Kind, State, Summary } from "./types.js" */
+/** @import { Kind, Permission, State, Summary } from "./types.js" */
 import { asFailure, call } from "./api.js";
 import { sleep } from "./dom.js";
 
@@ -13,7 +13,9 @@ export let state = {
   summary: null,
   failure: null,
   name: "",
-  is_port: false,
+  link: "folder",
+  allowed: [],
+  is_host: false,
   max_upload_bytes: 0,
   activities: [],
 };
@@ -28,23 +30,24 @@ export function onState(listener) {
   listeners.push(listener);
 }
 
-/** @param {(summary: Summary) => void} listener Called when the store has changed, whoever changed it. */
+/** @param {(summary: Summary) => void} listener Called when anyone has changed the store, or it is back after a loss. */
 export function onRevision(listener) {
   let seen = "";
   onState(() => {
-    const revision = state.phase === "ready" ? (state.summary?.revision ?? "") : "";
+    const revision = state.phase === "ready" ? `${state.summary?.revision} ${state.summary?.inbox}` : "";
     if (revision === seen) return;
     seen = revision;
     if (revision && state.summary) listener(state.summary);
   });
 }
 
-export async function refresh() {
+/** @param {boolean} fresh Whether to wait for the store itself, however busy it is, as is needed after a change. */
+export async function refresh(fresh = false) {
   const turn = ++asked;
   /** @type {State} */
   let next;
   try {
-    next = await call("state");
+    next = await call("state", { fresh });
   } catch (error) {
     const { kind, message } = asFailure(error);
     next = { ...state, phase: "stopped", failure: { kind, message }, activities: [] };
@@ -57,12 +60,26 @@ export async function refresh() {
 }
 
 export async function keepFresh() {
-  document.addEventListener("visibilitychange", refresh);
+  document.addEventListener("visibilitychange", () => refresh());
   await refresh();
   for (;;) {
     await sleep(["opening", "making"].includes(state.phase) ? UNSETTLED_POLL_MS : POLL_MS);
     if (!document.hidden) await refresh();
   }
+}
+
+/** @param {Permission} permission */
+export function may(permission) {
+  return state.allowed.includes(permission);
+}
+
+/**
+ * How the store is taught and asked, which decides what the page shows.
+ * @returns {Summary["task"] | "regions" | "vectors"}
+ */
+export function mode() {
+  if (!state.summary?.input_size) return "vectors";
+  return state.summary.regions.length ? "regions" : state.summary.task;
 }
 
 /** Every class of the store, whatever its kind. */

@@ -2,13 +2,15 @@
 
 /** @import { Activity } from "./types.js" */
 import { call } from "./api.js";
-import { find, setText } from "./dom.js";
-import { attempt, setMessage } from "./notices.js";
-import { onState, state } from "./state.js";
+import { attempt } from "./changes.js";
+import { find, setText, whileBusy } from "./dom.js";
+import { setMessage } from "./notices.js";
+import { may, mode, onState, state } from "./state.js";
 import { ownTakes } from "./takes.js";
+import { percent } from "./words.js";
 
-/** Quicker work than this would only make the bar flicker. A line takes 2 s for one picture. */
-const SLOW_S = { folder: 1, port: 3 };
+/** Quicker work than this would only make the bar flicker. A serial line takes 2 s for one picture. */
+const SLOW_S = { direct: 1, serial: 3 };
 const welcome = find("welcome", HTMLFormElement);
 
 export function startStatus() {
@@ -20,18 +22,21 @@ export function startStatus() {
   });
   welcome.addEventListener("submit", (event) => {
     event.preventDefault();
-    const preset = new FormData(welcome).get("preset") || null;
-    attempt("The store was not made.", async () => void (await call("make", { preset })));
+    const choices = new FormData(welcome);
+    const fields = { task: choices.get("task"), preset: choices.get("preset") || null };
+    whileBusy(find("make"), () => attempt("The store was not made.", () => call("make", fields)));
   });
 }
 
 function showScreen() {
   const { phase, summary, failure, name } = state;
-  const shortName = state.is_port ? name : (name.split(/[\\/]/).findLast(Boolean) ?? name);
+  const shortName = state.link !== "folder" ? name : (name.split(/[\\/]/).findLast(Boolean) ?? name);
   setText(find("target-name"), shortName);
   find("target-name").title = name;
   document.title = `${shortName} · pelm`;
 
+  document.body.dataset.mode = mode();
+  document.body.classList.toggle("read-only", !may("change"));
   find("workspace").hidden = find("undo").hidden = !summary;
   find("workspace").classList.toggle("stale", phase !== "ready");
   welcome.hidden = phase !== "absent";
@@ -44,12 +49,9 @@ function showScreen() {
     const [step] = state.activities;
     const seconds = step?.elapsed_s >= 2 ? ` ${Math.round(step.elapsed_s)} s so far.` : "";
     setText(find("waiting-title"), step?.what ?? "Making the store");
-    setText(
-      find("waiting-text"),
-      `The first time, this downloads a network from Hugging Face: 47\u00a0MB for Standard or Fast.${seconds}`,
-    );
+    setText(find("waiting-text"), `The first time, this downloads a network from Hugging Face.${seconds}`);
   } else {
-    setText(find("waiting-title"), `${state.is_port ? "Waiting for the device on" : "Opening"} ${shortName}`);
+    setText(find("waiting-title"), `${state.link === "folder" ? "Opening" : "Waiting for the device on"} ${shortName}`);
     setText(find("waiting-text"), "");
   }
 }
@@ -60,45 +62,42 @@ function showPill() {
     absent: "No store yet",
     making: "Setting up",
     lost: "Not connected",
-    stopped: "Stopped",
+    stopped: "Not connected",
   };
-  const [oldest] = state.activities;
-  const ready = state.is_port ? (oldest?.what ?? "Connected") : "Ready";
+  const ready = may("change") ? (state.link === "folder" ? "Ready" : "Connected") : "Read-only";
   setText(find("status"), state.phase === "ready" ? ready : words[state.phase]);
   find("status").dataset.phase = state.phase;
 }
 
 function showTrouble() {
-  const { phase, failure, is_port } = state;
+  const { phase, failure, link } = state;
   const message = phase === "lost" || phase === "stopped" ? (failure?.message ?? "") : "";
   find("trouble").hidden = !message;
-  const lost = is_port ? "No connection to the device." : "The store cannot be read.";
-  setText(find("trouble-title"), phase === "stopped" ? "pelm has stopped." : lost);
+  const lost = link === "folder" ? "The store cannot be read." : "No connection to the device.";
+  setText(find("trouble-title"), phase === "stopped" ? "pelm does not answer." : lost);
   const outlook = phase === "lost" ? " The page carries on by itself once that is mended." : "";
   setMessage(find("trouble-text"), message + outlook);
 }
 
 function showBusy() {
-  const slowS = state.is_port ? SLOW_S.port : SLOW_S.folder;
+  const slowS = state.link === "serial" ? SLOW_S.serial : SLOW_S.direct;
   // A held button shows its own progress, in its class.
-  const shown = state.activities.filter(({ take }) => !ownTakes.get(take ?? "")?.held);
+  const shown = state.activities.filter(({ id }) => ownTakes.get(id ?? "") !== "hold");
   const activity =
-    shown.find(({ take, elapsed_s }) => take && elapsed_s > SLOW_S.folder) ??
+    shown.find(({ id, elapsed_s }) => id && elapsed_s > SLOW_S.direct) ??
     shown.find(({ elapsed_s }) => elapsed_s > slowS);
   find("busy").hidden = !activity || state.phase !== "ready";
   if (activity) describe(activity);
 }
 
 /** @param {Activity} activity */
-function describe({ what, done, take, elapsed_s, total: toldTotal }) {
-  const total = toldTotal ?? ownTakes.get(take ?? "")?.total;
+function describe({ what, done, total, id, elapsed_s }) {
   const progress = find("busy-progress", HTMLProgressElement);
   if (total) progress.value = done / total;
   else progress.removeAttribute("value");
-  const count = total && take ? `${done} of ${total}` : `${Math.round(elapsed_s)} s`;
+  const amount = total ? percent(done / total) : `${Math.round(elapsed_s)} s`;
   setText(find("busy-what"), what);
-  setText(find("busy-detail"), state.is_port ? `Waiting for the serial line · ${count}` : count);
-  find("busy-cancel").hidden = !take;
-  find("busy-cancel").onclick = () =>
-    attempt("It was not cancelled.", async () => void (await call("cancel", { take })));
+  setText(find("busy-detail"), state.link === "serial" ? `Waiting for the serial line · ${amount}` : amount);
+  find("busy-cancel").hidden = !id || !may("change");
+  find("busy-cancel").onclick = () => attempt("It was not cancelled.", () => call("cancel", { id }));
 }

@@ -1,29 +1,51 @@
-// The four steps, as tabs. The address remembers which is open.
+// The tabs. The address remembers which is open.
 
 import { find } from "./dom.js";
-import { onRevision, singly, state } from "./state.js";
+import { may, mode, onRevision, singly, state } from "./state.js";
 
-const NAMES = ["teach", "review", "strictness", "export"];
-const opened = new EventTarget();
+/** @type {Record<string, () => boolean>} Each tab, in order, with whether it applies to this store and this person. */
+const TABS = {
+  teach: () => true,
+  regions: () => ["classify", "regions"].includes(mode()),
+  inbox: () => Boolean(state.summary?.inbox) || current === "inbox",
+  review: () => true,
+  strictness: () => true,
+  export: () => may("share"),
+};
+/** @type {(() => void)[]} */
+const listeners = [];
 let current = "";
 
 export function startTabs() {
-  NAMES.forEach((name, place) => {
+  for (const name of Object.keys(TABS)) {
     const tab = find(`tab-${name}`);
     tab.addEventListener("click", () => openTab(name));
     tab.addEventListener("keydown", (event) => {
+      const names = shownTabs();
+      const place = names.indexOf(name);
       const next = { ArrowLeft: place - 1, ArrowRight: place + 1, Home: 0, End: -1 }[event.key];
       if (next === undefined) return;
       event.preventDefault();
-      openTab(NAMES[(next + NAMES.length) % NAMES.length]);
+      openTab(names[(next + names.length) % names.length]);
       find(`tab-${current}`).focus();
     });
-  });
-  openTab(NAMES.find((name) => `#${name}` === location.hash) ?? NAMES[0]);
+  }
+  current = location.hash.slice(1);
+  onRevision(() => openTab(shownTabs().includes(current) ? current : "teach"));
+}
+
+/** @param {string} name */
+export function isOpen(name) {
+  return current === name;
+}
+
+/** @param {() => void} listener Called when a tab has been opened. */
+export function onTab(listener) {
+  listeners.push(listener);
 }
 
 /**
- * Keeps a tab true at the least cost: `load` runs when the tab is open and the store has changed since it last ran.
+ * Runs `load` whenever the tab is open and the store has changed, or come back, since it last ran.
  * @param {string} name
  * @param {() => Promise<void>} load
  */
@@ -34,21 +56,29 @@ export function loadWhileOpen(name, load) {
     stale = false;
     await load();
   });
-  opened.addEventListener(name, update);
+  onTab(update);
   onRevision(() => {
     stale = true;
     update();
   });
 }
 
+function shownTabs() {
+  return Object.keys(TABS).filter((name) => TABS[name]());
+}
+
 /** @param {string} chosen */
 function openTab(chosen) {
   current = chosen;
-  for (const name of NAMES) {
-    find(`tab-${name}`).setAttribute("aria-selected", String(name === chosen));
-    find(`tab-${name}`).tabIndex = name === chosen ? 0 : -1;
-    find(`panel-${name}`).hidden = name !== chosen;
+  for (const [name, applies] of Object.entries(TABS)) {
+    const isChosen = name === chosen;
+    Object.assign(find(`tab-${name}`), {
+      hidden: !applies(),
+      ariaSelected: String(isChosen),
+      tabIndex: isChosen ? 0 : -1,
+    });
+    find(`panel-${name}`).hidden = !isChosen;
   }
-  history.replaceState(null, "", chosen === NAMES[0] ? location.pathname : `#${chosen}`);
-  opened.dispatchEvent(new Event(chosen));
+  history.replaceState(null, "", chosen === "teach" ? location.pathname : `#${chosen}`);
+  for (const listener of listeners) listener();
 }

@@ -1,198 +1,196 @@
-// The browser's half of a take (see takes.py): begin, add pictures one by one, finish.
+// The browser's half of a take (see takes.py): frames from a held button, or files, sent one by one and then taught.
 
-/** @import { Enrolment, Lesson, Verdict } from "./types.js" */
+/** @import { Enrolment, Subject, Verdict } from "./types.js" */
+/** @import { Hold } from "./holds.js" */
 import { Failure, asFailure, call, upload } from "./api.js";
+import { change } from "./changes.js";
 import { find, sleep } from "./dom.js";
-import { attempt, complain, tell } from "./notices.js";
+import { complain, tell } from "./notices.js";
 import { cameraOnDevice, grab } from "./stage.js";
 import { refresh, state } from "./state.js";
-import { picturesOf, plural, quoted } from "./words.js";
+import { picturesOf, plural, quoted, total } from "./words.js";
 
 /**
- * @typedef {{ file: Blob, name: string, label?: string }} Upload
+ * @typedef {{ file: Blob, name: string }} Upload
  *
- * @typedef {object} Filmstrip Where a take shows itself.
+ * @typedef {object} Filmstrip Where a hold shows its frames.
  * @property {(frame: Blob, verdict: Verdict) => void} add
  * @property {(count: number) => void} filmed How many frames the device's own camera has taken.
  * @property {() => void} released
  */
 
-/** A line needs about a second for each picture, so it is given fewer. */
-const PACE = { folder: { intervalMs: 150, mostFrames: 150 }, port: { intervalMs: 400, mostFrames: 30 } };
+/** A serial line needs about a second for each picture, so it is given fewer. */
+const PACE = { direct: { intervalMs: 150, mostFrames: 150 }, serial: { intervalMs: 400, mostFrames: 30 } };
+const MOST_FILMED_FRAMES = 60;
 const FILMING_POLL_MS = 250;
 
-/** @type {Map<string, { held: boolean, total?: number }>} This tab's takes that still expect pictures from it. */
+/** @type {Map<string, "hold" | "files">} This tab's takes, which end if the tab is closed or reloaded. */
 export const ownTakes = new Map();
-let filmings = 0;
 
 addEventListener("pagehide", () => {
-  for (const take of ownTakes.keys()) call("cancel", { take }).catch(asFailure);
+  for (const id of ownTakes.keys()) call("cancel", { id }).catch(asFailure);
 });
-
-export function isTeaching() {
-  return filmings > 0;
-}
 
 /** @param {Blob & { name?: string }} file */
 export function checkSize(file) {
   if (file.size <= state.max_upload_bytes) return;
   const limit = state.max_upload_bytes / 2 ** 20;
-  throw new Failure(
-    "InputError",
-    `${file.name} is over the page’s limit of ${limit} MiB; teach it with \`pelm learn\`.`,
-  );
+  throw new Failure("InputError", `${file.name} is over the page’s limit of ${limit} MiB; use \`pelm learn\`.`);
 }
 
 /**
- * Teaches from the camera until `released`.
- * @param {Lesson} lesson
+ * Teaches from the camera until the hold ends.
+ * @param {Subject} subject
  * @param {Filmstrip} strip
- * @param {AbortSignal} released
+ * @param {Hold} hold
+ * @returns {Promise<boolean | void>} Whether it was taught.
  */
-export async function teachFromCamera(lesson, strip, released) {
-  const onDevice = cameraOnDevice();
+export function teachHold(subject, strip, hold) {
+  const camera = cameraOnDevice();
+  const notTaught = `${quoted(subject.label)} was not taught.`;
   /** @type {Upload[]} */
   const kept = [];
   const teach = async () => {
-    filmings++;
-    try {
-      const fields = { ...lesson, ...onDevice, filter: find("filter", HTMLInputElement).checked };
-      const enrolment = await withTake(fields, { held: true }, async (take) => {
-        await (onDevice ? waitOnDevice(take, strip, released) : sendFrames(take, strip, released, kept));
-        strip.released();
-        return Boolean(onDevice) || kept.length > 0;
-      });
-      if (enrolment) report(enrolment, []);
-      else
-        complain("No frame was sharp enough.", [
-          "Hold the thing stiller, or give it more light. If this camera cannot focus, untick “Pass over blurred and repeated frames”.",
-        ]);
-    } finally {
-      filmings--;
-    }
+    const take = await call("begin_hold", { ...subject, camera, filter: find("filter", HTMLInputElement).checked });
+    return owning(take, "hold", async () => {
+      await (camera === null ? sendFrames(take, strip, hold, kept) : followDevice(take, strip, hold));
+      strip.released();
+      // This cancels the hold if another tab has just renamed its class. A device that is filming must not wait.
+      if (camera === null) await refresh(true);
+      if (hold.isCancelled) return void tell(`Stopped. ${notTaught}`);
+      if (camera === null && !kept.length) {
+        const advice = "Hold the thing stiller, or give it more light. If this camera cannot focus, untick the box";
+        return complain("No frame was sharp enough.", [`${advice} “Pass over blurred and repeated frames”.`]);
+      }
+      return report(await call("finish", { take }));
+    });
   };
   // The frames are still here, so a full disk or a pulled cable need not cost another showing.
-  return attempt(
-    `${quoted(lesson.label)} was not taught.`,
-    teach,
-    onDevice ? undefined : () => teachFiles(lesson, kept),
-  );
+  return change(notTaught, teach, camera === null ? () => teachFiles(subject, kept) : undefined);
 }
 
 /**
- * @param {Lesson | null} lesson Null if each upload has its own label.
+ * Teaches every picture among the files, and in any archive among them, as one class.
+ * @param {Subject} subject
  * @param {Upload[]} uploads
- * @returns {Promise<boolean>} Whether any were taught.
+ * @returns {Promise<boolean | undefined>} Whether any were taught.
  */
-export async function teachFiles(lesson, uploads) {
-  /** @type {string[]} */
-  const refusals = [];
-  const teach = async () => {
-    const enrolment = await withTake(
-      lesson ?? { kind: "thing" },
-      { held: false, total: uploads.length },
-      async (take) => {
-        for (const { file, name, label } of uploads) {
-          try {
-            checkSize(file);
-            await upload("add", { take, name, ...(label ? { label } : {}) }, file);
-          } catch (error) {
-            if (asFailure(error).kind !== "InputError") throw error;
-            refusals.push(asFailure(error).message);
-          }
-        }
-        return refusals.length < uploads.length;
-      },
-    );
-    if (enrolment) report(enrolment, refusals);
-    else
-      complain(
-        "Nothing was taught.",
-        refusals.length ? refusals : ["There were no pictures; give JPEG, PNG or WebP files."],
-      );
-  };
-  const title = lesson ? `${quoted(lesson.label)} was not taught.` : "The teaching did not finish.";
-  return (await attempt(title, teach, () => teachFiles(lesson, uploads))) && refusals.length < uploads.length;
+export function teachFiles(subject, uploads) {
+  const teach = () =>
+    withFiles(uploads, async (take, refusals) => report(await call("enroll_files", { take, ...subject }), refusals));
+  return change(`${quoted(subject.label)} was not taught.`, teach, () => teachFiles(subject, uploads));
 }
 
-/** @param {File} file A zip of class folders, or a Teachable Machine project. */
-export function teachArchive(file) {
-  return attempt(`${file.name} was not taught.`, async () => {
-    checkSize(file);
-    report(await upload("learn_archive", { name: file.name }, file), []);
+/**
+ * Teaches one picture that was answered.
+ * @param {Subject} subject
+ * @param {Blob} file
+ */
+export function teachFrame(subject, file) {
+  return teachFiles(subject, [{ file, name: file instanceof File ? file.name : frameName("correction") }]);
+}
+
+/**
+ * Sends files to the server, which holds them while `use` runs.
+ * @template Result
+ * @param {Upload[]} uploads
+ * @param {(take: string, refusals: string[]) => Promise<Result>} use Also gets why any file was not sent.
+ */
+export async function withFiles(uploads, use) {
+  const take = await call("begin_files", { count: uploads.length });
+  return owning(take, "files", async () => {
+    const refusals = [];
+    for (const { file, name } of uploads) {
+      try {
+        checkSize(file);
+        await upload("add", { take, name }, file);
+      } catch (error) {
+        if (asFailure(error).kind !== "InputError" || uploads.length === 1) throw error;
+        refusals.push(asFailure(error).message);
+      }
+    }
+    return use(take, refusals);
   });
 }
 
 /**
- * @param {object} fields
- * @param {{ held: boolean, total?: number }} manner
- * @param {(take: string) => Promise<boolean>} feed Says whether it gave the take anything.
- * @returns {Promise<Enrolment | null>} Null if it gave nothing.
+ * Says what was learned, and names each file that was not.
+ * @param {Enrolment} enrolment
+ * @param {string[]} refusals
+ * @returns {boolean} Whether the store holds any of it.
  */
-async function withTake(fields, manner, feed) {
-  const take = await call("begin", fields);
-  ownTakes.set(take, manner);
-  let isFed = false;
+export function report({ added, skipped, classes, failed, warnings }, refusals = []) {
+  const bad = [...refusals, ...failed];
+  const sentences = [
+    added || total(classes) ? `Learned ${total(classes) ? picturesOf(classes) : plural(added, "picture")}.` : "",
+    skipped && (!total(classes) || added) ? `It knew ${plural(skipped, "picture")} already.` : "",
+    bad.length ? `${plural(bad.length, "file")} could not be used.` : "",
+  ];
+  tell(sentences.filter(Boolean).join(" ") || "Nothing changed.", [...bad, ...warnings]);
+  return added + skipped > 0;
+}
+
+/**
+ * A file name for a frame, by the time of day.
+ * @param {string} what
+ */
+export function frameName(what) {
+  return `${what} ${new Date().toLocaleTimeString("en-GB").replaceAll(":", ".")}.jpg`;
+}
+
+/**
+ * Runs `work`, and then ends the take if that has not.
+ * @template Result
+ * @param {string} take
+ * @param {"hold" | "files"} sort
+ * @param {() => Promise<Result>} work
+ */
+async function owning(take, sort, work) {
+  ownTakes.set(take, sort);
   try {
-    isFed = await feed(take);
-  } catch (error) {
-    // A take that has ended under its feeder gives the cause when it is finished.
-    if (asFailure(error).kind !== "CancelledError") throw error;
-    isFed = true;
+    return await work();
   } finally {
     ownTakes.delete(take);
-    if (!isFed) await call("cancel", { take });
+    await call("cancel", { id: take }).catch(asFailure);
   }
-  return isFed ? call("finish", { take }) : null;
 }
 
 /**
  * @param {string} take
  * @param {Filmstrip} strip
- * @param {AbortSignal} released
+ * @param {Hold} hold
  * @param {Upload[]} kept Gets each frame that is not passed over.
  */
-async function sendFrames(take, strip, released, kept) {
-  const { intervalMs, mostFrames } = state.is_port ? PACE.port : PACE.folder;
-  const time = new Date().toLocaleTimeString("en-GB");
-  do {
-    const pause = sleep(intervalMs, released);
+async function sendFrames(take, strip, hold, kept) {
+  const { intervalMs, mostFrames } = state.link === "serial" ? PACE.serial : PACE.direct;
+  while (!hold.ended.aborted && kept.length < mostFrames) {
+    const pause = sleep(intervalMs, hold.ended);
     const file = await grab();
     if (!file) return;
-    const name = `${time} #${kept.length + 1}`;
+    const name = frameName(`frame ${kept.length + 1} at`);
     const verdict = await upload("add", { take, name }, file);
     if (verdict === "kept") kept.push({ file, name });
     strip.add(file, verdict);
     await pause;
-  } while (!released.aborted && kept.length < mostFrames);
-}
-
-/**
- * @param {string} take
- * @param {Filmstrip} strip
- * @param {AbortSignal} released
- */
-async function waitOnDevice(take, strip, released) {
-  while (!released.aborted) {
-    await sleep(FILMING_POLL_MS, released);
-    if (!released.aborted) await refresh();
-    const activity = state.activities.find((candidate) => candidate.take === take);
-    // It has ended by itself, at the most frames or through a failure.
-    if (!activity) return;
-    strip.filmed(activity.done);
   }
 }
 
 /**
- * @param {Enrolment} enrolment
- * @param {string[]} refusals
+ * Shows how many frames the device has taken, and returns as soon as the hold ends.
+ * @param {string} take
+ * @param {Filmstrip} strip
+ * @param {Hold} hold
  */
-function report({ added, skipped, classes, failed, warnings }, refusals) {
-  const bad = [...refusals, ...failed];
-  const sentences = [
-    added ? `Learned ${picturesOf(classes)}.` : "",
-    skipped ? `It knew ${plural(skipped, "picture")} already.` : "",
-    bad.length ? `${plural(bad.length, "file")} could not be used.` : "",
-  ];
-  tell(sentences.filter(Boolean).join(" "), [...bad, ...warnings]);
+async function followDevice(take, strip, hold) {
+  const poll = async () => {
+    for (; !hold.ended.aborted; await sleep(FILMING_POLL_MS, hold.ended)) {
+      await refresh();
+      const activity = state.activities.find(({ id }) => id === take);
+      // Without one, the take has ended by itself, as through a failure.
+      if (activity) strip.filmed(activity.done);
+      if (!activity || activity.done >= MOST_FILMED_FRAMES) hold.release();
+    }
+  };
+  poll();
+  await new Promise((resolve) => (hold.ended.aborted ? resolve(null) : hold.ended.addEventListener("abort", resolve)));
 }

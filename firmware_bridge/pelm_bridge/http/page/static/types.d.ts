@@ -3,22 +3,43 @@
 export type Kind = "thing" | "background" | "not_this";
 export type Verdict = "kept" | "blurred" | "repeat";
 export type Counts = Record<string, number>;
-/** X, Y, W and H, as fractions of a frame. */
-export type Crop = [number, number, number, number];
+export type Permission = "private" | "change" | "share" | "camera";
+/** The left, top, width and height, as fractions of a frame. */
+export type Box = [number, number, number, number];
 
-export interface Lesson {
+export interface Subject {
   label: string;
   kind: Kind;
 }
 
+/** `x` and `y` are its centre. */
+export interface Mark {
+  label: string;
+  x: number;
+  y: number;
+  w: number;
+  h: number;
+}
+
+export interface Region {
+  name: string;
+  kind: string;
+  camera: number;
+  box: Box | null;
+}
+
 export interface Summary {
+  task: "classify" | "inspect" | "find";
+  regions: Region[];
+  squares: Record<string, Box | undefined>;
+  inbox: number;
   classes: Counts;
   background: Counts;
   not_this: Counts;
   revision: string;
   fingerprint: string;
   input_size: [number, number] | null;
-  fit: "crop" | "pad";
+  fit: string;
   strictness: number;
   keeps_pictures: boolean;
   cameras: number[];
@@ -28,7 +49,9 @@ export interface Activity {
   what: string;
   done: number;
   total: number | null;
-  take: string | null;
+  /** Set if it can be cancelled. */
+  id: string | null;
+  is_cancelled: boolean;
   elapsed_s: number;
 }
 
@@ -38,16 +61,32 @@ export interface State {
   summary: Summary | null;
   failure: { kind: string; message: string } | null;
   name: string;
-  is_port: boolean;
+  link: "folder" | "serial" | "network";
+  allowed: Permission[];
+  /** Whether `pelm teach` serves the page, and not a device. */
+  is_host: boolean;
   max_upload_bytes: number;
   activities: Activity[];
 }
 
+export interface HeatMap {
+  columns: number;
+  rows: number;
+  /** One byte for each cell, row by row, in base64. */
+  values: string;
+}
+
 export interface Prediction {
+  label: string | null;
   best: string;
   score: number;
   top: [string, number][];
-  state: "known" | "unknown" | "empty";
+  state: "known" | "unknown" | "empty" | "defective";
+  region?: string | null;
+  things?: Mark[] | null;
+  counts?: Counts | null;
+  spots?: Omit<Mark, "label">[] | null;
+  heat?: HeatMap | null;
 }
 
 export interface Enrolment {
@@ -61,6 +100,10 @@ export interface Enrolment {
 export interface Removal {
   removed: Counts;
   residue: number;
+  moved: Counts;
+  action: string;
+  samples: string[];
+  token: string;
 }
 
 export interface SampleRecord {
@@ -75,6 +118,9 @@ export interface Suspect {
   name: string;
   label: string;
   looks_like: string | null;
+  enrolment: string;
+  whole: boolean;
+  marks?: Mark[];
 }
 
 export interface Standing {
@@ -87,9 +133,9 @@ export interface Standing {
 
 export interface TradeOff {
   strictness: number;
-  known_accepted: number;
-  unknown_rejected: number;
-  accepted_and_right: number;
+  known_accepted: number | null;
+  unknown_rejected: number | null;
+  accepted_and_right: number | null;
 }
 
 export interface Tuning {
@@ -107,30 +153,60 @@ export interface BoardFit {
   message: string;
   ram_needed_bytes: number;
   ram_bytes: number;
-  commands: string[];
+  command: string;
 }
 
-/** Each route of routes.py that gives JSON, with its result. */
-export interface Results {
-  state: State;
-  make: null;
-  answer: Prediction;
-  answer_camera: Prediction;
-  check_label: string;
-  begin: string;
-  add: Verdict;
-  finish: Enrolment;
-  cancel: null;
-  learn_archive: Enrolment;
+export interface InboxFrame {
+  id: string;
+  time: string;
+  best: string | null;
+  region: string | null;
+}
+
+/** The operations of pelm/operations.py that the page uses, with their results. */
+export interface Operations {
+  history: { samples: SampleRecord[] }[];
   standings: Standing[];
-  samples: { samples: SampleRecord[] }[];
   review: Suspect[];
+  preview: Blob;
+  picture: Blob | null;
   remove: Removal;
   relabel: { moved: Counts; warnings: string[] };
   rename: string[];
   forget: Removal;
   undo: Removal;
   tune: Tuning;
-  config: object;
+  config: unknown;
+  set_square: unknown;
+  set_region: unknown;
+  remove_region: unknown;
+  inbox: InboxFrame[];
+  inbox_picture: Blob | null;
+  teach_inbox: Enrolment;
+  dismiss: unknown;
+  marks: Mark[];
+  mark: Enrolment;
+}
+
+/** The handlers of routes.py, and of the host's exports.py, with their results. */
+export interface Routes {
+  state: State;
+  answer: Prediction[];
+  answer_camera: Prediction[];
+  check_label: string;
+  begin_hold: string;
+  begin_files: string;
+  add: Verdict;
+  finish: Enrolment;
+  cancel: null;
+  enroll_files: Enrolment;
+  read_files: { classes: Counts; warnings: string[] };
+  learn_files: Enrolment;
+  tune_on_files: Tuning;
+  mark_picture: Enrolment;
+  teach_regions: Enrolment;
+  backup: Blob;
+  make: null;
+  model: Blob;
   boards: BoardFit[];
 }

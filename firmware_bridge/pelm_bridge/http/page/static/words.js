@@ -1,7 +1,10 @@
 // Numbers and labels, as the page writes them.
 
-/** @import { Counts } from "./types.js" */
-import { state } from "./state.js";
+/** @import { Counts, Prediction } from "./types.js" */
+import { mode } from "./state.js";
+
+const MOST_NAMED = 3;
+const LIST = new Intl.ListFormat("en-GB");
 
 /**
  * @param {number} count
@@ -12,9 +15,9 @@ export function plural(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : ending}`;
 }
 
-/** @param {number} share */
+/** @param {number | null} share Null if it is not known. */
 export function percent(share) {
-  return `${Math.round(100 * share)}%`;
+  return share === null ? "–" : `${Math.round(100 * share)}%`;
 }
 
 /** @param {string} label */
@@ -22,9 +25,20 @@ export function quoted(label) {
   return `“${label}”`;
 }
 
-/** @param {number} count */
+/**
+ * A class's count, in the word that suits the store.
+ * @param {number} count
+ */
 export function pictureCount(count) {
-  return plural(count, state.summary?.input_size === null ? "sample" : "picture");
+  return mode() === "find" ? plural(count, "mark") : sampleCount(count);
+}
+
+/**
+ * A count of whole samples. In a store that finds things, those are pictures and not marks.
+ * @param {number} count
+ */
+export function sampleCount(count) {
+  return plural(count, mode() === "vectors" ? "sample" : "picture");
 }
 
 /** @param {Counts} counts */
@@ -37,7 +51,25 @@ export function total(counts) {
  * @param {Counts} counts
  */
 export function picturesOf(counts) {
+  return `${pictureCount(total(counts))} of ${whose(counts)}`;
+}
+
+/**
+ * Names the classes that have a count, or says how many they are if that would be too long.
+ * @param {Counts} counts
+ */
+export function whose(counts) {
   const labels = Object.keys(counts).filter((label) => counts[label]);
-  const whose = labels.length === 1 ? quoted(labels[0]) : plural(labels.length, "class");
-  return `${pictureCount(total(counts))} of ${whose}`;
+  return labels.length > MOST_NAMED ? plural(labels.length, "class") : LIST.format(labels.map(quoted));
+}
+
+/**
+ * An answer in a few words. One that found things gives their counts.
+ * @param {Prediction} answer
+ */
+export function answerWords({ state, best, counts }) {
+  const found = Object.entries(counts ?? {}).flatMap(([label, count]) => (count ? `${count} ${label}` : []));
+  return (
+    found.join(" · ") || { known: best, unknown: "Unknown", empty: "Nothing there", defective: "Defective" }[state]
+  );
 }
