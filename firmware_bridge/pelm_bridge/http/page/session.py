@@ -4,12 +4,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Literal, TypeAlias, TypeVar
 
 from pelm import PelmError, StoreError, Summary
 from pelm.errors import NoStoreError
+from pelm.operations import Permission
 from pelm.target import Target
 from pelm_bridge import LineError
 
@@ -18,6 +21,7 @@ Phase: TypeAlias = Literal["opening", "absent", "making", "ready", "lost"]
 Link: TypeAlias = Literal["folder", "serial", "network"]
 """How the target is reached."""
 
+_ABILITIES = {"change": Permission.CHANGE, "share": Permission.SHARE, "snapshot": Permission.CAMERA}
 _FRESH_WITHIN_S = 0.4
 """How long `look` waits for a new summary before it gives the last one. A line may be busy for minutes."""
 
@@ -29,6 +33,8 @@ class Status:
     phase: Phase
     summary: Summary | None = None
     error: Exception | None = None
+    allowed: Permission = ~Permission.ASK
+    """What the target itself allows."""
 
 
 @dataclass(eq=False)
@@ -56,6 +62,8 @@ class Session:
         self.link = link
         self.activities: list[Activity] = []
         """Oldest first."""
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when a look finds that the store has changed."""
         self._opener = opener
         self._opened = ExitStack()
         self._target: Target | None = None
@@ -74,13 +82,14 @@ class Session:
         wait([latest], None if fresh else _FRESH_WITHIN_S)
         return self._status
 
-    def call(self, use: Callable[[Target], Result]) -> Result:
-        """Use the target, and notice if the way to it is lost."""
+    def call(self, use: Callable[[Target], Result], /, is_listed: bool = True) -> Result:
+        """Use the target, and notice if the way to it is lost. Work that has an activity of its own is not listed."""
         target = self._target
         if target is None:
             raise self._not_open()
         try:
-            return use(target)
+            with self.busy(Activity("Working")) if is_listed else nullcontext():
+                return use(target)
         except LineError as error:
             self._lose(target, error)
             # If another call lost it first, this one's error says only that it was closed.
@@ -117,7 +126,10 @@ class Session:
         try:
             if target is None:
                 target = self._target = self._opened.enter_context(self._opener())
-            self._status = Status("ready", target.summary())
+            last, summary = self._status.summary, target.summary()
+            if last is not None and last.revision != summary.revision:
+                self.on_change()
+            self._status = Status("ready", summary, allowed=_allowed_by(target))
         except NoStoreError as error:
             if self.link != "folder":
                 return self._lose(target, error)
@@ -145,7 +157,7 @@ class Session:
     def _lose(self, target: Target | None, error: Exception) -> None:
         """Record a failure. A device is closed, since the next one to answer may be another."""
         if target is self._target:
-            self._status = Status("lost", self._status.summary, error)
+            self._status = replace(self._status, phase="lost", error=error)
             if self.link != "folder":
                 self._drop()
 
@@ -158,3 +170,9 @@ class Session:
         error = self._status.error
         parts = error.args if isinstance(error, PelmError) else (f"{self.name} is not open yet; try again shortly.",)
         return StoreError(*parts) if self.link == "folder" else LineError(*parts)
+
+
+def _allowed_by(target: Target) -> Permission:
+    """A `Client` has its device's abilities. A local store allows everything."""
+    abilities = getattr(target, "device", {"abilities": _ABILITIES})["abilities"]
+    return reduce(or_, (_ABILITIES[name] for name in abilities if name in _ABILITIES), Permission.PRIVATE)

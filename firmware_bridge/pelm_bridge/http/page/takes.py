@@ -8,7 +8,6 @@ import os
 import queue
 import secrets
 import shutil
-import tempfile
 import threading
 import time
 import zipfile
@@ -23,6 +22,7 @@ from typing import TypeVar
 
 from pelm import CancelledError, DeviceCamera, Enrolment, InputError, Tuning
 from pelm.arrays import Array
+from pelm.disk import scratch_folder
 from pelm.inputs.files import ARCHIVE_ENDINGS
 from pelm.inputs.intake import Intake
 from pelm.inputs.samples import Sample, Samples, load
@@ -50,12 +50,12 @@ class Take(ABC):
         self.id = secrets.token_hex(8)
         self.activity = Activity(what, self.id)
         self._deadline = time.monotonic() + ABANDONED_AFTER_S
-        self._is_in_use = False
+        self.is_in_use = False
 
     @property
     def is_over(self) -> bool:
         """Whether it was cancelled or abandoned."""
-        is_abandoned = not self._is_in_use and time.monotonic() > self._deadline
+        is_abandoned = not self.is_in_use and time.monotonic() > self._deadline
         return is_abandoned or self.activity.cancelled.is_set()
 
     @abstractmethod
@@ -69,15 +69,18 @@ class Take(ABC):
             raise _stopped()
         self._deadline = time.monotonic() + patience_s
 
-    def _enroll(self, target: Target, label: str, kind: Kind, pictures: Pictures) -> Enrolment:
-        return target.enroll(
-            label,
-            pictures,
-            background=kind == "background",
-            not_this=kind == "not_this",
-            cancel=self.activity.cancelled,
-            progress=self._progress,
-        )
+    def _enroll(self, label: str, kind: Kind, pictures: Pictures) -> Enrolment:
+        def enroll(target: Target) -> Enrolment:
+            return target.enroll(
+                label,
+                pictures,
+                background=kind == "background",
+                not_this=kind == "not_this",
+                cancel=self.activity.cancelled,
+                progress=self._progress,
+            )
+
+        return self._session.call(enroll, is_listed=False)
 
     def _progress(self, done: int, total: int | None) -> None:
         self.activity.progress(done, total)
@@ -123,13 +126,16 @@ class Hold(Take):
         if self._is_filmed and not self.activity.done and not self._outcome.done():
             self.close()
             raise CancelledError("The device took no frame while the button was held; hold it again.")
-        self._is_in_use = True
+        self.is_in_use = True
         self._released.set()
-        return self._outcome.result()
+        try:
+            return self._outcome.result()
+        finally:
+            self.is_in_use = False
 
     def _teach(self, label: str, kind: Kind, source: Pictures) -> None:
         try:
-            self._outcome.set_result(self._session.call(lambda target: self._enroll(target, label, kind, source)))
+            self._outcome.set_result(self._enroll(label, kind, source))
         except Exception as error:
             self._outcome.set_exception(error)
         finally:
@@ -165,7 +171,7 @@ class Drop(Take):
         self._lock = threading.Lock()
         self._resources = ExitStack()
         self._resources.enter_context(session.busy(self.activity))
-        self._path = Path(self._resources.enter_context(tempfile.TemporaryDirectory(prefix="pelm-")), "files.zip")
+        self._path = self._resources.enter_context(scratch_folder()) / "files.zip"
         self._zip = self._resources.enter_context(zipfile.ZipFile(self._path, "w"))
         self._shown_as = ""
         self._room_bytes = shutil.disk_usage(self._path.parent).free // 2
@@ -215,7 +221,7 @@ class Drop(Take):
                     failed.append(str(error))
             if not good:
                 return Enrolment(0, 0, tuple(failed))
-            result = self._session.call(lambda target: self._enroll(target, label, kind, good))
+            result = self._enroll(label, kind, good)
             return replace(result, failed=tuple(failed), warnings=found.warnings + result.warnings)
 
     def tune(self, share: float | None) -> Tuning:
@@ -237,7 +243,7 @@ class Drop(Take):
             self._renew()
             self._zip.close()
             self.activity.what, self.activity.done, self.activity.total = what, 0, None
-            self._is_in_use = True
+            self.is_in_use = True
             try:
                 yield
             except InputError as error:
@@ -245,7 +251,7 @@ class Drop(Take):
                     *(self._plain(part) if isinstance(part, str) else part for part in error.args)
                 ) from error
             finally:
-                self._is_in_use = False
+                self.is_in_use = False
                 self._deadline = time.monotonic() + patience_s
 
     def _named(self, samples: Samples) -> Samples:
@@ -279,16 +285,25 @@ class Takes:
         self._open[take.id] = take
         return take.id
 
-    def find(self, id: str, sort: type[SomeTake]) -> SomeTake:
-        take = self._open.get(id)
-        if not isinstance(take, sort):
+    def __getitem__(self, id: str) -> Take:
+        if (take := self._open.get(id)) is None:
             raise _stopped()
         return take
+
+    def find(self, id: str, sort: type[SomeTake]) -> SomeTake:
+        if not isinstance(take := self[id], sort):
+            raise InputError(f"The take {id} is not a {sort.__name__.lower()}; reload the page.")
+        return take
+
+    def cancel(self, id: str) -> None:
+        if take := self._open.get(id):
+            take.activity.cancelled.set()
+        self.sweep()
 
     def sweep(self) -> None:
         """Close those that were cancelled or abandoned, once the target has let go of them."""
         for take in list(self._open.values()):
-            if take.is_over and not take._is_in_use and self._open.pop(take.id, None):
+            if take.is_over and not take.is_in_use and self._open.pop(take.id, None):
                 take.close()
 
     def close(self) -> None:

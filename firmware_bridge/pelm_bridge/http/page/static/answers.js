@@ -1,7 +1,7 @@
 // Asks about one frame after another, and shows each answer. Only one is ever on its way, so none is stale.
 
 /** @import { Prediction } from "./types.js" */
-import { asFailure, call, upload } from "./api.js";
+import { asFailure, predict } from "./api.js";
 import { ScoreBar } from "./card.js";
 import { showScores } from "./classes.js";
 import { chooseFiles, find, setText, sleep, whileBusy } from "./dom.js";
@@ -50,13 +50,14 @@ export async function keepAnswering() {
  */
 export function answerPicture(picture) {
   checkSize(picture);
-  return upload("answer", { name: picture instanceof File ? picture.name : "the frame", ...question() }, picture);
+  return predict([["name", picture instanceof File ? picture.name : "the frame"], ...question()], picture);
 }
 
 function question() {
   const most = state.link === "serial" ? MOST_SCORES.serial : MOST_SCORES.direct;
   const top = ["classify", "inspect"].includes(mode()) ? Math.min(thingCount(), most) : 1;
-  return { top: Math.max(1, top), heat: mode() === "inspect", regions: regionsInView().map(({ name }) => name) };
+  const regions = regionsInView().map(({ name }) => ["region", name]);
+  return [["top", String(Math.max(1, top))], ...(mode() === "inspect" ? [["heat", "true"]] : regions)];
 }
 
 /** @returns {[string, string] | null} */
@@ -76,7 +77,9 @@ async function answerView() {
   try {
     const frame = await grab();
     const answers =
-      camera === null ? frame && (await answerPicture(frame)) : await call("answer_camera", { camera, ...question() });
+      camera === null
+        ? frame && (await answerPicture(frame))
+        : await predict([["camera", String(camera)], ...question()]);
     if (!answers || picture !== triedPicture || reasonToWait()) return;
     show(answers, frame);
     // For the browser's profiler, and benchmarks/page_speed.py.

@@ -1,6 +1,6 @@
 // Every request to the server: the device's API for plain operations, and the page's own routes for the rest.
 
-/** @import { Operations, Routes } from "./types.js" */
+/** @import { Operations, Prediction, Routes } from "./types.js" */
 
 /** Something that went wrong, with a message for people. `kind` is the name of pelm's error, or "Stopped". */
 export class Failure extends Error {
@@ -43,6 +43,16 @@ export function operate(name, fields = {}) {
 }
 
 /**
+ * Answers a picture, or else the camera that the query names.
+ * @param {string[][]} query
+ * @param {Blob} [picture]
+ * @returns {Promise<Prediction[]>}
+ */
+export async function predict(query, picture) {
+  return send(`api/v1/predict?${new URLSearchParams(query)}`, picture ? await bytesOf(picture) : "");
+}
+
+/**
  * Calls one of the handlers of routes.py.
  * @template {keyof Routes} Name
  * @param {Name} name
@@ -63,11 +73,15 @@ export function call(name, fields = {}) {
  * @returns {Promise<Routes[Name]>}
  */
 export async function upload(name, fields, file) {
-  const body = await file.arrayBuffer().catch(() => {
+  return send(`page/${name}?${new URLSearchParams({ fields: JSON.stringify(fields) })}`, await bytesOf(file));
+}
+
+/** @param {Blob} file */
+function bytesOf(file) {
+  return file.arrayBuffer().catch(() => {
     const what = file instanceof File ? file.name : "the picture";
     throw new Failure("InputError", `Cannot read ${what}; check that it is still there, and try again.`);
   });
-  return send(`page/${name}?${new URLSearchParams({ fields: JSON.stringify(fields) })}`, body);
 }
 
 /**
@@ -84,6 +98,7 @@ async function send(address, body, keepalive = false) {
   };
   const headers = { "Content-Type": typeof body === "string" ? "application/json" : "application/octet-stream" };
   const response = await fetch(address, { method: "POST", headers, body, keepalive }).catch(stopped);
+  if (response.status === 204) return null;
   const isJson = response.headers.get("content-type") === "application/json";
   const reply = await (isJson ? response.json() : response.blob()).catch(stopped);
   if (response.ok) return reply;

@@ -65,7 +65,7 @@ async function teachDataSet(uploads) {
   let whyNoClasses = "";
   const teach = () =>
     withFiles(uploads, async (take, refusals) => {
-      const found = await call("read_files", { take }).catch((error) => {
+      const found = await call("read_drop", { take }).catch((error) => {
         if (asFailure(error).kind !== "InputError" || ["find", "regions"].includes(mode())) throw error;
         whyNoClasses = asFailure(error).message;
       });
@@ -76,7 +76,7 @@ async function teachDataSet(uploads) {
       const notes = found.warnings.map((warning) => setMessage(make("p", { class: "muted small" }), warning));
       const question = { title: `Teach ${plural(rows.length, "class")}?`, action: "Teach" };
       if (await confirm(question, make("ul", { class: "found" }, ...rows), ...notes))
-        report(await call("learn_files", { take }), refusals);
+        report(await call("learn_drop", { take }), refusals);
     });
   await change("Nothing was taught.", teach, () => teachDataSet(uploads));
   if (whyNoClasses) await teachAsOneClass(uploads, whyNoClasses);

@@ -26,7 +26,11 @@ export function startExports() {
   checkButton.addEventListener("click", () => whileBusy(checkButton, showBoards));
   find("copy-line").addEventListener("click", copyLine);
   const backup = find("backup");
-  backup.addEventListener("click", () => download(backup, ".pelm", () => call("backup")));
+  backup.addEventListener("click", () => {
+    // A device streams its backup straight to the browser's downloads.
+    if (!state.is_host) return make("a", { href: "api/v1/backup", download: "device.pelm" }).click();
+    download(backup, ".pelm", () => call("backup"));
+  });
   for (const model of find("models").querySelectorAll("button")) {
     model.addEventListener("click", () =>
       download(model, `-${model.value}.zip`, () => call("model", { format: model.value })),

@@ -49,8 +49,8 @@ export async function refresh(fresh = false) {
   try {
     next = await call("state", { fresh });
   } catch (error) {
-    const { kind, message } = asFailure(error);
-    next = { ...state, phase: "stopped", failure: { kind, message }, activities: [] };
+    const { message } = asFailure(error);
+    next = { ...state, phase: "stopped", failure: { message }, activities: [] };
   }
   // A slow reply must not undo a later one.
   if (turn < heard) return;

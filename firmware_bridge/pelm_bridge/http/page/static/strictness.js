@@ -104,7 +104,7 @@ function showStrangers(uploads) {
  */
 async function tune(share) {
   if (!strangers.length) return operate("tune");
-  return withFiles(strangers, (take) => call("tune_on_files", { take, share }));
+  return withFiles(strangers, (take) => call("tune_on_drop", { take, share }));
 }
 
 const measure = singly(async () => {

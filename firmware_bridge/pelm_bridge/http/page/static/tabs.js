@@ -31,6 +31,8 @@ export function startTabs() {
     });
   }
   current = location.hash.slice(1);
+  // The link's ticket must not stay in the address bar.
+  history.replaceState(null, "", location.pathname + location.hash);
   onRevision(() => openTab(shownTabs().includes(current) ? current : "teach"));
 }
 

@@ -77,7 +77,7 @@ export function teachHold(subject, strip, hold) {
  */
 export function teachFiles(subject, uploads) {
   const teach = () =>
-    withFiles(uploads, async (take, refusals) => report(await call("enroll_files", { take, ...subject }), refusals));
+    withFiles(uploads, async (take, refusals) => report(await call("enroll_drop", { take, ...subject }), refusals));
   return change(`${quoted(subject.label)} was not taught.`, teach, () => teachFiles(subject, uploads));
 }
 
@@ -97,7 +97,7 @@ export function teachFrame(subject, file) {
  * @param {(take: string, refusals: string[]) => Promise<Result>} use Also gets why any file was not sent.
  */
 export async function withFiles(uploads, use) {
-  const take = await call("begin_files", { count: uploads.length });
+  const take = await call("begin_drop", { count: uploads.length });
   return owning(take, "files", async () => {
     const refusals = [];
     for (const { file, name } of uploads) {

@@ -59,7 +59,7 @@ export interface State {
   /** `stopped` is the page's own: the server does not answer. */
   phase: "opening" | "absent" | "making" | "ready" | "lost" | "stopped";
   summary: Summary | null;
-  failure: { kind: string; message: string } | null;
+  failure: { message: string } | null;
   name: string;
   link: "folder" | "serial" | "network";
   allowed: Permission[];
@@ -191,18 +191,16 @@ export interface Operations {
 /** The handlers of routes.py, and of the host's exports.py, with their results. */
 export interface Routes {
   state: State;
-  answer: Prediction[];
-  answer_camera: Prediction[];
   check_label: string;
   begin_hold: string;
-  begin_files: string;
+  begin_drop: string;
   add: Verdict;
   finish: Enrolment;
   cancel: null;
-  enroll_files: Enrolment;
-  read_files: { classes: Counts; warnings: string[] };
-  learn_files: Enrolment;
-  tune_on_files: Tuning;
+  enroll_drop: Enrolment;
+  read_drop: { classes: Counts; warnings: string[] };
+  learn_drop: Enrolment;
+  tune_on_drop: Tuning;
   mark_picture: Enrolment;
   teach_regions: Enrolment;
   backup: Blob;
