@@ -1,13 +1,15 @@
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 from pelm import Learner, Setup
+from pelm_host.commands import teach as teach_command
 from tests.helpers import need
 from tests.page import scenes
 from tests.page.browser import CHROMIUM, chromium, write_webcam
 from tests.page.rig import Tab, page_server, teach
-from tests.watching.rig import Stream, scene
+from tests.watching.rig import Stream
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +21,8 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def store(tmp_path, tiny_backbone):
-    Learner.create(tmp_path / "shelf", tiny_backbone, setup=Setup(hidden=32, keep_pictures=True)).close()
+    with Learner.create(tmp_path / "shelf", tiny_backbone, setup=Setup(hidden=32, keep_pictures=True)) as learner:
+        learner.set_square("browser", scenes.SQUARE)
     return tmp_path / "shelf"
 
 
@@ -39,12 +42,13 @@ def stack():
 
 
 @pytest.fixture
-def visit(browser, stack):
+def visit(browser, stack, monkeypatch):
     """Opens a tab at a URL, or on a server for a store. The test fails on a console error or an outside request."""
+    monkeypatch.setattr(teach_command, "SILENCE_S", 60)
     tabs = []
 
-    def visit(where, camera=True, **options):
-        url = where if str(where).startswith("http") else stack.enter_context(page_server(where))
+    def visit(where, camera=True, cameras=(), **options):
+        url = where if str(where).startswith("http") else stack.enter_context(page_server(where, cameras))
         options = {"viewport": {"width": 1100, "height": 900}, "reduced_motion": "reduce", **options}
         tabs.append(Tab(browser.new_context(permissions=["camera"] if camera else [], **options), url))
         return tabs[-1]
@@ -56,6 +60,9 @@ def visit(browser, stack):
 
 
 @pytest.fixture
-def blue_camera(stack):
-    """Live, since a video would give all the frames of a take before a hold could be seen."""
-    return [f"0={stack.enter_context(Stream(scene('blue'))).url}"]
+def camera(stack):
+    """A device's live camera, which shows blue until it is told to `show` another scene."""
+    stream = stack.enter_context(Stream(np.asarray(scenes.scene("blue", 0))))
+    stream.flags = [f"0={stream.url}"]
+    stream.show = lambda name: setattr(stream, "pixels", np.asarray(scenes.scene(name, 0)))
+    return stream

@@ -1,4 +1,4 @@
-"""What the tests' webcam shows: six scenes side by side. A test chooses one by dragging the region over it."""
+"""What the tests' webcam shows: six scenes side by side. A test chooses one by dragging the square over it."""
 
 import io
 import math
@@ -8,6 +8,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 SIDE = 160
 GRID = [["red", "green", "blue"], ["empty", "blurred", "still"]]
 FRAMES = 24
+SQUARE = (0.35, 0.275, 0.3, 0.45)
+"""Small enough to hold one scene."""
 _WALL = (205, 205, 200)
 _COLOURS = {"red": (215, 30, 30), "green": (20, 170, 50), "blue": (30, 50, 220), "still": (240, 200, 0)}
 
@@ -28,6 +30,13 @@ def jpeg(name, step):
     file = io.BytesIO()
     scene(name, step).save(file, "JPEG", quality=90)
     return file.getvalue()
+
+
+def name_of(jpeg):
+    """Tell a scene by the colour at its centre."""
+    picture = Image.open(io.BytesIO(jpeg)).convert("RGB")
+    centre, colours = picture.getpixel((picture.width // 2, picture.height // 2)), {**_COLOURS, "empty": _WALL}
+    return min(colours, key=lambda name: math.dist(colours[name], centre))
 
 
 def frames():

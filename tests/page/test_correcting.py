@@ -10,39 +10,23 @@ from playwright.sync_api import expect
 from pelm import Learner
 from pelm.backbone.onnx_session import import_onnxruntime
 from tests.helpers import pairs
-from tests.host.running import run
 from tests.page import scenes
-from tests.page.rig import summary, teach
+from tests.page.rig import summary, teach, upload
 
 
-def test_a_wrong_answer_is_corrected_with_one_click(visit, store):
-    teach(store, "red")
-    teach(store, "green")
-    run("config", store, "strictness=1")
-    tab = visit(store)
-    tab.add_class("yellow")
-    tab.look_at("still")
-    expect(tab.answer).to_have_text("Unknown")
-    expect(tab.page.locator("#recent li").first).to_contain_text("Unknown")
-    tab.page.get_by_role("combobox", name="Camera").select_option("off")
-    tab.page.get_by_role("button", name="It was yellow").first.click()
-    expect(tab.page.locator("#recent")).to_contain_text("Taught as “yellow”")
-    assert summary(store).classes == {"red": 12, "green": 12, "yellow": 1}
-
-
-def test_suspects_and_a_class_s_pictures_are_moved_and_removed(visit, taught):
-    teach(taught, "red", "green", steps=[1, 3])
+def test_a_wrong_enrolment_and_a_class_s_pictures_are_moved_and_removed(visit, taught):
+    teach(taught, "red", "green", steps=[1, 3, 5, 7, 9])
     tab = visit(taught, camera=False)
     expect(tab.card("red").locator(".advice")).to_contain_text("Confused with “green”")
     tab.open_tab("Review")
     review = tab.page.get_by_role("tabpanel")
-    expect(review.locator(".remark")).to_have_text(["In “red”, but like “green”"] * 2)
-    expect(review.locator("img")).to_have_count(2)
-    review.get_by_label("Select all").check()
-    tab.button("Move to…").click()
+    expect(review.locator("h3")).to_have_text("A whole enrolment of 5 pictures. In “red”, but like “green”")
+    expect(review.locator("img")).to_have_count(5)
+    tab.button("Select these").click()
+    tab.button("Move to…", review).click()
     tab.agree("Move")
     expect(review).to_contain_text("Nothing looks wrong")
-    assert summary(taught).classes == {"red": 12, "green": 14, "blue": 12}
+    assert summary(taught).classes == {"red": 12, "green": 17, "blue": 12}
 
     tab.open_tab("Teach")
     blue = tab.open_class("blue")
@@ -64,7 +48,7 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     markup = '<img src="x" onerror="alert(1)"> & ../`pelm x`'
     teach(taught, "__proto__", "still", steps=[0])
     tab = visit(taught, camera=False)
-    tab.button("Undo the last teaching").click()
+    tab.button("Undo the last change").click()
     expect(tab.page.get_by_role("dialog")).to_contain_text("That removes 1 picture of “__proto__”")
     tab.agree("Undo")
     expect(tab.card("__proto__")).to_have_count(0)
@@ -73,6 +57,7 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     tab.button("Rename or join", tab.open_class("red")).click()
     tab.agree("Rename", markup)
     tab.expect_classes(*(markup if label == "red" else label for label in order))
+    expect(tab.card(markup).locator(":focus")).to_have_count(1)
 
     tab.button("Rename or join", tab.open_class("green")).click()
     tab.agree("Rename", markup)
@@ -85,6 +70,7 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     tab.button("Forget").click()
     tab.agree("Forget")
     tab.expect_classes(markup)
+    expect(tab.page.get_by_label("Name of a new class")).to_be_focused()
     assert summary(taught).classes == {markup: 24}
 
     tab.page.get_by_label("Name of a new class").fill("x" * 300)
@@ -114,24 +100,32 @@ def test_a_store_that_keeps_no_pictures_and_one_of_vectors_still_work(visit, tmp
     tab.expect_classes("c0", "c1", "c2")
 
 
-def test_the_strictness_is_moved_and_its_cost_shown(visit, taught):
-    teach(taught, "yellow", "still")
-    tab = visit(taught, camera=False)
-    tab.page.get_by_role("tab", name="Teach").press("ArrowRight")
-    tab.page.keyboard.press("ArrowRight")
+def test_the_strictness_is_moved_and_strangers_are_counted_only_once_some_are_shown(visit, taught):
+    tab = visit(taught)
+    tab.page.get_by_role("tab", name="Teach").press("End")
+    tab.page.keyboard.press("ArrowLeft")
     slider = tab.page.get_by_role("slider", name="Strictness")
     with Learner.open(taught) as learner:
         curve = learner.tune().curve
     for key, point in (("Home", curve[0]), ("End", curve[-1])):
-        with tab.page.expect_response("**/api/config"):
+        with tab.page.expect_response("**/api/v1/config"):
             slider.press(key)
         expect(tab.page.locator("#known-accepted")).to_have_text(f"{point.known_accepted:.0%}")
-        expect(tab.page.locator("#unknown-rejected")).to_have_text(f"{point.unknown_rejected:.0%}")
+        expect(tab.page.locator("#unknown-rejected")).to_have_text("–")
         assert summary(taught).strictness == {"Home": 0, "End": 1}[key]
 
+    expect(tab.button("20%")).to_be_hidden()
+    tab.choose("Add files", [upload(f"{step}.jpg", scenes.jpeg("still", step)) for step in range(10)])
+    tab.look_at("empty")
+    tab.button("Hold to show a stranger").hover()
+    tab.page.mouse.down()
+    expect(tab.page.locator("#stranger-count")).to_have_text(re.compile(r"1[2-9] pictures"))
+    tab.page.mouse.up()
+    expect(tab.page.locator("#costs-note")).to_contain_text(re.compile(r"and (1[2-9]|20) strangers"))
+    expect(tab.page.locator("#unknown-rejected")).to_have_text("100%")
     tab.button("20%").click()
     expect(tab.notices).to_contain_text("The strictness is now")
-    assert summary(taught).strictness < 1
+    assert summary(taught).strictness < 1 and set(summary(taught).classes) == {"red", "green", "blue"}
     expect(tab.page.locator("#strictness-value")).to_have_text(f"{summary(taught).strictness:.2f}")
 
 

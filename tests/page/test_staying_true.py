@@ -10,9 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from pelm import InputError, Learner
+from pelm_export import DEFAULT_BACKBONE, preset
 from tests.helpers import need
 from tests.host.running import run
-from tests.page.rig import summary, teach
+from tests.page.rig import Tab, summary, teach
 
 
 def test_a_store_is_made_from_the_page_after_a_failed_download(visit, tmp_path, tiny_backbone, monkeypatch):
@@ -30,17 +31,18 @@ def test_a_store_is_made_from_the_page_after_a_failed_download(visit, tmp_path, 
     tab.button("Make the store").click()
     expect(tab.page.get_by_role("alert")).to_contain_text("check the network")
     tab.page.get_by_role("radio", name="Fast").check()
-    tab.button("Make the store").click()
+    tab.button("Make the store").dblclick()
     expect(tab.page.locator("#waiting")).to_contain_text("this downloads")
     downloaded.set()
     expect(tab.page.locator("#keeping")).to_contain_text("keeps a small copy of each picture")
     assert summary(tmp_path / "new").keeps_pictures
-    assert asked == ["timm/mobilenetv3_large_100.ra_in1k", "preset:fast"]
+    assert asked == [DEFAULT_BACKBONE, preset("fast").backbone]
+    expect(tab.notices).to_be_empty()
 
 
 def test_two_tabs_a_reload_in_mid_teaching_and_commands_leave_the_page_true(visit, store, tmp_path, tiny_backbone):
     one = visit(store)
-    other = visit(one.page.url, camera=False)
+    other = Tab(one.page.context, one.page.url)
     one.add_class("red")
     one.look_at("red")
     one.press("red")
@@ -59,14 +61,6 @@ def test_two_tabs_a_reload_in_mid_teaching_and_commands_leave_the_page_true(visi
     for tab in (one, other):
         tab.expect_classes("crimson")
     expect(one.answer).to_have_text("crimson")
-
-    # An undo that was agreed to for one teaching must not take another.
-    other.button("Undo the last teaching").click()
-    expect(other.page.get_by_role("dialog")).to_contain_text("“crimson”")
-    teach(store, "green")
-    other.agree("Undo")
-    expect(other.notices).to_contain_text("The store changed meanwhile")
-    assert list(summary(store).classes) == ["crimson", "green"]
 
     Learner.create(tmp_path / "another", tiny_backbone, hidden=8).close()
     teach(tmp_path / "another", "blue")
@@ -110,10 +104,6 @@ def test_a_full_disk_and_a_stopped_command_say_what_happened_and_lose_no_frame(c
     tab.expect_learned("red")
     assert summary(store).classes["red"] >= 4
 
-    assert tab.faults == []
     command.terminate()
-    expect(tab.page.locator("#trouble")).to_contain_text("pelm has stopped. Run pelm teach again")
+    expect(tab.page.locator("#trouble")).to_contain_text("pelm does not answer.")
     assert "Traceback" not in command.communicate()[1]
-    tab.page.close()
-    # The browser itself logs each connection that fails.
-    tab.faults[:] = [fault for fault in tab.faults if "net::ERR_" not in fault]

@@ -3,12 +3,14 @@
 import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from pelm import Learner
-from pelm.cameras import parse_cameras
+from tests.helpers import wait_until
+from tests.host.running import run
 from tests.page import scenes
-from tests.page.rig import page_server, summary, teach, upload
+from tests.page.rig import summary, teach, upload
 
 
 def test_two_things_and_the_empty_scene_are_taught_by_pointer_and_key_and_told_apart(visit, store):
@@ -20,6 +22,7 @@ def test_two_things_and_the_empty_scene_are_taught_by_pointer_and_key_and_told_a
 
     tab.look_at("green")
     tab.add_class("green")
+    tab.button("Hold to teach green").focus()
     tab.page.keyboard.down("Space")
     tab.wait_for_frames("green")
     tab.page.keyboard.up("Space")
@@ -72,12 +75,11 @@ def test_on_a_phone_a_finger_and_a_countdown_teach_and_nothing_is_wider_than_the
     tab.look_at("red")
     hold = tab.button("Hold to teach red")
     hold.scroll_into_view_if_needed()
-    box, devtools = hold.bounding_box(), tab.page.context.new_cdp_session(tab.page)
-    finger = {"x": box["x"] + 20, "y": box["y"] + 20}
-    devtools.send("Input.dispatchTouchEvent", {"type": "touchStart", "touchPoints": [finger]})
+    box = hold.bounding_box()
+    tab.touch("touchStart", {"x": box["x"] + 20, "y": box["y"] + 20})
     tab.wait_for_frames("red")
-    expect(tab.page.locator("#region")).to_be_in_viewport(ratio=0.9)
-    devtools.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    expect(tab.square).to_be_in_viewport(ratio=0.9)
+    tab.touch("touchEnd")
     tab.expect_learned("red")
 
     tab.add_class("green")
@@ -87,30 +89,29 @@ def test_on_a_phone_a_finger_and_a_countdown_teach_and_nothing_is_wider_than_the
     tab.expect_learned("green")
     assert set(summary(store).classes) == {long_label, "red", "green"}
 
-    for name in ("Review", "Strictness", "Export", "Teach"):
+    for name in ("Regions", "Review", "Strictness", "Export", "Teach"):
         tab.open_tab(name)
         assert tab.page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_the_region_is_moved_and_sized_by_keys_and_stays_inside_the_frame(visit, taught):
+def test_the_square_is_moved_and_sized_by_keys_and_belongs_to_the_store(visit, taught):
     tab = visit(taught)
-    region = tab.page.locator("#region")
-    expect(region).to_be_visible()
-    for key in ["ArrowRight"] * 14 + ["ArrowUp"] * 10:
-        region.press(key)
+    for key in ["ArrowRight"] * 14 + ["ArrowUp"] * 10 + ["-"]:
+        tab.square.press(key)
     expect(tab.answer).to_have_text("blue")
-    view, before = tab.page.locator("#view").bounding_box(), region.bounding_box()
-    assert abs(before["x"] + before["width"] - view["x"] - view["width"]) < 1 and abs(before["y"] - view["y"]) < 1
-    region.press("-")
-    tab.page.reload()
-    expect(region).to_be_visible()
-    after = region.bounding_box()
-    assert abs(after["width"] - after["height"]) < 1 and after["width"] < before["width"]
+    # The view is a mirror's, so its right is the frame's left.
+    wait_until(lambda: summary(taught).squares["browser"][2] < scenes.SQUARE[2])
+    x, y, *_ = summary(taught).squares["browser"]
+    assert x < 0.05 and y == 0
+
+    elsewhere = visit(taught)
+    expect(elsewhere.answer).to_have_text("blue")
+    assert elsewhere.square.bounding_box() == pytest.approx(tab.square.bounding_box(), abs=1)
 
 
-def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, stack, store, blue_camera):
+def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, store, camera):
     teach(store, "red")
-    tab = visit(stack.enter_context(page_server(store, cameras=parse_cameras(blue_camera))), camera=False)
+    tab = visit(store, camera=False, cameras=camera.flags)
     expect(tab.page.get_by_role("img", name="The camera’s view")).to_be_visible()
     tab.page.get_by_label("Pass over blurred").uncheck()
     tab.add_class("blue")
@@ -119,23 +120,26 @@ def test_a_camera_of_the_stores_own_machine_is_shown_and_taught_from(visit, stac
 
 
 def test_with_the_camera_refused_files_still_teach_and_each_bad_one_is_named(visit, store, tmp_path):
-    tab = visit(store, camera=False)
+    tab = visit(store, camera=False, viewport={"width": 390, "height": 700})
     expect(tab.page.locator("#stage")).to_contain_text("The camera was refused")
     tab.add_class("red")
     good = [upload(f"{step}.jpg", scenes.jpeg("red", step)) for step in range(3)]
-    tab.choose("Add files to red", [*good, upload("<b>notes.jpg", b"no picture")])
-    expect(tab.notices).to_contain_text("Learned 3 pictures of “red”. 1 file could not be used.")
-    expect(tab.notices).to_contain_text("Cannot use <b>notes.jpg")
+    tab.choose("Add files to red", [*good, *(upload(f"<b>notes {number}.jpg", b"no picture") for number in range(40))])
+    expect(tab.notices).to_contain_text("Learned 3 pictures of “red”. 40 files could not be used.")
+    expect(tab.notices.get_by_text("Cannot use <b>notes")).to_have_count(40)
+    expect(tab.notices.get_by_role("alert")).to_be_in_viewport(ratio=0.99)
 
     (tmp_path / "one.jpg").write_bytes(scenes.jpeg("red", 9))
     with open(tmp_path / "huge.jpg", "wb") as huge:
         huge.truncate(65 * 2**20)
     tab.drop(tab.card("red"), tmp_path / "one.jpg", tmp_path / "huge.jpg")
-    expect(tab.notices).to_contain_text("huge.jpg is over the page’s limit of 64 MiB")
+    expect(tab.notices).to_contain_text("huge.jpg is over the page’s limit of 32 MiB")
     assert summary(store).classes == {"red": 4}
 
     tab.choose("Try a picture", upload("new.jpg", scenes.jpeg("red", 1)))
     expect(tab.answer).to_have_text("red")
+    run("rename", store, "red", "crimson")
+    expect(tab.answer).to_have_text("crimson")
 
 
 def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_path):
@@ -144,9 +148,9 @@ def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_pa
     (tmp_path / "set" / "train" / "red" / "._0.jpg").write_bytes(b"a Mac's clutter")
     tab = visit(store, camera=False)
     tab.drop(tab.page.locator("#first-steps"), tmp_path / "set")
-    expect(tab.page.get_by_role("dialog")).to_contain_text("Left out: 6 files")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("Teach 2 classes?")
     tab.agree("Teach")
-    expect(tab.notices).to_have_text("Learned 12 pictures of 2 classes.")
+    expect(tab.notices).to_contain_text("Learned 12 pictures of “green” and “red”.")
 
     tab.choose("Choose a folder", photos / "blue")
     tab.agree("Teach")
@@ -156,18 +160,33 @@ def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_pa
     (tmp_path / "more" / "yellow").mkdir(parents=True)
     (tmp_path / "more" / "yellow" / "0.jpg").write_bytes(scenes.jpeg("still", 0))
     shutil.copytree(photos / "red", tmp_path / "more" / "red")
-    tab.choose("Choose a .zip or .tm", shutil.make_archive(tmp_path / "more", "zip", tmp_path / "more"))
+    tab.choose("Choose an archive", shutil.make_archive(tmp_path / "more", "zip", tmp_path / "more"))
     expect(tab.notices).to_contain_text("Learned 1 picture of “yellow”. It knew 6 pictures already.")
 
-    layouts = {
-        "outer/inner/cat/1.jpg outer/inner/dog/2.jpg": ["cat", "dog"],
-        "cat/1.jpg cat/2.jpg cat/3.jpg cat/monday/4.jpg": ["cat"] * 4,
-        "all/cat/monday/1.jpg all/cat/friday/2.jpg all/dog/3.jpg all/readme.txt": ["cat", "cat", "dog"],
-        "set/train/1.jpg set/valid/2.jpg": [],
-        "1.jpg 2.jpg": [],
-    }
-    labels_of = """async (names) => {
-        const { classFolders } = await import("./drops.js");
-        return classFolders(names.map((name) => ({ name }))).labelled.map(({ label }) => label);
-    }"""
-    assert {names: tab.page.evaluate(labels_of, names.split()) for names in layouts} == layouts
+
+def test_all_that_is_dropped_on_a_class_teaches_it_and_special_names_teach_their_cards(visit, store, tmp_path):
+    for step, path in enumerate(["mug/monday/0", "mug/tuesday/1", "loose/2", "set/Empty scene/3", "set/not this/4"]):
+        (file := tmp_path / f"{path}.jpg").parent.mkdir(parents=True)
+        file.write_bytes(scenes.jpeg("red", step))
+    tab = visit(store, camera=False)
+    tab.add_class("mug")
+    tab.drop(tab.card("mug"), tmp_path / "mug")
+    expect(tab.card("mug")).to_contain_text("2 pictures")
+    tab.drop(tab.card("mug"), shutil.make_archive(tmp_path / "loose", "zip", tmp_path / "loose"))
+    expect(tab.card("mug")).to_contain_text("3 pictures")
+    tab.drop(tab.page.locator("#add-class"), tmp_path / "set")
+    tab.agree("Teach")
+    expect(tab.page.locator("#others header")).to_contain_text(["1 picture"] * 2)
+
+    mug = tab.open_class("mug")
+    assert sorted(mug.locator(".tile").nth(place).get_attribute("title") for place in range(3)) == [
+        "loose.zip/2.jpg",
+        "mug/monday/0.jpg",
+        "mug/tuesday/1.jpg",
+    ]
+    mug.get_by_label("2.jpg").check()
+    tab.button("Move to…", mug).click()
+    tab.agree("Move", "empty scene")
+    expect(mug.locator(".tile")).to_have_count(2)
+    found = summary(store)
+    assert (found.classes, list(found.background.values()), found.not_this) == ({"mug": 2}, [2], {"not this": 1})

@@ -64,10 +64,10 @@ class Take(ABC):
     def close(self) -> None:
         self.activity.cancelled.set()
 
-    def _renew(self, patience_s: float = ABANDONED_AFTER_S) -> None:
+    def _renew(self) -> None:
         if self.is_over:
             raise _stopped()
-        self._deadline = time.monotonic() + patience_s
+        self._deadline = time.monotonic() + ABANDONED_AFTER_S
 
     def _enroll(self, label: str, kind: Kind, pictures: Pictures) -> Enrolment:
         def enroll(target: Target) -> Enrolment:

@@ -38,7 +38,7 @@ const load = singly(async () => {
     const groups = Map.groupBy(suspects, ({ enrolment, whole }) => (whole ? enrolment : ""));
     const picture = Boolean(state.summary?.keeps_pictures) && may("share");
     const items = [...groups].flatMap(([id, own]) => {
-      const title = id ? `A whole enrolment of ${sampleCount(own.length)}: ${remarkOn(own[0])}` : "Single pictures";
+      const title = id ? `A whole enrolment of ${sampleCount(own.length)}. ${remarkOn(own[0])}` : "Single pictures";
       const group = id || groups.size > 1 ? { id, title } : undefined;
       return own.map((one) => ({
         ...one,
