@@ -141,7 +141,7 @@ function detailOf({ state: kind, best, top, things, spots }) {
   if (kind === "defective") return `Unlike ${quoted(best)} in ${plural(spots?.length ?? 1, "place")}`;
   if (mode() === "inspect") return kind === "known" ? "No defect found" : "Teach it more good parts, one hold for each";
   if (kind === "unknown") return `The nearest is ${quoted(best)}`;
-  return top.length > 1 ? `Next: ${top[1][0]}, ${top[1][1].toFixed(2)}` : "The only class so far";
+  return top.length > 1 ? `Next: ${top[1].label}, ${top[1].score.toFixed(2)}` : "The only class so far";
 }
 
 /**

@@ -60,7 +60,8 @@ export function startClasses() {
 
 /** @param {Prediction | undefined} prediction Undefined clears them. */
 export function showScores(prediction) {
-  const scores = new Map(mode() === "find" ? [] : prediction?.top);
+  const ranked = prediction && mode() === "classify" ? prediction.top : [];
+  const scores = new Map(ranked.map(({ label, score }) => [label, score]));
   for (const [label, card] of cards) {
     card.score.show(scores.get(label));
     const isAnswer = prediction?.things?.some((thing) => thing.label === label) ?? prediction?.label === label;

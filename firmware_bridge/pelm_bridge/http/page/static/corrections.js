@@ -13,10 +13,12 @@ import { Gallery, commonSuggestion } from "./gallery.js";
 import { tell } from "./notices.js";
 import { samplesOf, thumbnail } from "./pictures.js";
 import { holdPlace, subjectFor } from "./roster.js";
-import { may, mode, onRevision, state, storedClasses } from "./state.js";
+import { may, mode, onRevision, storedClasses } from "./state.js";
 import { pictureCount, picturesOf, plural, quoted, sampleCount, total, whose } from "./words.js";
 
 const MOST_SHOWN = 14;
+/** @type {Record<string, string | undefined>} */
+const ACTION_NAMES = { teach: "teaching", relabel: "move" };
 /** @type {Action[]} */
 export const SAMPLE_ACTIONS = [
   { name: "Move to…", run: moveSamples, applies: () => mode() !== "find" },
@@ -122,7 +124,7 @@ async function forget(label) {
 async function undo() {
   const removal = await withConsent("undo", {}, "Nothing was undone.", (planned) => {
     return {
-      title: `Undo the last ${planned.action}?`,
+      title: `Undo the last ${ACTION_NAMES[planned.action] ?? planned.action}?`,
       text: `That ${effectOf(planned, "removes", "moves")}.`,
       action: "Undo",
     };
@@ -154,8 +156,8 @@ function withConsent(operation, fields, failureTitle, ask) {
     let planned = await operate(operation, { ...fields, dry_run: true });
     for (let preface = ""; ; preface = "That has changed since you were asked. ") {
       const question = ask(planned);
-      const shown = state.summary?.keeps_pictures && may("share") ? planned.samples.slice(0, MOST_SHOWN) : [];
-      const pictures = make("div", { class: "row" }, ...shown.map((id) => thumbnail({ id })));
+      const shown = may("share") ? planned.samples.filter(({ picture }) => picture).slice(0, MOST_SHOWN) : [];
+      const pictures = make("div", { class: "row" }, ...shown.map((sample) => thumbnail(sample)));
       if (!(await confirm({ ...question, text: preface + question.text, isDanger: true }, pictures))) return null;
       const { token } = planned;
       try {

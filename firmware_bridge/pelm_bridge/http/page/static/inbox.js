@@ -32,7 +32,7 @@ export function startInbox() {
 
 async function fetchFrames() {
   const items = (await operate("inbox")).map(({ id, time, best, region }) => {
-    const remark = `${region ? `${region}: ` : ""}${best ? `perhaps ${quoted(best)}` : "unknown"}`;
+    const remark = `${region ? `${region}: ` : ""}perhaps ${quoted(best)}`;
     const name = new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
     return { id, name, remark, suggestion: best, picture: true };
   });
@@ -55,7 +55,7 @@ function mark(items) {
   return attempt("The frame was not taught.", async () => {
     for (const { id } of items) {
       const picture = await operate("inbox_picture", { id });
-      if (!picture || !(await labelPictures([picture]))) return;
+      if (!(await labelPictures([picture]))) return;
       await operate("dismiss", { ids: [id] });
     }
   });

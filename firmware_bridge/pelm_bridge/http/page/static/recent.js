@@ -112,7 +112,7 @@ class Row {
   offer() {
     if (this.lesson) return;
     const { top, best, state: kind } = this.answer;
-    const scores = new Map(top);
+    const scores = new Map(top.map(({ label, score }) => [label, score]));
     const chips = roster()
       .filter((entry) => (kind === "known" ? entry.label !== best : kind !== "empty" || entry.kind !== "background"))
       .sort((a, b) => (scores.get(b.label) ?? -1) - (scores.get(a.label) ?? -1))

@@ -29,9 +29,8 @@ export function startRegions() {
 
 /** Those of the chosen camera. The browser's camera and a tried picture stand in for camera 0. */
 export function regionsInView() {
-  return (state.summary?.regions ?? []).flatMap(({ box, ...region }) =>
-    box && region.camera === (cameraNumber() ?? 0) ? { ...region, box: unsaved.get(region.name) ?? box } : [],
-  );
+  const regions = (state.summary?.regions ?? []).filter(({ camera }) => camera === (cameraNumber() ?? 0));
+  return regions.map((region) => ({ ...region, box: unsaved.get(region.name) ?? region.box }));
 }
 
 /**
@@ -93,7 +92,7 @@ async function add(box) {
   const kind = make("input", { list: "kinds", placeholder: "Its own", autocapitalize: "none", dir: "auto" });
   const kinds = [...new Set(regions.map((region) => region.kind))].map((value) => make("option", { value }));
   name.addEventListener("input", () => {
-    const isTaken = regions.some((region) => region.box && region.name === name.value.trim());
+    const isTaken = regions.some((region) => region.name === name.value.trim());
     name.setCustomValidity(isTaken ? "Another region has this name." : "");
   });
   const text = "Regions of one kind share what they learn, as the spaces of a car park should.";

@@ -57,6 +57,6 @@ const load = singly(async () => {
 
 /** @param {Suspect} suspect */
 function remarkOn({ label, looks_like: rival, marks }) {
-  if (marks?.length) return `${plural(marks.length, "thing")} may be unmarked, such as ${quoted(marks[0].label)}`;
+  if (marks.length) return `${plural(marks.length, "thing")} may be unmarked, such as ${quoted(marks[0].label)}`;
   return `In ${quoted(label)}, but ${rival === null ? "unlike the rest" : `like ${quoted(rival)}`}`;
 }

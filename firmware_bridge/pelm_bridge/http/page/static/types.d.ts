@@ -25,7 +25,7 @@ export interface Region {
   name: string;
   kind: string;
   camera: number;
-  box: Box | null;
+  box: Box;
 }
 
 export interface Summary {
@@ -80,13 +80,13 @@ export interface Prediction {
   label: string | null;
   best: string;
   score: number;
-  top: [string, number][];
+  top: { label: string; score: number }[];
   state: "known" | "unknown" | "empty" | "defective";
-  region?: string | null;
-  things?: Mark[] | null;
-  counts?: Counts | null;
-  spots?: Omit<Mark, "label">[] | null;
-  heat?: HeatMap | null;
+  region?: string;
+  things?: Mark[];
+  counts?: Counts;
+  spots?: Omit<Mark, "label">[];
+  heat?: HeatMap;
 }
 
 export interface Enrolment {
@@ -102,7 +102,7 @@ export interface Removal {
   residue: number;
   moved: Counts;
   action: string;
-  samples: string[];
+  samples: SampleRecord[];
   token: string;
 }
 
@@ -120,7 +120,7 @@ export interface Suspect {
   looks_like: string | null;
   enrolment: string;
   whole: boolean;
-  marks?: Mark[];
+  marks: Mark[];
 }
 
 export interface Standing {
@@ -159,7 +159,7 @@ export interface BoardFit {
 export interface InboxFrame {
   id: string;
   time: string;
-  best: string | null;
+  best: string;
   region: string | null;
 }
 
@@ -181,7 +181,7 @@ export interface Operations {
   set_region: unknown;
   remove_region: unknown;
   inbox: InboxFrame[];
-  inbox_picture: Blob | null;
+  inbox_picture: Blob;
   teach_inbox: Enrolment;
   dismiss: unknown;
   marks: Mark[];
