@@ -13,7 +13,6 @@ import typer
 from typer import Argument, Option
 
 from pelm import InputError
-from pelm.errors import NoStoreError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.serial import show_qr_code
@@ -70,10 +69,9 @@ def teaching_site(
     threads: int | None = None,
 ) -> "Iterator[Site]":
     """Put together the page for a target, with the routes that only a host has."""
-    from pelm_bridge.http.app import Site
-
     from pelm.cameras import parse_cameras
     from pelm.disk import scratch_folder
+    from pelm_bridge.http.app import Site
     from pelm_bridge.http.page.routes import Page
     from pelm_bridge.http.page.session import Link, Session
     from pelm_bridge.ports import is_url
@@ -86,7 +84,7 @@ def teaching_site(
     for camera in parse_cameras(cameras).values():
         camera.check()
     if link == "folder":
-        _check_folder(target, line)
+        _check_folder(target)
     session = Session(
         target, lambda: open_target(target, line, threads=threads, cameras=cameras, timeout_s=SILENCE_S), link
     )
@@ -98,7 +96,7 @@ def teaching_site(
         yield Site.for_teaching(session.call, page.endpoints(), listen, certificate)
 
 
-def _check_folder(target: str, line: options.Line) -> None:
+def _check_folder(target: str) -> None:
     """Refuse a folder of other files, in which no store could be made."""
     folder = Path(target).expanduser()
     if folder.is_dir() and not (folder / "store.db").exists() and any(folder.glob("[!.]*")):

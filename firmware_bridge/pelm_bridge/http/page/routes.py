@@ -25,7 +25,6 @@ from pelm_bridge.http.messages import (
     MAX_BODY_BYTES,
     SMALL_BODY_BYTES,
     Endpoint,
-    describe,
     json_response,
     read_body,
     read_json,
@@ -33,6 +32,7 @@ from pelm_bridge.http.messages import (
 from pelm_bridge.http.page.frame_filter import FrameVerdict
 from pelm_bridge.http.page.session import Session
 from pelm_bridge.http.page.takes import Contents, Drop, Hold, Takes
+from pelm_bridge.wire.errors import encodable, to_refusal
 
 Handler: TypeAlias = Callable[..., object]
 # Not `mimetypes`, which on Windows reads the registry, where .js is often text/plain: browsers refuse such a module.
@@ -79,7 +79,7 @@ class Page:
         return {
             "phase": status.phase,
             "summary": status.summary,
-            "failure": status.error and describe(status.error),
+            "failure": status.error and encodable(str(to_refusal(status.error))),
             "name": self._session.name,
             "link": self._session.link,
             "allowed": [name.lower() for name, permission in Permission.__members__.items() if permission in allowed],

@@ -20,7 +20,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pelm import CancelledError, DeviceCamera, Enrolment, InputError, Tuning
+from pelm import CancelledError, DeviceCamera, Enrolment, InputError, StoreError, Tuning
 from pelm.arrays import Array
 from pelm.disk import scratch_folder
 from pelm.inputs.files import ARCHIVE_ENDINGS
@@ -181,7 +181,7 @@ class Drop(Take):
             self._renew()
             self._room_bytes -= len(content)
             if self._room_bytes < 0:
-                raise OSError("There is no room to hold so many files; drop fewer, or use `pelm learn`.")
+                raise StoreError("There is no room to hold so many files; drop fewer, or use `pelm learn`.")
             if self._is_one_file and name.lower().endswith(ARCHIVE_ENDINGS):
                 self._zip.close()
                 self._path = self._path.with_suffix(Path(name).suffix)
@@ -195,7 +195,7 @@ class Drop(Take):
     def read(self) -> Contents:
         """Count the samples of each class, or its marks, without learning any."""
         with self._in_use("Reading the files", DECISION_S):
-            samples = find_data(self._path, marks=self._intake.marks)
+            samples = find_data(self._path)
             labels = (
                 label for one in samples for label in ([one.label] if one.label else [m.label for m in one.marks or ()])
             )
@@ -203,7 +203,7 @@ class Drop(Take):
 
     def learn(self) -> Enrolment:
         with self._in_use("Teaching the files"):
-            samples = self._named(find_data(self._path, marks=self._intake.marks))
+            samples = self._named(find_data(self._path))
             cancel = self.activity.cancelled
             return self._session.call(lambda target: target.learn(samples, cancel=cancel, progress=self._progress))
 
@@ -303,7 +303,8 @@ class Takes:
     def sweep(self) -> None:
         """Close those that were cancelled or abandoned, once the target has let go of them."""
         for take in list(self._open.values()):
-            if take.is_over and not take.is_in_use and self._open.pop(take.id, None):
+            if take.is_over and not take.is_in_use:
+                self._open.pop(take.id, None)
                 take.close()
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ import { pictureCount, picturesOf, plural, quoted, sampleCount, total, whose } f
 
 const MOST_SHOWN = 14;
 /** @type {Record<string, string | undefined>} */
-const ACTION_NAMES = { teach: "teaching", relabel: "move" };
+const ACTION_NAMES = { enrolment: "teaching", relabel: "move" };
 /** @type {Action[]} */
 export const SAMPLE_ACTIONS = [
   { name: "Move to…", run: moveSamples, applies: () => mode() !== "find" },

@@ -49,8 +49,7 @@ export async function refresh(fresh = false) {
   try {
     next = await call("state", { fresh });
   } catch (error) {
-    const { message } = asFailure(error);
-    next = { ...state, phase: "stopped", failure: { message }, activities: [] };
+    next = { ...state, phase: "stopped", failure: asFailure(error).message, activities: [] };
   }
   // A slow reply must not undo a later one.
   if (turn < heard) return;

@@ -42,7 +42,7 @@ function showScreen() {
   welcome.hidden = phase !== "absent";
   setText(find("welcome-folder"), name);
   find("welcome-failure").hidden = !failure;
-  setMessage(find("welcome-failure"), failure ? `The store was not made. ${failure.message}` : "");
+  setMessage(find("welcome-failure"), failure ? `The store was not made. ${failure}` : "");
 
   find("waiting").hidden = Boolean(summary) || phase === "absent" || phase === "stopped";
   if (phase === "making") {
@@ -71,7 +71,7 @@ function showPill() {
 
 function showTrouble() {
   const { phase, failure, link } = state;
-  const message = phase === "lost" || phase === "stopped" ? (failure?.message ?? "") : "";
+  const message = phase === "lost" || phase === "stopped" ? (failure ?? "") : "";
   find("trouble").hidden = !message;
   const lost = link === "folder" ? "The store cannot be read." : "No connection to the device.";
   setText(find("trouble-title"), phase === "stopped" ? "pelm does not answer." : lost);

@@ -59,7 +59,7 @@ export interface State {
   /** `stopped` is the page's own: the server does not answer. */
   phase: "opening" | "absent" | "making" | "ready" | "lost" | "stopped";
   summary: Summary | null;
-  failure: { message: string } | null;
+  failure: string | null;
   name: string;
   link: "folder" | "serial" | "network";
   allowed: Permission[];
