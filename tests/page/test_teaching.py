@@ -128,6 +128,7 @@ def test_with_the_camera_refused_files_still_teach_and_each_bad_one_is_named(vis
     expect(tab.notices).to_contain_text("Learned 3 pictures of “red”. 40 files could not be used.")
     expect(tab.notices.get_by_text("Cannot use <b>notes")).to_have_count(40)
     expect(tab.notices.get_by_role("alert")).to_be_in_viewport(ratio=0.99)
+    tab.button("Dismiss").click()
 
     (tmp_path / "one.jpg").write_bytes(scenes.jpeg("red", 9))
     with open(tmp_path / "huge.jpg", "wb") as huge:
@@ -161,6 +162,7 @@ def test_class_folders_are_dropped_chosen_or_zipped(visit, store, photos, tmp_pa
     (tmp_path / "more" / "yellow" / "0.jpg").write_bytes(scenes.jpeg("still", 0))
     shutil.copytree(photos / "red", tmp_path / "more" / "red")
     tab.choose("Choose an archive", shutil.make_archive(tmp_path / "more", "zip", tmp_path / "more"))
+    tab.agree("Teach")
     expect(tab.notices).to_contain_text("Learned 1 picture of “yellow”. It knew 6 pictures already.")
 
 
