@@ -18,6 +18,7 @@ from starlette.responses import Response
 
 from pelm import Enrolment, Tuning
 from pelm.inputs.labels import clean_label
+from pelm.inputs.preview import DataPreview
 from pelm.inputs.samples import Sample
 from pelm.operations import Permission
 from pelm.results import Kind
@@ -31,7 +32,7 @@ from pelm_bridge.http.messages import (
 )
 from pelm_bridge.http.page.frame_filter import FrameVerdict
 from pelm_bridge.http.page.session import Session
-from pelm_bridge.http.page.takes import Contents, Drop, Hold, Takes
+from pelm_bridge.http.page.takes import Drop, Hold, Takes
 from pelm_bridge.wire.errors import encodable, to_refusal
 
 Handler: TypeAlias = Callable[..., object]
@@ -110,7 +111,7 @@ class Page:
     def enroll_drop(self, take: str, label: str, kind: Kind) -> Enrolment:
         return self._takes.find(take, Drop).enroll(label, kind)
 
-    def read_drop(self, take: str) -> Contents:
+    def read_drop(self, take: str) -> DataPreview:
         return self._takes.find(take, Drop).read()
 
     def learn_drop(self, take: str) -> Enrolment:

@@ -12,11 +12,10 @@ import threading
 import time
 import zipfile
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +24,7 @@ from pelm.arrays import Array
 from pelm.disk import scratch_folder
 from pelm.inputs.files import ARCHIVE_ENDINGS
 from pelm.inputs.intake import Intake
+from pelm.inputs.preview import DataPreview, preview_data
 from pelm.inputs.samples import Sample, Samples, load
 from pelm.inputs.sources import find_data, find_images
 from pelm.results import Kind
@@ -149,14 +149,6 @@ class Hold(Take):
                 yield self._frames.get(timeout=_POLL_S)
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What the files of a drop were understood to hold."""
-
-    classes: dict[str, int]
-    warnings: tuple[str, ...]
-
-
 class Drop(Take):
     """Files that were dropped or chosen.
 
@@ -192,19 +184,14 @@ class Drop(Take):
             self.activity.done += 1
         return "kept"
 
-    def read(self) -> Contents:
-        """Count the samples of each class, or its marks, without learning any."""
+    def read(self) -> DataPreview:
+        """Tell what `learn` would make of the files."""
         with self._in_use("Reading the files", DECISION_S):
-            samples = find_data(self._path)
-            labels = (
-                label for one in samples for label in ([one.label] if one.label else [m.label for m in one.marks or ()])
-            )
-            return Contents(dict(Counter(labels)), tuple(map(self._plain, samples.warnings)))
+            return preview_data(self._labelled(), self._intake, False, None, self._progress_or_stop)
 
     def learn(self) -> Enrolment:
         with self._in_use("Teaching the files"):
-            samples = self._named(find_data(self._path))
-            cancel = self.activity.cancelled
+            samples, cancel = self._labelled(), self.activity.cancelled
             return self._session.call(lambda target: target.learn(samples, cancel=cancel, progress=self._progress))
 
     def enroll(self, label: str, kind: Kind) -> Enrolment:
@@ -230,7 +217,9 @@ class Drop(Take):
             found = self._named(find_images(self._path, self._intake))
             # The id is a label that no class has.
             strangers = [replace(sample, label=self.id) for sample in found]
-            return self._session.call(lambda target: target.tune(strangers, strangers=share, progress=self._progress))
+            return self._session.call(
+                lambda target: target.tune(strangers, strangers=share, progress=self._progress_or_stop)
+            )
 
     def close(self) -> None:
         super().close()
@@ -253,6 +242,13 @@ class Drop(Take):
             finally:
                 self.is_in_use = False
                 self._deadline = time.monotonic() + patience_s
+
+    def _progress_or_stop(self, done: int, total: int | None) -> None:
+        self._progress(done, total)
+        self._renew()
+
+    def _labelled(self) -> Samples:
+        return self._named(find_data(self._path, marks=self._intake.marks))
 
     def _named(self, samples: Samples) -> Samples:
         return replace(
