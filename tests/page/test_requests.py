@@ -10,8 +10,8 @@ from io import BytesIO
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
-from pelm_bridge.http.app import Site
 
+from pelm_bridge.http.app import Site
 from pelm_bridge.http.page import takes
 from tests.helpers import wait_until
 from tests.host.running import run
