@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -84,6 +84,8 @@ def listening(server: Server, listen: str, certificate: Path | None = None) -> "
     """Serve the API and the page on a thread, from the server's own store and cameras."""
     from pelm_bridge.http.app import Site
     from pelm_bridge.http.listener import Listener
+    from pelm_bridge.http.page.routes import Page
+    from pelm_bridge.http.page.session import Session
     from pelm_bridge.http.tokens import Tokens
 
     service = server.service
@@ -92,7 +94,11 @@ def listening(server: Server, listen: str, certificate: Path | None = None) -> "
     as_bearer(key)
     store = hashlib.sha256(os.fsencode(os.path.abspath(service.learner.name))).hexdigest()[:8]
     tokens, listener = Tokens(key, state_file(f"tokens-{store}.json", key)), Listener(listen, key, certificate)
-    site = Site(listener, service.policy, tokens, lambda work: work(service.learner), (), (service, server.peers))
+    session = Session(Path(service.learner.name).name, lambda: nullcontext(service.learner))
+    page = Page(session)
+    site = Site(
+        listener, service.policy, tokens, lambda work: work(service.learner), page.endpoints(), (service, server.peers)
+    )
 
     def run() -> None:
         try:
@@ -106,4 +112,6 @@ def listening(server: Server, listen: str, certificate: Path | None = None) -> "
         yield site
     finally:
         site.stop()
+        page.close()
         thread.join()
+        session.close()

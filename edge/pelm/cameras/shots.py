@@ -74,9 +74,9 @@ class Cameras:
             check_cancelled(cancel)
 
         for index, frame in enumerate(self[shot.number].frames(shot.count, shot.interval_s, sleep, spread=shot.spread)):
-            yield f"{shot.name}[{index}]" if teaching else shot.name, frame
-            if shot.until is not None and shot.until.is_set():
+            if index and shot.until is not None and shot.until.is_set():
                 return
+            yield f"{shot.name}[{index}]" if teaching else shot.name, frame
 
     def preview(self, number: int, side: int) -> bytes:
         """Return a JPEG of the whole frame, at most `side` pixels each way."""
