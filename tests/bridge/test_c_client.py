@@ -88,6 +88,20 @@ def test_it_follows_events_as_python_does(example, picture_store, photos, tmp_pa
     assert [label for _, label, _ in lines] == ["é" * 127, "", HOSTILE_LABEL]
 
 
+def test_it_teaches_and_asks_a_region(example, picture_store, photos, tmp_path):
+    red, blue = (np.asarray(Image.open(photos / colour / "0.jpg")) for colour in ("red", "blue"))
+    clip = write_clip(tmp_path / "clip.avi", [np.hstack([red, blue])] * 12)
+    with Learner.open(picture_store) as learner:
+        learner.set_region("left", "0,0,0.5,1", kind="bay")
+        learner.set_region("right", "0.5,0,0.5,1", kind="bay")
+    with served(picture_store, cameras=[f"0={clip}"]) as port:
+        for region, label in (("left", "red"), ("right", "blue")):
+            assert example(port, "enroll", label, "1", region).stdout == "added 1, skipped 0\n"
+        assert example(port, "classes").stdout == "bay/blue\t1\nbay/red\t1\n"
+        assert example(port, "predict", "right").stdout.startswith("known\tblue\t")
+        assert "error 12: The store has no region 'top'" in example(port, "predict", "top").stderr
+
+
 def test_a_device_with_a_key_answers_but_is_not_changed(example, picture_store, photos, videos):
     with Learner.open(picture_store) as learner:
         learner.learn(photos)

@@ -12,6 +12,7 @@ from PIL import Image
 
 import pelm
 from pelm import Learner
+from pelm.cameras import parse_cameras
 from pelm.inputs.samples import Sample
 from pelm_bridge import Client, DeviceCamera
 from pelm_bridge.client import sink
@@ -19,10 +20,11 @@ from pelm_bridge.server import samples
 from tests.bridge.rig import LiveCamera, Meter, ServerProcess, connected, virtual_cable
 from tests.helpers import clusters, pairs
 from tests.host.running import run
+from tests.watching.rig import write_clip
 
 
-def twin_of(store):
-    return Learner.open(shutil.copytree(store, store.with_name("twin")), threads=1)
+def twin_of(store, cameras=()):
+    return Learner.open(shutil.copytree(store, store.with_name("twin")), threads=1, cameras=parse_cameras(cameras))
 
 
 def outcome(call, target):
@@ -33,14 +35,14 @@ def outcome(call, target):
     if isinstance(result, pelm.Info):
         return replace(result, solved=False, flash_bytes=0)
     if isinstance(result, list):
-        return [(p.image, p.state, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
+        return [(p.image, p.region, p.state, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
     if isinstance(result, pelm.Enrolment):
         return result, result.classes, [replace(suspect, id="") for suspect in result.suspects]
     return result
 
 
-def assert_same(connect, store, calls):
-    with twin_of(store) as local, connect(store, share=True) as client:
+def assert_same(connect, store, calls, cameras=()):
+    with twin_of(store, cameras) as local, connect(store, share=True, cameras=cameras) as client:
         outcomes = []
         for call in calls:
             outcomes.append(outcome(call, local))
@@ -91,7 +93,7 @@ def test_vectors_give_the_same_results_errors_and_digest(connect, vector_store):
             lambda t: t.info(),
         ],
     )
-    assert outcomes[0][0] is pelm.EmptyStoreError and outcomes[-1].classes == {"c0": 500, "c1": 500}
+    assert outcomes[0][0] is pelm.EmptyStoreError and outcomes[-1].classes == {"c0": 534, "c1": 533}
 
 
 def test_pictures_give_the_same_results_errors_and_digest(connect, picture_store, photos, tmp_path, monkeypatch):
@@ -188,7 +190,7 @@ def test_a_tables_columns_are_found_by_their_names(connect, tmp_path):
         tmp_path / "s",
         [lambda t: t.learn(tmp_path / "taught.csv"), lambda t: t.predict(tmp_path / "asked.csv")],
     )
-    assert answer[3] == "bog"
+    assert answer[4] == "bog"
 
 
 def test_a_learn_with_keep_0_drops_its_ids_at_the_end(connect, tmp_path):
@@ -227,6 +229,40 @@ def test_the_devices_cameras(connect, picture_store, photos, videos):
         assert [next(watch).best for _ in range(8)] == ["red"] * 8
         with pytest.raises(pelm.InputError, match=r"no camera:2 \(it has camera:0, camera:1"):
             client.predict("camera:2")
+
+
+def test_regions_and_the_square_give_the_same_results_and_errors(connect, picture_store, photos, tmp_path):
+    def halves(left, right, height=224):
+        wide = Image.new("RGB", (448, 224))
+        for at, colour in ((0, left), (224, right)):
+            wide.paste(Image.open(photos / colour / "0.jpg"), (at, 0))
+        return wide.resize((2 * height, height))
+
+    def seen(answers):
+        return tuple((answer.image, answer.region, answer.best) for answer in answers)
+
+    halves("blue", "red").save(small := tmp_path / "small.jpg", quality=50)
+    halves("blue", "red", 1500).save(large := tmp_path / "large.jpg")
+    clip = write_clip(tmp_path / "clip.avi", [np.asarray(halves("red", "blue"))] * 4)
+    calls = [
+        lambda t: t.set_region("left", "0,0,0.5,1", kind="bay"),
+        lambda t: t.set_region("right", (0.5, 0, 0.5, 1), kind="bay"),
+        lambda t: t.enroll("red", "camera:0", region="left").classes,
+        lambda t: t.learn([Sample("b", halves("red", "blue"), "blue", region="right")]).classes,
+        lambda t: seen(t.predict([small, large, "camera:0"])),
+        lambda t: seen(t.predict([large, small], region="right", views=2)),
+        lambda t: t.predict(small, region="middle"),
+        lambda t: seen(t.predict_each([b"no picture", small], on_error=lambda *_: None)),
+        lambda t: t.set_square(0, "0.5,0,0.5,1"),
+        lambda t: seen(t.predict("camera:0", region=[])),
+        lambda t: t.set_square(0, None),
+        lambda t: t.remove_region("left"),
+        lambda t: seen(t.predict(small)),
+        lambda t: tuple(t.regions()),
+    ]
+    outcomes = assert_same(connect, picture_store, calls, cameras=[f"0={clip}"])
+    assert [best for *_, best in outcomes[4]] == ["blue", "red", "blue", "red", "red", "blue"]
+    assert outcomes[9] == (("camera:0", None, "bay/blue"),)
 
 
 def test_ctrl_c_cancels_a_camera_enrolment(connect, picture_store):

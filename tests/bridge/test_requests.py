@@ -202,7 +202,7 @@ def test_slow_work_is_a_job_with_progress_that_can_be_cancelled(picture_store):
 
 def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
     begun, go_on, stop = threading.Event(), threading.Event(), threading.Event()
-    rule = solution_type(peer.service.settings().recipe)
+    rule = solution_type(peer.service.learner.settings().recipe)
     fit = rule.fit
     monkeypatch.setattr(rule, "fit", lambda *given: (begun.set(), go_on.wait(60), fit(*given))[2])
     monkeypatch.setattr(service, "IDLE_S", 0)
@@ -243,7 +243,7 @@ def fuzz(store, cameras, rng, count):
         [["a", b"x"]], "é" * 200,
     ]  # fmt: skip
     with peer_of(store, cameras=cameras, snapshots=True, share=True) as peer:
-        vector = np.ones(peer.service.settings().recipe.dim, "<f4").tobytes()
+        vector = np.ones(peer.service.learner.settings().recipe.dim, "<f4").tobytes()
         samples = [{"vector": vector}, {"image": jpeg, "id": bytes(16)}, {"image": png, "crop": [0, 0, 0.5, 1]}]
         samples += [{"camera": 0, "crop": [0, 0, 1, 1]}, {"samples": [{"vector": vector}]}]
         sound = [

@@ -5,17 +5,19 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from pelm import limits
 from pelm.batches import Progress
 from pelm.cameras import DeviceCamera, as_camera
+from pelm.engine import regions
 from pelm.engine.frontend import Question, count_of
 from pelm.errors import Argument, InputError
 from pelm.events import Event
 from pelm.inputs.pictures.framing import Crop
+from pelm.inputs.samples import Sample
 from pelm.results import Prediction
 from pelm_bridge.client.calls import Calls
 from pelm_bridge.client.payloads import Packer, Payload, camera_fields, request_fields
@@ -35,6 +37,26 @@ class RemoteQuestion:
     question: Question
 
     def answers(self, packer: Packer) -> Iterator[Prediction]:
+        if not self.question.regions:
+            yield from self._answers(packer)
+            return
+        for source in self.question.sources:
+            if isinstance(source, DeviceCamera):
+                yield from RemoteQuestion(self.calls, replace(self.question, sources=[source]))._answers(packer)
+            else:
+                for views in self.question.things(source):
+                    yield from self._regions_of(views, packer)
+
+    def _regions_of(self, views: list[Sample], packer: Packer) -> Iterator[Prediction]:
+        """The device cuts the regions out of a file that is small enough to send. Otherwise the host does."""
+        files = [file for view in views if (file := packer.pack_file(view, len(self.question.regions)))]
+        if len(files) == len(views):
+            yield from self._ask_or_report([files])
+        else:
+            for part in regions.split(self.question, views, packer.intake):
+                yield from RemoteQuestion(self.calls, part)._answers(packer)
+
+    def _answers(self, packer: Packer) -> Iterator[Prediction]:
         """Small samples share a request, unless they come from a live source, whose answers must not wait."""
         question = self.question
         if question.views > MAX_SAMPLES:
@@ -90,7 +112,8 @@ class RemoteQuestion:
         """Each of the things has the same number of views."""
         samples = request_fields([view for views in things for view in _filmed_together(views)])
         options = {"top": self._top, "views": len(things[0]), "heat": self.question.heat, "whole": True}
-        answers = self.calls.call(Command.PREDICT, {**samples, **options})["answers"]
+        names = [region.name for region in self.question.regions] or None
+        answers = self.calls.call(Command.PREDICT, {**samples, **options, "regions": names})["answers"]
         # Each thing has an answer for each region.
         named = [
             {**answer, "image": things[at * len(things) // len(answers)][0].name} for at, answer in enumerate(answers)

@@ -51,7 +51,7 @@ def restore(calls: Calls, file: Path, progress: Progress) -> None:
             sync.without_backbone(file, lighter := scratch / "backup")
             file = lighter
         until_whole(lambda: calls.call(Command.RESTORE, {"file": send_file(calls, file, progress), "commit": True}))
-    calls.greet(again=True)
+    calls.expire_hello()
 
 
 def _download(calls: Calls, wanted: Map, path: Path, progress: Progress) -> Map:

@@ -11,7 +11,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import msgspec
+
 from pelm.errors import CancelledError, InputError, check_cancelled
+from pelm.inputs.intake import Intake
 from pelm_bridge.client.link import Link
 from pelm_bridge.errors import IncompleteError, LineError, OlderDeviceError
 from pelm_bridge.wire.errors import DENIALS, decode_parts, denial, to_error
@@ -104,8 +107,8 @@ class Calls:
         self.timeout_s = timeout_s
         self.hello: Map = {"abilities": []}
         """The device's latest reply to `hello`."""
-        self.features: tuple[str, ...] = ()
-        """The names of a vector's values, if the device's store knows any."""
+        self.intake = Intake(0)
+        """What the device's store took at that time."""
         self.sending = Turns()
         """Held for a whole enrolment or transfer, since the device holds one of each."""
         self._greeted_at = -_TRUSTED_S
@@ -120,10 +123,14 @@ class Calls:
         """How many bytes of samples share a request: about a second of a serial line, so that progress shows."""
         return 2**19 if self.link.is_fast else 11_000
 
-    def greet(self, again: bool = False) -> Map:
-        """Return a recent `hello`. A device that lacks anything that this host may ask of it is refused here."""
-        if not again and time.monotonic() - self._greeted_at < _TRUSTED_S:
-            return self.hello
+    def expire_hello(self) -> None:
+        """Call this after a change, which may have changed what the store takes."""
+        self._greeted_at = -_TRUSTED_S
+
+    def greet(self) -> None:
+        """Bring `hello` and `intake` up to date. A device that lacks anything that this host needs is refused here."""
+        if time.monotonic() - self._greeted_at < _TRUSTED_S:
+            return
         hello = self.call(Command.HELLO)
         if hello["protocol"] > PROTOCOL:
             raise LineError(f"The device on {self.link.name} runs a newer pelm; upgrade pelm on this machine.")
@@ -133,10 +140,8 @@ class Calls:
                 "upgrade it with `pelm deploy`, which keeps its store."
             )
         if hello != self.hello:
-            told = self.call(Command.HELLO, {"features": True}) if "features" in hello["input"] else {}
-            self.features = tuple(told.get("features", ()))
+            self.intake = msgspec.convert(self.call(Command.HELLO, {"intake": True})["intake"], Intake)
         self.hello, self._greeted_at = hello, time.monotonic()
-        return hello
 
     def close(self) -> None:
         self.link.give_up()

@@ -17,10 +17,10 @@ from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question
 from pelm.errors import InputError
 from pelm.events import Event
 from pelm.inputs.intake import Intake
-from pelm.inputs.pictures.framing import Framing, parse_crop
+from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample, load
 from pelm.inputs.sources import PathName
-from pelm.operations import OPERATIONS, Operation
+from pelm.operations import OPERATIONS, Operation, Permission
 from pelm.results import Enrolment, Prediction, Summary, Tuning
 from pelm.target import Target
 from pelm_bridge.client import answers, backups
@@ -84,21 +84,17 @@ class Client(Target):
         self._calls.close()
 
     def intake(self) -> Intake:
-        hello = self._calls.greet()
-        takes = hello["input"]
-        framing = Framing(takes["width"], takes["height"], takes["fit"], takes["step"]) if "width" in takes else None
-        keeps_pictures = "keep" in hello["abilities"]
-        return Intake(takes["dim"], framing, takes["raw"], self._calls.features, "scaled" in takes, keeps_pictures)
+        self._calls.greet()
+        return self._calls.intake
 
     # Plain operations
 
     def _perform(self, operation: Operation, arguments: Mapping[str, Any], progress: Progress | None = None) -> Any:
         control = Control(lambda done, total: progress and progress(done, total or None))
-        reply = self._calls.call(
-            operation.number, {**to_plain(operation.arguments(**arguments)), "whole": True}, control
-        )
-        if operation.name == "config":
-            self._calls.greet(again=True)
+        given = operation.arguments(**arguments)
+        reply = self._calls.call(operation.number, {**to_plain(given), "whole": True}, control)
+        if Permission.CHANGE in operation.permission(given):
+            self._calls.expire_hello()
         return msgspec.convert(reply["result"], operation.returns, builtin_types=(bytes,))
 
     def _tune_kept(self, known: float | None, progress: Progress | None) -> Tuning:

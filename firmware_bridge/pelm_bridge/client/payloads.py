@@ -3,6 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from pelm.batches import map_ahead
@@ -63,6 +64,9 @@ class Packer:
             fields["marks"] = [[mark.label, *map(float, (mark.x, mark.y, mark.w, mark.h))] for mark in sample.marks]
         if self.teaching and sample.burst is not None:
             fields["burst"] = _shortened(sample.burst)
+        if not self.teaching and sample.region is not None:
+            # The host has cut the region out, so the device must not crop it again.
+            fields |= {"region": sample.region, "crop": (0, 0, 1, 1)}
         try:
             loaded = self.intake.load(sample)
             if self.intake.framing and self.intake.is_picture(sample):
@@ -74,10 +78,17 @@ class Packer:
             return Payload(sample.name, error=error)
         return Payload(sample.name, fields, loaded.id)
 
+    def pack_file(self, sample: Sample, regions: int) -> Payload | None:
+        """Pack a picture's file as it is, unless sending so many regions of it would cost less."""
+        with suppress(InputError):
+            if (framing := self.intake.framing) and (file := _as_it_is(self.intake.load(sample), framing)):
+                most_bytes = _LOSSLESS_FILE_BYTES if self.lossless else regions * pictures.budget_bytes(framing) // 2
+                if len(file) <= most_bytes:
+                    return Payload(sample.name, {"image": file, "name": _shortened(sample.name)})
+        return None
+
     def _image(self, loaded: Loaded, framing: Framing) -> bytes:
-        file, sample = loaded.content, loaded.sample
-        is_unedited = not (sample.crop or sample.levels or sample.mirrored)
-        as_it_is = file if isinstance(file, bytes) and is_unedited and not pictures.objection(file, framing) else b""
+        as_it_is = _as_it_is(loaded, framing)
         if self.lossless and not self.teaching and 0 < len(as_it_is) <= _LOSSLESS_FILE_BYTES:
             return as_it_is
         # Decoding it here finds a damaged file before any sample of its enrolment is sent.
@@ -89,7 +100,14 @@ class Packer:
             return as_it_is
         if kept and not pictures.objection(kept, framing):
             return kept
-        return pictures.to_png(pixels) if self.lossless else pictures.to_jpeg(pixels, framing)
+        return pictures.to_png(pixels) if self.lossless else pictures.to_jpeg(pixels)
+
+
+def _as_it_is(loaded: Loaded, framing: Framing) -> bytes:
+    """Return a sample's file if the device would make the same of it, and otherwise nothing."""
+    file, sample = loaded.content, loaded.sample
+    is_edited = sample.crop or sample.levels or sample.mirrored
+    return file if isinstance(file, bytes) and not is_edited and not pictures.objection(file, framing) else b""
 
 
 def _shortened(name: str) -> str:

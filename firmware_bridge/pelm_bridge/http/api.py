@@ -55,10 +55,12 @@ class PredictQuery(Seeing):
     top: Annotated[int, Meta(ge=1, le=limits.MAX_CLASSES, description="How many labels to rank.")] = 1
     views: Annotated[int, Meta(ge=1, le=MAX_SAMPLES, description="Give one answer for so many pictures.")] = 1
     heat: Annotated[bool, Meta(description="Add a heat map, from a store that inspects or finds.")] = False
+    region: Annotated[list[str], Meta(description="The regions to answer. Default: all that the store has.")] = []
 
 
 class EnrollQuery(Seeing, kw_only=True):
     label: str
+    region: Annotated[str, Meta(description="Teach only this region of each picture.")] | None = None
     background: Annotated[bool, Meta(description='The class means "nothing there".')] = False
     not_this: Annotated[bool, Meta(description="The class is answered as unknown.")] = False
     mirror: Annotated[bool, Meta(description="Also teach each picture flipped left to right.")] = False
@@ -102,7 +104,14 @@ class Api:
 
         def work(target: Target) -> list[Prediction]:
             with picture_slots:
-                return target.predict(images, top=query.top, views=query.views, crop=query.crop, heat=query.heat)
+                return target.predict(
+                    images,
+                    top=query.top,
+                    views=query.views,
+                    crop=query.crop,
+                    region=query.region or None,
+                    heat=query.heat,
+                )
 
         return json_response(await run_in_threadpool(self._with_target, work))
 
@@ -114,7 +123,7 @@ class Api:
             raise InputError(f"A request may film for {MAX_FILMING_MS // 1000} s at most; lower `count` or `interval`.")
 
         def work(target: Target) -> Enrolment:
-            options: dict[str, Any] = {key: getattr(query, key) for key in ("background", "not_this", "mirror", "crop")}
+            options = {key: getattr(query, key) for key in ("background", "not_this", "region", "mirror", "crop")}
             options |= {"feedback": True, "cancel": self._stopping, "request_id": _request_id(request)}
             if query.camera is not None:
                 return target.enroll(query.label, DeviceCamera(query.camera, query.count, query.interval), **options)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import cbor2
 
-from pelm import Learner, limits
+from pelm import DeviceCamera, Learner, limits
 from pelm.errors import InputError, NotSharedError, StoreError
 from pelm.inputs.sources import Samples
 from pelm.operations import OPERATIONS, Operation, Permission
@@ -97,9 +97,15 @@ def _predict(service: Service, call: Call) -> Work:
         raise Refusal(Rc.TOO_LARGE, "A request with a camera gets one answer; give only that one's `views`.")
     if given.count % views:
         raise malformed("`views` must divide the number of samples or frames")
-    if given.count // views * min(top, limits.MAX_CLASSES) > limits.MAX_CLASSES:
+    if given.count // views * max(len(request.regions), 1) * min(top, limits.MAX_CLASSES) > limits.MAX_CLASSES:
         raise Refusal(Rc.TOO_LARGE, "The reply would be too long; send fewer samples, or lower `top`.")
-    asked = {"top": top, "state": request.state, "counts": request.counts, "heat": request.heat}
+    asked = {
+        "region": request.regions,
+        "top": top,
+        "state": request.state,
+        "counts": request.counts,
+        "heat": request.heat,
+    }
     keys = ["label", "best", "score", *(key for key in asked if asked[key])]
 
     def answer(prediction: Prediction) -> Map:
@@ -113,15 +119,19 @@ def _predict(service: Service, call: Call) -> Work:
     def work(job: Job) -> Map:
         # Solve first, so that a frame does not go stale meanwhile. `solve` itself would write to the card.
         service.learner.classifier()
-        settings = service.settings()
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
-        samples = Samples(lambda: given.walk(settings, job), None if settings.intake.pictures else given.count)
+        total = None if service.learner.intake().pictures else given.count
+        samples = Samples(lambda: given.walk(service.learner, job, whole=bool(request.regions)), total)
         with given.slot():
             answers = [
                 answer(one)
-                for one in service.learner.predict_each(samples, top=top or 1, views=views, heat=request.heat)
+                for one in service.learner.predict_each(
+                    samples, top=top or 1, views=views, region=request.regions, heat=request.heat
+                )
             ]
-        return answers[0] if request.samples is None and not request.whole else {"answers": answers}
+        return (
+            answers[0] if request.samples is None and not (request.whole or request.regions) else {"answers": answers}
+        )
 
     return work
 
@@ -134,7 +144,7 @@ def _stage(service: Service, call: Call) -> Work:
     def work(job: Job) -> Map:
         job.lease_s = math.inf if request.lease_ms is None else request.lease_ms / 1000
         service.taught_at = time.monotonic()
-        samples = given.walk(service.settings(), job)
+        samples = given.walk(service.learner, job)
         with given.slot():
             return {"staged": call.batches.stage(request, samples)}
 
@@ -159,7 +169,7 @@ def _enroll(service: Service, call: Call) -> Work:
         # A retry is recognised first, since after a restart its batch is gone and a camera shows something new.
         if (earlier := service.learner.enrolled(request_id)) is not None:
             return reply(earlier)
-        samples = given.walk(service.settings(), job)
+        samples = given.walk(service.learner, job)
         with given.slot(), call.batches.ending(request, samples) as lesson:
             job.sleep()
             judged, last = request.feedback or request.suspects, not request.more
@@ -178,12 +188,11 @@ def _known(service: Service, call: Call) -> Work:
 def _snapshot(service: Service, call: Call) -> Work:
     call.need(Permission.CAMERA)
     request = read(call.fields, requests.Snapshot)
-    camera = find_camera(service.cameras, request.camera)
+    find_camera(service.cameras, request.camera)
 
     def work(job: Job) -> Map:
-        if (framing := service.settings().framing) is None:
-            raise InputError("This store has no backbone, so it sees no pictures; use one that has.")
-        return {"image": pictures.to_jpeg(service.learner.snapshot(camera.frame(), crop=request.crop), framing)}
+        pixels = service.learner.snapshot(DeviceCamera(request.camera), crop=request.crop)
+        return {"image": pictures.to_jpeg(pixels)}
 
     return work
 
@@ -229,7 +238,7 @@ def _backup(service: Service, call: Call) -> Work:
             return {"block": None if block_hash(block) == request.have else pack(block)}
         digest, length = service.transfers.offer(write)
         log.info("Offered %s of %s bytes.", "the backbone" if request.backbone else "a backup", f"{length:,}")
-        return {"file": digest, "length": length, "backbone": service.settings().backbone_sha256}
+        return {"file": digest, "length": length, "backbone": service.learner.settings().backbone_sha256}
 
     return work
 
@@ -245,13 +254,14 @@ def _restore(service: Service, call: Call) -> Work:
         if request.file is None:
             # The store may be damaged, since a restore is how that is mended.
             with suppress(StoreError):
-                return {"backbone": service.learner.backbone_path() and service.settings().backbone_sha256}
+                return {"backbone": service.learner.backbone_path() and service.learner.settings().backbone_sha256}
             return {"backbone": None}
         if is_block:
             return {"at": service.transfers.write(request.file, request.length, request.at, block)}
         with service.transfers.arrived(request.file) as file:
             service.learner.rest()
             Learner.restore(service.learner.name, file, force=True).close()
+        service.refresh()
         log.info("Restored a backup of %d samples.", service.count_samples())
         return {}
 

@@ -16,7 +16,7 @@ from pelm_bridge.server.requests import read, take, take_only
 from pelm_bridge.server.service import Service
 from pelm_bridge.wire import numbers
 from pelm_bridge.wire.errors import denial, encodable, encode_parts
-from pelm_bridge.wire.messages import HEADER, VERSION_1, VERSION_2, Map, Message, decode_map, encode_map
+from pelm_bridge.wire.messages import HEADER, VERSION_1, VERSION_2, Map, Message, decode_map, encode_map, to_plain
 from pelm_bridge.wire.numbers import Command, Rc, Refusal
 from pelm_bridge.wire.signing import Signature, Verifier
 
@@ -103,7 +103,7 @@ class Dispatcher:
         take(fields, "rid", requests.RequestId)
         match command:
             case Command.HELLO:
-                return self._hello(take_only(fields, "features", bool), page)
+                return self._hello(read(fields, requests.Hello), page)
             case Command.ERROR:
                 return self._error(take_only(fields, "parts", bool), page)
             case Command.JOB:
@@ -123,16 +123,18 @@ class Dispatcher:
         if self.service.policy.key is not None and signature is not Signature.GOOD:
             raise denial(Rc.NEEDS_KEY if signature is Signature.ABSENT else Rc.BAD_KEY)
 
-    def _hello(self, wants_features: bool, page: int) -> Map:
+    def _hello(self, request: requests.Hello, page: int) -> Map:
         if not self.quick_jobs.unfinished:
             self.quick_jobs.start(Job(None), self._refresh).finished.wait(_FRESH_SETTINGS_S)
         reply = self.service.hello()
-        if wants_features:
-            reply["features"] = self.service.last_settings.features
+        if request.features:
+            reply["features"] = self.service.intake.features
+        if request.intake:
+            reply["intake"] = to_plain(self.service.intake)
         return reply if _fits(encode_map(reply), page) else _report(self.quick_jobs.hold(reply), 0, page)
 
     def _refresh(self, job: Job) -> Map:
-        self.service.settings()
+        self.service.refresh()
         return {}
 
     def _error(self, wants_parts: bool, page: int) -> Map:

@@ -65,6 +65,11 @@ class Keys(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """A request with no keys of its own, and the base of all the others."""
 
 
+class Hello(Keys):
+    features: bool = False
+    intake: bool = False
+
+
 class Poll(Keys):
     job: Unsigned
     off: Unsigned | None = None
@@ -96,6 +101,7 @@ class Source(Keys):
     camera: Unsigned | None = None
     label: str | None = None
     crop: Box | None = None
+    region: str | None = None
     id: SampleId | None = None
     name: Annotated[str, Meta(max_length=numbers.MAX_NAME_BYTES)] = ""
     marks: list[tuple[str, Fraction, Fraction, Fraction, Fraction]] | None = None
@@ -122,6 +128,7 @@ class Sources(Source):
 class Predict(Sources):
     top: Unsigned = 0
     views: Annotated[int, Meta(ge=1, le=numbers.MAX_SAMPLES)] = 1
+    regions: Annotated[list[str], Meta(max_length=numbers.MAX_SAMPLES)] = []
     state: bool = False
     counts: bool = False
     heat: bool = False

@@ -3,17 +3,18 @@
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from dataclasses import replace
 
 import numpy as np
 
-from pelm.cameras import Camera
+from pelm import Learner
+from pelm.cameras import Camera, DeviceCamera
+from pelm.engine import regions
 from pelm.errors import InputError
 from pelm.inputs.labels import clean_label
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample, refusal
 from pelm.results import Mark
-from pelm.settings import Settings
 from pelm_bridge.server.jobs import Job, picture_slots
 from pelm_bridge.server.requests import Source, Sources, malformed
 from pelm_bridge.wire import pictures
@@ -58,16 +59,31 @@ class RequestSamples:
         """Wait for room to decode these samples. Filming takes none, since it may last for minutes."""
         return nullcontext() if self.has_camera else picture_slots
 
-    def walk(self, settings: Settings, job: Job) -> Iterator[Sample]:
-        """Yield only what is safe to decode, and keep the job's progress up to date."""
-        job.total, framing, dim = self.count, settings.framing, settings.recipe.dim
-        for sample in chain.from_iterable(self._samples(index, job) for index in range(len(self._sources))):
+    def walk(self, learner: Learner, job: Job, whole: bool = False) -> Iterator[Sample]:
+        """Yield only what is safe to decode, and keep the job's progress up to date.
+
+        With no crop or region, a camera shows the square that the store has for it, unless it is wanted `whole`.
+        """
+        intake = learner.intake()
+        job.total, framing, dim = self.count, intake.framing, intake.dim
+
+        def placed() -> Iterator[Sample]:
+            for index, given in enumerate(self._sources):
+                crop = parse_crop(given.crop)
+                if given.camera is not None and given.region is not None:
+                    regions.check_camera(regions.region_named(intake, given.region), DeviceCamera(given.camera))
+                elif given.camera is not None and not whole:
+                    crop = crop or learner.engine.square(given.camera)
+                for sample in self._samples(index, job):
+                    yield regions.in_its_region(replace(sample, crop=crop, region=given.region), intake)
+
+        for sample in placed():
             job.sleep()
             source = sample.source
-            if sample.marks is not None and not settings.intake.marks:
+            if sample.marks is not None and not intake.marks:
                 raise refusal(sample, "it has marks, which only a store with --task find learns")
             if isinstance(source, np.ndarray) and source.ndim == 1:
-                if settings.intake.is_grid:
+                if intake.is_grid:
                     raise refusal(sample, "this store takes only pictures; send one")
                 if source.size != dim:
                     raise refusal(sample, f"it has {source.size} values, and this store takes {dim}; check the source")
@@ -81,18 +97,18 @@ class RequestSamples:
     def _samples(self, index: int, job: Job) -> Iterator[Sample]:
         source = self._sources[index]
         label = self._label if source.label is None else source.label
-        label, crop = None if label is None else clean_label(label), parse_crop(source.crop)
+        label = None if label is None else clean_label(label)
         if source.camera is None:
             name = source.name or f"{f'part {self._part}, ' if self._part else ''}sample {index}"
             content = source.image if source.image is not None else np.frombuffer(source.vector or b"", "<f4")
             marks = None if source.marks is None else tuple(Mark(*mark) for mark in source.marks)
-            yield Sample(name, content, label, crop, id=source.id, marks=marks, burst=source.burst)
+            yield Sample(name, content, label, id=source.id, marks=marks, burst=source.burst)
             return
         camera, burst = self._cameras[source.camera], source.burst or secrets.token_hex(8)
         for number, frame in enumerate(
             camera.frames(source.count, source.interval_ms / 1000, job.sleep, source.spread)
         ):
-            yield Sample(camera.name if label is None else f"{camera.name}[{number}]", frame, label, crop, burst=burst)
+            yield Sample(camera.name if label is None else f"{camera.name}[{number}]", frame, label, burst=burst)
             if job.enough.is_set():
                 return
 

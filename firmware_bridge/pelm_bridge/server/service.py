@@ -15,9 +15,9 @@ import pelm
 from pelm import Learner, limits
 from pelm.cameras import Camera
 from pelm.errors import EmptyStoreError
+from pelm.inputs.intake import Intake
 from pelm.operations import Operation, Permission
 from pelm.results import Enrolment
-from pelm.settings import Settings
 from pelm.watching import WatchOptions
 from pelm_bridge.policy import Policy
 from pelm_bridge.server.batch import max_batch
@@ -47,16 +47,18 @@ class Service:
         self.learner = learner
         self.cameras = cameras
         self.policy = policy
-        self.last_settings = learner.settings()
-        """For what must be answered without waiting for the store."""
+        self.refresh()
         self.taught_at = time.monotonic()
         self.transfers = Transfers(learner.name)
         self.watches = Watches(learner, cameras, watch)
 
-    def settings(self) -> Settings:
-        """Read the store's settings again. Another process may have changed it, or even replaced it."""
-        self.last_settings = self.learner.settings()
-        return self.last_settings
+    def refresh(self) -> Intake:
+        """Read again what the store takes, and keep that for `hello`, which must not wait for the store.
+
+        Another process may have changed the store, or even replaced it.
+        """
+        self.settings, self.intake = self.learner.settings(), self.learner.intake()
+        return self.intake
 
     def perform(self, operation: Operation, arguments: Any, **extras: Any) -> Any:
         """Do a plain operation for a peer that has the permission. A change is logged, with no label."""
@@ -67,6 +69,7 @@ class Service:
         if Permission.CHANGE in needed:
             # A backup that waits to be fetched may hold what was just removed.
             self.transfers.drop()
+            self.refresh()
             fields = vars(result) if is_dataclass(result) else {}
             details = [
                 *getattr(arguments, "ids", ()),
@@ -87,8 +90,7 @@ class Service:
         return sum({**summary.classes, **summary.background, **summary.not_this}.values())
 
     def hello(self) -> Map:
-        settings, policy = self.last_settings, self.policy
-        framing = settings.framing
+        intake, policy, framing = self.intake, self.policy, self.intake.framing
         sees = framing is not None and bool(self.cameras)
         abilities = {
             "vector": True,
@@ -99,7 +101,7 @@ class Service:
             "events": sees,
             "share": policy.share,
             "key": policy.key is not None,
-            "keep": settings.keep_pictures,
+            "keep": intake.keeps_pictures,
         }
         return {
             "protocol": numbers.PROTOCOL,
@@ -107,17 +109,18 @@ class Service:
             "abilities": [name for name, has in abilities.items() if has],
             "cameras": sorted(self.cameras),
             "input": {
-                "dim": settings.recipe.dim,
-                "raw": settings.recipe.raw,
+                "dim": intake.dim,
+                "raw": intake.raw,
                 **(asdict(framing) if framing else {}),
-                **({"scaled": True} if settings.intake.is_scaled else {}),
-                **({"features": zlib.crc32(repr(settings.features).encode())} if settings.features else {}),
+                "task": intake.task,
+                "checksum": zlib.crc32(repr(intake).encode()),
+                **({"features": zlib.crc32(repr(intake.features).encode())} if intake.features else {}),
             },
             "limits": {
                 "message": numbers.MAX_MESSAGE_BYTES,
                 "upload": numbers.MAX_UPLOAD_BYTES,
                 "samples": numbers.MAX_SAMPLES,
-                "batch": max_batch(settings),
+                "batch": max_batch(self.settings),
                 "frames": numbers.MAX_FRAMES,
                 "pixels": pictures.max_pixels(framing) if framing else 0,
                 "label": limits.MAX_LABEL_BYTES,
@@ -157,7 +160,7 @@ class Service:
                     log.warning("warning: %s", explain(error))
 
     def _load_backbone(self) -> None:
-        if (backbone := self.settings().backbone) is not None:
+        if (backbone := self.learner.settings().backbone) is not None:
             self.learner.embed([np.full((backbone.height, backbone.width, 3), 128, np.uint8)])
 
     def close(self) -> None:

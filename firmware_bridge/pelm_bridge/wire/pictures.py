@@ -26,13 +26,13 @@ def max_pixels(framing: Framing) -> int:
     return max(MAX_PIXELS, framing.width * framing.height)
 
 
-def to_jpeg(pixels: Array, framing: Framing) -> bytes:
+def to_jpeg(pixels: Array) -> bytes:
     """Encode (height, width, 3) uint8 RGB at the best quality that fits the budget."""
     image = Image.fromarray(pixels)
     for quality in _QUALITIES:
         file = io.BytesIO()
         image.save(file, "JPEG", quality=quality, optimize=True)
-        if file.tell() <= budget_bytes(framing):
+        if file.tell() <= budget_bytes(Framing(*image.size)):
             break
     return file.getvalue()
 
