@@ -16,6 +16,8 @@ _SAMPLE_EVERY_S = 0.02
 class Device:
     client: Client
     pid: int
+    url: str
+    """Set if it listens."""
 
     def __init__(self) -> None:
         self.crossed = 0
@@ -45,9 +47,13 @@ def served(store: Path, *flags: str, key_file: Path | None = None) -> Iterator[D
         device_end, host_end = stack.enter_context(virtual_cable(device.count))
         command = [sys.executable, "-m", "pelm_host", "serve", str(store), "--port", device_end, *flags]
         command += ["--key-file", str(key_file)] if key_file else []
-        server = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+        server = stack.enter_context(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+        )
         stack.callback(server.terminate)
         device.pid = server.pid
+        if "--listen" in flags:
+            device.url = server.stdout.readline().strip()
         threading.Thread(target=device.sample_until, args=(stop,)).start()
         stack.callback(stop.set)
         device.client = stack.enter_context(Client(host_end, key_file=key_file, connect_timeout_s=60))
