@@ -10,6 +10,8 @@ import hashlib
 import ipaddress
 import socket
 import ssl
+import subprocess
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -52,7 +54,7 @@ class Certificate:
         """Load this machine's certificate for a key, or make it the first time."""
         if not (file := state_file("certificate.pem", key)).exists():
             machine = socket.gethostname().lower()
-            write_private(file, make_certificate(key, [machine, f"{machine}.local", "localhost", *names]))
+            write_private(file, _make_in_a_child(key, [machine, f"{machine}.local", "localhost", *names]))
         return Certificate.load(file)
 
     @property
@@ -105,6 +107,15 @@ def make_certificate(key: bytes, names: Iterable[str]) -> bytes:
     return secret + certificate.public_bytes(pem)
 
 
+def _make_in_a_child(key: bytes, names: list[str]) -> bytes:
+    """The library takes 10 MiB, which a server would otherwise hold for as long as it runs."""
+    done = subprocess.run([sys.executable, "-m", __name__, *names], input=key, capture_output=True)
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"Cannot make a certificate ({cause}); give ", Argument("certificate"), " one of your own.")
+    return done.stdout
+
+
 def is_vouched_for(der: bytes, key: bytes) -> bool:
     """Tell whether a certificate was made by `make_certificate` with this key."""
     from cryptography import exceptions, x509
@@ -124,3 +135,7 @@ def _encoded(public_key: "CertificatePublicKeyTypes") -> bytes:
     from cryptography.hazmat.primitives import serialization
 
     return public_key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(make_certificate(sys.stdin.buffer.read(), sys.argv[1:]))
