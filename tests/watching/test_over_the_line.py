@@ -80,5 +80,5 @@ def test_a_watch_that_a_peer_started_ends_when_the_polls_do(store, monkeypatch):
 def test_serve_takes_the_flags_and_logs_each_event(store, clip, tmp_path):
     flags = [f"--camera=0={clip}", "--watch=camera:0", f"--log={tmp_path / 'events'}", "--threads=1"]
     with virtual_cable() as (device, _), ServerProcess(store, device, *flags) as server:
-        wait_for(lambda: "Event 6, empty" in server.said() and len((tmp_path / "events").read_text().splitlines()) == 6)
+        wait_for(lambda: "Event 6: empty" in server.said() and len((tmp_path / "events").read_text().splitlines()) == 6)
     assert "--camera 1=" in run("serve", store, "--watch=camera:1", status=1).stderr
