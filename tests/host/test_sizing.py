@@ -114,9 +114,9 @@ def test_pictures_with_a_bad_one_and_a_plot(tmp_path, photos, tiny_backbone):
         "size", tmp_path / "list.csv", "--backbone", tiny_backbone, "--widths", "0,8", "--plot", tmp_path / "p.png"
     )
     assert "bad.jpg" in done.stderr and "trained on 15 samples, scored on 3" in done.stdout
-    assert "pelm init" not in done.stdout and "none is recommended" in done.stdout
+    assert "--hidden" not in done.stdout and "none is recommended" in done.stdout
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert "too few and too easy to rank heads" in done.stderr
+    assert "cannot rank heads" in done.stderr
 
 
 def test_a_perfect_score_is_not_certain_and_a_hard_hold_out_needs_no_warning(tmp_path, data):

@@ -61,7 +61,7 @@ def size(
     """Find the smallest head that is accurate enough.
 
     It scores heads on a part of DATA that it holds out, tries only those that fit the device, and prints the
-    `pelm init` line to use, unless the samples are too few or too easy to tell. It exits 1 if none reaches --target.
+    `pelm init` line to use, unless the samples are too few to tell. It exits 1 if none reaches --target.
     """
     descent = None
     if method == "slope":

@@ -18,7 +18,7 @@ from pelm_host.budget.ram import predict_ram
 from pelm_host.sizing.data import Source, Split
 from pelm_host.sizing.exact import exact_answers
 from pelm_host.sizing.slope import Descent, search, slope_quality, tangent
-from pelm_host.sizing.trials import Goal, Shape, Trial, doubts, standard_error
+from pelm_host.sizing.trials import FEW_SAMPLES, Goal, Shape, Trial, doubts, standard_error
 
 DEFAULT_MAX_HIDDEN = 4096
 DEFAULT_STEP = 256
@@ -131,14 +131,16 @@ def advise(
 ) -> dict[str, Any]:
     """Return what `pelm size` reports. `flags` are those of `init`, but for the head's shape.
 
-    A lead of one sample never decides, and nothing is recommended from samples that cannot rank the heads.
+    A lead of one sample never decides, and nothing is recommended from too few samples.
     """
     point, held_out = partial(_point, candidates, descent), len(data.validation_y)
     goal = replace(goal, tolerance=max(goal.tolerance, 1 / held_out))
     chosen, warnings = goal.pick(trials), doubts(trials, held_out)
     store_accuracy, bounds = chosen.accuracy, interval(chosen.accuracy, held_out)
-    # Samples that cannot rank heads may still prove that one reaches a target.
-    is_shown = not warnings or (goal.target is not None and bounds[0] >= goal.target)
+    # Too few samples cannot rank heads, but they may still prove that one reaches a target.
+    is_shown = held_out >= FEW_SAMPLES or (goal.target is not None and bounds[0] >= goal.target)
+    default_fits = candidates.allows(candidates.shape(candidates.source.setup.hidden_for(candidates.source.dim)))
+    init = ["pelm", "init", "STORE", *flags, *(_shape_flags(chosen.shape) if is_shown else [])]
     if descent is not None and is_shown:
         # A store solves for its readout, so it does not score just what gradient descent did.
         answers = exact_answers([candidates.plan(chosen.shape).recipe], data)
@@ -156,7 +158,7 @@ def advise(
         "accurate_enough": goal.threshold(trials),
         "reached": goal.is_met(chosen, trials),
         "recommended": {**point(chosen), "store_accuracy": store_accuracy} if is_shown else None,
-        "init": shlex.join(["pelm", "init", "STORE", *flags, *_shape_flags(chosen.shape)]) if is_shown else None,
+        "init": shlex.join(init) if is_shown or default_fits else None,
         "ram_available_bytes": ram.available_bytes if ram else None,
         "slope": descent and slope_quality(trials, descent.order),
     }

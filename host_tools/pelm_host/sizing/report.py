@@ -36,7 +36,10 @@ def show_advice(figures: Figures) -> None:
         _show_quality(quality)
     show()
     if chosen is None:
-        show("These samples do not show which head is enough, so none is recommended; keep `init`'s default.")
+        show("These samples do not show which head is enough, so none is recommended.")
+        show(
+            f"Keep the default: {figures['init']}" if figures["init"] else "`pelm budget` gives the largest that fits."
+        )
         return
     enough = percent(figures["accurate_enough"])
     low, high = map(percent, figures["interval"])

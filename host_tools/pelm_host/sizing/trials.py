@@ -63,7 +63,7 @@ class Goal:
 # With fewer mistakes than this, a head would have to make twice as many to be told from the best.
 _FEW_MISTAKES = 20
 _EASY_ACCURACY = 0.95
-_FEW_SAMPLES = 60
+FEW_SAMPLES = 60
 
 
 def standard_error(accuracy: float, count: int) -> float:
@@ -73,15 +73,14 @@ def standard_error(accuracy: float, count: int) -> float:
 
 
 def doubts(trials: Sequence[Trial], count: int) -> list[str]:
-    """Return the reasons why these heads' accuracies on `count` samples may not rank them."""
+    """Return the reasons why these heads' accuracies on `count` samples may mislead."""
     best = max(trial.accuracy for trial in trials)
     mistakes = round((1 - best) * count)
+    if count < FEW_SAMPLES:
+        return [f"{plural(count, 'held-out sample')} cannot rank heads; give at least {FEW_SAMPLES}, as with --test."]
     if best >= _EASY_ACCURACY and mistakes < _FEW_MISTAKES:
-        too = "few and too easy" if count < _FEW_SAMPLES else "easy"
         return [
-            f"The held-out samples are too {too} to rank heads: the best makes {plural(mistakes, 'mistake')} in "
-            f"{count:,}. Give --test samples from another day or place."
+            f"The held-out samples may be too easy: the best head makes {plural(mistakes, 'mistake')} in {count:,}. "
+            "Samples from another day or place may need a larger one; give some with --test."
         ]
-    if count < _FEW_SAMPLES:
-        return [f"{plural(count, 'held-out sample')} cannot rank heads: one is worth {100 / count:.0f} points."]
     return []
