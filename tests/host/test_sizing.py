@@ -123,12 +123,8 @@ def test_a_perfect_score_is_not_certain_and_a_hard_hold_out_needs_no_warning(tmp
     x, y = clusters(600)
     np.savez(tmp_path / "easy.npz", x=x, y=y)
     easy = size(tmp_path / "easy.npz", "--widths", "0,8")
-    assert size(tmp_path / "easy.npz", "--widths", "0,8", "--target", 0.9)["recommended"]["accuracy"] == 1
-    assert (
-        easy["recommended"] is easy["init"] is None
-        and easy["standard_error"] > 0.01
-        and "too easy" in easy["warnings"][0]
-    )
+    assert size(tmp_path / "easy.npz", "--widths", "0,8", "--validation", 0.05)["recommended"] is None
+    assert easy["recommended"]["accuracy"] == 1 and easy["standard_error"] > 0.01 and "too easy" in easy["warnings"][0]
     assert size(data, "--widths", "0,64")["warnings"] == []
 
 
