@@ -1,19 +1,26 @@
 """Five devices through random teaching, corrections, restores and syncs."""
 
 import itertools
+import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from pelm import Learner
+from pelm import Learner, StoreError
 from pelm.inputs.samples import Sample
-from tests.edge.stores import reference_digest, small
+from pelm.store import Store
+from pelm.store.ingest import enrol
+from pelm.store.rows import Entry
+from tests.edge.stores import checkpoint_every, reference_digest, reference_rows, small
 from tests.helpers import clusters
 
+EXAMPLES = int(os.environ.get("EX", 8))
 POOL = clusters(8)[0]
 DEVICES = st.integers(0, 4)
 LABELS = st.sampled_from("abc")
@@ -149,3 +156,100 @@ class Fleet(RuleBasedStateMachine):
 
 TestFleet = Fleet.TestCase
 TestFleet.settings = settings(max_examples=15, stateful_step_count=40)
+
+
+class LimitedFleet(RuleBasedStateMachine):
+    """The same devices, each with its own small limits on embeddings and on pictures.
+
+    A correction or a sync may be refused, but then nothing changes. Nothing is lost that some device still held.
+    """
+
+    backbone = None
+
+    @initialize(
+        limits=st.lists(st.tuples(st.sampled_from([2, 5, "all"]), st.sampled_from([0, 2, 99])), min_size=5, max_size=5)
+    )
+    def start(self, limits):
+        self.root, self.devices = Path(tempfile.mkdtemp()), []
+        for number, (keep, pictures) in enumerate(limits):
+            options = {"keep": keep, "keep_pictures": True, "picture_room": 2000 * pictures}
+            self.devices.append(Learner.create(self.root / str(number), self.backbone, hidden=8, **options))
+            checkpoint_every(self.root / str(number), 3)
+        self.taught, self.given_up = 0, set()
+
+    def teardown(self):
+        try:
+            self.last_sync()
+        finally:
+            for device in self.devices:
+                device.close()
+            shutil.rmtree(self.root)
+
+    def row(self, index):
+        dim = self.devices[0].summary().dim
+        return np.random.default_rng(index).normal(size=dim).astype(np.float32)
+
+    def holdings(self, device):
+        """Each sample's place in the order of teaching → its id and label."""
+        with Store(Path(self.devices[device].name)) as store, store.read() as reading:
+            return {row.hash[0]: (row.id.hex(), reading.label_of(row)) for row in reading.all_samples()}
+
+    def pictures(self, device):
+        return {index for index, (id, _) in self.holdings(device).items() if self.devices[device].picture(id)}
+
+    @rule(device=DEVICES, label=LABELS, count=st.integers(1, 4))
+    def enrol(self, device, label, count):
+        indices, self.taught = range(self.taught, self.taught + count), self.taught + count
+        rows = reference_rows([self.row(index) for index in indices], 0).astype(np.int8)
+        entries = [
+            Entry(label, bytes([i]) * 16, x.tobytes(), "", bytes([i]) * 99) for i, x in zip(indices, rows, strict=True)
+        ]
+        with Store(Path(self.devices[device].name)) as store, store.write() as change:
+            enrol(change, entries, kind="thing", group=None, last=True)
+
+    @rule(device=DEVICES, pick=PICKS, label=LABELS, action=st.sampled_from(["remove", "relabel", "rename", "forget"]))
+    def correct(self, device, pick, label, action):
+        if not (before := self.holdings(device)):
+            return
+        id, old = before[sorted(before)[pick % len(before)]]
+        arguments = {"remove": [id], "relabel": [label, id], "rename": [old, label], "forget": [old]}[action]
+        with suppress(StoreError):
+            getattr(self.devices[device], action)(*arguments, **({"join": True} if action == "rename" else {}))
+        self.given_up |= before.keys() - self.holdings(device).keys()
+
+    @rule(devices=st.sets(DEVICES, min_size=2, max_size=3))
+    def sync(self, devices):
+        def consent(plan):
+            self.unseen = sum(plan.unseen.values())
+            return True
+
+        first, *others = (self.devices[number] for number in sorted(devices))
+        before = [self.holdings(number) for number in devices]
+        pictures = set().union(*map(self.pictures, devices))
+        try:
+            report = first.sync(*others, confirm=consent)
+        except StoreError as error:
+            assert "Nothing was changed" in str(error) and before == [self.holdings(number) for number in devices]
+            return
+        after = self.holdings(min(devices))
+        assert not report.problems and len({target.digest for target in report.targets}) == 1
+        assert all(self.holdings(number) == after for number in devices)
+        lost = set().union(*before) - after.keys() - self.given_up
+        assert len(lost) <= self.unseen
+        self.given_up |= lost
+        for number in devices:
+            if self.devices[number].config()["picture_room"] > 4000:
+                assert self.pictures(number) == pictures & after.keys()
+
+    def last_sync(self):
+        self.sync(set(range(5)))
+        assert set().union(*map(self.holdings, range(5))) >= set(range(self.taught)) - self.given_up
+        for number, device in enumerate(self.devices):
+            info, samples = device.info(), self.holdings(number).items()
+            right = reference_digest([(self.row(index), label) for index, (_, label) in samples], info.dim, 8)
+            assert device.check().ok and (info.residue or info.digest == right)
+
+
+def test_devices_with_small_limits_never_lose_what_one_still_held(tiny_backbone, monkeypatch):
+    monkeypatch.setattr(LimitedFleet, "backbone", tiny_backbone)
+    run_state_machine_as_test(LimitedFleet, settings=settings(max_examples=EXAMPLES, stateful_step_count=20))

@@ -107,7 +107,7 @@ def test_what_destroys_says_what_and_asks_on_a_terminal(shops, command):
 
 def test_a_dry_run_changes_nothing_and_yes_skips_the_question(shops):
     shop = shops.new("shop", mug=MUGS, cup=CUPS)
-    assert pelm("undo", shop, "--dry-run", typed="").stdout == "Would remove 20 samples of 'cup'.\n"
+    assert pelm("undo", shop, "--dry-run", typed="").stdout.startswith("Would remove 20 samples of 'cup', such as ")
     assert pelm("undo", shop, "--yes", typed="").stdout == "Removed 20 samples of 'cup'.\n"
 
 
@@ -115,7 +115,7 @@ def test_undo_removes_nothing_if_the_store_was_taught_while_it_asked(tmp_path, m
     with Learner.create(tmp_path / "s", dim=24, hidden=16) as learner:
         learner.enroll("mug", MUGS)
         monkeypatch.setattr("typer.confirm", lambda *_, **__: learner.enroll("cup", CUPS))
-        assert "nothing was undone" in run("undo", tmp_path / "s", typed="", status=1).stderr
+        assert "nothing was done" in run("undo", tmp_path / "s", typed="", status=1).stderr
         assert learner.classes() == {"cup": 20, "mug": 20}
 
 
@@ -160,7 +160,7 @@ def test_a_sync_corrects_a_restored_store_again_and_a_merge_brings_back_for_good
     assert digest(north) == digest(saved) == shops.digest_of(mug=MUGS, cup=CUPS)
     pelm("sync", north, south)
     assert digest(north) == shops.digest_of(cup=CUPS)
-    assert pelm_json("merge", north, saved)["added"] == 20
+    assert pelm_json("merge", north, saved, "--revive")["added"] == 20
     pelm("sync", north, south)
     assert digest(south) == digest(saved)
 
@@ -210,7 +210,9 @@ def test_kept_pictures_are_saved_and_rebuilt_from(shops, tiny_backbone, photos):
     run("learn", shops.folder / "direct", photos)
     assert digest(new) == digest(shops.folder / "direct")
 
-    done = pelm("rebuild", shop, shops.folder / "other", "--backbone", "random-cnn", "--hidden", 0)
+    another = "rebuild", shop, shops.folder / "other", "--backbone", "random-cnn", "--hidden", 0
+    assert "6 samples of 'red'" in pelm(*another, status=1).stderr and not (shops.folder / "other").exists()
+    done = pelm(*another, "--yes")
     assert "6 samples of 'red'" in done.stderr and "12 samples in 2 classes" in done.stdout
     assert "pelm embed" in pelm("rebuild", shop, shops.folder / "no", "--backbone", "none", status=1).stderr
     assert digest(shop) == before

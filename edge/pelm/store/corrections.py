@@ -132,7 +132,7 @@ def _agreed(store: Reading, planned: Removal, samples: Sequence[SampleRow], toke
     if token not in (None, own):
         raise StoreError("The store has changed since that was shown, so nothing was done; look at it again.")
     if isinstance(store, Change):
-        return planned
+        return planned if planned.moved else replace(planned, action=None)
     shown = [sample for sample in samples if sample.counted_in != SPARE][:_SAMPLES_SHOWN]
     return replace(planned, samples=tuple(records(store, shown)), token=own)
 

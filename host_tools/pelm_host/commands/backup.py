@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 from typer import Argument, Option
 
-from pelm import CheckReport, ConsentError, Info, InputError, Rebuilt, StoreError, disk
+from pelm import CheckReport, ConsentError, InputError, Rebuilt, StoreError, disk
+from pelm.errors import NoStoreError, StoreDamagedError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.init import SetupFlags, with_backbone_file
@@ -77,17 +78,18 @@ def restore(
     Samples that the store holds and the backup lacks are counted first, and are given up only with consent.
     """
 
-    def replace(force: bool) -> Info:
-        with (
-            progress_bar("Restoring", in_bytes=True) as progress,
-            restored(target, whole, line, force, progress) as learner,
-        ):
-            return learner.info()
+    from pelm import sync
 
-    if will_ask(yes) and (held := holdings(target, line)) is not None:
-        confirm(f"Replace {target} with {file}? It holds {held}.", yes)
+    def agree(force: bool) -> None:
+        if not force and (held := holdings(target, line)) is not None:
+            with suppress(NoStoreError, StoreDamagedError), open_target(target, line) as learner:
+                sync.check_restore(learner, whole)
+            confirm(f"Replace {target} with {file}? It holds {held}.", yes)
+
     with _made_whole(file, backbone) as whole:
-        facts = _with_consent(replace, yes)
+        _with_consent(agree, yes)
+        with progress_bar("Restoring", in_bytes=True) as progress, restored(target, whole, line, progress) as learner:
+            facts = learner.info()
     if as_json:
         show_json(facts)
     else:

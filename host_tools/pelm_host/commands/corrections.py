@@ -37,15 +37,15 @@ def undo(
         _report(learner.undo(dry_run=dry_run, token=token), dry_run, as_json)
 
 
-def _confirm(planned: Removal, question: str) -> str:
+def _confirm(planned: Removal, question: str) -> str | None:
     """Ask, and return the token that keeps the change to just what was shown."""
-    outcome = f"removes {counts(planned.removed)}" if planned.removed else f"puts back {counts(planned.moved)}"
+    outcome = f"removes {counts(planned.removed)}" if planned.removed else f"puts back {counts(planned.moved or {})}"
     confirm(f"{question} That {outcome}{_examples(planned)}.", yes=False)
     return planned.token
 
 
 def _examples(removal: Removal) -> str:
-    names = [sample.name for sample in removal.samples if sample.name][:_NAMES_SHOWN]
+    names = [sample.name for sample in removal.samples or () if sample.name][:_NAMES_SHOWN]
     return f", such as {', '.join(map(repr, names))}" if names else ""
 
 
@@ -93,10 +93,10 @@ def _report(result: Removal, dry_run: bool, as_json: bool) -> None:
         )
     if as_json:
         show_json(result)
-    elif result.removed:
-        show(f"{'Would remove' if dry_run else 'Removed'} {counts(result.removed)}{_examples(result)}.")
-    else:
+    elif result.moved:
         show(f"{'Would undo' if dry_run else 'Undid'} the {result.action}, putting back {counts(result.moved)}.")
+    else:
+        show(f"{'Would remove' if dry_run else 'Removed'} {counts(result.removed)}{_examples(result)}.")
 
 
 @expanded
