@@ -1,4 +1,4 @@
-"""What a store costs as it grows: bytes written to the card, and time and memory to answer. Linux only."""
+"""What a store costs as it grows: bytes written to the card, and time and memory to enrol, answer and sync. Linux only."""
 
 import multiprocessing
 import re
@@ -47,8 +47,8 @@ def wear(folder: Path, mixed: bool, samples: int = 5000, batch: int = 20) -> tup
     return f"{batch} {'classes' if mixed else 'of one class'}", *(f"{size / 1024:.1f}" for size in (*each, rewriting))
 
 
-def one_visit(folder: Path) -> tuple[float, ...]:
-    """In a fresh process: seconds of CPU to open, enrol and predict, then peak MiB."""
+def one_visit(folder: Path, twin: Path) -> tuple[float, ...]:
+    """In a fresh process: seconds of CPU to open, enrol ten, predict and sync those ten to a twin, then peak MiB."""
     import scipy.linalg  # noqa: F401  So that its import, which no store changes, is not timed.
 
     pairs, marks = list(draw(np.zeros(10, int), 10**6)), [time.process_time()]
@@ -58,6 +58,8 @@ def one_visit(folder: Path) -> tuple[float, ...]:
         learner.learn(pairs)
         marks.append(time.process_time())
         learner.predict(pairs[0][0])
+        marks.append(time.process_time())
+        assert learner.sync(twin).targets[1].added == len(pairs)
         marks.append(time.process_time())
     return *np.diff(marks), own_figure("status", "VmHWM") / 1024
 
@@ -71,16 +73,22 @@ def growth(scratch: Path, sizes: tuple[int, ...] = (20_000, 200_000), tail: int 
             learner.learn(draw(np.arange(tail) % CLASSES, size + 1))
             shutil.copytree(scratch / "growing", scratch / str(size))
     visits: dict[int, list[tuple[float, ...]]] = {size: [] for size in sizes}
-    for size in sizes * 5:
+    for size in sizes * 3:
+        copies = [shutil.copytree(scratch / str(size), scratch / name) for name in ("copy", "twin")]
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            visits[size].append(pool.submit(one_visit, shutil.copytree(scratch / str(size), scratch / "copy")).result())
-        shutil.rmtree(scratch / "copy")
+            visits[size].append(pool.submit(one_visit, *copies).result())
+        for copy in copies:
+            shutil.rmtree(copy)
     medians = [np.array([statistics.median(column) for column in zip(*visits[size], strict=True)]) for size in sizes]
     rows = [
-        (f"{size:,}", *(f"{v:.1f}" for v in m * (1000, 1000, 1000, 1))) for size, m in zip(sizes, medians, strict=True)
+        (f"{size:,}", *(f"{v:.1f}" for v in m * (1000, 1000, 1000, 1000, 1)))
+        for size, m in zip(sizes, medians, strict=True)
     ]
     ratio = ("ratio", *(f"{v:.2f}" for v in medians[-1] / medians[0]))
-    show_table([("samples", "open, ms", "enrol 10, ms", "solve and predict, ms", "peak MiB"), *rows, ratio], ">>>>>")
+    show_table(
+        [("samples", "open, ms", "enrol 10, ms", "solve and predict, ms", "sync 10, ms", "peak MiB"), *rows, ratio],
+        ">>>>>>",
+    )
 
 
 def main() -> None:

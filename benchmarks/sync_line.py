@@ -41,7 +41,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         here, there, key = (Path(scratch, name) for name in ("here", "there", "key"))
         key.write_text("a key for the benchmark")
-        with Learner.create(here, backbone_file(), keep="all") as learner:
+        with Learner.create(here, backbone_file()) as learner:
             teach(learner, count, seed=0)
             limit_bytes = 1.15 * NEW_SAMPLES * learner.settings().recipe.row_bytes + 8000
         shutil.copytree(here, there)

@@ -1,7 +1,6 @@
 """Five devices through random teaching, corrections, restores and syncs."""
 
 import itertools
-import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -20,7 +19,6 @@ from pelm.store.rows import Entry
 from tests.edge.stores import checkpoint_every, reference_digest, reference_rows, small
 from tests.helpers import clusters
 
-EXAMPLES = int(os.environ.get("EX", 8))
 POOL = clusters(8)[0]
 DEVICES = st.integers(0, 4)
 LABELS = st.sampled_from("abc")
@@ -252,4 +250,4 @@ class LimitedFleet(RuleBasedStateMachine):
 
 def test_devices_with_small_limits_never_lose_what_one_still_held(tiny_backbone, monkeypatch):
     monkeypatch.setattr(LimitedFleet, "backbone", tiny_backbone)
-    run_state_machine_as_test(LimitedFleet, settings=settings(max_examples=EXAMPLES, stateful_step_count=20))
+    run_state_machine_as_test(LimitedFleet, settings=settings(max_examples=8, stateful_step_count=20))

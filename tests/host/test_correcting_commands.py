@@ -188,7 +188,8 @@ def test_kept_pictures_are_saved_and_rebuilt_from(shops, tiny_backbone, photos):
     run("init", store, "--backbone", tiny_backbone, "--hidden", 8, "--seed", 5, "--activation", "tanh")
     run("enroll", store, "red", photos / "red")
     run("config", store, "keep_pictures=true")
-    run("learn", store, photos)
+    for label in ("blue", "green"):
+        run("enroll", store, label, photos / label)
     shop, before = shops.target(store), digest(store)
 
     assert pelm_json("save-pictures", shop, saved)["saved"] == {"blue": 6, "green": 6}
