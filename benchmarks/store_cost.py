@@ -1,4 +1,4 @@
-"""What a store costs as it grows: bytes written to the card, and time and memory to enrol, answer and sync. Linux only."""
+"""What a store costs as it grows: bytes written to the card, and time to enrol, answer and sync. Linux only."""
 
 import multiprocessing
 import re
