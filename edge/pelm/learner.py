@@ -286,7 +286,7 @@ class Learner(Target):
         if dry_run:
             with self._store.read() as store:
                 return action(store)
-        return replace(Removal(**self._change(request, lambda change: asdict(action(change)))), samples=())
+        return Removal(**self._change(request, lambda change: asdict(action(change))))
 
     def relabel(self, label: str, *ids: str, request_id: bytes | None = None) -> Relabelling:
         label = clean_label(label)

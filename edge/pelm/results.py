@@ -184,13 +184,13 @@ class Removal:
     """Samples taken away, by label."""
     residue: int
     """Of those, how many leave their scatter in M because `keep` had trimmed their embeddings."""
-    action: Action = field(default="remove", compare=False)
-    """For `undo`, the change that it takes back."""
-    moved: dict[str, int] = field(default_factory=dict)
+    action: Action | None = field(default=None, compare=False, metadata=_OPTIONAL)
+    """The change that `undo` takes back. It is given in a dry run, and whenever `moved` is."""
+    moved: dict[str, int] | None = field(default=None, metadata=_OPTIONAL)
     """Samples that `undo` puts back, by the label that they return to."""
-    samples: tuple[SampleRecord, ...] = field(default=(), compare=False)
+    samples: tuple[SampleRecord, ...] | None = field(default=None, compare=False, metadata=_OPTIONAL)
     """In a dry run, the first few of the samples, with the labels that they have now."""
-    token: str = field(default="", compare=False)
+    token: str | None = field(default=None, compare=False, metadata=_OPTIONAL)
     """From a dry run. Given to the real call, it makes that refuse unless it would do exactly the same."""
 
 

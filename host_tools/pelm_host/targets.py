@@ -66,16 +66,16 @@ def open_targets(names: Sequence[str], line: LineFlags, threads: int | None = No
 
 
 @contextmanager
-def restored(name: str, backup: Path, line: LineFlags, force: bool, progress: "Progress") -> "Iterator[Target]":
+def restored(name: str, backup: Path, line: LineFlags, progress: "Progress") -> "Iterator[Target]":
     """Restore a backup, and yield the target. A folder is not opened first, since it may be absent or damaged."""
     if is_device(name):
         with connect(name, line) as client:
-            client.restore(backup, force=force, progress=progress)
+            client.restore(backup, force=True, progress=progress)
             yield client
     else:
         from pelm import Learner
 
-        with Learner.restore(name, backup, force=force) as learner:
+        with Learner.restore(name, backup, force=True) as learner:
             yield learner
 
 
