@@ -1,7 +1,7 @@
-"""A video of photos that a hand puts down on a counter and takes away, through a noisy, shaking camera."""
+"""Videos through a noisy, shaking camera: of photos that a hand puts down on a counter, and of a running belt."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -71,6 +71,9 @@ class Stage:
             x, y = (centre + hand).round().astype(int).tolist()
             cv2.line(scene, (x, y), (x + 60, y + 400), _SKIN, 55)
             cv2.ellipse(scene, (x, y), (40, 52), 0, 0, 360, _SKIN, -1)
+        return self._through_the_camera(scene)
+
+    def _through_the_camera(self, scene: Array) -> Array:
         shake = np.column_stack([np.eye(2), self._rng.normal(0, self.conditions.shake, 2)])
         scene = cv2.warpAffine(scene, shake, (WIDTH, HEIGHT), borderMode=cv2.BORDER_REFLECT)
         scene *= self._light()
@@ -117,6 +120,63 @@ class Stage:
         level, warmth, slant = (drift * math.sin(2 * math.pi * time_s / period_s) for period_s in (47, 71, 101))
         across = 1 + slant * np.linspace(-0.5, 0.5, WIDTH)[None, :, None]
         return np.asarray((1 + level) * across * (1 + warmth / 4, 1, 1 - warmth / 4), np.float32)
+
+
+@dataclass(frozen=True)
+class Ride:
+    """One thing's way through the view, in seconds."""
+
+    label: str | None
+    enters_s: float
+    leaves_s: float
+    """When its front reaches the far edge."""
+    gone_s: float
+
+
+class Belt(Stage):
+    """A belt with a grain and slats, which runs from left to right between two rails."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        grain = cv2.resize(np.random.default_rng(0).normal(0, 5, (40, 2 * WIDTH // 8)), (2 * WIDTH, HEIGHT))
+        grain[:, np.arange(2 * WIDTH) % 40 < 4] -= 22
+        self._loop = (grain[..., None] + (70, 78, 74)).astype(np.float32)
+        self.rides: list[Ride] = []
+
+    def still(self, thing: Array | None = None) -> Array:
+        """A frame from some later moment, with the thing anywhere on the belt."""
+        self.frame_count += 37
+        if thing is None:
+            return self._show(self._rng.uniform(0, WIDTH), [])
+        left = self._rng.uniform(0.3, 0.7) * (WIDTH - thing.shape[1])
+        return self._show(self._rng.uniform(0, WIDTH), [(thing, left, self._lane(thing))])
+
+    def run(
+        self, things: Sequence[tuple[str | None, Array]], speed: float, gaps: tuple[float, float] = (0.04, 0.8)
+    ) -> Iterator[Array]:
+        """`speed` is in widths a second. `gaps` bounds the distance from each thing to the next, in widths."""
+        pixels_a_second, behind, placed = speed * WIDTH, 0.0, []
+        for label, thing in things:
+            front = behind + self._rng.uniform(*gaps) * WIDTH
+            behind = front + thing.shape[1]
+            placed.append((thing, behind, self._lane(thing)))
+            self.rides.append(Ride(label, *(way / pixels_a_second for way in (front, front + WIDTH, behind + WIDTH))))
+        for index in range(round((self.rides[-1].gone_s + 1) * self.conditions.rate)):
+            way = index / self.conditions.rate * pixels_a_second
+            yield self._show(
+                way, [(thing, way - back, top) for thing, back, top in placed if -WIDTH < way - back < WIDTH]
+            )
+
+    def _lane(self, thing: Array) -> float:
+        return float(self._rng.uniform(22, HEIGHT - 22 - len(thing)))
+
+    def _show(self, way: float, things: Sequence[tuple[Array, float, float]]) -> Array:
+        scene = np.roll(self._loop, round(way), axis=1)[:, :WIDTH].copy()
+        scene[:14] = scene[-14:] = (170, 170, 175)
+        for thing, left, top in things:
+            move = np.array([[1, 0, round(left)], [0, 1, round(top)]], float)
+            cv2.warpAffine(thing.astype(np.float32), move, (WIDTH, HEIGHT), scene, 0, cv2.BORDER_TRANSPARENT)
+        return self._through_the_camera(scene)
 
 
 def write(path: Path, frames: Iterator[Array], rate: float) -> None:

@@ -1,8 +1,11 @@
 import shutil
+from contextlib import closing
 
 import pytest
 
 from pelm import Learner
+from tests.helpers import need
+from tests.watching.broker import MOSQUITTO, Broker
 from tests.watching.rig import HOSTILE_LABEL, noisy, scene, write_clip
 
 
@@ -14,6 +17,13 @@ def _taught(tiny_backbone, tmp_path_factory):
             views = [frame for left in (12, 16, 20) for frame in noisy(scene(colour, left), 2, left)]
             learner.enroll(label, views, background=colour is None)
     return folder
+
+
+@pytest.fixture
+def broker(tmp_path):
+    need(MOSQUITTO, "needs mosquitto")
+    with closing(Broker(tmp_path)) as broker:
+        yield broker
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ class Board:
     """One chip with the lines GPIO0 to GPIO7. Each electrical level that a line is driven to is added to a file."""
 
     def __init__(self, folder):
-        self.folder, self.requests = folder, {}
+        self.folder, self.requests, self.label = folder, {}, "pinctrl-rp1"
 
     def install(self, monkeypatch):
         (self.folder / "gpiochip0").touch()
@@ -56,7 +56,7 @@ class Chip:
         self._board = board
 
     def get_info(self):
-        return types.SimpleNamespace(name="gpiochip0", label="pinctrl-rp1", num_lines=8)
+        return types.SimpleNamespace(name="gpiochip0", label=self._board.label, num_lines=8)
 
     def get_line_info(self, offset):
         request = self._board.requests.get(offset)

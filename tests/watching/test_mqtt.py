@@ -1,15 +1,14 @@
-"""Against Debian's mosquitto, which each test starts on loopback as whoever runs it."""
+"""MQTT, against a real broker."""
 
-import getpass
 import json
-import os
 import re
 import shutil
 import socket
+import socketserver
+import ssl
 import subprocess
-from contextlib import closing, contextmanager, suppress
+import threading
 
-import paho.mqtt.client as paho
 import pytest
 from jinja2 import StrictUndefined
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -21,72 +20,10 @@ from pelm.watching.outputs.queued import QueuedOutput
 from pelm_host.doctor.outputs import check_outputs
 from tests.helpers import need
 from tests.host.running import run
+from tests.watching.broker import payloads, publisher
 from tests.watching.rig import HOSTILE_LABEL, free_port, wait_for
 
-# Debian puts it in sbin, which is on no ordinary user's path.
-MOSQUITTO = shutil.which("mosquitto", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 AVAILABILITY = "pelm/belt/availability"
-
-
-class Broker:
-    def __init__(self, folder):
-        self.folder, self.port, self.process = folder, free_port(), None
-        self.options = WatchOptions(mqtt=f"127.0.0.1:{self.port}", mqtt_name="belt")
-
-    def start(self, *settings):
-        # Started by root, it would otherwise become a user who may not read this folder.
-        lines = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1", *settings]
-        lines.append(f"allow_anonymous {'false' if 'password_file users' in settings else 'true'}")
-        (self.folder / "mosquitto.conf").write_text("\n".join([*lines, "set_tcp_nodelay true", "log_dest none", ""]))
-        self.process = subprocess.Popen([MOSQUITTO, "-c", "mosquitto.conf"], cwd=self.folder)
-        wait_for(self._is_listening)
-
-    def _is_listening(self):
-        assert self.process.poll() is None
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-
-    def close(self):
-        if self.process:
-            self.process.terminate()
-            self.process.wait()
-
-    @contextmanager
-    def listener(self, lasting=False):
-        """The messages to any topic. A `lasting` session has them kept for it while it is away."""
-        messages, subscribed = [], []
-        client = paho.Client(paho.CallbackAPIVersion.VERSION2, "lasting" if lasting else "", clean_session=not lasting)
-        client.on_message = lambda _client, _user, message: messages.append(message)
-        client.on_subscribe = lambda *_: subscribed.append(True)
-        client.connect("127.0.0.1", self.port)
-        client.subscribe("#", qos=1)
-        client.loop_start()
-        try:
-            wait_for(lambda: subscribed)
-            yield messages
-        finally:
-            client.disconnect()
-            client.loop_stop()
-
-
-@pytest.fixture
-def broker(tmp_path):
-    need(MOSQUITTO, "needs mosquitto")
-    with closing(Broker(tmp_path)) as broker:
-        yield broker
-
-
-@contextmanager
-def publisher(options):
-    courier = QueuedOutput("The broker", mqtt.MqttOutput(options))
-    try:
-        yield courier
-    finally:
-        courier.close(give_up=lambda: True)
-
-
-def payloads(messages, topic):
-    return [message.payload.decode() for message in messages if message.topic == topic]
 
 
 def times(messages):
@@ -111,11 +48,11 @@ def test_a_watch_publishes_what_it_prints_and_is_discovered(broker, store, clip)
         # As Home Assistant's pages on MQTT discovery, MQTT Sensor and MQTT Event have it.
         component = re.fullmatch(r"homeassistant/(sensor|event)/[a-zA-Z0-9_-]+/config", topic)[1]
         assert config["device"]["identifiers"] and config["origin"]["name"] and config["name"]
-        assert config["availability_topic"] == AVAILABILITY and "availability" not in config
+        assert config.get("availability_topic") == (AVAILABILITY if component == "sensor" else None)
         shown = [render(config["value_template"], payload) for payload in payloads(messages, config["state_topic"])]
         if component == "event":
             assert {json.loads(text)["event_type"] for text in shown} <= set(config["event_types"])
-            assert json.loads(shown[4])["label"] == HOSTILE_LABEL
+            assert json.loads(shown[3])["label"] == HOSTILE_LABEL
         elif config["name"] == "Label":
             assert shown[-3:] == ["red", HOSTILE_LABEL, "empty"]
         else:
@@ -132,15 +69,15 @@ def test_events_keep_their_order_through_a_late_start_and_a_restart(broker, capl
     with broker.listener(lasting=True):
         pass
     broker.close()
-    with publisher(broker.options) as courier:
+    with publisher(broker.options) as output:
         for second in range(30):
-            courier.send(Event(second, "known", "bolt", 1))
+            output.send(Event(second, "known", "bolt", 1))
         wait_for(lambda: "Cannot reach the broker" in caplog.text)
         broker.start("persistence true")
         with broker.listener(lasting=True) as before:
             wait_for(lambda: 29 in times(before))
         for second in range(30, 90):
-            courier.send(Event(second, "empty", None, 0))
+            output.send(Event(second, "empty", None, 0))
             if second == 60:
                 broker.close()
         broker.start("persistence true")
@@ -152,36 +89,97 @@ def test_events_keep_their_order_through_a_late_start_and_a_restart(broker, capl
 
 def test_a_broker_that_has_forgotten_everything_is_told_again(broker):
     broker.start()
-    with publisher(broker.options) as courier:
+    with publisher(broker.options) as output:
         with broker.listener() as messages:
-            courier.send(event := Event(1, "known", "bolt", 1))
+            output.send(event := Event(1, "known", "bolt", 1))
             wait_for(lambda: times(messages))
         broker.close()
         broker.start()
         with broker.listener() as messages:
-            wait_for(lambda: len({message.topic for message in messages} - {"pelm/belt/event"}) == 6)
+            wait_for(lambda: len({message.topic for message in messages} - {"pelm/belt/event"}) >= 6)
             assert payloads(messages, "pelm/belt/state")[-1] == event.to_json()
             assert payloads(messages, AVAILABILITY)[-1] == "online"
-            courier.pause()
+            output.pause()
             wait_for(lambda: payloads(messages, AVAILABILITY)[-1] == "offline")
 
 
 def test_the_will_tells_of_a_watch_that_died(broker, monkeypatch):
     clients, make_client = [], mqtt.make_client
-    monkeypatch.setattr(mqtt, "make_client", lambda *given: clients.append(make_client(*given)) or clients[0])
+    monkeypatch.setattr(mqtt, "make_client", lambda *given: clients.append(make_client(*given)) or clients[-1])
     broker.start()
-    with broker.listener() as messages, publisher(broker.options) as courier:
-        courier.send(Event(1, "empty", None, 0))
+    with broker.listener() as messages, publisher(broker.options) as output:
+        output.send(Event(1, "empty", None, 0))
         wait_for(lambda: times(messages))
         earlier = len(messages)
         clients[0].socket().shutdown(socket.SHUT_RDWR)
         wait_for(lambda: payloads(messages[earlier:], AVAILABILITY)[:1] == ["offline"])
 
 
-def test_a_video_ends_though_the_broker_is_down(store, clip, monkeypatch):
+def test_a_video_fails_with_the_count_when_the_broker_is_down(store, clip, monkeypatch):
     monkeypatch.setattr(mqtt, "PATIENCE_S", 0.1)
-    done = run("watch", store, "camera:0", f"--camera=0={clip}", f"--mqtt=127.0.0.1:{free_port()}")
-    assert len(done.stdout.splitlines()) == 6 and "The broker had not taken the last 6" in done.stderr
+    done = run("watch", store, "camera:0", f"--camera=0={clip}", f"--mqtt=127.0.0.1:{free_port()}", status=1)
+    assert len(done.stdout.splitlines()) == 6 and "The broker did not take 6 of 6 events" in done.stderr
+
+
+def test_a_denial_is_reported_and_fails_a_video_unless_it_is_only_of_the_discovery(broker, store, clip, tmp_path):
+    flags = [f"--camera=0={clip}", f"--mqtt=127.0.0.1:{broker.port}"]
+    (tmp_path / "acl").write_text("topic readwrite pelm/open/#\ntopic write pelm/shut/availability\n")
+    broker.start("acl_file acl")
+    said = run("watch", store, "camera:0", *flags, "--mqtt-name=shut", status=1).stderr
+    assert "denies pelm/shut/event (Not authorized)" in said and "did not take 6 of 6" in said
+    assert run("watch", store, "camera:0", *flags, "--mqtt-name=open").stderr.count("denies homeassistant/") == 1
+
+
+@pytest.mark.parametrize("refusal", [b"\x20\x02\x00\x01", b""], ids=["refuses", "hangs up"])
+def test_a_broker_that_lacks_version_5_is_spoken_to_in_3_1_1(refusal):
+    topics = []
+
+    def serve(connection, *_):
+        file = connection.makefile("rb")
+        while kind := file.read(1):
+            length = shift = 0
+            while (byte := file.read(1)[0]) > 127:
+                length, shift = length + ((byte - 128) << shift), shift + 7
+            body = file.read(length + (byte << shift))
+            if kind == b"\x10" and body[6] != 4:
+                return connection.sendall(refusal)
+            if kind == b"\x10":
+                connection.sendall(b"\x20\x02\x00\x00")
+            elif kind[0] >> 4 == 3:
+                end = 2 + int.from_bytes(body[:2], "big")
+                topics.append(body[2:end].decode())
+                connection.sendall(b"\x40\x02" + body[end : end + 2])
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), serve) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            with publisher(WatchOptions(mqtt=f"127.0.0.1:{server.server_address[1]}", mqtt_name="old")) as output:
+                output.send(Event(1, "empty", None, 0))
+                wait_for(lambda: "pelm/old/event" in topics)
+        finally:
+            server.shutdown()
+
+
+def test_certificates_made_by_mosquittos_recipe_pass_under_python_3_13s_defaults(broker, tmp_path, monkeypatch):
+    need(shutil.which("openssl"), "needs openssl")
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for step in (
+        f"req -new -x509 -extensions v3_ca {key} -keyout ca.key -out ca.crt -subj /CN=authority",
+        f"req -new {key} -keyout server.key -out server.csr -subj /CN=localhost",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt",
+    ):
+        subprocess.run(["openssl", *step.split()], cwd=tmp_path, check=True, capture_output=True)
+    broker.start("certfile server.crt", "keyfile server.key")
+    create = ssl.create_default_context
+
+    def create_strict(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
+    options = WatchOptions(mqtt=f"mqtts://localhost:{broker.port}", mqtt_ca_file=str(tmp_path / "ca.crt"))
+    assert [finding.status for finding in check_outputs(options)] == ["ok"]
 
 
 def test_tls_and_a_password(broker, tmp_path, monkeypatch, caplog):
@@ -210,7 +208,7 @@ def test_tls_and_a_password(broker, tmp_path, monkeypatch, caplog):
         with publisher(options):
             wait_for(lambda complaint=complaint: complaint in caplog.text)
     monkeypatch.setenv("PELM_MQTT_PASSWORD", "pass word")
-    courier = QueuedOutput("The broker", mqtt.MqttOutput(WatchOptions(**tls)), patience_s=60)
-    courier.send(Event(1, "empty", None, 0))
-    courier.close(give_up=lambda: False)
-    assert "had not taken" not in caplog.text and "pass word" not in caplog.text
+    output = QueuedOutput("The broker", mqtt.MqttOutput(WatchOptions(**tls)), patience_s=60)
+    output.send(Event(1, "empty", None, 0))
+    output.close(give_up=lambda: False)
+    assert not output.shortfall and "pass word" not in caplog.text

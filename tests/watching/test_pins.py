@@ -13,6 +13,7 @@ from pelm.watching import Watcher, WatchOptions, gpio
 from pelm.watching.options import parse_wiring
 from pelm_host.doctor.outputs import check_outputs
 from tests.helpers import ROOT, need
+from tests.host.running import run
 from tests.watching.rig import HOSTILE_LABEL, Recorder, Stream, running, scene, wait_for
 
 
@@ -26,7 +27,7 @@ def board(tmp_path, monkeypatch):
 
 
 def pin_output(text, patient=False):
-    return gpio.PinOutput(parse_wiring([text], [])[0][0], patient)
+    return gpio.PinOutput(parse_wiring([text], [])[0][0], patient, {"left": "space", "right": "space"})
 
 
 def test_levels_follow_labels_and_states_and_end_safe(board, store, clip):
@@ -67,6 +68,69 @@ def test_a_line_that_cannot_be_had_is_named(board):
         pin_output("GPIO2=a")
 
 
+@pytest.mark.parametrize(
+    ("when", "events", "levels"),
+    [
+        ("=left/free", ["left taken", "right free", "left free", "right taken", "left taken"], "010"),
+        ("=space/free", ["left free", "right free", "left taken", "door free"], "01"),
+        ("=free", ["left free", "right taken", "left taken"], "010"),
+        ("=camera:1/a/b", ["0 a/b", "1 a/b", "0 c", "1 c"], "010"),
+    ],
+)
+def test_a_level_holds_while_any_view_that_it_names_meets_it(board, when, events, levels):
+    output = pin_output(f"GPIO1{when}")
+    for view, label in map(str.split, events):
+        where = {"camera": int(view)} if view.isdigit() else {"region": view}
+        output.send(Event(0, "known", label, 1, **where))
+    assert board.levels(1) == levels
+    output.close()
+
+
+def test_pins_follow_counts_and_crossings():
+    def holds(text, label="nut", direction=None, **counts):
+        event = Event(0, "known", label, 1, counts=counts, direction=direction)
+        return parse_wiring([text], [])[0][0].conditions[0].holds(event, {})
+
+    assert holds("1=bolt", nut=3, bolt=1) and not holds("1=bolt", nut=3, bolt=0)
+    assert [holds("1,count:2-3=nut", nut=count) for count in range(5)] == [False, False, True, True, False]
+    assert holds("1,count:0=bolt", nut=1, bolt=0) and holds("1,count:4=known", nut=3, bolt=1)
+    assert holds("1,9ms=nut", "nut", "left", nut=1, bolt=5) and not holds("1,9ms=bolt", "nut", "left", nut=1, bolt=5)
+    assert holds("1,count:5+=bolt", "nut", "left", nut=1, bolt=5)
+
+
+@pytest.mark.parametrize("error", [ValueError(22, "Invalid argument"), NotImplementedError(95, "Not supported")])
+def test_each_of_gpiods_errors_is_explained(board, monkeypatch, error):
+    def refuse(*_, **__):
+        raise error
+
+    monkeypatch.setattr("gpiod.request_lines", refuse)
+    with pytest.raises(PelmError, match=rf"GPIO1 cannot be used \({error.args[1]}\)"):
+        pin_output("GPIO1=a")
+    monkeypatch.setattr("tests.watching.gpio_chip.Chip.get_line_info", refuse)
+    with pytest.raises(PelmError, match="JetPack 5 or newer"):
+        gpio.find_line("GPIO1")
+
+
+def test_a_jetsons_names_and_pinmux_are_explained(board):
+    assert gpio.find_line("GPIO1").caveat is None
+    board.label = "tegra234-gpio"
+    assert "pinmux" in gpio.find_line("GPIO1").caveat
+    with pytest.raises(PelmError, match=r"such as PR\.04"):
+        gpio.find_line("GPIO17")
+
+
+def test_pins_are_made_safe_after_a_kill_though_one_is_missing(board, tmp_path, monkeypatch):
+    board.record(1, "1")
+    board.record(2, "0")
+    assert "GPIO9" in run("safe-pins", "GPIO9=a", "GPIO1=a", "GPIO2,low,1s=door/open", status=1).stderr
+    assert (board.levels(1), board.levels(2)) == ("10.", "01.")
+    monkeypatch.setattr(gpio, "MODULES", str(tmp_path))
+    (setting := tmp_path / "pinctrl_rp1/parameters/persist_gpio_outputs").parent.mkdir(parents=True)
+    for text in ("N\n", "Y\n"):
+        setting.write_text(text)
+        assert gpio.keeps_outputs_driven() == (text == "Y\n")
+
+
 def test_a_service_waits_for_its_line_and_then_sets_the_level_that_is_due(board, caplog):
     board.requests[1] = types.SimpleNamespace(consumer="lights")
     output = pin_output("GPIO1=known", patient=True)
@@ -77,13 +141,15 @@ def test_a_service_waits_for_its_line_and_then_sets_the_level_that_is_due(board,
     assert caplog.text.count("held by lights") == 1
 
 
-def test_a_pin_goes_safe_while_the_camera_is_gone(board, store):
+def test_a_pin_is_safe_while_the_camera_is_gone_and_is_restored_without_an_event(board, store):
     with Stream(scene("red")) as stream, Learner.open(store, threads=1, cameras={0: Camera(stream.url)}) as learner:
         with running(Watcher(learner, WatchOptions(pins=["GPIO1=red"]), outputs=[recorder := Recorder()])):
             wait_for(lambda: board.levels(1) == "01")
             stream.hang_up()
-            wait_for(lambda: len(recorder.got) == 3 and board.levels(1) == "0101")
-        assert recorder.got == ["red", "paused", "red"] and board.levels(1) == "01010."
+            wait_for(lambda: board.levels(1) == "0101")
+            stream.hang_up()
+            wait_for(lambda: board.levels(1) == "010101")
+        assert recorder.got == ["red", "paused", "paused"] and board.levels(1) == "0101010."
 
 
 def test_sigterm_makes_pins_safe_though_the_camera_stalls(board, store):

@@ -33,7 +33,7 @@ def test_a_thing_is_seen_coming_and_going(thing):
     laden = bare.copy()
     laden[thing] = 70
     assert filmed(laden, rng).differs_from(filmed(bare, rng)) and filmed(bare, rng).differs_from(filmed(laden, rng))
-    assert not Thumbnail(laden, (0, 0, 0.4, 1)).differs_from(Thumbnail(bare, (0, 0, 0.4, 1)))
+    assert not Thumbnail(laden[:, :160]).differs_from(Thumbnail(bare[:, :160]))
 
 
 def test_another_light_or_plain_colour_is_a_change():

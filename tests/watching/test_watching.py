@@ -74,12 +74,12 @@ def test_a_still_scene_is_hardly_asked_about_yet_a_slow_change_is_seen(store, tm
     fading = [(scene("red") * (1 - share) + scene("blue") * share).astype(np.uint8) for share in np.linspace(0, 1, 200)]
     frames = noisy(scene("red"), 200) + fading + [scene("blue")] * 50
     with opened(store, write_clip(tmp_path / "slow.avi", frames)) as learner:
-        looked, asked, predict = [], [], learner.predict
-        learner.predict = lambda *given, **options: asked.append(len(looked)) or predict(*given, **options)
-        seen = [event.label or event.state for event in learner.watch(progress=lambda *_: looked.append(1))]
+        asked, predict = [], learner.predict
+        learner.predict = lambda frames, **options: asked.append(frames[-1][48, 48]) or predict(frames, **options)
+        seen = [event.label or event.state for event in learner.watch()]
     # Half way it is neither, but nothing is said twice.
     assert (seen[0], seen[-1]) == ("red", HOSTILE_LABEL) and len(set(seen)) == len(seen)
-    assert [frame for frame in asked if frame <= 200] == [5] and len(asked) < 30
+    assert sum(red > 245 for red, _, _ in asked) == 1 and len(asked) < 30
 
 
 def test_the_command_prints_logs_and_runs_with_a_label_that_stays_text(store, clip, tmp_path, monkeypatch):
@@ -183,7 +183,7 @@ def test_sigterm_ends_a_watch_whose_stdout_and_command_are_stuck(store, tmp_path
         with started("watch", store, "camera:0", *flags, stdout=writing, stderr=subprocess.PIPE) as process:
             child = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
             process.send_signal(signal.SIGTERM)
-            assert process.wait(60) == 0 and "had not taken the last 1" in process.stderr.read()
+            assert process.wait(60) == 0 and "did not take 1 of 1" in process.stderr.read()
     with pytest.raises(ProcessLookupError):
         os.kill(child, 0)
     os.close(reading)
@@ -243,7 +243,7 @@ def test_it_says_what_the_store_lacks(store, clip, tmp_path):
 
 def test_options_survive_being_flags_and_json():
     options = WatchOptions(
-        2,
+        (2, 3),
         "0,0,0.5,1",
         0.0,
         5,
@@ -256,6 +256,7 @@ def test_options_survive_being_flags_and_json():
         [f"1={HOSTILE_LABEL}"],
         ["2=b"],
         ["a 'b c'"],
+        "0,0.5,1,0.5",
     )
     app, parsed = typer.Typer(), []
 

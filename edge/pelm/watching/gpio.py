@@ -7,20 +7,25 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pelm.errors import PelmError, require
 from pelm.events import Event
-from pelm.watching.faults import FaultLog
-from pelm.watching.options import Button, Pin
+from pelm.watching.faults import FaultLog, log
+from pelm.watching.options import Button, Pin, parse_wiring
 
 CHIPS = "/dev/gpiochip*"
 CONSUMER = "pelm"
+MODULES = "/sys/module"
+_GPIOD_ERRORS = (OSError, ValueError, NotImplementedError)
+"""gpiod raises the last two for the kernel's EINVAL and EOPNOTSUPP."""
+_OLD_KERNEL = "pins need Linux 5.10 or newer, which on a Jetson means JetPack 5 or newer"
 _DEBOUNCE = timedelta(milliseconds=20)
 _WAKE_S = 0.2
 _RETRY_S = 1.0
@@ -37,6 +42,14 @@ class GpioLine:
     offset: int
     consumer: str | None
     """The program that holds the line now, or None if it is free."""
+    chip_label: str
+
+    @property
+    def caveat(self) -> str | None:
+        """What may keep the line from working, though the kernel reports no error."""
+        if self.chip_label.startswith("tegra234"):
+            return "on JetPack 6 a pin stays still until its pinmux makes it a GPIO output, by a device tree overlay"
+        return None
 
 
 def import_gpiod() -> ModuleType:
@@ -53,6 +66,7 @@ def find_line(name: str) -> GpioLine:
     paths = sorted(glob.glob(CHIPS))
     found: dict[str, GpioLine] = {}
     closed: list[str] = []
+    is_jetson = False
     for path in paths:
         try:
             with gpiod.Chip(path) as chip:
@@ -61,11 +75,14 @@ def find_line(name: str) -> GpioLine:
         except OSError:
             closed.append(path)
             continue
+        except _GPIOD_ERRORS as error:
+            raise PinError(f"The kernel does not list the lines of {path} ({error}); {_OLD_KERNEL}.") from error
+        is_jetson |= about.label.startswith("tegra")
         is_named_chip = place is not None and place[1] in (path, os.path.basename(path), about.label)
         for line in lines:
             if line.name == name or (place and is_named_chip and line.offset == int(place[2])):
                 consumer = (line.consumer or "the kernel") if line.used else None
-                found[f"{about.name}:{line.offset}"] = GpioLine(path, line.offset, consumer)
+                found[f"{about.name}:{line.offset}"] = GpioLine(path, line.offset, consumer, about.label)
     if len(found) == 1:
         return next(iter(found.values()))
     if found:
@@ -74,7 +91,37 @@ def find_line(name: str) -> GpioLine:
         raise PinError(f"You may not use {closed[0]}; join the group that `ls -l {closed[0]}` shows, and log in again.")
     if not paths:
         raise PinError(f"This machine has no GPIO chip, and so no line {name}; use pins and buttons on the board.")
-    raise PinError(f"There is no GPIO line {name}; give a name that `gpioinfo` lists, or CHIP:OFFSET.")
+    example = "PR.04 on a Jetson" if is_jetson else "GPIO17"
+    raise PinError(
+        f"There is no GPIO line {name}; give a name that `gpioinfo` lists, such as {example}, or CHIP:OFFSET."
+    )
+
+
+def keeps_outputs_driven() -> bool:
+    """Whether a line keeps its level after its program has died, as on a Pi without `dtparam=strict_gpiod`."""
+    return any(
+        file.read_text().strip() == "Y" for file in Path(MODULES).glob("pinctrl*/parameters/persist_gpio_outputs")
+    )
+
+
+def make_safe(pins: Iterable[str]) -> None:
+    """Drive each of these `--pin`s to its safe level, as after a watch that was killed. All are tried."""
+    errors = []
+    for pin in parse_wiring(pins, ())[0]:
+        try:
+            _request_output(pin)[0].release()
+        except PinError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _request_output(pin: Pin) -> tuple[Any, int]:
+    gpiod = import_gpiod()
+    settings = gpiod.LineSettings(
+        direction=gpiod.line.Direction.OUTPUT, active_low=pin.active_low, output_value=gpiod.line.Value.INACTIVE
+    )
+    return _request_line(pin.line, settings)
 
 
 def _request_line(name: str, settings: Any) -> tuple[Any, int]:
@@ -82,6 +129,8 @@ def _request_line(name: str, settings: Any) -> tuple[Any, int]:
     line = find_line(name)
     with _explained(name, line.consumer):
         request = import_gpiod().request_lines(line.chip, {line.offset: settings}, consumer=CONSUMER)
+    if line.caveat:
+        log.info("If %s does nothing: %s.", name, line.caveat)
     return request, line.offset
 
 
@@ -89,35 +138,46 @@ def _request_line(name: str, settings: Any) -> tuple[Any, int]:
 def _explained(name: str, consumer: str | None = None) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        if error.errno == errno.EBUSY:
+    except _GPIOD_ERRORS as error:
+        if getattr(error, "errno", None) == errno.EBUSY:
             holder = consumer or "another program"
             raise PinError(f"The GPIO line {name} is held by {holder}; stop that, or choose another line.") from error
+        cause = getattr(error, "strerror", None) or (error.args or ["refused"])[-1]
         raise PinError(
-            f"The GPIO line {name} cannot be used ({error.strerror}); check it with `gpioinfo`, and that Linux is "
-            "5.10 or newer."
+            f"The GPIO line {name} cannot be used ({cause}); check with `gpioinfo` that its chip offers this, and "
+            f"note that {_OLD_KERNEL}."
         ) from error
 
 
 class PinOutput:
-    """Drives one pin, whose safe level is the inactive one. Unless `patient`, it must get its line at once."""
+    """Drives one pin, whose safe level is the inactive one. Unless `patient`, it must get its line at once.
 
-    def __init__(self, pin: Pin, patient: bool) -> None:
-        self._pin, self._gpiod = pin, import_gpiod()
+    `kinds` gives each region's kind.
+    """
+
+    def __init__(self, pin: Pin, patient: bool, kinds: Mapping[str, str]) -> None:
+        self._pin, self._kinds, self._gpiod = pin, kinds, import_gpiod()
         self._faults = FaultLog(f"The pin {pin.line}")
         self._changed = threading.Condition()
         self._active_until = -math.inf
+        self._latest: dict[str, Event] = {}
         self._is_closed = False
-        self._held: tuple[Any, int] | None = None if patient else self._request()
+        self._held: tuple[Any, int] | None = None if patient else _request_output(pin)
         threading.Thread(target=self._keep, name="pelm-pin", daemon=True).start()
 
     def send(self, event: Event) -> None:
-        if self._pin.is_for(event):
-            self._activate_until(time.monotonic() + (self._pin.pulse_s or math.inf))
-        elif not self._pin.pulse_s:
-            self._activate_until(-math.inf)
+        if not self._pin.pulse_s:
+            self.restore([*self._latest.values(), event])
+        elif self._is_for(event):
+            self._activate_until(time.monotonic() + self._pin.pulse_s)
+
+    def restore(self, events: Sequence[Event]) -> None:
+        if not self._pin.pulse_s:
+            self._latest = {event.view: event for event in events}
+            self._activate_until(math.inf if any(map(self._is_for, self._latest.values())) else -math.inf)
 
     def pause(self) -> None:
+        self._latest = {}
         self._activate_until(-math.inf)
 
     def close(self) -> None:
@@ -126,17 +186,13 @@ class PinOutput:
             self._is_closed = True
             self._release()
 
-    def _request(self) -> tuple[Any, int]:
-        line = self._gpiod.line
-        settings = self._gpiod.LineSettings(
-            direction=line.Direction.OUTPUT, active_low=self._pin.active_low, output_value=line.Value.INACTIVE
-        )
-        return _request_line(self._pin.line, settings)
+    def _is_for(self, event: Event) -> bool:
+        return any(condition.holds(event, self._kinds) for condition in self._pin.conditions)
 
     def _release(self) -> None:
         held, self._held = self._held, None
         if held is not None:
-            with suppress(OSError):
+            with suppress(*_GPIOD_ERRORS):
                 held[0].release()
 
     def _activate_until(self, moment: float) -> None:
@@ -156,7 +212,7 @@ class PinOutput:
         """Set the level that is due now. Returns the seconds until that must be done again, if it must."""
         left_s, levels = self._active_until - time.monotonic(), self._gpiod.line.Value
         try:
-            request, offset = self._held = self._held or self._request()
+            request, offset = self._held = self._held or _request_output(self._pin)
             with _explained(self._pin.line):
                 request.set_value(offset, levels.ACTIVE if left_s > 0 else levels.INACTIVE)
         except PinError as error:

@@ -11,7 +11,7 @@ _ODDS_MARGIN = 3.0
 """To undo a verdict, a score's odds must pass the strictness's by this factor: at 0.5, it must reach 0.25 or 0.75."""
 _RIVAL_MARGIN = 2.0
 """To take a known thing's place, another label must score this many times as much."""
-_LIKE_ANSWERS = 3
+LIKE_ANSWERS = 3
 """A change that came with no movement is believed after this many equal answers in a row."""
 
 
@@ -19,11 +19,28 @@ _LIKE_ANSWERS = 3
 class Verdict:
     state: State
     label: str | None = None
+    counts: dict[str, int] | None = None
+    direction: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one view gives for an event."""
+
+    verdict: Verdict
+    score: float
+
+
+def is_clear(answer: Prediction, strictness: float) -> bool:
+    """Whether an answer names a thing with a wide margin over the strictness."""
+    return answer.label is not None and answer.score >= _with_odds_times(strictness, _ODDS_MARGIN)
 
 
 class Hysteresis:
     def __init__(self) -> None:
-        self._standing: Verdict | None = None
+        self.standing: Verdict | None = None
+        self._has_passed = False
+        """Whether the last report was of a thing that has left, so that the scene must be reported again."""
         self._doubts: list[Verdict] = []
         """The equal answers in a row that contradict the standing verdict."""
         self._empty_scene: Thumbnail | None = None
@@ -33,19 +50,27 @@ class Hysteresis:
     def in_doubt(self) -> bool:
         return bool(self._doubts)
 
-    def update(self, answer: Prediction, thumbnail: Thumbnail, strictness: float, reason: Reason) -> Verdict | None:
-        """Take an answer about a frame, and return the new verdict if it brings one."""
+    def note_pass(self, answer: Prediction) -> Verdict:
+        """Return the verdict on a thing that has passed, which is always reported."""
+        self.standing, self._doubts, self._has_passed = Verdict(answer.state, answer.label), [], True
+        return self.standing
+
+    def update(
+        self, answer: Prediction, thumbnail: Thumbnail, strictness: float, reason: Reason, is_new_thing: bool = False
+    ) -> Verdict | None:
+        """Take an answer about a frame, and return the verdict if it is to be reported."""
         verdict = self._verdict_for(answer, thumbnail, reason)
-        if verdict == self._standing or (
-            reason is not Reason.TAUGHT and self._still_holds(verdict, answer, strictness)
-        ):
+        if self._has_passed or (is_new_thing and verdict.state != "empty"):
+            self.standing, self._doubts, self._has_passed = verdict, [], False
+            return verdict
+        if verdict == self.standing or (reason is not Reason.TAUGHT and self._still_holds(verdict, answer, strictness)):
             self._doubts = []
             return None
         if reason is Reason.DRIFTED:
             self._doubts = [*(doubt for doubt in self._doubts if doubt == verdict), verdict]
-            if len(self._doubts) < _LIKE_ANSWERS:
+            if len(self._doubts) < LIKE_ANSWERS:
                 return None
-        self._standing, self._doubts = verdict, []
+        self.standing, self._doubts = verdict, []
         return verdict
 
     def _verdict_for(self, answer: Prediction, thumbnail: Thumbnail, reason: Reason) -> Verdict:
@@ -59,11 +84,12 @@ class Hysteresis:
         return Verdict(answer.state, answer.label)
 
     def _still_holds(self, verdict: Verdict, answer: Prediction, strictness: float) -> bool:
-        if self._standing is None or "empty" in (self._standing.state, verdict.state):
+        # A defect is never outweighed by the good part that was there before.
+        if self.standing is None or "empty" in (self.standing.state, verdict.state) or verdict.state == "defective":
             return False
-        if self._standing.label is None:
+        if self.standing.label is None:
             return answer.score < _with_odds_times(strictness, _ODDS_MARGIN)
-        score = dict(answer.top).get(self._standing.label, 0.0)
+        score = dict(answer.top).get(self.standing.label, 0.0)
         return score >= _with_odds_times(strictness, 1 / _ODDS_MARGIN) and score * _RIVAL_MARGIN > answer.score
 
 

@@ -15,7 +15,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from pelm.arrays import Array
-from pelm.inputs.pictures.framing import Crop
 
 _CELLS = 64
 _MOST_SHIFT = 3
@@ -24,14 +23,18 @@ _NOISE_LEVELS = 10.0
 """A cell may lie this many levels of 255 outside its neighbours' range."""
 _CONTRAST_SHARE = 0.35
 """It may also exceed the range by this share, since a fine detail is fainter where it falls between two cells."""
-_CHANGED_SHARE = 0.005
-_LIGHT_FACTOR = 1.25
-_RELIT_FACTOR = 2.0
+_LEAST_CHANGED = 17
+"""That many cells are 0.5% of the view."""
+LIGHT_FACTOR = 1.25
+RELIT_FACTOR = 2.0
 """A plain scene that has brightened or darkened by more than this factor could be a covered lens."""
-_BLACK_LEVEL = 8.0
+BLACK_LEVEL = 8.0
 """Added before any ratio is taken, so that the noise in a dark scene is not taken for a change of light."""
 _INNER = _CELLS - 2 * _MOST_SHIFT
 
+LOOK_S = 0.1
+QUICK_LOOK_S = 1 / 30
+"""The time between looks, as a rule and while a thing is being followed."""
 _DRIFT_CHECK_S = 1.0
 _REFRESH_S = 30.0
 """A scene that looks unchanged is asked about this often, for what a thumbnail cannot show."""
@@ -44,32 +47,34 @@ _ROUNDING_S = 0.01
 
 
 class Thumbnail:
-    """A thumbnail of the region (X, Y, W, H in fractions) of a (height, width, 3) uint8 frame."""
+    """A small copy of a (height, width, 3) uint8 frame. It differs from another in at least `least_changed` cells."""
 
-    def __init__(self, frame: Array, region: Crop = (0, 0, 1, 1)) -> None:
-        x, y, w, h = region
-        height, width = frame.shape[:2]
-        box = x * width, y * height, min(x + w, 1) * width, min(y + h, 1) * height
-        thumbnail = Image.fromarray(frame).resize((_CELLS, _CELLS), Image.Resampling.BILINEAR, box, reducing_gap=1.5)
-        self._cells = np.asarray(thumbnail).transpose(2, 0, 1).astype(np.float32, order="C") + _BLACK_LEVEL
+    def __init__(self, frame: Array, least_changed: int = _LEAST_CHANGED) -> None:
+        self._least_changed = least_changed
+        # Even a small region needs a few pixels to a cell, to average the noise away.
+        picture = Image.fromarray(frame).reduce(max(min(frame.shape[:2]) // (2 * _CELLS), 2))
+        thumbnail = picture.resize((_CELLS, _CELLS), Image.Resampling.BILINEAR)
+        self._cells = np.asarray(thumbnail).transpose(2, 0, 1).astype(np.float32, order="C") + BLACK_LEVEL
         self._brightness = self._cells.mean(axis=(1, 2), keepdims=True)
 
     @cached_property
     def _range(self) -> tuple[Array, Array]:
         """The least and the most that each cell may be if the camera has only shaken, each (3, cells, cells)."""
-        least, most = _among_neighbours(self._cells, np.minimum), _among_neighbours(self._cells, np.maximum)
+        least, most = among_neighbours(self._cells, np.minimum), among_neighbours(self._cells, np.maximum)
         slack = _NOISE_LEVELS + _CONTRAST_SHARE * (most - least)
         return least - slack, most + slack
 
     def differs_from(self, other: "Thumbnail") -> bool:
         """Whether something has come, gone or moved, or the light has clearly changed."""
+        if other is self:
+            return False
         light = self._brightness / other._brightness
-        return _exceeds(light, _LIGHT_FACTOR) or self._differs_in_shape(other, light)
+        return _exceeds(light, LIGHT_FACTOR) or self._differs_in_shape(other, light)
 
     def is_relit(self, other: "Thumbnail") -> bool:
         """Whether this shows the same scene as the other, though perhaps much brighter or dimmer."""
         light = self._brightness / other._brightness
-        is_plausible = not _exceeds(light, _RELIT_FACTOR) and not _exceeds(light / light.mean(), _LIGHT_FACTOR)
+        is_plausible = not _exceeds(light, RELIT_FACTOR) and not _exceeds(light / light.mean(), LIGHT_FACTOR)
         return is_plausible and not self._differs_in_shape(other, light)
 
     def _differs_in_shape(self, other: "Thumbnail", light: Array) -> bool:
@@ -80,7 +85,7 @@ class Thumbnail:
         theirs, their_least, their_most = (_shifted(v, down, right) * light for v in (other._cells, *other._range))
         # Compared both ways, since the range around a thin thing holds the background's value too.
         changed = (cells < their_least) | (cells > their_most) | (theirs < least) | (theirs > most)
-        return bool(np.count_nonzero(changed.any(axis=0)) > _CHANGED_SHARE * _INNER**2)
+        return bool(np.count_nonzero(changed.any(axis=0)) >= self._least_changed)
 
     def _best_shift(self, other: "Thumbnail", light: Array) -> tuple[int, int]:
         grey = _shifted(self._cells, 0, 0).sum(axis=0)
@@ -94,7 +99,8 @@ def _exceeds(ratios: Array, factor: float) -> bool:
     return bool(ratios.max() > factor or ratios.min() < 1 / factor)
 
 
-def _among_neighbours(cells: Array, pick: np.ufunc) -> Array:
+def among_neighbours(cells: Array, pick: np.ufunc) -> Array:
+    """Return the least or the most in the 3 × 3 round each of the (channels, rows, columns) cells."""
     rows = cells.copy()
     pick(rows[:, 1:], cells[:, :-1], out=rows[:, 1:])
     pick(rows[:, :-1], cells[:, 1:], out=rows[:, :-1])
@@ -124,59 +130,77 @@ class Reason(Enum):
 class Trigger:
     """Decides when to ask. A scene is at rest once it has not moved for `settle_s`, and for `views` frames."""
 
-    def __init__(self, settle_s: float, views: int) -> None:
-        self._settle_s, self._views = settle_s, views
+    def __init__(self, settle_s: float, views: int, restless_s: float = _RESTLESS_S) -> None:
+        self._settle_s, self._views, self._most_restless_s = settle_s, views, restless_s
         self._still: deque[tuple[float, Thumbnail]] = deque()
         """The thumbnails since the last movement, reaching back no further than `settle_s` needs."""
-        self._still_frames = 0
+        self.still_frames = 0
         self._frames = 0
-        self._has_moved = False
+        self._has_moved = self._has_changed = False
         self._is_taught = True
         self._answered: Thumbnail | None = None
         self._asked_at = self._checked_at = -math.inf
         self._rested_at = math.inf
+        self.is_at_rest = False
+
+    @property
+    def interval_s(self) -> float:
+        """The time until it needs another frame."""
+        is_quiet = self.still_frames >= _QUIET_FRAMES and not (self._has_moved or self._is_taught)
+        return _QUIET_INTERVAL_S if is_quiet else LOOK_S
+
+    @property
+    def still_since_s(self) -> float:
+        return self._still[0][0]
+
+    @property
+    def restless_s(self) -> float:
+        """The time since the scene was last at rest."""
+        return self._still[-1][0] - self._rested_at
 
     def note_teaching(self) -> None:
         self._is_taught = True
 
-    def wants_a_frame(self, time_s: float) -> bool:
-        is_quiet = self._still_frames >= _QUIET_FRAMES and not (self._has_moved or self._is_taught)
-        return not is_quiet or time_s - self._still[-1][0] + _ROUNDING_S >= _QUIET_INTERVAL_S
+    def see(self, time_s: float, thumbnail: Thumbnail, in_doubt: bool = False, has_moved: bool = False) -> Reason:
+        """Take the next frame, and return any reason to ask about it.
 
-    def see(self, time_s: float, thumbnail: Thumbnail, in_doubt: bool = False) -> Reason:
-        """Take the next frame, and return any reason to ask about it. `in_doubt` brings the next question sooner."""
+        `in_doubt` brings the next question sooner. `has_moved` tells of a movement that a thumbnail may not show.
+        """
         self._frames += 1
+        self._has_changed |= has_moved
         self._rested_at = min(self._rested_at, time_s)
-        if self._is_at_rest(time_s, thumbnail):
+        self.is_at_rest = self._has_rested(time_s, thumbnail, has_moved)
+        if self.is_at_rest:
             self._rested_at = time_s
             reason = self._reason_at_rest(time_s, thumbnail, in_doubt)
         else:
-            is_restless = time_s - self._rested_at >= _RESTLESS_S + self._settle_s and self._frames >= self._views
+            is_restless = self.restless_s >= self._most_restless_s + self._settle_s and self._frames >= self._views
             reason = Reason.DRIFTED if is_restless and time_s - self._asked_at >= _DRIFT_CHECK_S else Reason.NONE
         if reason is not Reason.NONE:
             self._answered = thumbnail
             self._asked_at = self._checked_at = time_s
         return reason
 
-    def _is_at_rest(self, time_s: float, thumbnail: Thumbnail) -> bool:
+    def _has_rested(self, time_s: float, thumbnail: Thumbnail, has_moved: bool) -> bool:
         long_ago_s = time_s - self._settle_s + _ROUNDING_S
         while len(self._still) > 1 and self._still[1][0] <= long_ago_s:
             self._still.popleft()
-        # Against the oldest, so that a slow movement adds up, while a drift of the light is too slow even for that.
-        if self._still and thumbnail.differs_from(self._still[0][1]):
+        # Compared with the oldest, so that a slow movement adds up. A drift of the light is too slow even for that.
+        if has_moved or (self._still and thumbnail.differs_from(self._still[0][1])):
             self._still.clear()
-            self._still_frames = 0
+            self.still_frames = 0
             self._has_moved = True
         self._still.append((time_s, thumbnail))
-        self._still_frames += 1
-        return self._still[0][0] <= long_ago_s and self._still_frames >= self._views
+        self.still_frames += 1
+        return self._still[0][0] <= long_ago_s and self.still_frames >= self._views
 
     def _reason_at_rest(self, time_s: float, thumbnail: Thumbnail, in_doubt: bool) -> Reason:
-        has_moved, self._has_moved = self._has_moved, False
+        has_moved, has_changed = self._has_moved, self._has_changed
+        self._has_moved = self._has_changed = False
         if self._is_taught or self._answered is None:
             self._is_taught = False
             return Reason.TAUGHT
-        if has_moved and (in_doubt or thumbnail.differs_from(self._answered)):
+        if has_changed or (has_moved and (in_doubt or thumbnail.differs_from(self._answered))):
             return Reason.SETTLED
         if time_s - self._checked_at < _DRIFT_CHECK_S:
             return Reason.NONE

@@ -5,17 +5,21 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pelm.cameras import DeviceCamera
 from pelm.errors import CancelledError, InputError, MissingExtraError, PelmError
-from pelm.events import Output
+from pelm.events import Event, Output
+from pelm.results import Summary
 from pelm.target import Target
 from pelm.watching.faults import FaultLog, log
 from pelm.watching.gpio import ButtonListener, PinOutput
-from pelm.watching.options import LOG_MIB, Button, WatchOptions, parse_wiring
+from pelm.watching.monitor import check_watchable
+from pelm.watching.options import LOG_MIB, Button, Pin, WatchOptions, parse_wiring, without_view
 from pelm.watching.outputs import mqtt
 from pelm.watching.outputs.command import CommandOutput
 from pelm.watching.outputs.log import LogOutput
@@ -25,14 +29,30 @@ RETRY_S = 1.0
 _FAREWELL_S = 2.0
 """How long after `stop` the outputs may take over their last events."""
 _WAKE_S = 0.25
+_REGIONS_S = 2.0
 _PRESS_FRAMES, _PRESS_INTERVAL_S = 5, 0.1
+
+
+@dataclass
+class _CameraState:
+    number: int
+    standing: dict[str | None, Event] = field(default_factory=dict)
+    """The last event of each region, or under None of the whole frame."""
+    lost: dict[str | None, Event] = field(default_factory=dict)
+    """The events that stood when the camera failed. A scene that is found unchanged is no new event."""
+    failure: Exception | None = None
+    has_worked: bool = False
+    has_ended: bool = False
+    looked_at: float = field(default_factory=time.monotonic)
+    listed_at: float = field(default_factory=time.monotonic)
+    """When the store's regions were last read."""
 
 
 class Watcher:
     """Sends `target.watch`'s events to the outputs that `options` name, and to any `outputs` of the caller's own.
 
-    A camera, store or line that fails pauses the outputs, and is tried again. A failure at the very start
-    is an error, unless `patient`. Faults go to the logger "pelm.watch".
+    When a camera, the store or the line fails, the events from it no longer hold, and it is tried again. A failure
+    at the very start is an error, unless `patient`. Faults go to the logger "pelm.watch".
     """
 
     def __init__(
@@ -43,51 +63,70 @@ class Watcher:
         outputs: Iterable[Output] = (),
         patient: bool = False,
     ) -> None:
-        self._target, self._options = target, options or WatchOptions()
-        self._camera = f"camera:{self._options.camera}"
-        self._faults = FaultLog(f"The watch of {self._camera}")
+        self._target, self._options, self._is_patient = target, options or WatchOptions(), patient
         self._cancel = threading.Event()
         # A SimpleQueue is the only way to wake a thread that is safe in a signal handler.
         self._wakings: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stopped_at = math.inf
-        self._looked_at = time.monotonic()
-        self._may_retry = patient
         self._fatal: Exception | None = None
-        self.failure: Exception | None = None
-        """The error that has paused the outputs, or None."""
+        self._lock = threading.Lock()
+        """Held while the outputs are told anything, so that all hear it in one order."""
+        self._numbers = itertools.count(1)
+        self._cameras = [_CameraState(number) for number in self._options.cameras]
+        self._threads = [
+            threading.Thread(target=self._keep_watching, args=(camera,), name="pelm-watch", daemon=True)
+            for camera in self._cameras
+        ]
         self._outputs: list[QueuedOutput] = []
         self._buttons: list[ButtonListener] = []
-        self._loop = threading.Thread(target=self._keep_watching, name="pelm-watch", daemon=True)
         try:
-            self._check_store()
-            self._outputs.extend(_open_outputs(self._options, patient))
+            summary, self._kinds = target.summary(), {region.name: region.kind for region in target.regions()}
+            pins, buttons = parse_wiring(self._options.pins, self._options.buttons)
+            self._check_store(summary, pins, buttons)
+            self._labels = list(summary.classes)
+            self._outputs.extend(_open_outputs(self._options, pins, self._kinds, patient))
             self._outputs += [QueuedOutput(f"The output {type(output).__name__}", output) for output in outputs]
-            for button in parse_wiring((), self._options.buttons)[1]:
-                self._buttons.append(ButtonListener(button, self._teach, patient))
+            self._buttons.extend(ButtonListener(button, self._teach, patient) for button in buttons)
         except BaseException:
             self.close()
             raise
 
     @property
+    def standing(self) -> list[Event]:
+        """The last event of each view whose camera works."""
+        return [event for camera in self._cameras for event in list(camera.standing.values())]
+
+    def failure(self, camera: int) -> Exception | None:
+        """Return the error that keeps this camera from being watched now, if any."""
+        return next(each.failure for each in self._cameras if each.number == camera)
+
+    @property
     def stalled_s(self) -> float:
-        """The seconds since the watch last looked at a frame, or tried to."""
-        return time.monotonic() - self._looked_at if self._loop.is_alive() else 0.0
+        """The longest time for which it has not looked at a camera's frame, or tried to."""
+        cameras = [camera for camera, thread in zip(self._cameras, self._threads, strict=True) if thread.is_alive()]
+        return max((time.monotonic() - camera.looked_at for camera in cameras), default=0.0)
 
     def run(self) -> None:
-        """Watch until a video ends or `stop` is called. Then make the pins safe, and close the outputs."""
-        # The work has a thread of its own, so that the pins need not wait for a camera or a backbone.
-        self._loop.start()
+        """Watch until the videos end or `stop` is called. Then make the pins safe, and close the outputs.
+
+        Raises if the videos have ended, and the broker or the log did not take all of their events.
+        """
+        # The work has threads of its own, so that the pins need not wait for a camera or a backbone.
+        for thread in self._threads:
+            thread.start()
         try:
-            while self._wakings.empty():
+            while self._stopped_at == math.inf and not self._fatal and not all(c.has_ended for c in self._cameras):
                 with suppress(queue.Empty):
-                    self._wakings.put(self._wakings.get(timeout=_WAKE_S))
+                    self._wakings.get(timeout=_WAKE_S)
         except BaseException:
             self.stop()
             raise
         finally:
-            self._finish()
+            losses = self._finish()
         if self._fatal is not None:
             raise self._fatal
+        if losses:
+            raise PelmError(f"{'. '.join(losses)}; mend the cause that was logged, and watch the video again.")
 
     def stop(self) -> None:
         """Ask `run` to end, and return at once. Any thread or signal handler may call this."""
@@ -105,80 +144,150 @@ class Watcher:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _finish(self) -> None:
+    def _finish(self) -> list[str]:
+        """Close everything. Returns a clause for each output whose lost events make the watch a failure."""
         self._cancel.set()
         outputs, self._outputs = self._outputs, []
         buttons, self._buttons = self._buttons, []
+        losses = []
         for output in outputs:
             output.close(give_up=lambda: time.monotonic() > self._stopped_at + _FAREWELL_S)
+            if output.shortfall and output.is_record and self._stopped_at == math.inf:
+                losses.append(output.shortfall)
+            elif output.shortfall:
+                log.warning("warning: %s.", output.shortfall)
         for button in buttons:
             button.close()
-        if self._loop.is_alive():
-            self._loop.join()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        return losses
 
-    def _check_store(self) -> None:
-        summary, (pins, buttons) = self._target.summary(), parse_wiring(self._options.pins, self._options.buttons)
-        if summary.input_size is None:
-            raise InputError("This store has no backbone, so it cannot watch a camera; use one that has.")
+    def _check_store(self, summary: Summary, pins: Sequence[Pin], buttons: Sequence[Button]) -> None:
+        check_watchable(summary, self._options.line)
+        if summary.task == "find" and buttons:
+            raise InputError("A button cannot mark things, so it cannot teach this store; use `pelm teach`.")
         if not summary.classes:
             log.warning("warning: No thing has been taught yet, so every scene is unknown.")
-        elif not summary.background:
+        elif not summary.background and not self._kinds and summary.task != "find":
             log.warning("warning: No scene can be `empty` until you teach one, with `pelm enroll --background`.")
-        coming = {button.label for button in buttons}
-        for label in sorted({label for pin in pins for label in pin.labels} - summary.classes.keys() - coming):
+        views = [*self._kinds, *self._kinds.values(), *(f"camera:{number}" for number in self._options.cameras)]
+        taught = {without_view(label, views) for label in (*summary.classes, *(button.label for button in buttons))}
+        awaited = {condition.label_among(views) for pin in pins for condition in pin.conditions}
+        for label in sorted(label for label in awaited - taught if label):
             log.warning("warning: A pin waits for %r, but no thing of that name has been taught.", label)
 
-    def _keep_watching(self) -> None:
-        numbers, options = itertools.count(1), self._options
+    # One camera
+
+    def _keep_watching(self, camera: _CameraState) -> None:
+        options, faults = self._options, FaultLog(f"The watch of camera:{camera.number}")
+        is_video = False
         try:
             while not self._cancel.is_set():
                 try:
                     for event in self._target.watch(
-                        self._camera,
+                        f"camera:{camera.number}",
                         crop=options.crop,
+                        line=options.line,
                         settle_s=options.settle_s,
                         views=options.views,
                         cancel=self._cancel,
-                        progress=self._note_frame,
+                        progress=partial(self._note_frame, camera, faults),
                     ):
-                        # A video is not retried, since it would start again and repeat its events.
-                        self._may_retry = not event.in_video
-                        self.failure = None
-                        self._faults.works()
-                        numbered = replace(event, number=next(numbers))
-                        for output in self._outputs:
-                            output.send(numbered)
+                        is_video, camera.has_worked = event.in_video, True
+                        self._dispatch(camera, event)
                     return
                 except (PelmError, MemoryError) as error:
-                    self._pause_and_wait(error)
+                    # A video is not retried, since it would start again and repeat its events.
+                    may_retry = (self._is_patient or camera.has_worked) and not is_video
+                    if isinstance(error, InputError | MissingExtraError) or not may_retry:
+                        raise
+                    self._note_failure(camera, error)
+                    faults.failed(error)
+                    self._cancel.wait(RETRY_S)
         except Exception as error:
             self._fatal = error
         finally:
+            camera.has_ended = True
             self._wakings.put(None)
 
-    def _note_frame(self, *_: object) -> None:
-        self._looked_at = time.monotonic()
+    def _note_frame(self, camera: _CameraState, faults: FaultLog, *_: object) -> None:
+        camera.looked_at, camera.failure = time.monotonic(), None
+        faults.works()
+        if self._options.line and not camera.standing:
+            # Only a crossing is an event, but the outputs show the totals from the start.
+            nothing_yet = self._tagged(camera, Event(round(time.time(), 3), "empty", None, 0.0))
+            camera.has_worked = True
+            with self._lock:
+                camera.standing = camera.lost or {None: replace(nothing_yet, counts=dict.fromkeys(self._labels, 0))}
+                camera.lost = {}
+                self._restore()
+        elif not self._options.line and not self._options.crop and camera.looked_at - camera.listed_at > _REGIONS_S:
+            camera.listed_at = camera.looked_at
+            self._drop_removed_regions(camera)
 
-    def _pause_and_wait(self, error: Exception) -> None:
-        if isinstance(error, InputError | MissingExtraError) or not self._may_retry:
-            raise error
-        if self.failure is None:
+    def _drop_removed_regions(self, camera: _CameraState) -> None:
+        regions = self._target.regions()
+        self._kinds.update({region.name: region.kind for region in regions})
+        watched = {region.name for region in regions if region.camera == camera.number and region.box} or {None}
+        with self._lock:
+            if camera.standing.keys() - watched:
+                camera.standing = {name: event for name, event in camera.standing.items() if name in watched}
+                self._restore()
+
+    def _dispatch(self, camera: _CameraState, event: Event) -> None:
+        with self._lock:
+            before_failure = camera.lost.pop(event.region, None)
+            if before_failure and not event.direction and _shows(before_failure) == _shows(event):
+                camera.standing[event.region] = before_failure
+                self._restore()
+                return
+            if event.direction and event.label and (last := camera.standing.get(event.region)):
+                # After a failure the counting starts again from nothing, but the totals go on.
+                totals = Counter(last.counts) + Counter([event.label])
+                event = replace(event, counts={**(event.counts or {}), **(totals | Counter(event.counts))})
+            camera.standing[event.region] = event = replace(self._tagged(camera, event), number=next(self._numbers))
             for output in self._outputs:
+                output.send(event)
+
+    def _tagged(self, camera: _CameraState, event: Event) -> Event:
+        return replace(event, camera=camera.number if len(self._cameras) > 1 else None)
+
+    def _note_failure(self, camera: _CameraState, error: Exception) -> None:
+        with self._lock:
+            is_news, camera.failure, camera.looked_at = camera.failure is None, error, time.monotonic()
+            if is_news:
+                camera.lost, camera.standing = camera.lost | camera.standing, {}
+                self._restore()
+
+    def _restore(self) -> None:
+        """Tell the outputs what holds now."""
+        standing = self.standing
+        for output in self._outputs:
+            if standing:
+                output.restore(standing)
+            else:
                 output.pause()
-        self.failure, self._looked_at = error, time.monotonic()
-        self._faults.failed(error)
-        self._cancel.wait(RETRY_S)
+
+    # Buttons
 
     def _teach(self, button: Button) -> None:
-        frames = DeviceCamera(self._options.camera, _PRESS_FRAMES, _PRESS_INTERVAL_S)
+        """A button's label may start with a region's name or with `camera:N`, and a slash."""
         try:
-            summary = self._target.summary()
+            summary, regions = self._target.summary(), self._target.regions()
+            cameras = {f"camera:{number}": number for number in self._options.cameras}
+            cameras |= {region.name: region.camera for region in regions}
+            label = without_view(button.label, cameras)
+            view = button.label.removesuffix(label).removesuffix("/")
+            region = next((region for region in regions if region.name == view), None)
+            taught_as = f"{region.kind}/{label}" if region else label
             result = self._target.enroll(
-                button.label,
-                frames,
-                background=button.background or button.label in summary.background,
-                not_this=button.label in summary.not_this,
-                crop=self._options.crop,
+                label,
+                DeviceCamera(cameras.get(view, self._options.cameras[0]), _PRESS_FRAMES, _PRESS_INTERVAL_S),
+                background=button.background or taught_as in summary.background,
+                not_this=taught_as in summary.not_this,
+                region=region.name if region else None,
+                crop=None if region else self._options.crop,
                 cancel=self._cancel,
             )
         except CancelledError:
@@ -186,16 +295,23 @@ class Watcher:
         except Exception as error:
             log.warning("warning: The button on %s taught nothing: %s", button.line, error)
         else:
-            log.info("Taught %d frames as %r, by the button on %s.", result.added, button.label, button.line)
+            log.info("The button on %s taught %d frames.", button.line, result.added)
 
 
-def _open_outputs(options: WatchOptions, patient: bool) -> Iterator[QueuedOutput]:
+def _shows(event: Event) -> object:
+    return event.counts if event.counts is not None else (event.state, event.label)
+
+
+def _open_outputs(
+    options: WatchOptions, pins: Iterable[Pin], kinds: Mapping[str, str], patient: bool
+) -> Iterator[QueuedOutput]:
     """Open the outputs in the order in which they are closed. Pins come first, so that they never wait."""
-    for pin in parse_wiring(options.pins, options.buttons)[0]:
-        yield QueuedOutput(f"The pin {pin.line}", PinOutput(pin, patient))
+    for pin in pins:
+        yield QueuedOutput(f"The pin {pin.line}", PinOutput(pin, patient, kinds))
     if options.log:
-        yield QueuedOutput("The log", LogOutput(options.log, round((options.log_size or LOG_MIB) * 2**20), patient))
+        most_bytes = round((options.log_size or LOG_MIB) * 2**20)
+        yield QueuedOutput("The log", LogOutput(options.log, most_bytes, patient), is_record=True)
     if options.mqtt:
-        yield QueuedOutput("The broker", mqtt.MqttOutput(options), mqtt.PATIENCE_S)
+        yield QueuedOutput("The broker", mqtt.MqttOutput(options), mqtt.PATIENCE_S, is_record=True)
     for command in options.run:
         yield QueuedOutput(f"The command `{command}`", CommandOutput(command))

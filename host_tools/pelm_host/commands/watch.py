@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _STOPPING_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
 WatchCamera = Annotated[
-    str | None, Option("--watch", metavar="camera:N", help="Act on what this camera sees, as `pelm watch` does.")
+    list[str] | None,
+    Option("--watch", metavar="camera:N", help="Act on what this camera sees, as `pelm watch` does. May be repeated."),
 ]
 
 
@@ -35,13 +36,17 @@ class WatchFlags:
         float | None, Option("--settle", metavar="SECONDS", help="How long a scene must be still. Default: 0.4.")
     ] = None
     views: Annotated[int | None, Option(metavar="N", help="Frames to each answer. Default: 3.")] = None
+    counting_line: Annotated[
+        str | None,
+        Option("--line", metavar="X1,Y1,X2,Y2", help="With a find store, count each thing that crosses this line."),
+    ] = None
     pins: Annotated[
         list[str] | None,
         Option(
             "--pin",
             metavar="LINE=WHEN",
-            help="Set a GPIO line for a label, or for known, unknown or empty: GPIO17=bolt. For a pulse: "
-            "GPIO17,200ms=bolt. For active low: GPIO17,low=bolt. May be repeated.",
+            help="Set a GPIO line for a label, or for known, unknown, empty or defective: GPIO17=bolt, or for a region "
+            "GPIO17=door/open. For a pulse: GPIO17,200ms=bolt. For active low: GPIO17,low=bolt. May be repeated.",
         ),
     ] = None
     buttons: Annotated[
@@ -78,22 +83,24 @@ class WatchFlags:
         float | None, Option(metavar="MIB", help="The most that FILE and FILE.1 take together. Default: 10.")
     ] = None
 
-    def options(self, camera: str | None) -> "WatchOptions | None":
+    def options(self, cameras: list[str] | None) -> "WatchOptions | None":
         """Return the options, or None if there is no camera to watch."""
-        if camera is not None:
-            return self.for_camera(camera)
+        if cameras:
+            return self.for_cameras(cameras)
         if self != WatchFlags():
             raise typer.BadParameter("The flags for acting on what is seen need --watch camera:N.")
         return None
 
-    def for_camera(self, camera: str) -> "WatchOptions":
+    def for_cameras(self, cameras: list[str]) -> "WatchOptions":
         from pelm.cameras import camera_number
         from pelm.watching import WatchOptions
 
+        given = {name: value for name, value in asdict(self).items() if value is not None}
         try:
-            if (number := camera_number(camera)) is None:
+            numbers = tuple(number for name in cameras if (number := camera_number(name)) is not None)
+            if len(numbers) < len(cameras):
                 raise InputError("Only a camera can be watched; give camera:0, and name its source with --camera 0=...")
-            return WatchOptions(number, **{name: value for name, value in asdict(self).items() if value is not None})
+            return WatchOptions(numbers, line=given.pop("counting_line", None), **given)
         except InputError as error:
             raise typer.BadParameter(sentence(error)) from error
 
@@ -101,7 +108,7 @@ class WatchFlags:
 @expanded
 def watch(
     target: options.Target,
-    camera: Annotated[str, Argument(metavar="camera:N", help="The camera. On a port, it is the device's.")],
+    watched: Annotated[list[str], Argument(metavar="camera:N...", help="The cameras. On a port, the device's.")],
     watching: WatchFlags,
     line: options.Line,
     cameras: options.Cameras = None,
@@ -110,13 +117,13 @@ def watch(
 ) -> None:
     """Report each change of scene once, and act on it.
 
-    When the scene has come to rest, it is a known thing, an unknown one, or empty, which needs a class taught with
-    `enroll --background`. The first line tells how it was found. It runs until Ctrl-C or SIGTERM, or to the end of
-    a video file.
+    A thing that comes to rest or passes is known, unknown or defective. The scene is empty once that has been taught
+    with `enroll --background`. Each region has its own events, and a find store reports its counts. It runs until
+    Ctrl-C or SIGTERM, or to the end of a video file.
     """
     from pelm.watching import Watcher
 
-    wanted = watching.for_camera(camera)
+    wanted = watching.for_cameras(watched)
     console = _Console(as_json, on_gone=lambda: watcher.stop())
     with (
         _logging_to_stderr(),
@@ -125,6 +132,13 @@ def watch(
         _stopped_by_signals(watcher.stop),
     ):
         watcher.run()
+
+
+def safe_pins(pins: Annotated[list[str], Argument(metavar="PIN...", help="As --pin takes them.")]) -> None:
+    """Drive a watch's pins to their safe level, as after it was killed."""
+    from pelm.watching.gpio import make_safe
+
+    make_safe(pins)
 
 
 class _Console:
@@ -182,3 +196,4 @@ def _stopped_by_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 def register(app: typer.Typer) -> None:
     app.command()(watch)
+    app.command(hidden=True)(safe_pins)

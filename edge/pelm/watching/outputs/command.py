@@ -37,6 +37,7 @@ class CommandOutput:
             "PELM_STATE": event.state,
             "PELM_LABEL": event.label or "",
             "PELM_SCORE": f"{event.score:.4f}",
+            "PELM_REGION": event.region or "",
         }
         with self._lock:
             if self._is_closed:

@@ -1,0 +1,156 @@
+"""The things in front of the empty scene: whether they move, and when one has passed. It does no I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pelm.arrays import Array
+from pelm.watching.backdrop import Backdrop
+from pelm.watching.tracks import Bounds, Track, Tracker
+
+_BEST_FRAMES = 2
+_STEP = 0.025
+"""A thing has moved once it is this far from where it last moved to, as a share of the frame."""
+_LEAST_TRAVEL = 0.2
+_LEAST_SIGHTINGS = 3
+_MINOR_SHARE = 0.1
+"""A patch with less than this share of all that differs may flicker without counting as movement."""
+_TRANSIT_S = 1.0
+_GHOST_S = 0.15
+_MANY = 3
+"""So many patches that appear at once may be a belt's pattern."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    frame: Array
+    bounds: Bounds
+    others: Sequence[Bounds] = ()
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """The best frames show the whole thing, near the centre, where a lens is sharpest."""
+        return self.bounds.is_inside, -float(np.linalg.norm(self.bounds.centre - 0.5))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Something that went through the view without coming to rest."""
+
+    best: Sequence[Sighting]
+    is_sure: bool
+    """False if it may as well be a reaching arm or a flash of light, which deserve no event."""
+
+
+@dataclass
+class _Passage:
+    best: list[Sighting] = field(default_factory=list)
+    is_reported: bool = False
+    anchor: Array | None = None
+    moved_s: float = 0.0
+    path: float = 0.0
+    area: float = 0.0
+
+
+class Foreground:
+    def __init__(self, backdrop: Backdrop, time_s: float) -> None:
+        self.backdrop, self._time_s = backdrop, time_s
+        self._tracker = Tracker(_Passage, patience_s=0.15, patience_frames=2)
+        self._belt_velocity: Array | None = None
+        self._has_moved = False
+
+    @property
+    def is_clear(self) -> bool:
+        return not self._visible
+
+    @property
+    def is_moving(self) -> bool:
+        """Whether a thing has just appeared or moved, so that every frame is worth a look."""
+        return any(self._time_s - track.notes.moved_s < _TRANSIT_S / 2 for track in self._tracker.tracks)
+
+    @property
+    def is_in_transit(self) -> bool:
+        """Whether a thing is on a straight way through the view, and does not just move about in it."""
+        return any(
+            self._time_s - track.notes.moved_s < _TRANSIT_S and track.travel > 0.7 * track.notes.path > 0
+            for track in self._tracker.tracks
+        )
+
+    @property
+    def is_all_new(self) -> bool:
+        """Whether something is in view, and all that was reported before has left."""
+        return not self.is_clear and not any(track.notes.is_reported for track in self._tracker.tracks)
+
+    @property
+    def largest(self) -> Bounds | None:
+        return max(self._visible, key=lambda track: track.notes.area).bounds if self._visible else None
+
+    @property
+    def _visible(self) -> list[Track[_Passage]]:
+        return [track for track in self._tracker.tracks if not track.misses]
+
+    def take_movement(self) -> bool:
+        """Return whether a thing has come, gone or moved since the last call."""
+        has_moved, self._has_moved = self._has_moved, False
+        return has_moved
+
+    def mark_reported(self) -> None:
+        for track in self._tracker.tracks:
+            track.notes.is_reported, track.notes.best = True, []
+
+    def see(self, time_s: float, frame: Array, cells: Array) -> list[Pass]:
+        """Take the next frame with its cells, and return the things that have now passed."""
+        patches = self.backdrop.find(cells, max(time_s - self._time_s, 0))
+        self._time_s = time_s
+        reported = [track.bounds for track in self._tracker.tracks if track.notes.is_reported]
+        tracks, ended = self._tracker.update(time_s, [patch.bounds for patch in patches])
+        if sum(track.sightings == 1 for track in tracks) >= _MANY:
+            self.backdrop.allow_for_pattern()
+        minor_area = _MINOR_SHARE * sum(patch.area for patch in patches)
+        leaving = []
+        for track, patch in zip(tracks, patches, strict=True):
+            notes = track.notes
+            notes.area = patch.area
+            if track.sightings == 1:
+                # A piece that breaks off a reported thing is no new thing.
+                notes.is_reported = any(bounds.gap_to(track.bounds) < 0 for bounds in reported)
+            if self._note_movement(track) and patch.area >= minor_area:
+                self._has_moved = True
+            if (
+                time_s - track.born_s >= _GHOST_S
+                and track.travel < _STEP
+                and self.backdrop.absorb_if_gone(track.bounds)
+            ):
+                self._tracker.tracks.remove(track)
+            elif not notes.is_reported:
+                sighting = Sighting(frame, track.bounds, [other.bounds for other in patches if other is not patch])
+                notes.best = sorted([*notes.best, sighting], key=lambda each: each.merit)[-_BEST_FRAMES:]
+                if notes.best[-1].bounds.is_inside and not track.bounds.is_inside and track.travel >= _LEAST_TRAVEL:
+                    leaving.append(track)
+        self._has_moved |= any(track.misses == 1 and track.notes.area >= minor_area for track in self._tracker.tracks)
+        for track in ended:
+            # One that has run into another is now a part of that.
+            if not any(patch.bounds.gap_to(track.bounds) < 0 and track.bounds.is_inside for patch in patches):
+                leaving.append(track)
+        return [self._pass(track) for track in leaving if track.notes.best and track.sightings >= _LEAST_SIGHTINGS]
+
+    def _note_movement(self, track: Track[_Passage]) -> bool:
+        notes, centre = track.notes, track.bounds.centre
+        if notes.anchor is not None:
+            if (step := float(np.linalg.norm(centre - notes.anchor))) < _STEP:
+                return False
+            notes.path += step
+        notes.anchor, notes.moved_s = centre, self._time_s
+        return True
+
+    def _pass(self, track: Track[_Passage]) -> Pass:
+        best, track.notes.best, track.notes.is_reported = track.notes.best, [], True
+        velocity = (track.bounds.centre - track.start) / max(track.seen_s - track.born_s, 1e-3)
+        if track.travel < _LEAST_TRAVEL:
+            return Pass(best, is_sure=False)
+        if best[-1].bounds.is_inside:
+            self._belt_velocity = velocity
+        # An arm always touches the frame's edge. So may a large part, but that moves as the parts before it did.
+        belt = self._belt_velocity
+        return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
