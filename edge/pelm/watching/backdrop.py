@@ -35,6 +35,10 @@ _LIGHT_STEP = 5
 _LIGHT_INLIER = 0.15
 _SPOT_LEVELS = 25.0
 _BLOCK = 14
+_PATTERN_RATE = 0.1
+"""A pattern is forgotten slowly, since a belt may stop for a while."""
+_PEAK_DEVIATIONS = 2.7
+"""The largest of a block's cells lies about this many deviations out, if they are only noise."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,8 @@ class Backdrop:
         self._cells = self._mean
         residuals = np.stack([_split(cells - self._mean * self._fit_light(cells)) for cells in stack])
         # Things that pass must not count as variance. The median over time leaves them out, but also a belt's slats.
-        pattern = np.median([_pattern_variance(residual) for residual in residuals], axis=0)
-        self._variance: Array = np.maximum(2 * np.median(residuals**2, axis=0), pattern)
+        self._variance: Array = 2 * np.median(residuals**2, axis=0)
+        self._pattern: Array = np.median([_pattern_variance(residual) for residual in residuals], axis=0)
         self._mask = np.zeros((rows, columns), bool)
         self._least_variance = self._allowance()
         self._age_s = self._allowed_at_s = 0.0
@@ -82,7 +86,7 @@ class Backdrop:
         self._cells, self._light = cells, self._fit_light(cells)
         residual = cells - self._mean * self._light
         squares = _split(residual) ** 2
-        distance = (squares / (self._variance + self._least_variance)).sum(axis=0)
+        distance = (squares / (np.maximum(self._variance, self._pattern) + self._least_variance)).sum(axis=0)
         is_evidence = distance > np.where(self._mask, _FAINT, _CLEAR)
         patches: list[Patch] = []
         self._mask = np.zeros_like(self._mask)
@@ -97,12 +101,12 @@ class Backdrop:
         self._variance += rates * (squares - self._variance)
         if self._age_s - self._allowed_at_s >= _MEMORY_S / 2:
             self._least_variance, self._allowed_at_s = self._allowance(), self._age_s
+            self._pattern += _PATTERN_RATE * (_pattern_variance(_split(residual)) - self._pattern)
         return patches
 
     def allow_for_pattern(self) -> None:
         """Learn at once how much a pattern varies that has begun to move, as when a belt starts."""
-        pattern = _pattern_variance(_split(self._cells - self._mean * self._light))
-        self._variance = np.maximum(self._variance, pattern)
+        self._pattern = np.maximum(self._pattern, _pattern_variance(_split(self._cells - self._mean * self._light)))
 
     def absorb_if_gone(self, bounds: Bounds) -> bool:
         """Learn a patch as empty, and return True, if it is the place of a thing that the model held and that left.
@@ -197,8 +201,9 @@ def _pattern_variance(residual: Array) -> Array:
     rows, columns = residual.shape[1:]
     padded = np.pad(residual, ((0, 0), (0, -rows % _BLOCK), (0, -columns % _BLOCK)), "symmetric")
     blocks = padded.reshape(3, padded.shape[1] // _BLOCK, _BLOCK, -1, _BLOCK)
-    variance = blocks.var(axis=(2, 4))
-    is_balanced = (blocks.mean(axis=(2, 4)) ** 2).sum(axis=0) < variance.sum(axis=0) / 2
+    is_balanced = (blocks.mean(axis=(2, 4)) ** 2).sum(axis=0) < blocks.var(axis=(2, 4)).sum(axis=0) / 2
+    # From the peak, since thin slats differ by much more than their variance would suggest.
+    variance = (np.abs(blocks).max(axis=(2, 4)) / _PEAK_DEVIATIONS) ** 2
     return _enlarged(_percentile_nearby(variance * is_balanced, 2, 40), _BLOCK, residual.shape)
 
 

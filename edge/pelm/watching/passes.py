@@ -7,7 +7,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.watching.backdrop import Backdrop
-from pelm.watching.tracks import Bounds, Track, Tracker
+from pelm.watching.tracks import EDGE, Bounds, Track, Tracker
 
 _BEST_FRAMES = 2
 _STEP = 0.025
@@ -126,7 +126,7 @@ class Foreground:
             elif not notes.is_reported:
                 sighting = Sighting(frame, track.bounds, [other.bounds for other in patches if other is not patch])
                 notes.best = sorted([*notes.best, sighting], key=lambda each: each.merit)[-_BEST_FRAMES:]
-                if notes.best[-1].bounds.is_inside and not track.bounds.is_inside and track.travel >= _LEAST_TRAVEL:
+                if notes.best[-1].bounds.is_inside and _has_reached_the_far_edge(track):
                     leaving.append(track)
         self._has_moved |= any(track.misses == 1 and track.notes.area >= minor_area for track in self._tracker.tracks)
         for track in ended:
@@ -154,3 +154,10 @@ class Foreground:
         # An arm always touches the frame's edge. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
         return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
+
+
+def _has_reached_the_far_edge(track: Track[_Passage]) -> bool:
+    way, bounds = track.bounds.centre - track.start, track.bounds
+    axis = int(np.abs(way).argmax())
+    room = (1 - bounds.right, 1 - bounds.bottom)[axis] if way[axis] > 0 else (bounds.left, bounds.top)[axis]
+    return room < EDGE and track.travel >= _LEAST_TRAVEL

@@ -12,7 +12,7 @@ import numpy as np
 
 from pelm.arrays import Array
 
-_EDGE = 0.005
+EDGE = 0.005
 _SMALL_AREA = 0.25
 _SPEED_S = 0.6
 """A speed is measured over this time."""
@@ -38,7 +38,7 @@ class Bounds:
     @property
     def is_inside(self) -> bool:
         """Whether it touches no edge of the frame."""
-        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) > _EDGE
+        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) > EDGE
 
     @property
     def is_small(self) -> bool:
