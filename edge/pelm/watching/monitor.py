@@ -17,27 +17,28 @@ from PIL import Image
 from pelm.arrays import Array
 from pelm.cameras.camera import Camera, cut_out
 from pelm.cameras.video import Frame
-from pelm.errors import Argument, CancelledError, EmptyStoreError, InputError, StoreError
+from pelm.errors import Argument, CancelledError, EmptyStoreError, InputError
 from pelm.events import Event
 from pelm.inputs.pictures.framing import Crop, parse_crop
-from pelm.results import Prediction, Region, Summary
+from pelm.results import Prediction, Region, State, Summary
 from pelm.target import CropArgument, Progress, Target
 from pelm.watching.counts import CountWatch, LineCounter
 from pelm.watching.doubts import RepeatFilter, is_doubtful
-from pelm.watching.faults import FaultLog
 from pelm.watching.hysteresis import RIVALS
 from pelm.watching.options import SETTLE_S, VIEWS, CountingLine, check_pace, parse_line
 from pelm.watching.scene import SceneWatch
 from pelm.watching.scene_change import QUICK_LOOK_S
 
 _STORE_CHECK_S = 0.5
+_INBOX_SIDE, _INBOX_QUALITY = 640, 90
 _WHOLE: Crop = (0, 0, 1, 1)
 _NOTHING_TAUGHT = Prediction("", None, "", 0.0, (), state="unknown")
 
 
-class Offer(Protocol):
-    def __call__(self, picture: Array, answer: Prediction, *, camera: int) -> object:
-        """Put a frame into the inbox."""
+class AddToInbox(Protocol):
+    def __call__(
+        self, jpeg: bytes, *, camera: int, region: str | None, state: State, best: str, score: float
+    ) -> object: ...
 
 
 def check_watchable(summary: Summary, line: object) -> None:
@@ -47,9 +48,14 @@ def check_watchable(summary: Summary, line: object) -> None:
         raise InputError(Argument("line"), " counts the things that a store finds; make one with `init --task find`.")
 
 
+def watched_regions(summary: Summary, camera: int, is_one_view: bool) -> list[Region]:
+    """Return the regions that a watch answers for. A crop or a counting line makes the frame one view."""
+    return [] if is_one_view else [region for region in summary.regions if region.camera == camera]
+
+
 def follow(
     target: Target,
-    offer: Offer,
+    add_to_inbox: AddToInbox,
     camera: Camera,
     number: int,
     *,
@@ -63,7 +69,7 @@ def follow(
     """Yield events until a video ends or `cancel` is set. `progress` gets the number of frames looked at."""
     check_pace(settle_s, views)
     settle_s, cancel = SETTLE_S if settle_s is None else settle_s, cancel or threading.Event()
-    monitor = _Monitor(target, offer, number, parse_crop(crop), parse_line(line), settle_s, views or VIEWS)
+    monitor = _Monitor(target, add_to_inbox, number, parse_crop(crop), parse_line(line), settle_s, views or VIEWS)
     numbers, is_video = itertools.count(1), camera.kind == "file"
 
     def sleep(seconds: float) -> None:
@@ -81,7 +87,6 @@ def follow(
 
 @dataclass
 class _View:
-    box: Crop | None
     watch: SceneWatch | CountWatch | LineCounter
     due_s: float = -math.inf
 
@@ -92,24 +97,26 @@ class _Monitor:
     def __init__(
         self,
         target: Target,
-        offer: Offer,
+        add_to_inbox: AddToInbox,
         camera: int,
         crop: Crop | None,
         line: CountingLine | None,
         settle_s: float,
         views: int,
     ) -> None:
-        self._target, self._offer, self._camera = target, offer, camera
+        self._target, self._add_to_inbox, self._camera = target, add_to_inbox, camera
         self._crop, self._line, self._pace = crop, line, (settle_s, views)
         self._summary = target.summary()
         check_watchable(self._summary, line)
-        self._views: dict[Region | None, _View] = {}
-        self._repeats, self._inbox_faults = RepeatFilter(), FaultLog("The inbox")
+        self._views: dict[tuple[Region | None, Crop | None], _View] = {}
+        self._repeats = RepeatFilter()
         self._time_s = self._checked_s = -math.inf
         self._follow_the_store()
         for frame in target.inbox():
-            if frame.camera == camera and (jpeg := target.inbox_picture(frame.id)):
-                self._repeats.remember(frame.region, np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB")))
+            # It may be dismissed meanwhile.
+            with suppress(InputError), Image.open(io.BytesIO(target.inbox_picture(frame.id))) as picture:
+                picture.draft("RGB", (64, 64))
+                self._repeats.remember(frame.region, np.asarray(picture.convert("RGB")))
 
     @property
     def interval_s(self) -> float:
@@ -122,19 +129,20 @@ class _Monitor:
             if self._summary.revision != earlier.revision:
                 self._follow_the_store()
         first_due_s = min(view.due_s for view in self._views.values())
-        for region, view in self._views.items():
+        for (region, box), view in self._views.items():
             if view.due_s <= max(frame.time_s, first_due_s) + QUICK_LOOK_S / 2:
-                for report in view.watch.see(frame.time_s, cut_out(frame.pixels, view.box)):
+                for report in view.watch.see(frame.time_s, cut_out(frame.pixels, None if self._line else box)):
                     event = Event(0, **vars(report.verdict), score=round(report.score, 4))
                     yield replace(event, region=region.name if region else None)
                 view.due_s = frame.time_s + view.watch.interval_s
 
     def _follow_the_store(self) -> None:
-        summary, is_one_view = self._summary, self._crop or self._line
-        own = [each for each in self._target.regions() if each.camera == self._camera and each.box and not is_one_view]
-        regions: Sequence[Region | None] = own or [None]
-        self._views = {region: self._views.get(region) or self._new_view(region) for region in regions}
-        for region, view in self._views.items():
+        summary = self._summary
+        regions = watched_regions(summary, self._camera, bool(self._crop or self._line))
+        places: list[tuple[Region | None, Crop | None]] = [(region, region.box) for region in regions]
+        places = places or [(None, self._crop or summary.squares.get(str(self._camera)))]
+        self._views = {place: self._views.get(place) or self._new_view(*place) for place in places}
+        for (region, _), view in self._views.items():
             if isinstance(view.watch, SceneWatch):
                 prefix = f"{region.kind}/" if region else ""
                 backgrounds = sum(count for label, count in summary.background.items() if label.startswith(prefix))
@@ -143,16 +151,15 @@ class _Monitor:
             elif isinstance(view.watch, CountWatch):
                 view.watch.note_teaching()
 
-    def _new_view(self, region: Region | None) -> _View:
-        box = region.box if region else self._crop
+    def _new_view(self, region: Region | None, box: Crop | None) -> _View:
         if self._line:
             # The line is in fractions of the whole frame, and so are the things that are found in a crop of it.
             return _View(
                 None, LineCounter(lambda frame: self._ask(None, [frame], box), self._line, self._summary.classes)
             )
         if self._summary.task == "find":
-            return _View(box, CountWatch(lambda frame: self._ask(region, [frame]), *self._pace))
-        return _View(box, SceneWatch(partial(self._ask, region), self._consider, *self._pace))
+            return _View(CountWatch(lambda frame: self._ask(region, [frame]), *self._pace))
+        return _View(SceneWatch(partial(self._ask, region), self._consider, *self._pace))
 
     def _ask(self, region: Region | None, pictures: Sequence[Array], crop: Crop | None = None) -> Prediction:
         """Answer for pictures of one thing, which have been cut to the region already."""
@@ -169,10 +176,14 @@ class _Monitor:
     def _consider(self, answer: Prediction, picture: Array) -> None:
         is_wanted = self._summary.keeps_pictures and is_doubtful(answer, self._summary.strictness)
         if is_wanted and self._repeats.admits(self._time_s, answer.region, picture):
-            try:
-                self._offer(picture, answer, camera=self._camera)
-            except StoreError as error:
-                # A full or read-only disk must not stop the watch.
-                self._inbox_faults.failed(error)
-            else:
-                self._inbox_faults.works()
+            small, jpeg = Image.fromarray(picture), io.BytesIO()
+            small.thumbnail((_INBOX_SIDE, _INBOX_SIDE))
+            small.save(jpeg, "JPEG", quality=_INBOX_QUALITY)
+            self._add_to_inbox(
+                jpeg.getvalue(),
+                camera=self._camera,
+                region=answer.region,
+                state=answer.state,
+                best=answer.best,
+                score=round(answer.score, 4),
+            )

@@ -18,7 +18,7 @@ from pelm.results import Summary
 from pelm.target import Target
 from pelm.watching.faults import FaultLog, log
 from pelm.watching.gpio import ButtonListener, PinOutput
-from pelm.watching.monitor import check_watchable
+from pelm.watching.monitor import check_watchable, watched_regions
 from pelm.watching.options import LOG_MIB, Button, Pin, WatchOptions, parse_wiring, without_view
 from pelm.watching.outputs import mqtt
 from pelm.watching.outputs.command import CommandOutput
@@ -80,7 +80,8 @@ class Watcher:
         self._outputs: list[QueuedOutput] = []
         self._buttons: list[ButtonListener] = []
         try:
-            summary, self._kinds = target.summary(), {region.name: region.kind for region in target.regions()}
+            summary = target.summary()
+            self._kinds = {region.name: region.kind for region in summary.regions}
             pins, buttons = parse_wiring(self._options.pins, self._options.buttons)
             self._check_store(summary, pins, buttons)
             self._labels = list(summary.classes)
@@ -222,17 +223,17 @@ class Watcher:
                 camera.standing = camera.lost or {None: replace(nothing_yet, counts=dict.fromkeys(self._labels, 0))}
                 camera.lost = {}
                 self._restore()
-        elif not self._options.line and not self._options.crop and camera.looked_at - camera.listed_at > _REGIONS_S:
+        elif camera.looked_at - camera.listed_at > _REGIONS_S:
             camera.listed_at = camera.looked_at
             self._drop_removed_regions(camera)
 
     def _drop_removed_regions(self, camera: _CameraState) -> None:
-        regions = self._target.regions()
+        regions = watched_regions(self._target.summary(), camera.number, bool(self._options.crop or self._options.line))
         self._kinds.update({region.name: region.kind for region in regions})
-        watched = {region.name for region in regions if region.camera == camera.number and region.box} or {None}
+        watched = {region.name for region in regions}
         with self._lock:
-            if camera.standing.keys() - watched:
-                camera.standing = {name: event for name, event in camera.standing.items() if name in watched}
+            if gone := [name for name in camera.standing if (name not in watched if watched else name is not None)]:
+                camera.standing = {name: event for name, event in camera.standing.items() if name not in gone}
                 self._restore()
 
     def _dispatch(self, camera: _CameraState, event: Event) -> None:
@@ -274,12 +275,12 @@ class Watcher:
     def _teach(self, button: Button) -> None:
         """A button's label may start with a region's name or with `camera:N`, and a slash."""
         try:
-            summary, regions = self._target.summary(), self._target.regions()
+            summary = self._target.summary()
             cameras = {f"camera:{number}": number for number in self._options.cameras}
-            cameras |= {region.name: region.camera for region in regions}
+            cameras |= {region.name: region.camera for region in summary.regions}
             label = without_view(button.label, cameras)
             view = button.label.removesuffix(label).removesuffix("/")
-            region = next((region for region in regions if region.name == view), None)
+            region = next((region for region in summary.regions if region.name == view), None)
             taught_as = f"{region.kind}/{label}" if region else label
             result = self._target.enroll(
                 label,

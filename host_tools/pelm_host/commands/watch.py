@@ -196,4 +196,4 @@ def _stopped_by_signals(stop: Callable[[], None]) -> Iterator[None]:
 
 def register(app: typer.Typer) -> None:
     app.command()(watch)
-    app.command(hidden=True)(safe_pins)
+    app.command()(safe_pins)
