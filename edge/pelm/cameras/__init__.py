@@ -2,7 +2,7 @@
 
 from pelm.cameras.camera import Camera, camera_number, parse_cameras, read_camera_file
 from pelm.cameras.feed import CameraError
-from pelm.cameras.shots import Cameras, DeviceCamera, as_camera
+from pelm.cameras.shots import Cameras, DeviceCamera, as_camera, camera_of
 
 __all__ = [
     "Camera",
@@ -11,6 +11,7 @@ __all__ = [
     "DeviceCamera",
     "as_camera",
     "camera_number",
+    "camera_of",
     "parse_cameras",
     "read_camera_file",
 ]

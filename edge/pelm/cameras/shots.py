@@ -45,6 +45,13 @@ def as_camera(image: object) -> DeviceCamera | None:
     return None if number is None else DeviceCamera(number)
 
 
+def camera_of(camera: str | DeviceCamera) -> int:
+    """Return the number of a camera that must be one."""
+    if (shot := as_camera(camera)) is None:
+        raise InputError(f"{mask_passwords(str(camera))!r} is no camera's name; give its number, as in camera:0.")
+    return shot.number
+
+
 class Cameras:
     """The cameras that a learner was given. Any other number stands for OpenCV's camera of that number."""
 
@@ -58,11 +65,6 @@ class Cameras:
         if self.only_given and number not in self.numbers:
             raise InputError(f"The device has no camera:{number}; give `pelm serve` --camera {number}=SOURCE.")
         return self._cameras.setdefault(number, Camera(str(number), f"camera:{number}"))
-
-    def named(self, camera: str | DeviceCamera) -> Camera:
-        if (shot := as_camera(camera)) is None:
-            raise InputError(f"{mask_passwords(str(camera))!r} is no camera's name; give its number, as in camera:0.")
-        return self[shot.number]
 
     def film(self, shot: DeviceCamera, teaching: bool, cancel: threading.Event | None) -> Iterator[tuple[str, Array]]:
         """Yield each frame with its name. Frames to teach are numbered, so that feedback can tell them apart."""

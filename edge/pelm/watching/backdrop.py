@@ -55,7 +55,7 @@ def shrink(frame: Array) -> Array:
     height, width = frame.shape[:2]
     factor = max(round((height * width / _CELLS) ** 0.5), _LEAST_CELL_PIXELS)
     small = np.asarray(Image.fromarray(frame).reduce(factor))
-    return np.add(small.transpose(2, 0, 1), BLACK_LEVEL, dtype=np.float32, order="C")
+    return small.transpose(2, 0, 1).astype(np.float32, order="C") + BLACK_LEVEL
 
 
 class Backdrop:

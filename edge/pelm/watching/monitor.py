@@ -24,8 +24,8 @@ from pelm.results import Prediction, Region, State, Summary
 from pelm.target import CropArgument, Progress, Target
 from pelm.watching.counts import CountWatch, LineCounter
 from pelm.watching.doubts import RepeatFilter, is_doubtful
-from pelm.watching.hysteresis import RIVALS
-from pelm.watching.options import SETTLE_S, VIEWS, CountingLine, check_pace, parse_line
+from pelm.watching.hysteresis import RIVALS, Report
+from pelm.watching.options import SETTLE_S, VIEWS, check_pace, parse_line
 from pelm.watching.scene import SceneWatch
 from pelm.watching.scene_change import QUICK_LOOK_S
 
@@ -53,59 +53,30 @@ def watched_regions(summary: Summary, camera: int, is_one_view: bool) -> list[Re
     return [] if is_one_view else [region for region in summary.regions if region.camera == camera]
 
 
-def follow(
-    target: Target,
-    add_to_inbox: AddToInbox,
-    camera: Camera,
-    number: int,
-    *,
-    crop: CropArgument = None,
-    line: str | Sequence[float] | None = None,
-    settle_s: float | None = None,
-    views: int | None = None,
-    cancel: threading.Event | None = None,
-    progress: Progress | None = None,
-) -> Iterator[Event]:
-    """Yield events until a video ends or `cancel` is set. `progress` gets the number of frames looked at."""
-    check_pace(settle_s, views)
-    settle_s, cancel = SETTLE_S if settle_s is None else settle_s, cancel or threading.Event()
-    monitor = _Monitor(target, add_to_inbox, number, parse_crop(crop), parse_line(line), settle_s, views or VIEWS)
-    numbers, is_video = itertools.count(1), camera.kind == "file"
-
-    def sleep(seconds: float) -> None:
-        if cancel.wait(seconds):
-            raise CancelledError
-
-    with suppress(CancelledError):
-        for count, frame in enumerate(camera.stream(lambda: monitor.interval_s, sleep), 1):
-            if progress:
-                progress(count, None)
-            seen_at = round(frame.time_s if is_video else time.time(), 3)
-            for event in monitor.see(frame):
-                yield replace(event, time=seen_at, number=next(numbers), in_video=is_video)
-
-
 @dataclass
 class _View:
     watch: SceneWatch | CountWatch | LineCounter
     due_s: float = -math.inf
 
 
-class _Monitor:
-    """Keeps one view for each of the camera's regions, or one for the whole frame, in step with the store."""
+class Monitor:
+    """Keeps one view for each of a camera's regions, or one for its whole frame, in step with the store."""
 
     def __init__(
         self,
         target: Target,
         add_to_inbox: AddToInbox,
         camera: int,
-        crop: Crop | None,
-        line: CountingLine | None,
-        settle_s: float,
-        views: int,
+        *,
+        crop: CropArgument = None,
+        line: str | Sequence[float] | None = None,
+        settle_s: float | None = None,
+        views: int | None = None,
     ) -> None:
+        check_pace(settle_s, views)
         self._target, self._add_to_inbox, self._camera = target, add_to_inbox, camera
-        self._crop, self._line, self._pace = crop, line, (settle_s, views)
+        self._crop, self._line = parse_crop(crop), parse_line(line)
+        self._pace = SETTLE_S if settle_s is None else settle_s, views or VIEWS
         self._summary = target.summary()
         check_watchable(self._summary, line)
         self._views: dict[tuple[Region | None, Crop | None], _View] = {}
@@ -118,11 +89,34 @@ class _Monitor:
                 picture.draft("RGB", (64, 64))
                 self._repeats.remember(frame.region, np.asarray(picture.convert("RGB")))
 
-    @property
-    def interval_s(self) -> float:
+    def follow(self, camera: Camera, cancel: threading.Event, progress: Progress | None) -> Iterator[Event]:
+        """Yield events until a video ends or `cancel` is set. `progress` gets the number of frames looked at."""
+        numbers, is_video = itertools.count(1), camera.kind == "file"
+
+        def sleep(seconds: float) -> None:
+            if cancel.wait(seconds):
+                raise CancelledError
+
+        with suppress(CancelledError):
+            for count, frame in enumerate(camera.stream(self._interval_s, sleep), 1):
+                if progress:
+                    progress(count, None)
+                seen_at = round(frame.time_s if is_video else time.time(), 3)
+                for region, report in self._see(frame):
+                    score, name = round(report.score, 4), region.name if region else None
+                    yield Event(
+                        seen_at,
+                        score=score,
+                        number=next(numbers),
+                        in_video=is_video,
+                        region=name,
+                        **vars(report.verdict),
+                    )
+
+    def _interval_s(self) -> float:
         return max(min(view.due_s for view in self._views.values()) - self._time_s, QUICK_LOOK_S)
 
-    def see(self, frame: Frame) -> Iterator[Event]:
+    def _see(self, frame: Frame) -> Iterator[tuple[Region | None, Report]]:
         self._time_s = frame.time_s
         if frame.time_s - self._checked_s >= _STORE_CHECK_S:
             self._checked_s, earlier, self._summary = frame.time_s, self._summary, self._target.summary()
@@ -132,8 +126,7 @@ class _Monitor:
         for (region, box), view in self._views.items():
             if view.due_s <= max(frame.time_s, first_due_s) + QUICK_LOOK_S / 2:
                 for report in view.watch.see(frame.time_s, cut_out(frame.pixels, None if self._line else box)):
-                    event = Event(0, **vars(report.verdict), score=round(report.score, 4))
-                    yield replace(event, region=region.name if region else None)
+                    yield region, report
                 view.due_s = frame.time_s + view.watch.interval_s
 
     def _follow_the_store(self) -> None:
@@ -154,9 +147,7 @@ class _Monitor:
     def _new_view(self, region: Region | None, box: Crop | None) -> _View:
         if self._line:
             # The line is in fractions of the whole frame, and so are the things that are found in a crop of it.
-            return _View(
-                None, LineCounter(lambda frame: self._ask(None, [frame], box), self._line, self._summary.classes)
-            )
+            return _View(LineCounter(lambda frame: self._ask(None, [frame], box), self._line, self._summary.classes))
         if self._summary.task == "find":
             return _View(CountWatch(lambda frame: self._ask(region, [frame]), *self._pace))
         return _View(SceneWatch(partial(self._ask, region), self._consider, *self._pace))

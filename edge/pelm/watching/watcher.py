@@ -36,6 +36,7 @@ _PRESS_FRAMES, _PRESS_INTERVAL_S = 5, 0.1
 @dataclass
 class _CameraState:
     number: int
+    faults: FaultLog
     standing: dict[str | None, Event] = field(default_factory=dict)
     """The last event of each region, or under None of the whole frame."""
     lost: dict[str | None, Event] = field(default_factory=dict)
@@ -46,6 +47,13 @@ class _CameraState:
     looked_at: float = field(default_factory=time.monotonic)
     listed_at: float = field(default_factory=time.monotonic)
     """When the store's regions were last read."""
+
+    def forget_lost(self, *regions: str | None) -> None:
+        """A failure is over once each view that it interrupted has been seen again, or removed."""
+        self.lost = {region: event for region, event in self.lost.items() if region not in regions}
+        if not self.lost:
+            self.failure = None
+            self.faults.works()
 
 
 class Watcher:
@@ -72,10 +80,12 @@ class Watcher:
         self._lock = threading.Lock()
         """Held while the outputs are told anything, so that all hear it in one order."""
         self._numbers = itertools.count(1)
-        self._cameras = [_CameraState(number) for number in self._options.cameras]
+        self._cameras = {
+            number: _CameraState(number, FaultLog(f"The watch of camera:{number}")) for number in self._options.cameras
+        }
         self._threads = [
             threading.Thread(target=self._keep_watching, args=(camera,), name="pelm-watch", daemon=True)
-            for camera in self._cameras
+            for camera in self._cameras.values()
         ]
         self._outputs: list[QueuedOutput] = []
         self._buttons: list[ButtonListener] = []
@@ -92,19 +102,20 @@ class Watcher:
             self.close()
             raise
 
-    @property
-    def standing(self) -> list[Event]:
-        """The last event of each view whose camera works."""
-        return [event for camera in self._cameras for event in list(camera.standing.values())]
+    def standing(self, camera: int) -> list[Event]:
+        """Return the last event of each of a camera's views that holds now."""
+        return list(self._cameras[camera].standing.values())
 
     def failure(self, camera: int) -> Exception | None:
         """Return the error that keeps this camera from being watched now, if any."""
-        return next(each.failure for each in self._cameras if each.number == camera)
+        return self._cameras[camera].failure
 
     @property
     def stalled_s(self) -> float:
         """The longest time for which it has not looked at a camera's frame, or tried to."""
-        cameras = [camera for camera, thread in zip(self._cameras, self._threads, strict=True) if thread.is_alive()]
+        cameras = [
+            camera for camera, thread in zip(self._cameras.values(), self._threads, strict=True) if thread.is_alive()
+        ]
         return max((time.monotonic() - camera.looked_at for camera in cameras), default=0.0)
 
     def run(self) -> None:
@@ -116,7 +127,11 @@ class Watcher:
         for thread in self._threads:
             thread.start()
         try:
-            while self._stopped_at == math.inf and not self._fatal and not all(c.has_ended for c in self._cameras):
+            while (
+                self._stopped_at == math.inf
+                and not self._fatal
+                and not all(c.has_ended for c in self._cameras.values())
+            ):
                 with suppress(queue.Empty):
                     self._wakings.get(timeout=_WAKE_S)
         except BaseException:
@@ -181,8 +196,7 @@ class Watcher:
     # One camera
 
     def _keep_watching(self, camera: _CameraState) -> None:
-        options, faults = self._options, FaultLog(f"The watch of camera:{camera.number}")
-        is_video = False
+        options, is_video = self._options, False
         try:
             while not self._cancel.is_set():
                 try:
@@ -193,7 +207,7 @@ class Watcher:
                         settle_s=options.settle_s,
                         views=options.views,
                         cancel=self._cancel,
-                        progress=partial(self._note_frame, camera, faults),
+                        progress=partial(self._note_frame, camera),
                     ):
                         is_video, camera.has_worked = event.in_video, True
                         self._dispatch(camera, event)
@@ -204,7 +218,6 @@ class Watcher:
                     if isinstance(error, InputError | MissingExtraError) or not may_retry:
                         raise
                     self._note_failure(camera, error)
-                    faults.failed(error)
                     self._cancel.wait(RETRY_S)
         except Exception as error:
             self._fatal = error
@@ -212,16 +225,15 @@ class Watcher:
             camera.has_ended = True
             self._wakings.put(None)
 
-    def _note_frame(self, camera: _CameraState, faults: FaultLog, *_: object) -> None:
-        camera.looked_at, camera.failure = time.monotonic(), None
-        faults.works()
+    def _note_frame(self, camera: _CameraState, *_: object) -> None:
+        camera.looked_at = time.monotonic()
         if self._options.line and not camera.standing:
             # Only a crossing is an event, but the outputs show the totals from the start.
             nothing_yet = self._tagged(camera, Event(round(time.time(), 3), "empty", None, 0.0))
             camera.has_worked = True
             with self._lock:
                 camera.standing = camera.lost or {None: replace(nothing_yet, counts=dict.fromkeys(self._labels, 0))}
-                camera.lost = {}
+                camera.forget_lost(*camera.lost)
                 self._restore()
         elif camera.looked_at - camera.listed_at > _REGIONS_S:
             camera.listed_at = camera.looked_at
@@ -232,18 +244,21 @@ class Watcher:
         self._kinds.update({region.name: region.kind for region in regions})
         watched = {region.name for region in regions}
         with self._lock:
-            if gone := [name for name in camera.standing if (name not in watched if watched else name is not None)]:
+            names = camera.standing | camera.lost
+            if gone := [name for name in names if (name not in watched if watched else name is not None)]:
                 camera.standing = {name: event for name, event in camera.standing.items() if name not in gone}
+                camera.forget_lost(*gone)
                 self._restore()
 
     def _dispatch(self, camera: _CameraState, event: Event) -> None:
         with self._lock:
-            before_failure = camera.lost.pop(event.region, None)
+            before_failure = camera.lost.get(event.region)
+            camera.forget_lost(event.region)
             if before_failure and not event.direction and _shows(before_failure) == _shows(event):
                 camera.standing[event.region] = before_failure
                 self._restore()
                 return
-            if event.direction and event.label and (last := camera.standing.get(event.region)):
+            if event.direction and event.label and (last := before_failure or camera.standing.get(event.region)):
                 # After a failure the counting starts again from nothing, but the totals go on.
                 totals = Counter(last.counts) + Counter([event.label])
                 event = replace(event, counts={**(event.counts or {}), **(totals | Counter(event.counts))})
@@ -256,14 +271,19 @@ class Watcher:
 
     def _note_failure(self, camera: _CameraState, error: Exception) -> None:
         with self._lock:
-            is_news, camera.failure, camera.looked_at = camera.failure is None, error, time.monotonic()
+            is_news, camera.failure, camera.looked_at = (
+                camera.failure is None or camera.standing,
+                error,
+                time.monotonic(),
+            )
+            camera.faults.failed(error)
             if is_news:
                 camera.lost, camera.standing = camera.lost | camera.standing, {}
                 self._restore()
 
     def _restore(self) -> None:
         """Tell the outputs what holds now."""
-        standing = self.standing
+        standing = [event for camera in self._cameras for event in self.standing(camera)]
         for output in self._outputs:
             if standing:
                 output.restore(standing)
