@@ -169,7 +169,7 @@ class SceneWatch:
         return whole if whole.prediction.state == "defective" or close.prediction.state == "empty" else close
 
     def _close_up(self, frames: Sequence[Array], places: Sequence[Bounds]) -> _Answer:
-        """Answer at the zoom that the store knows best, or else for the closest view, which shows the least backdrop."""
+        """Answer at the zoom that the store knows best, or else at the closest, which shows the least backdrop."""
         zooms = [zoom for zoom in _ZOOMS if zoom == _ZOOMS[0] or zoom * places[-1].size.max() < 1]
         tries = {zoom: self._ask([_zoomed(frames[-1], places[-1], zoom)]) for zoom in zooms}
         zoom = max(zooms, key=lambda zoom: tries[zoom].score if tries[zoom].label else 0)

@@ -117,7 +117,7 @@ def inbox(
         say("The inbox has no such frame." if ids else "The inbox is empty.")
     else:
         say(
-            f"The inbox is off, since {target} keeps no pictures; `pelm config {target} keep_pictures=true` turns it on."
+            f"The inbox is off while {target} keeps no pictures; `pelm config {target} keep_pictures=true` turns it on."
         )
 
 
