@@ -125,11 +125,11 @@ def test_a_newcomer_to_a_device_gets_each_regions_state_and_none_of_the_past(lam
 
 
 def test_doubtful_frames_reach_the_inbox_once_and_are_taught_or_dismissed_by_id(lamps, tmp_path):
-    scenes = [pair("lime", "red"), pair("red", "red"), pair("lime", "red"), pair("lime", "white")]
+    scenes = [pair("lime", "red"), pair("red", "red"), pair("lime", "red"), pair("lime", "cyan")]
     watch = ["watch", lamps, "camera:0", f"--camera=0={video(tmp_path / 'a.avi', *scenes)}"]
     run(*watch)
     run(*watch)
-    white, lime = frames = as_json("inbox", lamps)["frames"]
+    cyan, lime = frames = as_json("inbox", lamps)["frames"]
     assert [(frame["region"], frame["state"]) for frame in frames] == [("right", "unknown"), ("left", "unknown")]
     assert lime["id"] in run("inbox", lamps).stdout
     run("inbox", lamps, "--save", tmp_path / "seen")
@@ -137,7 +137,7 @@ def test_doubtful_frames_reach_the_inbox_once_and_are_taught_or_dismissed_by_id(
     run("inbox", lamps, "--dismiss", status=2)
     assert "no frame" in run("inbox", lamps, lime["id"], "zzz", "--teach=green", status=1).stderr
     with served(lamps) as port:
-        assert as_json("inbox", port, lime["id"][:8], "--teach=green") == {"frames": [white], "added": 1}
+        assert as_json("inbox", port, lime["id"][:8], "--teach=green") == {"frames": [cyan], "added": 1}
         assert "share" in run("inbox", port, "--save", tmp_path / "seen", status=1).stderr
     assert "left  known: green" in run(*watch).stdout
     assert as_json("inbox", lamps, "--all", "--dismiss")["frames"] == []
