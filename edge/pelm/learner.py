@@ -18,7 +18,7 @@ from pelm.arrays import Array
 from pelm.backbone.cache import cache_folder
 from pelm.backbone.embedder import describe
 from pelm.batches import Progress
-from pelm.cameras import Camera, Cameras, DeviceCamera
+from pelm.cameras import Camera, Cameras, DeviceCamera, camera_of
 from pelm.disk import resolved
 from pelm.engine import status
 from pelm.engine.encoder import usable
@@ -185,15 +185,17 @@ class Learner(Target):
         camera: str | DeviceCamera = "camera:0",
         *,
         crop: CropArgument = None,
+        line: str | Sequence[float] | None = None,
         settle_s: float | None = None,
         views: int | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
     ) -> Iterator[Event]:
-        from pelm.watching.monitor import follow
+        from pelm.watching.monitor import Monitor
 
-        source = self.engine.cameras.named(camera)
-        return follow(self, source, crop=crop, settle_s=settle_s, views=views, cancel=cancel, progress=progress)
+        number = camera_of(camera)
+        monitor = Monitor(self, self.add_to_inbox, number, crop=crop, line=line, settle_s=settle_s, views=views)
+        return monitor.follow(self.engine.cameras[number], cancel or threading.Event(), progress)
 
     def embed(
         self, images: Pictures, *, crop: CropArgument = None, bgr: bool = False, on_error: OnError | None = None
@@ -349,6 +351,19 @@ class Learner(Target):
     def dismiss(self, *ids: str) -> int:
         with explained(self._store.folder):
             return inbox.dismiss(self._store.folder, ids)
+
+    def teach_inbox(
+        self, label: str, *ids: str, background: bool = False, not_this: bool = False, request_id: bytes | None = None
+    ) -> Enrolment:
+        if request_id and (earlier := self.enrolled(request_id)):
+            return earlier
+        summary, pictures = self.summary(), [self.inbox_picture(id) for id in ids]
+        with explained(self._store.folder):
+            label = inbox.class_for(self._store.folder, ids, clean_label(label), summary.regions)
+        background, not_this = background or label in summary.background, not_this or label in summary.not_this
+        result = self.enroll(label, pictures, background=background, not_this=not_this, request_id=request_id)
+        self.dismiss(*ids)
+        return result
 
     def add_to_inbox(
         self, jpeg: bytes, *, camera: int, region: str | None, state: State, best: str, score: float

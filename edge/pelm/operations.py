@@ -243,6 +243,11 @@ class Operations:
         """Delete frames from the inbox. Returns how many."""
         return Permission.CHANGE
 
+    @operation(39, results.Enrolment, "enrolment")
+    def teach_inbox(self, label: str, *ids: str, background: bool = False, not_this: bool = False) -> Permission:
+        """Teach frames of the inbox, and take them out of it. A region's frames teach its kind."""
+        return Permission.CHANGE
+
     # Looking after it
 
     @operation(14, dict[str, Any], "settings")

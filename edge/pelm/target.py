@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import groupby
@@ -257,12 +257,16 @@ class Target(Operations, ABC):
         camera: str | DeviceCamera = "camera:0",
         *,
         crop: CropArgument = None,
+        line: str | Sequence[float] | None = None,
         settle_s: float | None = None,
         views: int | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
     ) -> Iterator[Event]:
-        """Yield an event for each change of scene, until a video ends or `cancel` is set."""
+        """Yield an event for each change of scene and each thing that passes, until a video ends or `cancel` is set.
+
+        A find store reports its counts, or with a `line` of X1,Y1,X2,Y2 each thing that crosses that.
+        """
 
     @abstractmethod
     def snapshot(self, image: Pictures, *, crop: CropArgument = None) -> Array:

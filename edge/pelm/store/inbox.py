@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pelm import disk, limits
 from pelm.errors import InputError, StoreDamagedError
-from pelm.results import InboxFrame
+from pelm.results import InboxFrame, Region
 from pelm.store import files
 from pelm.store.files import sealed
 
@@ -76,6 +76,20 @@ def dismiss(folder: Path, ids: Sequence[str]) -> int:
     for path in chosen:
         disk.DISK.remove(path)
     return len(chosen)
+
+
+def class_for(folder: Path, ids: Sequence[str], label: str, regions: Sequence[Region]) -> str:
+    """Return the class that a label means for these frames: KIND/LABEL if they show regions."""
+    paths = _paths(folder)
+    kinds: dict[str | None, str] = {region.name: f"{region.kind}/" for region in regions}
+    kinds[None] = ""
+    shown = {sealed.verify(_find(paths, id), "frame").meta["region"] for id in ids}
+    if gone := shown - kinds.keys():
+        raise InputError(f"The region {gone.pop()!r} has been removed; dismiss its frames, or add it again.")
+    if len(prefixes := {kinds[name] for name in shown}) != 1:
+        raise InputError("Give the ids of frames that show one kind of region, since a label belongs to its kind.")
+    prefix = prefixes.pop()
+    return prefix + label.removeprefix(prefix)
 
 
 def empty(folder: Path) -> None:

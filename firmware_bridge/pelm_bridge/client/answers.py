@@ -11,7 +11,7 @@ import msgspec
 
 from pelm import limits
 from pelm.batches import Progress
-from pelm.cameras import DeviceCamera, as_camera
+from pelm.cameras import DeviceCamera
 from pelm.engine import regions
 from pelm.engine.frontend import Question, count_of
 from pelm.errors import Argument, InputError
@@ -140,12 +140,6 @@ def _filmed_together(views: Views) -> Iterator[Payload]:
         yield from [Payload(alike[0].name, {**fields, "count": len(alike)})] if "camera" in fields else alike
 
 
-def camera_number(camera: str | DeviceCamera) -> int:
-    if (found := as_camera(camera)) is None:
-        raise InputError(f"Only a camera can be watched, not {camera!r}; give one such as camera:0.")
-    return found.number
-
-
 def follow_events(calls: Calls, request: Map, cancel: threading.Event, progress: Progress | None) -> Iterator[Event]:
     """Poll for events, from the state that holds now or from the start of a video."""
     count = 0
@@ -159,7 +153,7 @@ def follow_events(calls: Calls, request: Map, cancel: threading.Event, progress:
         if reply["ended"]:
             return
         count += len(events)
-        if progress and count:
+        if progress:
             progress(count, None)
         if not events:
             cancel.wait(_BETWEEN_POLLS_S)

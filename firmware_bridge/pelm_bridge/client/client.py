@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import msgspec
 from pelm.arrays import Array
 from pelm.backbone.embedder import available_threads
 from pelm.batches import Progress
-from pelm.cameras import DeviceCamera
+from pelm.cameras import DeviceCamera, camera_of
 from pelm.engine.frontend import CropArgument, EnrollRequest, Pictures, Question, TeachOptions, find_sources
 from pelm.errors import InputError
 from pelm.events import Event
@@ -133,21 +133,22 @@ class Client(Target):
         camera: str | DeviceCamera = "camera:0",
         *,
         crop: CropArgument = None,
+        line: str | Sequence[float] | None = None,
         settle_s: float | None = None,
         views: int | None = None,
         cancel: threading.Event | None = None,
         progress: Progress | None = None,
     ) -> Iterator[Event]:
-        from pelm.watching.options import check_pace
+        from pelm.watching.options import check_pace, parse_line
 
         check_pace(settle_s, views)
         pace = {"settle_ms": None if settle_s is None else round(settle_s * 1000), "views": views}
-        request = {"camera": answers.camera_number(camera), "crop": parse_crop(crop), **pace}
+        request = {"camera": camera_of(camera), "crop": parse_crop(crop), "line": parse_line(line), **pace}
         return answers.follow_events(self._calls, request, cancel or threading.Event(), progress)
 
     def events(self, since: int = 0, camera: str | DeviceCamera = "camera:0") -> list[Event]:
         """List the events after that number which the device still holds."""
-        request = {"camera": answers.camera_number(camera), "since": since}
+        request = {"camera": camera_of(camera), "since": since}
         found: list[Event] = []
         while events := answers.poll_events(self._calls, request)[1]:
             found += events

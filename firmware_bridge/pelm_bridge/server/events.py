@@ -10,8 +10,8 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 import cbor2
 
@@ -27,6 +27,7 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 
 KEPT_EVENTS = 1000
 UNPOLLED_S = 60.0
+_KEPT_BEGINNINGS = 100
 _LONGEST_HOLD_S = 0.25
 """The line is silent while a poll is held, and other requests wait."""
 _PAGE_OVERHEAD_BYTES = 80
@@ -43,16 +44,57 @@ class Polled:
     has_ended: bool
 
 
+class _Log:
+    """One camera's latest events, numbered from 1."""
+
+    def __init__(self) -> None:
+        self.id = _new_id()
+        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.latest: dict[str | None, Event] = {}
+        """The last event of each region, however old."""
+        self._beginnings: dict[int, list[Event]] = {}
+        """For each recent newcomer to several regions, by the id that it was given: the states that it found."""
+
+    @property
+    def last_number(self) -> int:
+        return self.events[-1].number if self.events else 0
+
+    def add(self, event: Event) -> None:
+        self.latest[event.region] = event = replace(event, number=self.last_number + 1)
+        self.events.append(event)
+
+    def begin(self, regions: Collection[str | None]) -> tuple[int, int]:
+        """Return the `watch` and the `since` with which a newcomer gets the states of these regions, and no past."""
+        found = [event for region, event in self.latest.items() if region in regions and not event.direction]
+        since = self.last_number - len(found)
+        if all(event.number > since for event in found):
+            return self.id, since
+        # They are renumbered to stand in place of the last events.
+        self._beginnings[id := _new_id()] = [replace(event, number=at) for at, event in enumerate(found, since + 1)]
+        self._beginnings = dict(list(self._beginnings.items())[-_KEPT_BEGINNINGS:])
+        return id, since
+
+    def knows(self, id: int) -> bool:
+        return id == self.id or id in self._beginnings
+
+    def after(self, id: int, number: int) -> list[Event]:
+        found = [event for event in self._beginnings.get(id, ()) if event.number > number]
+        return found + [event for event in self.events if event.number > (found[-1].number if found else number)]
+
+
+def _new_id() -> int:
+    return 1 + secrets.randbelow(2**32 - 1)
+
+
 class _Watch:
     """Runs a watcher on a thread, and keeps its events by acting as one of its outputs."""
 
     def __init__(self, learner: Learner, options: WatchOptions, is_standing: bool) -> None:
         self.options, self.is_standing = options, is_standing
-        self.id = 1 + secrets.randbelow(2**32 - 1)
-        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.logs = {camera: _Log() for camera in options.cameras}
         self.changed = threading.Condition()
         self.polled_at = time.monotonic()
-        self.is_paused = self.is_stopped = False
+        self.is_stopped = False
         self.ended = threading.Event()
         self.error: Exception | None = None
         self.watcher = Watcher(learner, options, outputs=[self], patient=True)
@@ -62,14 +104,15 @@ class _Watch:
 
     def send(self, event: Event) -> None:
         with self.changed:
-            self.events.append(event)
-            self.is_paused = False
+            self.logs[self.options.cameras[0] if event.camera is None else event.camera].add(
+                replace(event, camera=None)
+            )
             self.changed.notify_all()
         if self.is_standing:
             log.info("Event %d: %s.", event.number, event.state)
 
     def pause(self) -> None:
-        self.is_paused = True
+        pass
 
     def close(self) -> None:
         pass
@@ -77,13 +120,6 @@ class _Watch:
     def stop(self) -> None:
         self.is_stopped = True
         self.watcher.stop()
-
-    def after(self, number: int) -> list[Event]:
-        return [event for event in self.events if event.number > number]
-
-    @property
-    def last_number(self) -> int:
-        return self.events[-1].number if self.events else 0
 
     def _run(self) -> None:
         try:
@@ -109,9 +145,9 @@ class Watches:
         self._lock = threading.Lock()
         self._replaced: list[_Watch] = []
         if standing is not None:
-            if (number := standing.camera) not in cameras:
+            for number in set(standing.cameras) - cameras.keys():
                 raise InputError(f"There is no camera:{number} to watch; add --camera {number}=SOURCE.")
-            self._watches[number] = _Watch(learner, standing, is_standing=True)
+            self._watches = dict.fromkeys(standing.cameras, _Watch(learner, standing, is_standing=True))
 
     @property
     def stalled_s(self) -> float:
@@ -147,30 +183,34 @@ class Watches:
             crop=None if crop is None else ",".join(map(str, crop)),
             settle_s=None if request.settle_ms is None else request.settle_ms / 1000,
             views=request.views,
+            line=None if request.line is None else ",".join(map(str, request.line)),
         )
         with self._lock:
             watch = self._find_or_start(wanted, is_newcomer=since is None)
         watch.polled_at = time.monotonic()
+        kept, id, failure = watch.logs[request.camera], request.watch, watch.watcher.failure(request.camera)
         with watch.changed:
-            if since is None:
-                # A newcomer to a live camera gets only the state that holds now.
-                since = 0 if is_video else max(watch.last_number - (not watch.is_paused), 0)
-            elif request.watch not in (None, watch.id) or since > watch.last_number:
-                since = 0
+            if since is None and not is_video:
+                id, since = kept.begin([event.region for event in watch.watcher.standing(request.camera)])
+            elif since is None or not kept.knows(id or kept.id) or since > kept.last_number:
+                id, since = kept.id, 0
+            id = id or kept.id
             if not watch.ended.is_set():
-                watch.changed.wait_for(lambda: watch.last_number > since, min(wait_s, _LONGEST_HOLD_S))
-            has_ended, events = watch.ended.is_set(), watch.after(since)
-        if not events and (error := watch.error or watch.watcher.failure):
+                watch.changed.wait_for(lambda: kept.last_number > since, min(wait_s, _LONGEST_HOLD_S))
+            has_ended, events = watch.ended.is_set(), kept.after(id, since)
+        is_live_newcomer = request.since is None and not is_video
+        if (error := watch.error or failure) and (is_live_newcomer or not events):
             raise error.with_traceback(None)
         wanted_events = [event for event in events if request.region in (None, event.region)]
-        return Polled(watch.id, wanted_events, events[-1].number if events else since, has_ended and not watch.error)
+        return Polled(id, wanted_events, events[-1].number if events else since, has_ended and not watch.error)
 
     def _find_or_start(self, wanted: WatchOptions, is_newcomer: bool) -> _Watch:
-        watch = self._watches.get(wanted.camera)
+        (camera,) = wanted.cameras
+        watch = self._watches.get(camera)
         if watch is not None and watch.is_standing:
-            if wanted != WatchOptions(wanted.camera):
+            if wanted != WatchOptions(camera):
                 raise InputError(
-                    f"The device watches camera:{wanted.camera} in its own way; leave out the crop, the time to "
+                    f"The device watches camera:{camera} in its own way; leave out the crop, the line, the time to "
                     "settle and the views, or give them to its `pelm serve`."
                 )
             return watch
@@ -178,7 +218,7 @@ class Watches:
             if watch is not None:
                 watch.stop()
                 self._replaced = [old for old in (*self._replaced, watch) if not old.ended.is_set()]
-            watch = self._watches[wanted.camera] = _Watch(self._learner, wanted, is_standing=False)
+            watch = self._watches[camera] = _Watch(self._learner, wanted, is_standing=False)
         return watch
 
 

@@ -151,7 +151,7 @@ def doctor(
 
     from pelm_host.doctor.checks import examine
 
-    outputs = watching.for_camera("camera:0") if watching != WatchFlags() else None
+    outputs = watching.for_cameras(["camera:0"]) if watching != WatchFlags() else None
     findings = examine(store, port, camera or (), watch=outputs)
     figures = {}
     if speed:

@@ -84,8 +84,8 @@ def serve(
             say(f"Serving {store} at {url}. `pelm token {url} --key-file {key_file}` signs a phone in.")
             if site.listener.certificate is not None:
                 say(f"Its certificate has sha256={site.listener.certificate.fingerprint}")
-        if watch is not None:
-            say(f"Watching {watch} with {store}.")
+        if watch:
+            say(f"Watching {', '.join(watch)} with {store}.")
         if server.has_port:
             say(f"Serving {store} on {port} at {baud} baud{', read-only' if read_only else ''}.")
         server.run()

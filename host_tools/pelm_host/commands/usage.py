@@ -31,6 +31,8 @@ JOBS: dict[str, tuple[CommandEntry, ...]] = {
         CommandEntry("teach", "teach", "Teach and try things on a page in the browser."),
         CommandEntry("enroll", "enroll", "Teach a new class, or more examples of one."),
         CommandEntry("learn", "enroll", "Teach many classes at once."),
+        CommandEntry("region", "regions", "Name the parts of a camera's view."),
+        CommandEntry("inbox", "regions", "Teach the frames that a watch was unsure of."),
         CommandEntry("solve", "manage", "Solve now, so that the next prediction need not."),
     ),
     "Recognise": (
@@ -64,6 +66,7 @@ JOBS: dict[str, tuple[CommandEntry, ...]] = {
         CommandEntry("doctor", "deploy", "Check this device, and say how to mend what is wrong."),
         CommandEntry("serve", "serial", "Answer on a serial port or the network."),
         CommandEntry("token", "serial", "Sign a phone in to a device, or manage its tokens."),
+        CommandEntry("safe-pins", "watch", "Set a killed watch's pins to their safe level."),
         CommandEntry("ports", "serial", "List serial ports, and what stands in their way."),
         CommandEntry("snapshot", "serial", "Save a camera's picture as the backbone sees it."),
     ),

@@ -58,7 +58,7 @@ class Deployment:
         if (self.serving.threads or 1) > _MOST_THREADS:
             raise InputError(f"--threads must be from 1 to {_MOST_THREADS}, not {self.serving.threads}.")
         if self.watch:
-            if (number := self.watch.camera) not in cameras:
+            for number in set(self.watch.cameras) - cameras.keys():
                 raise InputError(
                     f"Say what camera:{number} is, as in --camera {number}=picamera or {number}=/dev/video0."
                 )
