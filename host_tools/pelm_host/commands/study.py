@@ -107,7 +107,7 @@ def continual(
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(metavar="NAME|FILE|none", help="Default: the store's default for picture files, and none for arrays."),
+        Option(metavar="NAME|FILE|none", help="Default: ResNet-18 for picture files, and none for arrays."),
     ] = None,
     size: Annotated[
         int | None, Option(min=16, metavar="N", help="The backbone's input in pixels, for every method.")

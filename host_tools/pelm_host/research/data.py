@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pelm import InputError, limits
+from pelm import InputError, Setup, limits
 from pelm.arrays import Array
 from pelm.errors import Argument
 from pelm.inputs.data_source import DataSource, PathName, as_source, expand
@@ -156,7 +156,8 @@ def pictures(halves: Halves, framing: Framing, progress: Progress | None = None)
 
 def embeddings(halves: Halves, backbone: Path, progress: Progress | None = None) -> Arrays:
     """Compute the embeddings that a store with this backbone would learn from."""
-    with temporary_store(backbone) as learner:
+    # The papers' networks see a square from the middle of each picture.
+    with temporary_store(backbone, Setup(fit="crop")) as learner:
         samples = [*halves.train, *halves.test]
         encoded = learner.embed_each(Samples(samples.__iter__, len(samples)))
         return _gather(halves, (each.error or np.asarray(each.vector) for each in encoded), progress)

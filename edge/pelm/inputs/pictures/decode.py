@@ -282,7 +282,7 @@ def _decode_jpeg(image: Any, data: bytes, framing: Framing, crop: Crop | None) -
     # The decoder can skip straight to a half, a quarter or an eighth of the size.
     scale = framing.scale(size, orientation, crop)
     draft = image.draft(None, (math.ceil(size[0] * scale), math.ceil(size[1] * scale))) if scale < 1 else None
-    with memory.claimed(held + image.width * image.height * _BYTES_A_PIXEL.get(image.mode, 4)):
+    with memory.claimed(held + image.width * image.height * (3 + _BYTES_A_PIXEL.get(image.mode, 4))):
         decoded = _jpeg_pixels(image, data)
         yield Decoded(decoded, size, draft[1][2:] if draft else size, orientation, bands_of(decoded), None)
 
