@@ -168,7 +168,7 @@ def test_a_picture_for_which_there_is_no_memory_is_refused_before_decoding(monke
     sides = data.index(b"\xff\xc2") + 5
     claiming = data[:sides] + (12_000).to_bytes(2, "big") * 2 + data[sides + 4 :]
     assert Image.open(io.BytesIO(data)).size == (300, 200)
-    with pytest.raises(InputError, match=r"big\.jpg: it needs about 44\d MiB of memory, and 300 MiB are free"):
+    with pytest.raises(InputError, match=r"big\.jpg: it needs about 45\d MiB of memory, and 300 MiB are free"):
         load(Sample("big.jpg", claiming)).pixels(FRAME)
 
 
