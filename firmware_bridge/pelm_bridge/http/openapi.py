@@ -70,8 +70,23 @@ def document(routes: list[Described]) -> dict[str, Any]:
         "info": {"title": "pelm", "version": pelm.__version__},
         "security": [{"secret": []}],
         "paths": paths,
-        "components": {"schemas": components, "securitySchemes": {"secret": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": _without_tuples(components),
+            "securitySchemes": {"secret": {"type": "http", "scheme": "bearer"}},
+        },
     }
+
+
+def _without_tuples(schema: Any) -> Any:
+    """Describe a tuple as an array of a fixed length, since many tools cannot read `prefixItems`."""
+    if isinstance(schema, list):
+        return [_without_tuples(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {key: _without_tuples(value) for key, value in schema.items()}
+    if items := plain.pop("prefixItems", None):
+        plain["items"] = items[0] if items.count(items[0]) == len(items) else {"anyOf": items}
+    return plain
 
 
 def _never_null(schema: dict[str, Any]) -> dict[str, Any]:
