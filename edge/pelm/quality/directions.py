@@ -25,11 +25,13 @@ _TRIAL_UNITS = 256
 # Lengths differ when their logarithms are this many deviations apart. With no trial, the ratio must be reached too.
 _LENGTH_DEVIATIONS = 3
 _LENGTH_RATIO = 1.5
-# Two means collide when their squared distance is under this share of the spread, or under two steps of int8.
+# Two means collide when their squared distance is under this share of the spread, or under two steps of int8. However
+# wide the spread, directions differ once the share of squared length between them is more than this.
 _COLLIDING_SPREAD = 0.5
+_DIFFERING_DIRECTIONS = 0.02
 _COLLIDING_STEPS = 2 / 127
 # A row that clipping has left shorter than this share of its length has lost too much.
-_WHOLE_LENGTH = 0.9
+_WHOLE_LENGTH = 0.75
 
 
 def is_clipped(recipe: Recipe, rows: Array) -> bool:
@@ -85,6 +87,7 @@ def check_new_class(store: Change, label: str, x: Array) -> None:
     spread = rows.var(axis=0).sum()
     # Means of few samples differ by chance.
     limits = spread * (_COLLIDING_SPREAD + 2 / len(rows) + 2 / counts) + (_COLLIDING_STEPS * recipe.input_scale) ** 2
+    limits = limits.clip(max=_DIFFERING_DIRECTIONS * np.square(rows).sum(axis=1).mean())
     if (collides := np.square(means - rows.mean(axis=0)).sum(axis=1) <= limits).any():
         raise _refusal(label, repr(others[int(collides.argmax())].label))
 
