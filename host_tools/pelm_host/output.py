@@ -11,6 +11,7 @@ from typing import Any
 import typer
 
 from pelm.errors import Argument, PelmError
+from pelm.redaction import mask_passwords
 from pelm.results import as_json
 
 spelling: ContextVar[Callable[[Argument], str]] = ContextVar("spelling", default=str)
@@ -28,7 +29,7 @@ def show(line: str = "") -> None:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(mask_passwords(message)), file=sys.stderr, flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -63,6 +64,11 @@ def sentence(error: Exception) -> str:
         return error.spelled(spelling.get())
     if isinstance(error, MemoryError):
         return "There is not enough memory; `pelm budget` shows what fits."
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"This needs {error.name}, which is not installed. `pelm deploy` leaves a host's tools off a board, so "
+            "run the command on your computer; there, `pip install .` in pelm's folder installs what is missing."
+        )
     if isinstance(error, OSError):
         return f"{error.filename or 'The system'}: {error.strerror or error}; check the path, permissions and space."
     return f"This is a bug in pelm ({type(error).__name__}: {error}); please report it, run with PELM_TRACEBACK=1."

@@ -7,9 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 Store = Annotated[Path, Argument(metavar="STORE", help="The store's folder.")]
-Target = Annotated[str, Argument(metavar="TARGET", help="A store, or a serial port such as /dev/ttyUSB0 or COM3.")]
+Target = Annotated[
+    str, Argument(metavar="TARGET", help="A store, a serial port such as /dev/ttyUSB0 or COM3, or a device's URL.")
+]
 TargetOrBackup = Annotated[
-    str, Argument(metavar="TARGET", help="A store, a backup, or a serial port such as /dev/ttyUSB0 or COM3.")
+    str, Argument(metavar="TARGET", help="A store, a backup, a serial port such as /dev/ttyUSB0, or a device's URL.")
 ]
 Data = Annotated[
     str,
@@ -41,6 +43,10 @@ Cameras = Annotated[
         "pipeline. Add @X,Y,W,H to crop it. May be repeated.",
     ),
 ]
+CameraFile = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="More cameras, as lines of N=SOURCE. Other users cannot see a password that is there."),
+]
 Interval = Annotated[float, Option(min=0, max=3600, metavar="SECONDS", help="Time between a camera's frames.")]
 DEFAULT_BAUD = 115200
 
@@ -52,3 +58,10 @@ class Line:
     baud: Baud = DEFAULT_BAUD
     key_file: KeyFile = None
     trace: Trace = False
+
+
+def with_camera_file(cameras: list[str] | None, file: Path | None) -> list[str]:
+    """Join the sources of --camera and --camera-file."""
+    from pelm.cameras import read_camera_file
+
+    return [*(cameras or ()), *(read_camera_file(file) if file else ())]

@@ -35,6 +35,7 @@ def serve(
     ] = None,
     baud: options.Baud = options.DEFAULT_BAUD,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     read_only: Annotated[bool, Option("--read-only", help="Refuse every change.")] = False,
     snapshots: Annotated[bool, Option("--snapshots", help="Let the peer see the cameras' pictures.")] = False,
     share: Annotated[
@@ -68,7 +69,7 @@ def serve(
     with serving(
         store,
         Ways(port, baud, listen, certificate),
-        camera_sources=cameras or (),
+        camera_sources=options.with_camera_file(cameras, camera_file),
         policy=policy,
         watch=watch_options,
         threads=threads,

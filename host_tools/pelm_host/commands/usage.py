@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from pelm.errors import Argument
+from pelm.redaction import mask_passwords
 
 
 class CommandEntry(NamedTuple):
@@ -83,6 +84,15 @@ _SETTINGS = ("strictness", "keep", "keep_pictures", "picture_room")
 
 
 class GroupedByJob(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # typer's own complaints repeat what was typed, which may be a camera's URL.
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = mask_passwords(message)
+            raise
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))
         for job, entries in JOBS.items():

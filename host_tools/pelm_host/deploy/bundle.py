@@ -5,29 +5,26 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
-import pelm
 from pelm import InputError, Learner, disk
 from pelm.backbone.onnx_runtime import suits_tensorrt
-from pelm.cameras import parse_cameras
 from pelm_host.deploy.deployment import Deployment
+from pelm_host.deploy.device.flags import PRIVATE
 from pelm_host.deploy.device.jetson import FOR_TENSORRT
 from pelm_host.deploy.device.manifest import (
     CHECKSUMS,
     MANIFEST,
-    PRIVATE,
     STORE_BACKUP,
     WHEELS,
     Manifest,
-    Platform,
-    Serving,
     listed_files,
 )
 from pelm_host.deploy.device.paths import UNIT
 from pelm_host.deploy.device.systemd import unit_text
-from pelm_host.deploy.requirements import choose_runtime, device_requirements, name_of, write_own_wheel
+from pelm_host.deploy.requirements import device_requirements, name_of, write_own_wheel
 from pelm_host.deploy.wheels import fetch_wheels
 from pelm_host.files import check_output
 
@@ -40,23 +37,17 @@ def installer_script() -> bytes:
     return resources.files("pelm_host.deploy.device").joinpath(INSTALLER).read_text(encoding="utf-8").encode()
 
 
-def fill_bundle(
-    folder: Path, deployment: Deployment, platform: Platform, serving: Serving, tell: Callable[[str], None]
-) -> Manifest:
-    """Write every file of the bundle but the private ones."""
+def fill_bundle(folder: Path, deployment: Deployment, manifest: Manifest, tell: Callable[[str], None]) -> None:
+    """Make the folder, and write every file of the bundle but the private ones."""
+    platform = manifest.platform
+    requirements = device_requirements(platform, manifest.runtime, deployment.own_wheels, manifest.serving)
+    unit = unit_text(replace(manifest, serving=manifest.flags_on(None)))
+    # The store may hold pictures.
+    folder.mkdir(disk.PRIVATE_FOLDER, parents=True)
+    (folder / WHEELS).mkdir()
+    (folder / UNIT).write_bytes(unit.encode())
     with Learner.open(deployment.store) as learner:
         backbone = learner.settings().backbone
-        if serving.cameras and backbone is None:
-            raise InputError(f"{deployment.store} takes vectors, so it has no use for a camera; leave out --camera.")
-        runtime = choose_runtime(deployment.runtime, backbone.format if backbone else None, platform)
-        camera_kinds = {camera.kind for camera in parse_cameras(serving.cameras).values()}
-        extras = deployment.watch.extras if deployment.watch else ()
-        requirements = device_requirements(platform, runtime, deployment.own_wheels, camera_kinds, extras)
-        manifest = Manifest(
-            pelm.__version__, deployment.board.name, platform, runtime, serving, tuple(sorted(camera_kinds))
-        )
-        (folder / WHEELS).mkdir(parents=True)
-        (folder / UNIT).write_bytes(unit_text(manifest).encode())
         learner.backup(folder / STORE_BACKUP)
     if backbone and not suits_tensorrt(backbone) and "onnxruntime-gpu" in map(name_of, requirements):
         tell(f"warning: TensorRT cannot run the store's {backbone.precision} backbone; {FOR_TENSORRT}.")
@@ -67,7 +58,6 @@ def fill_bundle(
     (folder / INSTALLER).write_bytes(installer_script())
     (folder / INSTALLER).chmod(0o755)
     write_checksums(folder)
-    return manifest
 
 
 def add_private_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -124,10 +114,8 @@ def draft_folder(output: Path) -> Iterator[Path]:
         draft = scratch / "new" / ((output.name[: -len(suffix)] if suffix else "").strip(".") or "bundle")
         yield draft
         if suffix:
-            private = (draft / PRIVATE).exists()
             draft = Path(shutil.make_archive(str(scratch / "archive"), _ARCHIVES[suffix], draft.parent, draft.name))
-            if private:
-                draft.chmod(0o600)
+            draft.chmod(disk.PRIVATE_FILE)
         elif output.exists():
             output.rename(scratch / "old")
         draft.replace(output)

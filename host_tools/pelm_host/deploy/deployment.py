@@ -1,16 +1,17 @@
 """What `pelm deploy` is asked for, checked as far as the host can."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from pelm import InputError
-from pelm.cameras import parse_cameras
-from pelm.watching import WatchOptions
+from pelm.cameras import camera_number, parse_cameras
+from pelm.watching.options import PASSWORD_VARIABLE
+from pelm_bridge.http.listener import parse_address
 from pelm_bridge.policy import read_key
 from pelm_host.boards import Board
-from pelm_host.deploy.device.manifest import Serving, Watch
+from pelm_host.deploy.device.flags import CAMERA_FILE, ServeFlags
 from pelm_host.deploy.device.paths import HOME, STORE
 
 _MOST_THREADS = 1024
@@ -25,8 +26,8 @@ class Deployment:
 
     store: Path
     board: Board
-    serving: Serving
-    """An empty port means the board's own, if `needs_port`."""
+    serve_words: Sequence[str] = ()
+    """The flags for `pelm serve` that name no file of the host's."""
     output: Path | None = None
     destination: str | None = None
     ssh_options: Sequence[str] = ()
@@ -36,52 +37,51 @@ class Deployment:
     runtime: str | None = None
     own_wheels: Sequence[Path] = ()
     replace_store: bool = False
-    key_file: Path | None = None
-    watch: WatchOptions | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """The host's files that the service needs, by the name of the flag that takes each."""
+    dropped: tuple[str, ...] = ()
+    """The names of the flags that the device is not to keep."""
 
-    @property
-    def needs_port(self) -> bool:
-        """A device that watches has no line, as with `serve`, unless a flag is given that is about the line."""
-        return self.watch is None or self.serving.share or self.serving.snapshots or self.key_file is not None
-
-    def check(self) -> None:
-        """Refuse on the host the flags that the service would refuse on the device."""
-        port, cameras = self.serving.port, parse_cameras(self.serving.cameras)
-        if port and not port.startswith("/"):
-            raise InputError(f"--port is the device's own port, such as /dev/serial0 or /dev/ttyGS0, not {port!r}.")
-        for camera in cameras.values():
-            if camera.kind == "file" and not camera.source.startswith("/"):
-                raise InputError(
-                    f"{camera.source!r} is no camera of the device's; give --camera a number, a device, `picamera`, "
-                    "a URL, a GStreamer pipeline, or the whole path of a video file that lies on the device."
-                )
-        if (self.serving.threads or 1) > _MOST_THREADS:
-            raise InputError(f"--threads must be from 1 to {_MOST_THREADS}, not {self.serving.threads}.")
-        if self.watch:
-            for number in set(self.watch.cameras) - cameras.keys():
-                raise InputError(
-                    f"Say what camera:{number} is, as in --camera {number}=picamera or {number}=/dev/video0."
-                )
-            if self.watch.buttons and self.serving.read_only:
-                raise InputError("A --button teaches, which --read-only forbids; leave one of them out.")
-            if self.watch.log:
-                _check_log(self.watch.log)
+    def serve_flags(self) -> ServeFlags:
+        cameras = parse_cameras(ServeFlags(tuple(self.serve_words)).values("camera"))
+        kinds = sorted({camera.kind for camera in cameras.values()})
+        return ServeFlags(tuple(self.serve_words), tuple(self.private_files()), tuple(kinds))
 
     def private_files(self) -> dict[str, bytes]:
-        """The contents of the host's files that the service needs, by the flag that names each."""
-        files = {"key-file": read_key(self.key_file)} if self.key_file else {}
-        if watch := self.watch:
-            named = {"mqtt-password-file": watch.mqtt_password_file, "mqtt-ca-file": watch.mqtt_ca_file}
-            files |= {flag: _read(flag, path) for flag, path in named.items() if path}
-            if "@" in (watch.mqtt or "") and (password := os.environ.get("PELM_MQTT_PASSWORD")):
-                files.setdefault("mqtt-password-file", password.encode())
+        """Read `files`, and add the broker's password if it is in the environment."""
+        files = {flag: read_key(path) if flag == "key-file" else _read(flag, path) for flag, path in self.files.items()}
+        broker = ServeFlags(tuple(self.serve_words)).value("mqtt") or ""
+        if "@" in broker and (password := os.environ.get(PASSWORD_VARIABLE)):
+            files.setdefault("mqtt-password-file", password.encode())
         return files
 
-    def watch_for_device(self) -> Watch | None:
-        if self.watch is None:
-            return None
-        options = replace(self.watch, mqtt_password_file=None, mqtt_ca_file=None)
-        return Watch(asdict(options), tuple(options.flags()), options.needs_network, options.needs_gpio)
+
+def check_flags(flags: ServeFlags) -> None:
+    """Refuse on the host the flags that the service would refuse on the device."""
+    port, cameras = flags.value("port"), parse_cameras(flags.values("camera"))
+    if port is None and flags.needs_port:
+        raise InputError("The board's profile names no serial port; add --port.")
+    if port is not None and not port.startswith("/"):
+        raise InputError(f"--port is the device's own port, such as /dev/serial0 or /dev/ttyGS0, not {port!r}.")
+    if (listen := flags.value("listen")) is not None and parse_address(listen)[1] == 0:
+        raise InputError("A device needs a port that stays the same; give --listen one, as in 0.0.0.0:8443.")
+    if flags.has("certificate") and not flags.has("listen"):
+        raise InputError("--certificate is for --listen; give that too.")
+    for camera in cameras.values():
+        if camera.kind == "file" and not camera.source.startswith("/"):
+            raise InputError(
+                f"{camera.name} is no camera of the device's; give --camera a number, a device, `picamera`, "
+                "a URL, a GStreamer pipeline, or the whole path of a video file that lies on the device."
+            )
+    if (threads := int(flags.value("threads") or 1)) > _MOST_THREADS:
+        raise InputError(f"--threads must be from 1 to {_MOST_THREADS}, not {threads}.")
+    for number in map(camera_number, flags.values("watch")):
+        if number not in cameras and not flags.has(CAMERA_FILE):
+            raise InputError(f"Say what camera:{number} is, as in --camera {number}=picamera or {number}=/dev/video0.")
+    if flags.has("button") and flags.has("read-only"):
+        raise InputError("A --button teaches, which --read-only forbids; leave one of them out.")
+    if log := flags.value("log"):
+        _check_log(log)
 
 
 def _check_log(log: str) -> None:
@@ -92,9 +92,9 @@ def _check_log(log: str) -> None:
         raise InputError(f"A log in {path.parent} would not last; give --log another path, {example}.")
 
 
-def _read(flag: str, path: str) -> bytes:
+def _read(flag: str, path: Path) -> bytes:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with path.expanduser().open("rb") as file:
             content = file.read(_MOST_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read --{flag} {path} ({error.strerror}); name a file on this computer.") from error

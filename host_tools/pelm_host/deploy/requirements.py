@@ -2,7 +2,7 @@
 
 import importlib.util
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from email.parser import BytesParser
 from importlib import metadata
 from pathlib import Path
@@ -15,11 +15,18 @@ from wheel.wheelfile import WheelFile
 
 import pelm
 from pelm import InputError
-from pelm_host.deploy.device.manifest import OLDEST_PYTHON, DeployError, Platform, dotted
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import (
+    FIRST_NUMPY_2_PYTHON,
+    OLDEST_PYTHON,
+    DeployError,
+    Manifest,
+    Platform,
+    dotted,
+)
 
 HOST_ONLY = (
     *("onnx", "safetensors", "huggingface-hub"),  # To make backbones.
-    *("starlette", "uvicorn"),  # To serve the teaching page.
     "openpyxl",  # To read workbooks.
     *("packaging", "pip", "resolvelib", "wheel"),  # To make bundles.
 )
@@ -34,10 +41,13 @@ _OPENCV = "opencv-python-headless"
 _FIRST_GPU_PYTHON = (3, 12)
 """From which on PyPI has onnxruntime-gpu for aarch64."""
 _LAST_TFLITE_RUNTIME_PYTHON = (3, 11)
-_FIRST_NUMPY_2_PYTHON = (3, 13)
 
 
-def choose_runtime(asked: str | None, backbone_format: str | None, platform: Platform) -> str:
+def choose_runtime(
+    asked: str | None, backbone_format: str | None, platform: Platform, installed: Manifest | None = None
+) -> str:
+    if installed and installed.platform == platform and backbone_format in (None, RUNTIMES[installed.runtime][0]):
+        asked = asked or installed.runtime
     runtime = asked or ("litert" if backbone_format == "tflite" else "onnxruntime")
     if backbone_format not in (None, RUNTIMES[runtime][0]):
         raise InputError(
@@ -55,26 +65,22 @@ def choose_runtime(asked: str | None, backbone_format: str | None, platform: Pla
 
 
 def device_requirements(
-    platform: Platform, runtime: str, own_wheels: Sequence[Path], camera_kinds: Set[str], extras: Collection[str] = ()
+    platform: Platform, runtime: str, own_wheels: Sequence[Path], flags: ServeFlags
 ) -> list[Requirement]:
-    """`extras` are pelm's own, such as `mqtt`."""
-    # Picamera2, and an OpenCV with GStreamer, come only with the system. pip's OpenCV would hide the latter.
-    system_packages = bool(camera_kinds & {"picamera", "gstreamer"})
-    opencv = bool(camera_kinds - {"picamera"}) and "gstreamer" not in camera_kinds
     declared = [Requirement(line) for line in distribution().requires or []]
     specified = {name_of(each): Requirement(f"{each.name}{each.specifier}") for each in reversed(declared)}
-    wanted = {name_of(each): specified[name_of(each)] for each in _applying(declared, platform, extras)}
+    wanted = {name_of(each): specified[name_of(each)] for each in _applying(declared, platform, flags.extras)}
     for name in (*HOST_ONLY, "onnxruntime"):
         wanted.pop(name, None)
     given = dict(check_wheel(wheel, platform) for wheel in own_wheels)
-    for name in (RUNTIMES[runtime][1], *([_OPENCV] if opencv else [])):
+    for name in (RUNTIMES[runtime][1], *([_OPENCV] if flags.needs_opencv else [])):
         # A maker's build has a name of its own, such as onnxruntime-gpu.
         if not any(other.startswith(name.removesuffix("-headless")) for other in given):
             wanted[name] = specified.get(name) or Requirement(name)
     if RUNTIMES[runtime][0] != "onnx" and any(name.startswith("onnxruntime") for name in given):
         raise InputError(f"--wheel gives onnxruntime, but the runtime is {runtime}; a GPU needs an ONNX backbone.")
     # These were built against numpy 1 without saying so, and fail to import beside numpy 2.
-    if (runtime == "tflite-runtime" or system_packages or given) and platform.python < _FIRST_NUMPY_2_PYTHON:
+    if (runtime == "tflite-runtime" or flags.needs_system_camera or given) and platform.python < FIRST_NUMPY_2_PYTHON:
         needs = [need for wheel in own_wheels for need in needs_of(wheel, platform) if name_of(need) == "numpy"]
         if all(need.specifier.contains("1.26.4") for need in needs):
             wanted["numpy"] = Requirement(f"{wanted['numpy']},<2")

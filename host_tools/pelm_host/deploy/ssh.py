@@ -17,7 +17,7 @@ from typing import IO
 
 from pelm import InputError
 from pelm_host.deploy.bundle import INSTALLER, installer_script
-from pelm_host.deploy.device.manifest import DeployError, Platform, undotted
+from pelm_host.deploy.device.manifest import MANIFEST, DeployError, Manifest, Platform, undotted
 from pelm_host.deploy.device.paths import HOME, PROBLEMS
 
 _SSH_FAILED = 255
@@ -40,6 +40,7 @@ if [ "$(id -u)" = 0 ]; then sudo=; else sudo=sudo; fi
 $sudo sh "$folder/{INSTALLER}" ${{private:+--private=$private}} "$@" || exit 1
 [ ! -s /{HOME}/{PROBLEMS} ] || exit {_HAS_PROBLEMS}
 """
+_TELL_MANIFEST = f'echo; echo "pelm-manifest  $(cat /{HOME}/current/{MANIFEST} 2>/dev/null | tr -d "\\n")"'
 _TELL_PROBLEMS = f'echo; echo "pelm-problems $(cat /{HOME}/{PROBLEMS})"'
 
 
@@ -54,6 +55,17 @@ class SshHost:
         facts = self._ask(arguments, installer_script(), "pelm-platform", "cannot run pelm")
         machine, version, glibc, path = facts.split(" ", 3)
         return Platform(machine, undotted(version), undotted(glibc)), path
+
+    def installed(self) -> Manifest | None:
+        """Return the manifest of the pelm that the device has now, if it has one."""
+        found = self._ask(["-c", _TELL_MANIFEST], b"", "pelm-manifest", "cannot tell what it has").strip()
+        return Manifest.from_json(found) if found else None
+
+    def host_name(self) -> str:
+        """Return the name or address that ssh connects to, which its config may give in place of the destination."""
+        config = subprocess.run([*self.ssh, "-G", "--", self.destination], capture_output=True, text=True).stdout
+        found = re.search(r"^hostname (.+)$", config, re.MULTILINE)
+        return found[1] if found else self.destination.rpartition("@")[2]
 
     def install(self, bundle: Path, private: Mapping[str, bytes], flags: Sequence[str]) -> tuple[str, ...]:
         """Returns the names of doctor's checks that fail afterwards."""

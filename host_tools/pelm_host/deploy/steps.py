@@ -1,31 +1,35 @@
 """`pelm deploy` from end to end."""
 
 import re
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pelm import InputError
+import pelm
+from pelm import InputError, Learner, disk
 from pelm_host.boards import System
 from pelm_host.budget import check_store
-from pelm_host.deploy import bundle, ssh
-from pelm_host.deploy.deployment import Deployment
-from pelm_host.deploy.device.manifest import OLDEST_PYTHON, Manifest, Platform, Serving, dotted, undotted
+from pelm_host.deploy import bundle, network, ssh
+from pelm_host.deploy.deployment import Deployment, check_flags
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import OLDEST_PYTHON, Manifest, Platform, dotted, undotted
+from pelm_host.deploy.network import Directions
+from pelm_host.deploy.requirements import choose_runtime
 
 _VERSION = re.compile(r"[0-9]{1,2}\.[0-9]{1,2}(\.[0-9]+)?")
+Tell = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class DeployResult:
     manifest: Manifest
+    directions: Directions | None
+    """None unless the device listens on the network."""
     problems: tuple[str, ...] = ()
     """The names of doctor's checks that fail on the device."""
 
 
-def deploy(deployment: Deployment, tell: Callable[[str], None]) -> DeployResult:
-    deployment.check()
-    private = deployment.private_files()
+def deploy(deployment: Deployment, tell: Tell) -> DeployResult:
     if deployment.output:
         bundle.check_bundle_output(deployment.output, deployment.store)
     system = deployment.board.system(deployment.os_name)
@@ -34,47 +38,80 @@ def deploy(deployment: Deployment, tell: Callable[[str], None]) -> DeployResult:
         raise InputError(verdict.message)
     tell(verdict.message)
     if deployment.output:
-        return _make_bundle(deployment, deployment.output, system, private, tell)
-    return _install_over_ssh(deployment, system, private, tell)
+        return _make_bundle(deployment, deployment.output, system, tell)
+    return _install_over_ssh(deployment, system, tell)
 
 
-def _make_bundle(
-    deployment: Deployment, output: Path, system: System, private: dict[str, bytes], tell: Callable[[str], None]
-) -> DeployResult:
-    platform = _platform_of(system, deployment.python)
+def _make_bundle(deployment: Deployment, output: Path, system: System, tell: Tell) -> DeployResult:
+    manifest, private, directions = _prepare(deployment, _platform_of(system, deployment.python), system, tell)
     with bundle.draft_folder(output) as folder:
-        manifest = bundle.fill_bundle(folder, deployment, platform, _serving(deployment, system, private), tell)
+        bundle.fill_bundle(folder, deployment, manifest, tell)
         if private:
             bundle.add_private_files(folder, private)
     if private:
         flags = " and ".join(f"--{flag}" for flag in private)
         tell(f"warning: {output} holds a copy of {flags}; guard it, and delete it once it is installed.")
-    return DeployResult(manifest)
+    return DeployResult(manifest, directions)
 
 
-def _install_over_ssh(
-    deployment: Deployment, system: System, private: dict[str, bytes], tell: Callable[[str], None]
-) -> DeployResult:
-    with (
-        ssh.connect(deployment.destination or "", deployment.ssh_options) as device,
-        tempfile.TemporaryDirectory(prefix="pelm-") as name,
-    ):
+def _install_over_ssh(deployment: Deployment, system: System, tell: Tell) -> DeployResult:
+    with ssh.connect(deployment.destination or "", deployment.ssh_options) as device, disk.scratch_folder() as scratch:
         version = deployment.python and _VERSION.fullmatch(deployment.python)
         platform, python = device.probe(f"python{dotted(undotted(version[0]))}" if version else deployment.python)
         if deployment.os_name is None:
             system = next((each for each in deployment.board.systems if each.glibc == platform.glibc), system)
-        folder = Path(name)
-        manifest = bundle.fill_bundle(folder, deployment, platform, _serving(deployment, system, private), tell)
+        manifest, private, directions = _prepare(
+            deployment, platform, system, tell, device.installed(), device.host_name()
+        )
+        bundle.fill_bundle(folder := Path(scratch, "bundle"), deployment, manifest, tell)
         tell(f"Copying {bundle.size_of(folder) / 2**20:,.0f} MiB to {deployment.destination}.")
         flags = [f"--python={python}", *(["--replace-store"] if deployment.replace_store else [])]
-        return DeployResult(manifest, device.install(folder, private, flags))
+        return DeployResult(manifest, directions, device.install(folder, private, flags))
 
 
-def _serving(deployment: Deployment, system: System, private: dict[str, bytes]) -> Serving:
-    port = deployment.serving.port or (deployment.needs_port and system.uart) or ""
-    if deployment.needs_port and not port:
-        raise InputError(f"The profile of {deployment.board.title} names no serial port; add --port.")
-    return replace(deployment.serving, port=port, private_files=tuple(private), watch=deployment.watch_for_device())
+def _prepare(
+    deployment: Deployment,
+    platform: Platform,
+    system: System,
+    tell: Tell,
+    installed: Manifest | None = None,
+    board: str | None = None,
+) -> tuple[Manifest, dict[str, bytes], Directions | None]:
+    """Settle the device's flags and private files. Over ssh, `installed` is what the device at `board` has now."""
+    kept = installed.serving.without(deployment.dropped) if installed else ServeFlags()
+    typed = ServeFlags(tuple(deployment.serve_words), tuple(deployment.files))
+    check_flags(typed.over(kept).with_port(system.uart))
+    directions = None
+    if listen := typed.over(kept).value("listen"):
+        deployment, directions = _give_key(deployment, listen, board, kept.has("key-file"), tell)
+    with Learner.open(deployment.store) as learner:
+        backbone = learner.settings().backbone
+    if typed.has("camera") and backbone is None:
+        raise InputError(f"{deployment.store} takes vectors, so it has no use for a camera; leave out --camera.")
+    runtime = choose_runtime(deployment.runtime, backbone.format if backbone else None, platform, installed)
+    flags, cameras = deployment.serve_flags().over(kept).hide_cameras()
+    manifest = Manifest(
+        pelm.__version__, deployment.board.name, platform, runtime, flags, system.uart, deployment.dropped
+    )
+    return manifest, deployment.private_files() | cameras, directions
+
+
+def _give_key(
+    deployment: Deployment, listen: str, board: str | None, device_has_key: bool, tell: Tell
+) -> tuple[Deployment, Directions]:
+    """Add a key and a certificate to the files of a device that listens, making each that is missing."""
+    files = dict(deployment.files)
+    url = network.url_of(listen, board, "certificate" in files)
+    if device_has_key and "key-file" not in files:
+        return deployment, Directions(url)
+    store = deployment.store.resolve()
+    key_file = files.setdefault("key-file", store.with_name(f"{store.name}.key")).expanduser()
+    if not key_file.exists():
+        network.make_key(key_file)
+        tell(f"Made the key {key_file}; keep it, since every request to the device needs it.")
+    if url.startswith("https") and "certificate" not in files:
+        files["certificate"] = network.certificate_for(key_file, board)
+    return replace(deployment, files=files), network.directions(url, key_file, files.get("certificate"))
 
 
 def _platform_of(system: System, python: str | None) -> Platform:

@@ -32,9 +32,9 @@ def _take_frame(assignment: str) -> Finding:
     return Finding("camera", "ok", f"{camera.name} gives frames of {width}×{height}")
 
 
-def print_finding(assignment: str) -> None:
-    """This is what runs in the sandbox."""
-    print(f"\n{_MARK}{json.dumps(asdict(_take_frame(assignment)))}", flush=True)
+def print_finding() -> None:
+    """Try the camera that stdin names, where other users cannot see its password. This runs in the sandbox."""
+    print(f"\n{_MARK}{json.dumps(asdict(_take_frame(input())))}", flush=True)
 
 
 def _try_here(assignment: str, camera: Camera) -> Finding:
@@ -46,10 +46,10 @@ def _try_here(assignment: str, camera: Camera) -> Finding:
 
 
 def _try_in_sandbox(assignment: str, camera: Camera, deployed: Deployed) -> Finding:
-    code = f"import sys, {__name__} as cameras; cameras.print_finding(sys.argv[1])"
+    code = f"import {__name__} as cameras; cameras.print_finding()"
     cause = "its library crashes"
     try:
-        said = run_like_service(deployed.paths, [f"{deployed.release}/bin/python", "-Bc", code, assignment])
+        said = run_like_service(deployed.paths, [f"{deployed.release}/bin/python", "-Bc", code], assignment)
     except DeployError as error:
         said, cause = "", problem("camera", error).detail
     if found := re.search(f"^{_MARK}(.+)$", said, re.MULTILINE):
@@ -61,7 +61,7 @@ def _try_in_sandbox(assignment: str, camera: Camera, deployed: Deployed) -> Find
         return outside
     fix = (
         "`systemctl cat pelm` shows the sandbox and any changes to it, and `sudo systemctl edit pelm` loosens it"
-        if assignment in deployed.serving.cameras
+        if assignment in deployed.cameras()
         else "deploy again with this --camera, which opens the sandbox to its kind"
     )
     return Finding("camera", "problem", f"{camera.name} works, but not under the service's sandbox ({cause})", fix)
@@ -80,13 +80,13 @@ def check_cameras(
     """`user` is the service's, if there is one."""
     if not assignments:
         return [Finding("camera", "skipped", "None is named; try one with --camera 0=picamera or 0=/dev/video0")]
-    watch = deployed and deployed.serving.watch
+    watch = deployed.serving.values("watch") if deployed else []
     findings = []
     for assignment, (number, camera) in zip(assignments, parse_cameras(assignments).items(), strict=True):
         node = f"/dev/video{camera.source}" if camera.source.isdecimal() else camera.source
         # Only root can see which files the service holds, and a pipeline's camera is held by a daemon.
         held_unseen = camera.kind == "gstreamer" or (watch and os.geteuid() != 0)
-        watched = watch and watch.options["camera"] == number and held_unseen
+        watched = f"camera:{number}" in watch and held_unseen
         if camera.kind == "device" and os.path.exists(node) and not may_write(node, user):
             fix = f"run `sudo usermod -aG video {user or '$USER'}`, then restart"
             findings.append(Finding("camera", "problem", f"{user or 'You'} may not use {node}", fix))

@@ -11,11 +11,10 @@ from pelm import Learner, PelmError, StoreDamagedError
 from pelm.backbone.description import Description
 from pelm.cameras import parse_cameras
 from pelm.watching import WatchOptions
-from pelm_bridge.ports import DEFAULT_BAUD
 from pelm_host.budget.fit import ram_needed
 from pelm_host.budget.flash import room_bytes
 from pelm_host.budget.plan import plan_of_store
-from pelm_host.deploy.device.manifest import PRIVATE, Serving
+from pelm_host.deploy.device.flags import ServeFlags
 from pelm_host.deploy.device.paths import BACKUPS
 from pelm_host.doctor import machine, ports
 from pelm_host.doctor.cameras import check_cameras
@@ -42,23 +41,23 @@ def examine(
 ) -> list[Finding]:
     parse_cameras(cameras)
     deployed = Deployed.find()
-    serving = deployed.serving if deployed else Serving("", DEFAULT_BAUD)
+    serving = deployed.serving if deployed else ServeFlags()
     user = deployed.paths.service_user() if deployed else None
     pid, service = check_service() if user else (0, None)
     if deployed and (store is None or store.resolve() == deployed.paths.store.resolve()):
-        stored = _examine_store(root, deployed.paths.store, user, serving.read_only)
+        stored = _examine_store(root, deployed.paths.store, user, serving.has("read-only"))
     else:
-        stored = _examine_store(root, store, None, serving.read_only)
+        stored = _examine_store(root, store, None, serving.has("read-only"))
 
     findings = [*machine.check_system(root), *machine.check_runtimes(root, stored.backbone)]
     findings += [machine.check_ram(root, stored.ram_bytes, pid), *stored.findings]
-    if port or serving.port:
-        findings += ports.check_port(root, port or serving.port, serving.baud, user, pid)
+    if port := port or serving.value("port"):
+        findings += ports.check_port(root, port, serving.baud, user, pid)
     elif deployed:
         findings.append(Finding("port", "skipped", "It was deployed with none; name one with --port"))
     else:
         findings += ports.check_likely_ports(root)
-    findings += check_cameras(root, cameras or serving.cameras, user, pid, deployed)
+    findings += check_cameras(root, cameras or (deployed.cameras() if deployed else ()), user, pid, deployed)
     findings += _examine_outputs(watch, deployed, user, pid)
     return [*findings, service] if service else findings
 
@@ -66,6 +65,8 @@ def examine(
 def _examine_store(root: Path, store: Path | None, user: str | None, read_only: bool) -> _Stored:
     if store is None:
         return _Stored([Finding("store", "skipped", "None is deployed here; name one, as in `pelm doctor STORE`")])
+    if user and os.path.isdir(store) and not os.access(store, os.R_OK):
+        return _Stored([Finding("store", "skipped", "Only `sudo pelm doctor` can open the store")])
     try:
         with Learner.open(store) as learner:
             classes, backbone = learner.classes(), learner.settings().backbone
@@ -94,8 +95,8 @@ def _store_problem(store: Path, error: PelmError, user: str | None) -> Finding:
 def _examine_outputs(
     watch: WatchOptions | None, deployed: Deployed | None, user: str | None, pid: int
 ) -> list[Finding]:
-    if watch is None and deployed:
-        watch = deployed.watch_options()
-        if watch and not os.access(deployed.release / PRIVATE, os.R_OK):
+    if watch is None and deployed and deployed.serving.has("watch"):
+        watch = deployed.outputs()
+        if not deployed.is_open_to_caller:
             return [Finding("outputs", "skipped", "Only `sudo pelm doctor` can try the watch's pins and broker")]
     return check_outputs(watch, user, pid != 0) if watch else []

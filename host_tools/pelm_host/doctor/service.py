@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pelm
+from pelm.cameras import read_camera_file
 from pelm.watching import WatchOptions
 from pelm_host.deploy.device import systemd
-from pelm_host.deploy.device.manifest import MANIFEST, PRIVATE, DeployError, Manifest, Serving
+from pelm_host.deploy.device.flags import CAMERA_FILE, PRIVATE, ServeFlags
+from pelm_host.deploy.device.manifest import MANIFEST, DeployError, Manifest
 from pelm_host.deploy.device.paths import UNIT, InstallPaths
 from pelm_host.deploy.device.systemd import command_line
 from pelm_host.doctor.findings import Finding, problem
@@ -18,7 +20,7 @@ from pelm_host.doctor.findings import Finding, problem
 class Deployed:
     release: Path
     paths: InstallPaths
-    serving: Serving
+    serving: ServeFlags
 
     @staticmethod
     def find() -> "Deployed | None":
@@ -28,12 +30,29 @@ class Deployed:
             return None
         return Deployed(release, InstallPaths.around(release), Manifest.read(release).serving)
 
-    def watch_options(self) -> WatchOptions | None:
-        if self.serving.watch is None:
-            return None
-        names = [name for name in self.serving.private_files if name.startswith("mqtt-")]
-        files = {name.replace("-", "_"): str(self.release / PRIVATE / name) for name in names}
-        return WatchOptions(**{**self.serving.watch.options, **files})
+    @property
+    def is_open_to_caller(self) -> bool:
+        """Whether the caller may read what the service may: its store, its passwords and its key."""
+        return os.access(self.release / PRIVATE, os.R_OK)
+
+    def cameras(self) -> list[str]:
+        is_in_file = self.serving.has(CAMERA_FILE) and self.is_open_to_caller
+        hidden = read_camera_file(self.release / PRIVATE / CAMERA_FILE) if is_in_file else []
+        return [*self.serving.values("camera"), *hidden]
+
+    def outputs(self) -> WatchOptions:
+        """Return those options of its watch that doctor checks."""
+        flags = self.serving
+        files = {name: str(self.release / PRIVATE / name) for name in flags.private_files}
+        return WatchOptions(
+            pins=tuple(flags.values("pin")),
+            buttons=tuple(flags.values("button")),
+            run=tuple(flags.values("run")),
+            log=flags.value("log"),
+            mqtt=flags.value("mqtt"),
+            mqtt_password_file=files.get("mqtt-password-file"),
+            mqtt_ca_file=files.get("mqtt-ca-file"),
+        )
 
 
 def check_service() -> tuple[int, Finding]:
@@ -62,6 +81,7 @@ Restart=no
 WatchdogSec=0
 TimeoutStartSec=300
 SyslogIdentifier=pelm-doctor
+StandardInput=file:{input}
 StandardOutput=file:{output}
 StandardError=journal
 ExecStartPre=
@@ -73,12 +93,13 @@ ExecStart=-{command}
 """
 
 
-def run_like_service(paths: InstallPaths, script: list[str]) -> str:
+def run_like_service(paths: InstallPaths, script: list[str], stdin: str) -> str:
     """Run a shell script under a copy of the service's unit, and return what it printed. It needs root."""
     unit = paths.trial_unit.with_name(f"pelm-doctor-{secrets.token_hex(4)}.service")
     with tempfile.TemporaryDirectory(prefix="pelm-doctor-", dir="/run") as folder:
         output = Path(folder, "output")
-        once = _ONCE.format(output=output, command=command_line(script))
+        Path(folder, "input").write_text(stdin, encoding="utf-8")
+        once = _ONCE.format(input=Path(folder, "input"), output=output, command=command_line(script))
         unit.parent.mkdir(exist_ok=True)
         try:
             unit.write_text(systemd.systemctl("cat", UNIT) + once, encoding="utf-8")

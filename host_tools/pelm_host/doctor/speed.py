@@ -77,7 +77,8 @@ def check_speed(store: Path | None) -> tuple[list[Finding], Timings | None]:
     """The deployed store and its `--threads` stand in where none is named."""
     deployed = None if store else Deployed.find()
     try:
-        speed = _measure(deployed.paths.store, deployed.serving.threads) if deployed else _measure(store, None)
+        threads = deployed.serving.value("threads") if deployed else None
+        speed = _measure(deployed.paths.store if deployed else store, int(threads) if threads else None)
     except PelmError as error:
         return [problem("speed", error)], None
     return speed.findings(), speed

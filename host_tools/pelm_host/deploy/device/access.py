@@ -4,6 +4,7 @@ import grp
 import os
 import pwd
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,8 +62,11 @@ def give(path: Path, name: str) -> None:
 
 def hand_over_data(paths: InstallPaths, name: str) -> None:
     """Give the store and its backups to the user, including any file that `sudo pelm` has left there."""
-    for folder in (paths.store, paths.backups):
+    for folder in (paths.store, paths.backups, paths.state):
         disk.make_folder(folder)
+        # Earlier versions left it open to every user. FAT has no modes.
+        with suppress(PermissionError):
+            folder.chmod(disk.PRIVATE_FOLDER)
         for path in (folder.resolve(), *folder.iterdir()):
             give(path, name)
     # Another user's cache would be closed to this one.
@@ -71,14 +75,14 @@ def hand_over_data(paths: InstallPaths, name: str) -> None:
             give(path, name)
 
 
-def copy_private_files(names: tuple[str, ...], source: Path, target: Path, user: str) -> None:
-    """Only `user` can read the copies, from the moment that they exist."""
-    target.mkdir(mode=0o700)
-    for name in names:
-        (target / name).write_bytes((source / name).read_bytes())
-        (target / name).chmod(0o400)
-        give(target / name, user)
-    give(target, user)
+def write_private_files(files: Mapping[str, bytes], folder: Path, user: str) -> None:
+    """Write files that only `user` can read, from the moment that they exist."""
+    folder.mkdir(mode=disk.PRIVATE_FOLDER)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o400)
+        give(folder / name, user)
+    give(folder, user)
 
 
 def provide_log_folder(folder: Path, user: str) -> None:

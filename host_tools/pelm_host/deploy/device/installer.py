@@ -16,15 +16,24 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from pelm import disk
 from pelm.errors import PelmError
+from pelm.redaction import mask_passwords
 from pelm_host.deploy.device import access, jetson, systemd
 from pelm_host.deploy.device import release as releases
-from pelm_host.deploy.device.manifest import PRIVATE, DeployError, Manifest, Platform, with_problems
+from pelm_host.deploy.device.flags import PRIVATE, ServeFlags
+from pelm_host.deploy.device.manifest import (
+    FIRST_NUMPY_2_PYTHON,
+    STORE_BACKUP,
+    DeployError,
+    Manifest,
+    Platform,
+    with_problems,
+)
 from pelm_host.deploy.device.paths import CACHE, DEFAULT_USER, PROBLEMS, TRIAL_STORE, UNIT, InstallPaths
 from pelm_host.deploy.device.systemd import systemctl, unit_text
 
@@ -34,9 +43,10 @@ class Installation:
     """What one run of the installer is to do."""
 
     bundle: Path
-    private: Path
-    """The folder that holds the files of `manifest.serving.private_files`."""
     manifest: Manifest
+    """The bundle's, with the flags that the device keeps."""
+    private: dict[str, bytes]
+    """The contents of `manifest.serving.private_files`."""
     python: str
     paths: InstallPaths
     user: str
@@ -47,7 +57,7 @@ class Installation:
 def say(message: str) -> None:
     # A roll-back must finish though the ssh connection is gone.
     with suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
+        print(mask_passwords(message), file=sys.stderr, flush=True)
 
 
 INTERRUPTED = "The install was interrupted; run it again."
@@ -56,7 +66,6 @@ _INTERRUPTIONS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 def switch_to(release: Path, installation: Installation) -> list[str]:
     """Returns the names of doctor's checks that fail afterwards."""
-    _tell_changed_flags(installation)
     _try_and_commit(release, installation)
     releases.point_commands_at(release, installation.paths)
     if installation.service:
@@ -92,8 +101,9 @@ def _try_and_commit(release: Path, installation: Installation) -> None:
             # A small board has no RAM for two at once.
             systemctl("stop", UNIT)
         access.hand_over_data(paths, installation.user)
-        (release / TRIAL_STORE).mkdir()
-        access.give(release / TRIAL_STORE, installation.user)
+        (release / TRIAL_STORE).mkdir(disk.PRIVATE_FOLDER)
+        for name in (TRIAL_STORE, STORE_BACKUP):
+            access.give(release / name, installation.user)
         say("Testing it on this device.")
         _run_step("try-new" if installation.replace_store else "try-own", release, installation)
         os.sync()
@@ -131,14 +141,6 @@ def _write(unit: Path, text: str) -> None:
     disk.replace(unit, [text.encode()])
 
 
-def _tell_changed_flags(installation: Installation) -> None:
-    with suppress(DeployError):
-        old = Manifest.read(installation.paths.current).serving.flags()
-        new = installation.manifest.serving.flags()
-        if old != new:
-            say(f"warning: It served with {' '.join(old)}, and will with {' '.join(new)}.")
-
-
 def _run_step(step: Literal["try-own", "try-new", "replace"], release: Path, installation: Installation) -> None:
     """One of `rehearsal`'s, which need the new release's libraries."""
     # A store passes through the temporary folder, and /tmp may be RAM.
@@ -162,7 +164,7 @@ def _run_step(step: Literal["try-own", "try-new", "replace"], release: Path, ins
 
 def _start(release: Path, installation: Installation) -> None:
     try:
-        systemd.start_serving(installation.manifest.serving.port)
+        systemd.start_serving(installation.manifest.serving.value("port"))
     except DeployError:
         _run_doctor(release)
         raise
@@ -196,8 +198,8 @@ def install(installation: Installation) -> None:
         _give_access(installation)
         say(f"Unpacking pelm {installation.manifest.version}.")
         own_user = installation.user if installation.service and installation.user == DEFAULT_USER else None
-        release = releases.unpack(installation.bundle, paths, installation.python, own_user)
-        access.copy_private_files(serving.private_files, installation.private, release / PRIVATE, installation.user)
+        release = releases.unpack(installation.bundle, installation.manifest, paths, installation.python, own_user)
+        access.write_private_files(installation.private, release / PRIVATE, installation.user)
         problems = switch_to(release, installation)
         (paths.home / PROBLEMS).write_text(", ".join(problems))
     finally:
@@ -205,18 +207,18 @@ def install(installation: Installation) -> None:
     if installation.service:
         say(f"pelm {installation.manifest.version} is serving {paths.store}, {serving}{with_problems(problems)}.")
     else:
-        flags = serving.flags(str(paths.current / PRIVATE))
+        flags = serving.arguments(str(paths.current))
         say(f"Installed. To serve: {shlex.join([str(paths.commands / 'pelm'), 'serve', str(paths.store), *flags])}")
 
 
 def _give_access(installation: Installation) -> None:
-    watch = installation.manifest.serving.watch
+    flags = installation.manifest.serving
     if installation.service:
         access.provide_user(installation.user, installation.paths)
     access.check_may_run(installation.user, installation.python)
-    if installation.service and watch and watch.log_folder:
-        access.provide_log_folder(Path(watch.log_folder), installation.user)
-    if installation.service and watch and watch.needs_gpio:
+    if installation.service and flags.log_folder:
+        access.provide_log_folder(Path(flags.log_folder), installation.user)
+    if installation.service and flags.needs_gpio:
         access.provide_pins(installation.paths)
 
 
@@ -227,17 +229,10 @@ def _refuse_early(installation: Installation) -> None:
             f"This bundle is for {installation.manifest.platform}, and this is {here}; make it again with the --os or "
             "--python that suits, or deploy with --ssh, which asks the device."
         )
-    if os.geteuid() != 0 and paths.prefix == Path("/"):
-        raise DeployError("Installing needs root; run it with sudo.")
     if not re.fullmatch(r"[A-Za-z_][\w.-]{0,31}", installation.user, re.ASCII):
         raise DeployError(f"--user must be a user's name, not {installation.user!r}.")
     if ":" in str(paths.prefix):
         raise DeployError("--prefix cannot hold a colon, which Python's path cannot; choose another folder.")
-    for name in installation.manifest.serving.private_files:
-        if not (installation.private / name).is_file():
-            raise DeployError(
-                f"The file for --{name} has not arrived at {installation.private}; run `pelm deploy` again."
-            )
     if installation.service:
         systemd.main_pid()
         if os.path.lexists(paths.own_unit):
@@ -271,12 +266,41 @@ def _read_arguments(bundle: str, python: str, arguments: list[str]) -> Installat
     parser.add_argument("--private", type=Path, default=Path(bundle, PRIVATE), help=argparse.SUPPRESS)
     given = parser.parse_args(arguments)
     paths = InstallPaths.under(given.prefix)
+    if os.geteuid() != 0 and paths.prefix == Path("/"):
+        raise DeployError("Installing needs root; run it with sudo.")
     me = os.environ.get("SUDO_USER") or pwd.getpwuid(os.geteuid()).pw_name
     user = given.user or (me if given.no_service else paths.service_user() or DEFAULT_USER)
-    manifest = Manifest.read(Path(bundle))
-    return Installation(
-        Path(bundle), given.private, manifest, python, paths, user, not given.no_service, given.replace_store
-    )
+    manifest, private = _keep_flags(Manifest.read(Path(bundle)), given.private, paths)
+    return Installation(Path(bundle), manifest, private, python, paths, user, not given.no_service, given.replace_store)
+
+
+def _keep_flags(bundled: Manifest, private: Path, paths: InstallPaths) -> tuple[Manifest, dict[str, bytes]]:
+    """Add to the bundle's flags those that the device has already. Also returns the private files of them all."""
+    installed = Manifest.read(paths.current) if paths.current.exists() else None
+    flags, files = bundled.flags_on(installed), {}
+    for name in flags.private_files:
+        # Over ssh the host lists the files that the device keeps too, and does not send them.
+        sources = [folder / name for folder in (private, paths.current / PRIVATE) if (folder / name).is_file()]
+        if not sources:
+            raise DeployError(f"The file for --{name} is not in {private}; run `pelm deploy` again.")
+        files[name] = sources[0].read_bytes()
+    flags, cameras = flags.hide_cameras()
+    if installed and (kept := [word for word in flags.words if word not in bundled.serving.words]):
+        _check_libraries_suit(flags, bundled, installed)
+        say(f"It keeps {' '.join(kept)}.")
+    return replace(bundled, serving=flags, dropped=()), files | cameras
+
+
+def _check_libraries_suit(flags: ServeFlags, bundled: Manifest, installed: Manifest) -> None:
+    """Refuse a kept flag whose library is not in the bundle, and cannot be taken from the old release."""
+    given, python = bundled.serving, bundled.platform.python
+    lacks_numpy_1 = flags.needs_system_camera and not given.needs_system_camera and python < FIRST_NUMPY_2_PYTHON
+    lacks_binaries = (flags.needs_opencv, flags.needs_gpio) != (given.needs_opencv, given.needs_gpio)
+    if lacks_numpy_1 or (lacks_binaries and python != installed.platform.python):
+        raise DeployError(
+            "This bundle lacks the libraries for the device's camera or pins; make it again with the device's "
+            "--camera, --watch and --pin, or deploy with --ssh, which asks the device."
+        )
 
 
 def main(bundle: str, python: str, *arguments: str) -> None:

@@ -3,22 +3,22 @@
 import json
 import os
 import platform
-import posixpath
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from pelm.errors import PelmError
+from pelm_host.deploy.device.flags import ServeFlags
 
 MANIFEST = "bundle.json"
 STORE_BACKUP = "store.pelm"
 WHEELS = "wheels"
 CHECKSUMS = "SHA256SUMS"
-PRIVATE = "private"
-"""The folder of the key and the broker's password, in a bundle and in a release."""
 OLDEST_PYTHON = (3, 10)
+FIRST_NUMPY_2_PYTHON = (3, 13)
+"""Systems with an older Python built their camera libraries against numpy 1."""
 
 
 class DeployError(PelmError):
@@ -69,79 +69,21 @@ class Platform:
 
 
 @dataclass(frozen=True)
-class Watch:
-    """What the installer must know of a `pelm.watching.WatchOptions`, which it cannot import."""
-
-    options: dict[str, Any]
-    """Its fields, with no file named."""
-    flags: tuple[str, ...]
-    needs_network: bool
-    needs_gpio: bool
-
-    @property
-    def log_folder(self) -> str | None:
-        return posixpath.dirname(self.options["log"]) if self.options["log"] else None
-
-
-@dataclass(frozen=True)
-class Serving:
-    """The flags of `pelm serve`."""
-
-    port: str
-    """Empty on a device that only watches."""
-    baud: int
-    cameras: tuple[str, ...] = ()
-    read_only: bool = False
-    threads: int | None = None
-    snapshots: bool = False
-    share: bool = False
-    private_files: tuple[str, ...] = ()
-    """The flags, such as `key-file`, whose files travel in PRIVATE under those names."""
-    watch: Watch | None = None
-
-    def flags(self, private_folder: str = PRIVATE) -> list[str]:
-        line = [f"--port={self.port}", f"--baud={self.baud}"] if self.port else []
-        switches = {"--read-only": self.read_only, "--snapshots": self.snapshots, "--share": self.share}
-        return [
-            *line,
-            *(f"--camera={camera}" for camera in self.cameras),
-            *(flag for flag, given in switches.items() if given),
-            *([f"--threads={self.threads}"] if self.threads else []),
-            *(self.watch.flags if self.watch else []),
-            *(f"--{name}={private_folder}/{name}" for name in self.private_files),
-        ]
-
-    def learning_nothing(self) -> "Serving":
-        """The same, but that neither the line nor a button can teach it."""
-        watch = self.watch
-        if watch:
-            watch = replace(watch, flags=tuple(flag for flag in watch.flags if not flag.startswith("--button=")))
-        return replace(self, read_only=True, watch=watch)
-
-    def __str__(self) -> str:
-        line = f"on {self.port} at {self.baud} baud" if self.port else "with no serial port"
-        return f"watching camera:{self.watch.options['camera']}, {line}" if self.watch else line
-
-    @staticmethod
-    def from_json(fields: dict[str, Any]) -> "Serving":
-        watch = fields.get("watch")
-        typed = {
-            "cameras": tuple(fields["cameras"]),
-            "private_files": tuple(fields.get("private_files", ())),
-            "watch": Watch(**{**watch, "flags": tuple(watch["flags"])}) if watch else None,
-        }
-        return Serving(**{**fields, **typed})
-
-
-@dataclass(frozen=True)
 class Manifest:
     version: str
     board: str
     platform: Platform
     runtime: str
-    serving: Serving
-    camera_kinds: tuple[str, ...] = ()
-    """Those of `pelm.cameras.Camera.kind` that are in use. They decide what the sandbox must allow."""
+    serving: ServeFlags
+    uart: str | None = None
+    """The board's own port, for a device that needs one and is given none."""
+    dropped: tuple[str, ...] = ()
+    """The names of the flags that a device is not to keep from its last install."""
+
+    def flags_on(self, installed: "Manifest | None") -> ServeFlags:
+        """Return the flags that a device ends up with: these, and any others that it has already."""
+        kept = installed.serving.without(self.dropped) if installed else ServeFlags()
+        return self.serving.over(kept).with_port(self.uart)
 
     def to_json(self) -> str:
         # install.sh finds the line with "python" in it.
@@ -149,17 +91,35 @@ class Manifest:
         return json.dumps({**asdict(self), "platform": {"machine": self.platform.machine, **versions}}, indent=2) + "\n"
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
+    def from_json(text: str | bytes) -> "Manifest":
         try:
-            fields = json.loads((folder / MANIFEST).read_bytes())
-            built_for = fields["platform"]
+            fields = json.loads(text)
+            built_for, serving = fields["platform"], fields["serving"]
             return Manifest(
                 fields["version"],
                 fields["board"],
                 Platform(built_for["machine"], undotted(built_for["python"]), undotted(built_for["glibc"])),
                 fields["runtime"],
-                Serving.from_json(fields["serving"]),
-                tuple(fields.get("camera_kinds", ())),
+                ServeFlags(**{name: tuple(values) for name, values in serving.items()})
+                if "words" in serving
+                else _flags_before_0_3(serving, fields.get("camera_kinds", ())),
+                fields.get("uart"),
+                tuple(fields.get("dropped", ())),
             )
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise DeployError(f"{folder / MANIFEST} cannot be read ({error}); run `pelm deploy` again.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise DeployError(f"{MANIFEST} cannot be read ({error}); run `pelm deploy` again.") from error
+
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        return Manifest.from_json((folder / MANIFEST).read_bytes())
+
+
+def _flags_before_0_3(serving: dict[str, Any], camera_kinds: Sequence[str]) -> ServeFlags:
+    """Versions 0.1 and 0.2 wrote a key for each flag."""
+    words = [
+        *(f"--{name}={serving[name]}" for name in ("port", "baud", "threads") if serving.get(name)),
+        *(f"--camera={camera}" for camera in serving["cameras"]),
+        *(f"--{name.replace('_', '-')}" for name in ("read_only", "snapshots", "share") if serving.get(name)),
+        *(serving["watch"]["flags"] if serving.get("watch") else ()),
+    ]
+    return ServeFlags(tuple(words), tuple(serving.get("private_files", ())), tuple(camera_kinds))

@@ -11,6 +11,8 @@ HOME = "opt/pelm"
 STORE = "var/lib/pelm/store"
 BACKUPS = "backups"
 """Beside the store."""
+STATE = "state"
+"""Beside the store, for the tokens of phones and programs that have signed in."""
 CACHE = ".cache"
 """Inside the store, for the backbone's optimised graph and TensorRT's engines, which take minutes to build."""
 TRIAL_STORE = "trial-store"
@@ -55,6 +57,10 @@ class InstallPaths:
     @property
     def backups(self) -> Path:
         return self.store.with_name(BACKUPS)
+
+    @property
+    def state(self) -> Path:
+        return self.store.with_name(STATE)
 
     @property
     def unit(self) -> Path:

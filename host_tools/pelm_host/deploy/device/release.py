@@ -12,6 +12,7 @@ from pelm_host.deploy.device.manifest import MANIFEST, STORE_BACKUP, WHEELS, Dep
 from pelm_host.deploy.device.paths import TRIAL_STORE, InstallPaths
 
 COMMANDS = ("pelm", "pelm-uninstall")
+_FOLDERS_OF_EXTRAS = {"mqtt": ("paho",), "gpio": ("gpiod",), "camera": ("cv2", "opencv*.libs")}
 _BYTECODE_BYTES = 40 * 2**20
 # The system's own packages stay in sight, after the bundle's: Picamera2 is to be had only there.
 _PYTHON = """\
@@ -28,18 +29,20 @@ exec {bin}/python -B {bin}/main.py "$@"
 _MAIN = 'from pelm_host.cli import main\n\nif __name__ == "__main__":\n    main()\n'
 
 
-def unpack(bundle: Path, paths: InstallPaths, python: str, new_user: str | None) -> Path:
+def unpack(bundle: Path, manifest: Manifest, paths: InstallPaths, python: str, new_user: str | None) -> Path:
     """Make a release under a name never used before. `new_user` is one that the uninstaller may remove."""
     wheels = [bundle / name for name in listed_files(bundle) if name.startswith(f"{WHEELS}/")]
     disk.make_folder(paths.releases)
     _check_space(paths, wheels, (bundle / STORE_BACKUP).stat().st_size)
-    release = paths.releases / f"{Manifest.read(bundle).version}-{disk.token()[:8]}"
+    release = paths.releases / f"{manifest.version}-{disk.token()[:8]}"
     lib, commands = release / "lib", release / "bin"
     commands.mkdir(parents=True)
     for wheel in wheels:
         _unpack_wheel(wheel, lib)
-    for name in (MANIFEST, STORE_BACKUP):
-        shutil.copyfile(bundle / name, release / name)
+    _keep_libraries(paths, manifest, lib)
+    (release / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
+    (release / STORE_BACKUP).touch(disk.PRIVATE_FILE)
+    shutil.copyfile(bundle / STORE_BACKUP, release / STORE_BACKUP)
     uninstaller = resources.files("pelm_host.deploy.device").joinpath("uninstall.sh").read_text(encoding="utf-8")
     facts = f"prefix={shlex.quote(str(paths.prefix).rstrip('/'))} user={shlex.quote(new_user or '')}"
     scripts = {
@@ -52,6 +55,16 @@ def unpack(bundle: Path, paths: InstallPaths, python: str, new_user: str | None)
         (commands / name).chmod(0o755)
     (commands / "main.py").write_text(_MAIN)
     return release
+
+
+def _keep_libraries(paths: InstallPaths, manifest: Manifest, lib: Path) -> None:
+    """Copy from the old release the libraries for flags that the device keeps, and that the bundle was not told of."""
+    flags = manifest.serving
+    for extra in [*flags.extras, *["camera"] * flags.needs_opencv]:
+        module, *others = _FOLDERS_OF_EXTRAS[extra]
+        for pattern in () if (lib / module).exists() else (module, *others):
+            for folder in (paths.current / "lib").glob(pattern):
+                shutil.copytree(folder, lib / folder.name)
 
 
 def _check_space(paths: InstallPaths, wheels: list[Path], store_bytes: int) -> None:

@@ -16,9 +16,11 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from urllib.parse import SplitResult, urlsplit
 
-from pelm_host.deploy.device.manifest import PRIVATE, DeployError, Manifest
-from pelm_host.deploy.device.paths import CACHE, DEFAULT_USER, HOME, STORE, UNIT
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import DeployError, Manifest
+from pelm_host.deploy.device.paths import CACHE, DEFAULT_USER, HOME, STATE, STORE, UNIT
 
 GROUPS = ("dialout", "video")
 GPIO_GROUP = "gpio"
@@ -33,7 +35,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart={command}
+{commands}
 SyslogIdentifier=pelm
 Restart=always
 RestartSec=3
@@ -42,6 +44,7 @@ TimeoutStartSec=900
 WatchdogSec=60
 # The watchdog ends it with SIGABRT, and a core would hold the key.
 LimitCORE=0
+UMask=0077
 User={user}
 SupplementaryGroups={groups}
 
@@ -49,14 +52,14 @@ ProtectSystem=strict
 ProtectHome=read-only
 ReadWritePaths={writable}
 # Backups pass through the temporary folder, and /tmp may be RAM.
-Environment={cache} TMPDIR=/var/tmp
+Environment={environment} TMPDIR=/var/tmp
 TemporaryFileSystem=/dev/shm:mode=1777
 {temporary_folders}
 
 {network}
 
 NoNewPrivileges=yes
-CapabilityBoundingSet=
+{capabilities}
 ProtectKernelTunables=yes
 ProtectKernelModules=yes
 ProtectKernelLogs=yes
@@ -80,6 +83,8 @@ ReadWritePaths=/tmp /var/tmp"""
 # libcamera finds its cameras through udev, which speaks netlink.
 _NO_NETWORK = "RestrictAddressFamilies=AF_UNIX AF_NETLINK\nIPAddressDeny=any"
 _NETWORK = "RestrictAddressFamilies=AF_UNIX AF_NETLINK AF_INET AF_INET6"
+_NO_CAPABILITIES = "CapabilityBoundingSet="
+_LOW_PORT = "CapabilityBoundingSet=CAP_NET_BIND_SERVICE\nAmbientCapabilities=CAP_NET_BIND_SERVICE"
 
 
 def _word(text: str) -> str:
@@ -104,29 +109,40 @@ def unit_text(
     trial_store: str | None = None,
 ) -> str:
     """With `trial_store` it serves that instead, and learns nothing, since all that it learned would be lost."""
-    serving = manifest.serving.learning_nothing() if trial_store else manifest.serving
-    watch, kinds = serving.watch, set(manifest.camera_kinds)
-    writable = [store, *([trial_store] if trial_store else [])]
-    if watch and watch.log_folder:
+    flags = manifest.serving.read_only() if trial_store else manifest.serving
+    pelm, state = f"{release}/bin/pelm", str(PurePosixPath(store).with_name(STATE))
+    commands = [f"ExecStart={command_line([pelm, 'serve', trial_store or store, *flags.arguments(release)])}"]
+    if pins := flags.values("pin"):
+        # A Pi's kernel keeps an output driven after its program has been killed.
+        commands.append(f"ExecStopPost=-{command_line([pelm, 'safe-pins', '--', *pins])}")
+    writable = [store, *([trial_store] if trial_store else []), *([state] if flags.has("listen") else [])]
+    if flags.log_folder:
         # With the dash, a log's missing folder does not stop the service.
-        writable.append(f"-{watch.log_folder}")
-    needs_network = kinds & {"stream", "gstreamer"} or (watch and watch.needs_network)
-    flags = serving.flags(f"{release}/{PRIVATE}")
+        writable.append(f"-{flags.log_folder}")
+    address = urlsplit(f"//{flags.value('listen') or ''}")
     return _TEMPLATE.format(
         release=_word(release),
         store=_word(store),
-        command=command_line([f"{release}/bin/pelm", "serve", trial_store or store, *flags]),
+        commands="\n".join(commands),
         user=user,
-        groups=" ".join([*GROUPS, GPIO_GROUP] if watch and watch.needs_gpio else GROUPS),
+        groups=" ".join([*GROUPS, GPIO_GROUP] if flags.needs_gpio else GROUPS),
         writable=" ".join(map(_word, writable)),
-        cache=_word(f"PELM_CACHE={store}/{CACHE}"),
-        temporary_folders=_SHARED_TEMPORARY_FOLDERS if "gstreamer" in kinds else _OWN_TEMPORARY_FOLDERS,
-        network=_NETWORK if needs_network else _NO_NETWORK,
+        environment=" ".join(map(_word, [f"PELM_CACHE={store}/{CACHE}", f"XDG_STATE_HOME={state}"])),
+        temporary_folders=_SHARED_TEMPORARY_FOLDERS if "gstreamer" in flags.camera_kinds else _OWN_TEMPORARY_FOLDERS,
+        network=_network_rules(flags, address),
+        capabilities=_LOW_PORT if address.port and address.port < 1024 else _NO_CAPABILITIES,
     )
 
 
-_PORT_TIMEOUT_S = 10.0
-_STEADY_S = 3.0
+def _network_rules(flags: ServeFlags, address: SplitResult) -> str:
+    if flags.reaches_out:
+        return _NETWORK
+    if not flags.has("listen"):
+        return _NO_NETWORK
+    rules = [_NETWORK, "SocketBindDeny=any", f"SocketBindAllow=tcp:{address.port}"]
+    if address.hostname in ("localhost", "127.0.0.1", "::1"):
+        rules += ["IPAddressDeny=any", "IPAddressAllow=localhost"]
+    return "\n".join(rules)
 
 
 def run(command: list[str], fix: str) -> str:
@@ -162,7 +178,7 @@ def holds(pid: int, port: str) -> bool:
     return False
 
 
-def start_serving(port: str) -> None:
+def start_serving(port: str | None) -> None:
     """Start the unit that is on disk now. Returns once it has opened its store and its port, and stayed up."""
     systemctl("daemon-reload")
     try:

@@ -28,8 +28,8 @@ fi
 
 if [ -n "$purge" ]; then
     rm -f "$data/uninstall.sh"
-    # By their contents, since any of the three may be a mount point or a link to another partition.
-    for folder in "$data/store" "$data/backups" "$data"; do
+    # By their contents, since any of them may be a mount point or a link to another partition.
+    for folder in "$data/store" "$data/backups" "$data/state" "$data"; do
         if [ -d "$folder" ]; then
             [ "$folder" = "$data" ] || find "$folder/" -mindepth 1 -delete
             if [ -L "$folder" ]; then rm "$folder"; else rmdir "$folder" 2>/dev/null || true; fi
