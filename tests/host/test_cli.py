@@ -324,3 +324,17 @@ def test_a_flag_that_takes_one_value_is_wrong_usage_when_given_twice():
                 tried += 1
     assert tried > 100
     assert "'--seed': it is given more than once" in run("init", "s", "--seed=1", "--seed=2", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["serve", "s", "--port=p", "--camera", "rtsp://me:s3cret@door/1"],
+        ["serve", "s", "--port=p", "--baud", "rtsp://me:s3cret@door/1"],
+        ["serve", "s", "rtsp:/me:s3cret@door/1"],
+        ["info", "rtsp://me:s3cret@door/1"],
+    ],
+)
+def test_a_password_in_a_url_is_never_printed(words, tmp_path):
+    done = subprocess.run([sys.executable, "-m", "pelm_host", *words], capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode and "s3cret" not in done.stdout + done.stderr

@@ -13,11 +13,14 @@ import pytest
 from packaging.requirements import Requirement
 
 from pelm import Learner, PelmError
+from pelm_bridge.tls import Certificate, is_vouched_for
 from pelm_host.boards import find_board
 from pelm_host.deploy import bundle, requirements, wheels
 from pelm_host.deploy.deployment import Deployment
-from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import Manifest, Platform
 from pelm_host.deploy.steps import deploy
+from tests.helpers import need
 from tests.host.deploy_support import make_wheel, vector_store
 from tests.host.running import run, run_json
 
@@ -71,7 +74,7 @@ def test_a_bundle_holds_the_store_and_the_wheels_of_the_device_not_the_host(stor
     held = versions(out)
     assert held["numpy"] == "2.3" and {"pelm", "scipy", "onnxruntime", "arm_only", "new_only"} <= held.keys()
     assert not held.keys() & {"onnx", "safetensors", "huggingface_hub", "old_only", "paho_mqtt", "gpiod"}
-    assert not held.keys() & {"starlette", "uvicorn", "wheel", "pip", "resolvelib"}
+    assert not held.keys() & {"wheel", "pip", "resolvelib"}
 
     sums = {
         name: digest for digest, name in (line.split("  ") for line in (out / "SHA256SUMS").read_text().splitlines())
@@ -94,24 +97,22 @@ def test_a_bundle_holds_the_store_and_the_wheels_of_the_device_not_the_host(stor
 
     # Made again, it takes the earlier one's place; but never that of a user's files.
     (out / ".DS_Store").write_text("from a Mac's Finder")
-    deploy(Deployment(store, find_board("pi4"), Serving("", 115200), out, os_name="bookworm"), print)
+    deploy(Deployment(store, find_board("pi4"), (), out, os_name="bookworm"), print)
     assert versions(out)["numpy"] == "2.2" and "new_only" not in versions(out)
     (out / "notes.txt").write_text("mine")
     with pytest.raises(PelmError, match="no part of a bundle"):
-        deploy(Deployment(store, find_board("pi4"), Serving("", 115200), out), print)
+        deploy(Deployment(store, find_board("pi4"), (), out), print)
     assert sorted(p.name for p in tmp_path.iterdir()) == ["copy", "lib", "my bundle"]
 
 
 def test_a_gpu_wheel_takes_the_place_of_onnxruntime(store, tmp_path):
     gpu = make_wheel(tmp_path / "a [b]; c", "onnxruntime-gpu", "1.20", GPU_TAG, ["gpu-helper", "numpy>=1.24"])
-    deploy(
-        Deployment(store, find_board("orin-nano"), Serving("", 115200), tmp_path / "j.tar.gz", own_wheels=[gpu]), print
-    )
+    deploy(Deployment(store, find_board("orin-nano"), (), tmp_path / "j.tar.gz", own_wheels=[gpu]), print)
     shutil.unpack_archive(tmp_path / "j.tar.gz", tmp_path)
     held = versions(tmp_path / "j")
     assert {"onnxruntime_gpu", "gpu_helper", "old_only"} <= held.keys() and "onnxruntime" not in held
     assert held["numpy"] == "1.26.4"
-    assert json.loads((tmp_path / "j/bundle.json").read_text())["serving"]["port"] == "/dev/ttyTHS1"
+    assert json.loads((tmp_path / "j/bundle.json").read_text())["uart"] == "/dev/ttyTHS1"
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_a_gpu_wheel_takes_the_place_of_onnxruntime(store, tmp_path):
     ],
 )
 def test_runtimes_and_cameras_decide_the_packages(platform, runtime, cameras, numpy_2, extras):
-    wanted = {each.name: each for each in requirements.device_requirements(platform, runtime, [], cameras)}
+    flags = ServeFlags(camera_kinds=tuple(cameras))
+    wanted = {each.name: each for each in requirements.device_requirements(platform, runtime, [], flags)}
     assert wanted.keys() & {"onnxruntime", "ai-edge-litert", "tflite-runtime", "opencv-python-headless"} == extras
     assert wanted["numpy"].specifier.contains("2.2") == numpy_2
 
@@ -176,9 +178,9 @@ def test_a_watch_needs_no_port_and_brings_its_libraries(picture_store, tmp_path,
     monkeypatch.setenv("PELM_MQTT_PASSWORD", "open sesame")
     made = run_json("deploy", picture_store, "--board=pi4", *WATCH, "--mqtt=mqtt://me@hub", "-o", tmp_path / "b")
     assert made["port"] is None and {"gpiod", "paho-mqtt", "opencv-python-headless"} <= set(no_wheels)
-    assert Manifest.read(tmp_path / "b").serving.flags("here") == [
+    assert Manifest.read(tmp_path / "b").serving.arguments("here") == [
         *("--camera=0=/dev/video0", "--watch=camera:0", "--mqtt=mqtt://me@hub", "--pin=GPIO17=bolt"),
-        *("--button=GPIO27=nut", "--mqtt-password-file=here/mqtt-password-file"),
+        *("--button=GPIO27=nut", "--mqtt-password-file=here/private/mqtt-password-file"),
     ]
     assert (tmp_path / "b/private/mqtt-password-file").read_text() == "open sesame"
     assert run_json("deploy", picture_store, "--board=pi4", *WATCH, "--share", "-o", tmp_path / "b")["port"]
@@ -194,6 +196,36 @@ def test_a_bundle_with_a_key_is_closed_to_other_users(store, tmp_path, no_wheels
     assert copy.is_relative_to(tmp_path / name) and (os.name == "nt" or copy.stat().st_mode & 0o077 == 0)
 
 
+@pytest.mark.parametrize("name", ["bundle", "bundle.zip"])
+def test_a_bundle_without_a_key_is_closed_too_since_it_holds_the_store(store, tmp_path, no_wheels, name):
+    need(os.name == "posix", "needs file modes")
+    run("deploy", store, "--board=pi4", "-o", tmp_path / name)
+    assert (tmp_path / name).stat().st_mode & 0o077 == 0
+
+
+def test_a_cameras_password_is_only_in_a_private_file(picture_store, tmp_path, no_wheels):
+    cameras = ["--camera=0=rtsp://me:s3cret@door/1", "--camera=1=/dev/video0"]
+    done = run("deploy", picture_store, "--board=pi4", *cameras, "--watch=camera:0", "--json", "-o", tmp_path / "b")
+    holders = [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
+    assert holders == [tmp_path / "b/private/camera-file"] and "s3cret" not in done.stdout + done.stderr
+    unit = (tmp_path / "b/pelm.service").read_text()
+    assert "--camera=1=/dev/video0" in unit and "--camera-file=" in unit and "AF_INET" in unit
+
+
+def test_listening_makes_a_key_and_a_certificate_once(tmp_path, no_wheels, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    store, bundles = vector_store(tmp_path / "shelf"), [tmp_path / "first", tmp_path / "second"]
+    first, second = (run_json("deploy", store, "--board=pi4", "--listen=0.0.0.0:8443", "-o", b) for b in bundles)
+    key = (tmp_path / "shelf.key").read_text().strip()
+    assert first["port"] is None and first["key_file"] == str(tmp_path / "shelf.key")
+    assert os.name == "nt" or (tmp_path / "shelf.key").stat().st_mode & 0o077 == 0
+    assert first["curl"] == second["curl"] and key not in json.dumps(first)
+    certificate = Certificate.load(bundles[1] / "private/certificate")
+    assert is_vouched_for(certificate.der, key.encode()) and certificate.curl_pin in first["curl"]
+    assert first["link"].startswith("https://BOARD:8443/") and first["link"].endswith(certificate.fingerprint)
+    assert {"starlette", "uvicorn"} <= set(no_wheels)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -203,6 +235,9 @@ def test_a_bundle_with_a_key_is_closed_to_other_users(store, tmp_path, no_wheels
         ([*WATCH, "--log=/tmp/pelm/events.jsonl"], "would not last"),
         ([*WATCH, "--mqtt=mqtt://me@hub", "--mqtt-password-file=absent"], "Cannot read --mqtt-password-file"),
         (["--key-file=absent"], "no key file"),
+        (["--listen=8443"], "takes HOST:PORT"),
+        (["--listen=0.0.0.0:0"], "a port that stays the same"),
+        (["--certificate=absent"], "is for --listen"),
         (["--runtime=onnxruntime-gpu", "--os=bookworm"], "PyPI has no onnxruntime-gpu"),
     ],
 )
@@ -221,17 +256,17 @@ def test_what_the_device_would_refuse_is_refused_on_the_host(picture_store, tmp_
         ("pi4", {"ram": "330M"}, "does not fit"),
         ("pi4", {"runtime": "tflite-runtime"}, "no wheel for Python 3.13"),
         ("pi4", {"runtime": "litert"}, "No matching distribution found for ai-edge-litert"),
-        ("pi4", {"serving": Serving("COM3", 9600)}, "the device's own port"),
-        ("pi4", {"serving": Serving("/dev/a\nUser=root", 9600)}, "a unit file cannot"),
-        ("pi4", {"serving": Serving("", 9600, ("0=film.mp4",))}, "whole path"),
-        ("pi4", {"serving": Serving("", 9600, ("0=picamera",))}, "no use for a camera"),
+        ("pi4", {"serve_words": ["--port=COM3"]}, "the device's own port"),
+        ("pi4", {"serve_words": ["--port=/dev/a\nUser=root"]}, "a unit file cannot"),
+        ("pi4", {"serve_words": ["--camera=0=film.mp4"]}, "whole path"),
+        ("pi4", {"serve_words": ["--camera=0=picamera"]}, "no use for a camera"),
         ("pi4", {"destination": "-oProxyCommand=true", "output": None}, "must be USER@HOST"),
     ],
 )
 def test_refusals_name_the_cause_and_leave_nothing(store, tmp_path, board, flags, message):
     with pytest.raises(PelmError, match=message):
         deploy(
-            Deployment(store, find_board(board), **{"serving": Serving("", 9600), "output": tmp_path / "b", **flags}),
+            Deployment(store, find_board(board), **{"output": tmp_path / "b", **flags}),
             print,
         )
     assert not list(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 """install.sh under a prefix and with no service. This Python's packages take the place of the wheels."""
 
 import getpass
+import json
 import os
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from pelm import Learner, PelmError
@@ -15,13 +17,32 @@ from pelm_host.boards import find_board
 from pelm_host.deploy import bundle
 from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device import rehearsal
-from pelm_host.deploy.device.manifest import Platform, Serving
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import Manifest, Platform
 from pelm_host.deploy.device.paths import InstallPaths
 from tests.helpers import ROOT, need
 from tests.host.deploy_support import make_wheel, script, vector_store
+from tests.host.running import run
 
 TAUGHT = {"c0": 4, "c1": 4, "c2": 4}
 FORMAT_1 = ROOT / "tests/formats/v1/int8/store"
+MANIFEST_OF_0_2 = {
+    "version": "0.2.0",
+    "board": "pi-4",
+    "runtime": "onnxruntime",
+    "serving": {
+        "port": "/dev/ttyGS0",
+        "baud": 115200,
+        "cameras": ["0=rtsp://me:s3cret@door/1"],
+        "read_only": False,
+        "threads": None,
+        "snapshots": False,
+        "share": True,
+        "private_files": ["key-file"],
+        "watch": {"options": {}, "flags": ["--watch=camera:0", "--mqtt=mqtt://hub"]},
+    },
+    "camera_kinds": ["stream"],
+}
 
 
 class Device:
@@ -30,10 +51,10 @@ class Device:
         self.store = vector_store(folder / "store")
         self.environment = {**os.environ, "PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "TMPDIR": str(folder)}
 
-    def bundle(self, name, platform=None, **private):
-        serving = Serving("/dev/serial0", 115200, private_files=tuple(private))
-        order = Deployment(self.store, find_board("pi4"), serving)
-        bundle.fill_bundle(self.folder / name, order, platform or Platform.here(), serving, print)
+    def bundle(self, name, platform=None, words=(), dropped=(), **private):
+        flags = ServeFlags(tuple(words), tuple(private))
+        manifest = Manifest("1", "pi-4", platform or Platform.here(), "onnxruntime", flags, "/dev/serial0", dropped)
+        bundle.fill_bundle(self.folder / name, Deployment(self.store, find_board("pi4")), manifest, print)
         if private:
             bundle.add_private_files(self.folder / name, private)
         return self.folder / name
@@ -79,7 +100,7 @@ def test_install_a_crashing_upgrade_a_replaced_store_and_uninstall(device):
     assert "crashed on this device" in device.install(crashing, "--replace-store", status=1)
     assert os.listdir(paths.releases) == first and contents(paths.store) == contents(FORMAT_1)
 
-    device.install(device.bundle("keyless"), "--replace-store")
+    device.install(device.bundle("keyless", dropped=("key-file",)), "--replace-store")
     assert not list(paths.prefix.rglob("key-file"))
     (backup,) = paths.backups.iterdir()
     with Learner.restore(device.folder / "restored", backup) as restored, Learner.open(FORMAT_1) as original:
@@ -91,6 +112,43 @@ def test_install_a_crashing_upgrade_a_replaced_store_and_uninstall(device):
         assert kept.classes() == TAUGHT
     device.run(*shlex.split(said.split("`")[1].removeprefix("sudo ")))
     assert not paths.store.parent.exists()
+
+
+def serve_flags(said):
+    return set(shlex.split(said.rpartition("To serve: ")[2])[3:])
+
+
+@pytest.mark.slow
+def test_an_upgrade_from_0_2_keeps_the_flags_and_hides_the_cameras_password(device):
+    paths, old = device.paths, device.paths.releases / "0.2.0-00000000"
+    (old / "private").mkdir(parents=True)
+    (old / "private/key-file").write_bytes(b"a key of some length")
+    (old / "lib/paho/mqtt").mkdir(parents=True)
+    (old / "lib/paho/mqtt/client.py").touch()
+    here = json.loads(Manifest("", "", Platform.here(), "", ServeFlags()).to_json())["platform"]
+    (old / "bundle.json").write_text(json.dumps({**MANIFEST_OF_0_2, "platform": here}))
+    paths.current.symlink_to(old)
+    shutil.copytree(ROOT / "tests/formats/v2/int8/store", paths.store)
+
+    said = device.install(device.bundle("new", words=["--baud=9600", "--snapshots"]))
+    private = paths.current / "private"
+    kept = {"--port=/dev/ttyGS0", "--share", "--watch=camera:0", "--mqtt=mqtt://hub", f"--key-file={private}/key-file"}
+    assert serve_flags(said) == kept | {"--baud=9600", "--snapshots", f"--camera-file={private}/camera-file"}
+    assert "s3cret" not in said + (paths.current / "bundle.json").read_text()
+    assert contents(private) == {"key-file": b"a key of some length", "camera-file": b"0=rtsp://me:s3cret@door/1\n"}
+    assert (paths.current / "lib/paho/mqtt/client.py").exists() and paths.store.stat().st_mode & 0o077 == 0
+
+    said = device.install(device.bundle("fewer", words=["--camera=0=/dev/video0"], dropped=("share", "mqtt")))
+    changed = {"--baud=9600", "--snapshots", "--camera=0=/dev/video0"}
+    assert serve_flags(said) == kept - {"--share", "--mqtt=mqtt://hub"} | changed
+    assert contents(private).keys() == {"key-file"}
+
+
+def test_a_host_command_on_a_board_names_the_cause(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "pelm_host.cluster.sink", None)
+    np.savez(tmp_path / "data.npz", x=np.eye(24), y=np.arange(24))
+    said = run("learn", vector_store(tmp_path / "s"), tmp_path / "data.npz", "--workers=1", status=1).stderr
+    assert "pelm_host.cluster" in said and "run the command on your computer" in said
 
 
 def test_refusals_come_before_any_change(device):

@@ -4,23 +4,22 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import asdict
 
 import pytest
 
 from pelm.watching import WatchOptions
-from pelm_host.deploy.device.manifest import Manifest, Platform, Serving, Watch
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import Manifest, Platform
 from pelm_host.deploy.device.paths import InstallPaths
 from pelm_host.deploy.device.systemd import unit_text
 from tests.helpers import need
 
 
-def unit_for(camera_kinds=(), cameras=(), options=None, **where):
-    watch = options and Watch(asdict(options), tuple(options.flags()), options.needs_network, options.needs_gpio)
-    serving = Serving("/dev/serial0", 115200, cameras, watch=watch)
-    return unit_text(
-        Manifest("1", "pi-4", Platform("aarch64", (3, 13), (2, 41)), "onnxruntime", serving, camera_kinds), **where
-    )
+def unit_for(camera_kinds=(), cameras=(), options=None, listen=None, **where):
+    words = ["--port=/dev/serial0", "--baud=115200", *(f"--camera={camera}" for camera in cameras)]
+    words += [*(options.flags() if options else ()), *([f"--listen={listen}"] if listen else ())]
+    flags = ServeFlags(tuple(words), camera_kinds=camera_kinds)
+    return unit_text(Manifest("1", "pi-4", Platform("aarch64", (3, 13), (2, 41)), "onnxruntime", flags), **where)
 
 
 def analyze(*arguments, **environment):
@@ -41,6 +40,7 @@ def test_systemd_accepts_the_unit_and_reads_users_text_as_text(tmp_path):
     lines = [line.strip() for line in analyze("verify", unit, SYSTEMD_LOG_LEVEL="debug").stdout.splitlines()]
     for line in ("User: pelm", "ProtectSystem: strict", "Restart: always", "Type: notify", "WatchdogSec: 1min"):
         assert line in lines
+    assert "UMask: 0077" in lines
     assert "ReadWritePaths: /data/my 100% store -/var/log/my %logs /tmp /var/tmp" in lines
     # systemd shows the command quoted for sh, and turns $$ into $ only as it runs it.
     command = next(line for line in lines if line.startswith("Command Line: ")).removeprefix("Command Line: ")
@@ -74,6 +74,23 @@ def test_the_sandbox_opens_only_what_is_needed_and_scores_under_3(tmp_path, kind
     (tmp_path / "pelm.service").write_text(text)
     said = analyze("security", "--offline=true", tmp_path / "pelm.service").stdout
     assert float(re.search(r"exposure level for \S+ ([0-9.]+)", said)[1]) < 3
+
+
+@pytest.mark.parametrize("listen", ["0.0.0.0:8443", "127.0.0.1:8443", "[::]:443"])
+def test_listening_opens_one_port_and_no_more(tmp_path, listen):
+    text, port = unit_for(listen=listen), listen.rpartition(":")[2]
+    assert f"SocketBindDeny=any\nSocketBindAllow=tcp:{port}\n" in text and "/var/lib/pelm/state\n" in text
+    assert ("IPAddressDeny=any" in text) == listen.startswith("127") and ("CAP_NET_BIND" in text) == (port == "443")
+    (tmp_path / "pelm.service").write_text(text)
+    assert not analyze("verify", tmp_path / "pelm.service").stderr
+    said = analyze("security", "--offline=true", tmp_path / "pelm.service").stdout
+    assert float(re.search(r"exposure level for \S+ ([0-9.]+)", said)[1]) < 3
+
+
+def test_pins_are_made_safe_however_the_service_ends():
+    text = unit_for(options=WatchOptions(pins=("GPIO17,low=bolt", "GPIO22=nut")))
+    assert re.search(r"^ExecStopPost=-\S+ \S+/pelm safe-pins -- GPIO17,low=bolt GPIO22=nut$", text, re.MULTILINE)
+    assert "ExecStopPost" not in unit_for()
 
 
 def test_nothing_can_teach_a_release_on_trial():

@@ -1,5 +1,6 @@
 """The deployed service: what was installed, whether it runs, and running a command under its sandbox."""
 
+import os
 import secrets
 import tempfile
 from dataclasses import dataclass

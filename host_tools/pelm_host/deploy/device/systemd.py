@@ -24,6 +24,8 @@ from pelm_host.deploy.device.paths import CACHE, DEFAULT_USER, HOME, STATE, STOR
 
 GROUPS = ("dialout", "video")
 GPIO_GROUP = "gpio"
+_PORT_TIMEOUT_S = 10.0
+_STEADY_S = 3.0
 
 _TEMPLATE = """\
 # Each install writes this file anew. To change it for good, run `sudo systemctl edit pelm`.
