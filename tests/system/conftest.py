@@ -1,14 +1,13 @@
 """One guest serves all the tests. An install takes it minutes, so each is done once and kept as a snapshot.
 
     blank ─ `deploy --ssh` of a watching device ──────────────────────────────── watching
-          └ `deploy --ssh` by the first release ─ this one's bundle ─ on-trial ─ upgraded
+          └ `deploy --ssh` of a device on a line ─ a bundle ──────── on-trial ─ upgraded
 
 Each test starts from a snapshot, so none depends on another.
 """
 
 import os
 import shutil
-import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -17,7 +16,6 @@ import pytest
 from pelm import Learner
 from pelm_bridge.cable import virtual_cable
 from tests.helpers import need, pairs, pelm
-from tests.release.runner import the_release
 from tests.system import device
 from tests.system.guest import BUTTON_LINE, PATIENCE_S, Guest, wait_until
 
@@ -95,11 +93,14 @@ def first_install(guest, key_file, tiny_backbone, photos, tmp_path_factory):
     flags = [
         *("--camera=0=/dev/video0", "--share", f"--key-file={key_file}", "--watch=camera:0", f"--log={device.LOG}"),
         *(f"--pin=gpiochip0:{device.PIN}=bars", f"--button=gpiochip0:{BUTTON_LINE},high=bars"),
+        *(f"--pin=gpiochip0:{line}={name}/bars" for name, line in device.REGION_PINS.items()),
+        *(f"--listen=0.0.0.0:{guest.web_port}", "--snapshots", "--port=/dev/serial0"),
         *("--mqtt=mqtt://sorter@127.0.0.1", f"--mqtt-password-file={folder / 'password'}"),
     ]
     with powered(guest, "blank"):
         guest.run_as_root(_BROKER + "mount -o remount,nobarrier /")
-        done = pelm("deploy", folder / "store", *over_ssh(guest), *flags, timeout=2 * PATIENCE_S)
+        environment = {**os.environ, "XDG_STATE_HOME": str(folder / "state")}
+        done = pelm("deploy", folder / "store", *over_ssh(guest), *flags, env=environment, timeout=2 * PATIENCE_S)
         guest.run_as_root("mount -o remount,barrier /")
         guest.save("watching")
     return done
@@ -113,16 +114,12 @@ def watching(guest, first_install):
 
 @pytest.fixture(scope="session")
 def before_upgrade(guest, line, tmp_path_factory):
-    """The hashes of the store's files, as the first release left them."""
-    folder, release = tmp_path_factory.mktemp("upgrade"), the_release()
-    # It is installed, and not only put on the path, since `deploy` reads its dependencies from its metadata.
-    install = ["install", "--quiet", "--no-deps", f"--target={folder / 'release'}", release.folder]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    installed = {**os.environ, "PYTHONPATH": str(folder / "release")}
-    release.pelm("init", folder / "store", "--backbone=none", f"--dim={device.DIM}", f"--hidden={device.HIDDEN}")
+    """The hashes of the store's files, as the first install left them."""
+    folder = tmp_path_factory.mktemp("upgrade")
+    Learner.create(folder / "store", dim=device.DIM, hidden=device.HIDDEN).close()
     pelm("deploy", folder / "store", "--board=pi-zero-2w", "-o", folder / "bundle.tar")
     with powered(guest, "blank"):
-        release.pelm("deploy", folder / "store", *over_ssh(guest), env=installed, timeout=2 * PATIENCE_S)
+        pelm("deploy", folder / "store", *over_ssh(guest), "--share", timeout=2 * PATIENCE_S)
         with device.connect(line) as client:
             client.learn(pairs(device.TAUGHT))
         guest.run("tar -x", data=(folder / "bundle.tar").read_bytes())

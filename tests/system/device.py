@@ -13,9 +13,10 @@ VERDICT = "/run/verdict"
 KEY = "the key of the emulated board"
 MQTT_PASSWORD = "the password of its broker"
 PIN = 5
+REGION_PINS = {"left": 6, "right": 7}
 DIM, HIDDEN = 24, 16
 TAUGHT = 12
-"""How many of `pairs` the first release learned on the device."""
+"""How many of `pairs` the device learned before its upgrade."""
 
 
 def connect(port, **options):

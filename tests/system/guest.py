@@ -1,15 +1,17 @@
 """An arm64 Debian in QEMU: a Cortex-A53 with 512 MB, a UART, a V4L2 camera, GPIO pins and a plug to pull.
 
-It can reach nothing, and only its ssh port can be reached, on 127.0.0.1.
+It can reach nothing, and only its ssh port and one for pelm can be reached, on 127.0.0.1.
 """
 
 import hashlib
 import json
+import random
 import shlex
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.helpers import ROOT
@@ -43,19 +45,28 @@ def wait_until(condition, what, pause_s=0.5):
     return result
 
 
+def _free_port():
+    """One below the range that the kernel hands out, so that no other test takes it while the guest is off."""
+    for port in random.sample(range(20_000, 30_000), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
+
+
 class Guest:
     def __init__(self, folder, uart):
         """`uart` is the host's port that the guest's is wired to. `folder` holds the card, snapshots and logs."""
         self.folder, self._uart, self._image, self._qemu = folder, uart, image(), None
         self._card = folder / "card.qcow2"
+        self.web_port = _free_port()
+        """It has the same number on the host and in the guest, so that a URL which pelm prints works on both."""
         if not self._card.exists():
             backing = ["-b", self._image / "card.img", "-F", "raw"]
             subprocess.run(["qemu-img", "create", "-q", "-f", "qcow2", *backing, self._card], check=True)
 
     def power_on(self, snapshot=None):
         """Boot from the card as it is, or go back to the moment of a `save`. Returns once ssh answers."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = _free_port()
         with socket.socket(socket.AF_UNIX) as listener:
             (self.folder / "qmp").unlink(missing_ok=True)
             listener.bind(str(self.folder / "qmp"))
@@ -82,7 +93,8 @@ class Guest:
             "-append": "console=hvc0 quiet panic=-1 mitigations=off audit=0 cryptomgr.notests init_on_alloc=0",
             # The guest's syncs reach the host's page cache, which outlives the emulator, and need go no further.
             "-drive": f"file={self._card},if=none,id=card,cache=unsafe",
-            "-netdev": f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{self._port}-:22",
+            "-netdev": f"user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{self._port}-:22,"
+            f"hostfwd=tcp:127.0.0.1:{self.web_port}-:{self.web_port}",
             "-serial": self._uart,
             "-chardev": f"file,id=console,path={self.folder / 'console.log'},append=on",
             "-qmp": f"unix:{self.folder / 'qmp'}",

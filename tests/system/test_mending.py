@@ -3,7 +3,8 @@
 import time
 
 from pelm_bridge.cable import virtual_cable
-from pelm_host.deploy.device.manifest import Manifest, Platform, Serving
+from pelm_host.deploy.device.flags import ServeFlags
+from pelm_host.deploy.device.manifest import Manifest, Platform
 from pelm_host.deploy.device.systemd import unit_text
 from tests.helpers import clusters, pairs
 from tests.system import device
@@ -79,8 +80,8 @@ _CONNECT = "import socket; socket.socket(socket.AF_UNIX).connect('/tmp/argus_soc
 
 def test_a_pipeline_reaches_a_camera_daemon_that_starts_later_and_restarts(upgraded):
     """The daemon is a stand-in for a Jetson's nvargus-daemon, which listens on that socket."""
-    serving = Serving("/dev/serial0", 115200, ("0=nvarguscamerasrc ! appsink",))
-    unit = unit_text(Manifest("0", "orin", Platform.here(), "onnxruntime", serving, ("gstreamer",)))
+    serving = ServeFlags(("--port=/dev/serial0", "--camera=0=nvarguscamerasrc ! appsink"), camera_kinds=("gstreamer",))
+    unit = unit_text(Manifest("0", "orin", Platform.here(), "onnxruntime", serving))
     idle = "[Service]\nType=exec\nWatchdogSec=0\nExecStart=\nExecStart=sleep 900\n"
     upgraded.run(
         "sudo tee /run/systemd/system/jetson.service; sudo systemctl start jetson", data=(unit + idle).encode()

@@ -35,7 +35,9 @@ def test_it_learns_over_the_uart_and_from_its_camera_and_syncs(
 
 
 def test_a_button_teaches_and_the_watch_sets_a_pin(watching):
-    wait_until(lambda: watching.run(f"cat {device.LOG} 2>/dev/null || true"), "the first event is logged", pause_s=3)
+    wait_until(
+        lambda: watching.run_as_root(f"cat {device.LOG} 2>/dev/null || true"), "the first event is logged", pause_s=3
+    )
     assert watching.pin(device.PIN) == 0
 
     def taught():
@@ -45,14 +47,29 @@ def test_a_button_teaches_and_the_watch_sets_a_pin(watching):
 
     wait_until(taught, "the button has taught", pause_s=10)
     wait_until(lambda: watching.pin(device.PIN), "the pin is set")
-    wait_until(lambda: "bars" in watching.run(f"cat {device.LOG}"), "the event is logged", pause_s=2)
-    event = json.loads(watching.run(f"tail -n 1 {device.LOG}"))
+    wait_until(lambda: "bars" in watching.run_as_root(f"cat {device.LOG}"), "the event is logged", pause_s=2)
+    event = json.loads(watching.run_as_root(f"tail -n 1 {device.LOG}"))
     assert (event["state"], event["label"]) == ("known", "bars")
     subscribe = f"mosquitto_sub -u sorter -P '{device.MQTT_PASSWORD}' -t 'pelm/#' --retained-only -W 5 || true"
     wait_until(lambda: "bars" in watching.run(subscribe), "the broker has the event")
 
     watching.run("sudo systemctl stop pelm")
     assert watching.pin(device.PIN) == 0
+
+
+def test_one_service_watches_two_regions_and_a_kill_leaves_their_pins_safe(watching, line, key_file):
+    with device.connect(line, key_file=key_file) as client:
+        for name, box in {"left": (0, 0.5, 0.5, 0.5), "right": (0.5, 0.5, 0.5, 0.5)}.items():
+            client.set_region(name, box)
+            client.enroll("bars", ["camera:0"] * 3, region=name)
+    pins = device.REGION_PINS.values()
+    wait_until(lambda: all(map(watching.pin, pins)), "each region has set its pin")
+    # A restart would lower the pins too.
+    once = "/run/systemd/system/pelm.service.d"
+    watching.run_as_root(f"mkdir {once}; printf '[Service]\\nRestart=no\\n' >{once}/once.conf; systemctl daemon-reload")
+    watching.run(f"sudo kill -KILL {device.service(watching)['MainPID']}")
+    wait_until(lambda: device.service(watching)["SubState"] == "failed", "the service has ended", pause_s=2)
+    assert not any(map(watching.pin, pins))
 
 
 def test_only_the_service_can_read_the_key_and_the_password(watching):
@@ -65,6 +82,7 @@ def test_only_the_service_can_read_the_key_and_the_password(watching):
     copies = watching.run(search, data=patterns).split()
     assert sorted(copies) == ["/opt/pelm/current/private/key-file", "/opt/pelm/current/private/mqtt-password-file"]
     assert set(watching.run(f"sudo stat -c '%U %a' {' '.join(copies)}").splitlines()) == {"pelm 400"}
+    assert watching.run_as_root("find /var/lib/pelm/* -perm /077") == ""
     assert watching.run("find /var/tmp /run/lock /dev/shm -maxdepth 1 -name 'pelm-*'") == ""
     said = device.log(watching)
     assert device.KEY not in said and device.MQTT_PASSWORD not in said
