@@ -338,3 +338,9 @@ def test_a_flag_that_takes_one_value_is_wrong_usage_when_given_twice():
 def test_a_password_in_a_url_is_never_printed(words, tmp_path):
     done = subprocess.run([sys.executable, "-m", "pelm_host", *words], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode and "s3cret" not in done.stdout + done.stderr
+
+
+def test_help_puts_research_and_rare_flags_apart():
+    usual, _, research = run("init", "--help").stdout.partition("\nResearch:\n")
+    assert "--preset" in usual.partition("\nReading files:")[0] and "--activation" in research
+    assert "--activation" not in usual

@@ -100,7 +100,29 @@ class GroupedByJob(TyperGroup):
                 formatter.write_dl([(entry.name.ljust(width), entry.summary) for entry in entries])
 
 
+# Help lists these flags apart, so that a command's own stand out.
+_SECTIONS = {
+    "Reading files": "encoding label-column columns ignore decimal frames bits levels part pictures min-per-class",
+    "On a port or the network": "baud key-file certificate trace",
+    "Rarely needed": "threads picture-room log-size ram-reserve flash-reserve ssh-option python runtime wheel "
+    "backbone-params backbone-dtype workers scheduler",
+    "Research": "readout seed depth activation weights direct-link raw divide-by c thesis ar1-hidden",
+}
+_SECTION_OF = {f"--{flag}": title for title, flags in _SECTIONS.items() for flag in flags.split()}
+
+
 class _Command(TyperCommand):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", "Options", *_SECTIONS)}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if row := parameter.get_help_record(ctx):
+                sections[_SECTION_OF.get(parameter.opts[0], usual)].append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a flag that takes one value and is given twice, where typer would silently keep the last."""
         _, _, typed = self.make_parser(ctx).parse_args(list(args))
