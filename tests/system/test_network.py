@@ -7,9 +7,13 @@ import subprocess
 import threading
 
 import pytest
+from playwright.sync_api import expect
 
 from pelm import Learner
-from tests.helpers import pelm, pelm_json
+from tests.helpers import need, pelm, pelm_json
+from tests.page import scenes
+from tests.page.browser import CHROMIUM, chromium, write_webcam
+from tests.page.rig import Tab
 from tests.system.guest import PATIENCE_S, wait_until
 
 
@@ -58,3 +62,14 @@ def test_a_power_cut_loses_nothing_and_then_curl_sync_and_the_page_work(
         host.enroll("green", photos / "green")
     pelm("sync", tmp_path / "host", curl.url, "--key-file", key_file, timeout=PATIENCE_S)
     assert pelm_json("info", tmp_path / "host")["digest"] == curl()["digest"]
+
+    need(CHROMIUM, "needs chromium on PATH")
+    link = re.search(r"https://\S+ticket=\S+", first_install.stdout)[0]
+    expect.set_options(timeout=1000 * PATIENCE_S)
+    with chromium(write_webcam(tmp_path / "unused.y4m", [scenes.scene("red", 0)], 1)) as browser:
+        tab = Tab(browser.new_context(ignore_https_errors=True), link)
+        tab.page.set_default_timeout(1000 * PATIENCE_S)
+        tab.add_class("test card")
+        tab.hold("test card")
+    taught = pelm_json("history", curl.url, "--samples", "--key-file", key_file)["enrolments"][0]
+    assert list(taught["classes"]) == ["test card"] and taught["samples"][0]["name"].startswith("camera:0")
