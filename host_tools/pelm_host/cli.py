@@ -52,13 +52,6 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     return app
 
 
-def _commands_needed(words: Sequence[str]) -> Iterable[str]:
-    if not words or words[0] in (*_HELP, "--version"):
-        return ()
-    # After a typing mistake all are loaded, for typer to suggest the nearest.
-    return words[:1] if words[0] in COMMANDS else COMMANDS
-
-
 def _delay_garbage_collection(words: Sequence[str]) -> None:
     """Put off garbage collection. Imports make no garbage, yet walking their objects is a quarter of one `predict`."""
     atexit.register(gc.freeze)
@@ -76,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         try:
-            group = typer.main.get_command(build_app(_commands_needed(words)))
+            group = typer.main.get_command(build_app(COMMANDS.keys() & words[:1]))
             spelling.set(spelling_for(group, words))
             # Globs are pelm's to expand: on Windows typer would do it to labels too.
             group.main(words, prog_name="pelm", windows_expand_args=False)

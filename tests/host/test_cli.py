@@ -340,6 +340,10 @@ def test_a_password_in_a_url_is_never_printed(words, tmp_path):
     assert done.returncode and "s3cret" not in done.stdout + done.stderr
 
 
+def test_a_mistyped_command_gets_the_nearest():
+    assert "Did you mean 'enroll'?" in run("enrol", status=2).stderr
+
+
 def test_help_puts_research_and_rare_flags_apart():
     usual, _, research = run("init", "--help").stdout.partition("\nResearch:\n")
     assert "--preset" in usual.partition("\nReading files:")[0] and "--activation" in research

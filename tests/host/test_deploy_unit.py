@@ -70,7 +70,7 @@ def test_a_trial_outranks_the_lasting_unit_and_an_owners_outranks_both():
 def test_the_sandbox_opens_only_what_is_needed_and_scores_under_3(tmp_path, kinds, options, network):
     text = unit_for(kinds, options=options)
     assert ("AF_INET" in text) == network and ("IPAddressDeny=any" in text) != network
-    assert ("dialout video gpio" in text) == bool(options and options.needs_gpio)
+    assert ("dialout video gpio" in text) == bool(options and (options.pins or options.buttons))
     (tmp_path / "pelm.service").write_text(text)
     said = analyze("security", "--offline=true", tmp_path / "pelm.service").stdout
     assert float(re.search(r"exposure level for \S+ ([0-9.]+)", said)[1]) < 3

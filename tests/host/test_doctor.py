@@ -11,10 +11,12 @@ import pytest
 from pelm import Learner
 from pelm.backbone.embedder import describe
 from pelm.backbone.onnx_session import import_onnxruntime
+from pelm.watching import WatchOptions, gpio
 from pelm_bridge.cable import virtual_cable
 from pelm_host.doctor import cameras, machine, ports
 from pelm_host.doctor.checks import examine
 from pelm_host.doctor.findings import problem
+from pelm_host.doctor.outputs import check_outputs
 from pelm_host.doctor.speed import check_speed
 from tests.helpers import need
 from tests.host.deploy_support import vector_store
@@ -199,3 +201,11 @@ def test_a_camera_library_that_does_not_suit_numpy(tmp_path, monkeypatch):
 def test_a_quoted_semicolon_does_not_start_the_fix():
     finding = problem("store", "It failed (a; b); do this; then that.")
     assert (finding.detail, finding.fix) == ("It failed (a; b)", "do this; then that")
+
+
+@pytest.mark.parametrize(("persists", "warned"), [("Y", True), ("N", False)])
+def test_a_kernel_that_keeps_a_dead_programs_outputs_driven(tmp_path, monkeypatch, persists, warned):
+    root_with(tmp_path, {"pinctrl_bcm2835/parameters/persist_gpio_outputs": persists + "\n"})
+    monkeypatch.setattr(gpio, "MODULES", str(tmp_path))
+    findings = check_outputs(WatchOptions(pins=["no-such-line=bolt"]))
+    assert any("strict_gpiod" in (finding.fix or "") for finding in findings) == warned

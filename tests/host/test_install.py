@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from pelm_host.deploy.requirements import HOST_ONLY_FOLDERS, PACKAGES
+from pelm_host.deploy.requirements import HOST_ONLY_PATHS, PACKAGES
 from tests.helpers import ROOT, need
 
 
@@ -72,4 +72,4 @@ def test_an_installed_pelm_learns_and_predicts(source, repository, tiny_weights,
         names = {name for name in packed.namelist() if ".dist-info/" not in name}
     folders = [next(repository.glob(f"*/{package}/__init__.py")).parent for package in PACKAGES]
     source = {p.relative_to(f.parent).as_posix() for f in folders for p in f.rglob("*") if p.is_file()}
-    assert names == {name for name in source if not name.startswith(HOST_ONLY_FOLDERS)} != source
+    assert names == {name for name in source if not name.startswith(HOST_ONLY_PATHS)} != source

@@ -96,20 +96,6 @@ class WatchOptions:
     def cameras(self) -> tuple[int, ...]:
         return (self.camera,) if isinstance(self.camera, int) else self.camera
 
-    @property
-    def needs_gpio(self) -> bool:
-        return bool(self.pins or self.buttons)
-
-    @property
-    def needs_network(self) -> bool:
-        """Whether an output may use the network. A command may, since it can do anything."""
-        return bool(self.mqtt or self.run)
-
-    @property
-    def extras(self) -> tuple[str, ...]:
-        """The pip extras that the outputs need."""
-        return ("mqtt",) * bool(self.mqtt) + ("gpio",) * self.needs_gpio
-
     def flags(self) -> list[str]:
         """Return the options as arguments of `pelm serve`."""
         flags = [f"--watch=camera:{number}" for number in self.cameras]

@@ -1,5 +1,6 @@
 """The list of commands, and the rules of usage that they share: the layout of help, and how errors name flags."""
 
+import difflib
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -92,6 +93,13 @@ class GroupedByJob(TyperGroup):
             if isinstance(message := getattr(error, "message", None), str):
                 vars(error)["message"] = mask_passwords(message)
             raise
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Suggest the nearest of all the commands, although only one that is named exactly has been loaded."""
+        if args[0] not in COMMANDS:
+            nearest = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(args[0], COMMANDS, 1))
+            ctx.fail(f"No such command {args[0]!r}.{nearest}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))

@@ -150,7 +150,7 @@ def needs_of(wheel: Path, platform: Platform, extras: Collection[str] = ()) -> l
     return _applying(needs, platform, extras)
 
 
-HOST_ONLY_FOLDERS = tuple(f"pelm_host/{name}/" for name in ("classifiers", "cluster", "research"))
+HOST_ONLY_PATHS = tuple(f"pelm_host/{name}" for name in ("classifiers/", "cluster/", "research/", "commands/study"))
 """These need libraries that no device is given."""
 PACKAGES = ("pelm", "pelm_export", "pelm_bridge", "pelm_host")
 
@@ -170,7 +170,7 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
         for path in sorted(folder.rglob("*")):
             name = path.relative_to(folder.parent)
             is_hidden = any(part.startswith(".") or part == "__pycache__" for part in name.parts)
-            if path.is_file() and not is_hidden and not name.as_posix().startswith(HOST_ONLY_FOLDERS):
+            if path.is_file() and not is_hidden and not name.as_posix().startswith(HOST_ONLY_PATHS):
                 yield name.as_posix(), path.read_bytes()
 
 

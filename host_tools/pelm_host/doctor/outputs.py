@@ -23,6 +23,12 @@ def check_outputs(options: WatchOptions, user: str | None = None, service_runnin
     pins, buttons = parse_wiring(options.pins, options.buttons)
     lines = [*(pin.line for pin in pins), *(button.line for button in buttons)]
     findings = [_tried("pins", _check_line, line, user, service_running) for line in lines]
+    if pins and gpio.keeps_outputs_driven():
+        detail = "This kernel keeps an output driven if pelm is killed, until the service's `pelm safe-pins` has run"
+        fix = (
+            "add dtparam=strict_gpiod to /boot/firmware/config.txt and restart, so that the kernel releases it at once"
+        )
+        findings.append(Finding("pins", "warning", detail, fix))
     if options.mqtt:
         findings.append(_tried("broker", _check_broker, options))
     if options.log:
@@ -46,10 +52,11 @@ def _check_line(name: str, user: str | None, service_running: bool) -> str:
             f"`ls -l {line.chip}` shows."
         )
     place = f"{name} is line {line.offset} of {line.chip}"
+    caveat = f" ({line.caveat})" if line.caveat else ""
     if line.consumer is None:
-        return f"{place}, and is free"
+        return f"{place}, and is free{caveat}"
     if line.consumer == gpio.CONSUMER and service_running:
-        return f"{place}, and the service holds it"
+        return f"{place}, and the service holds it{caveat}"
     raise PelmError(f"{place}, and is held by {line.consumer}; stop that, or choose another line.")
 
 
