@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 try:
     import fcntl
@@ -23,6 +23,7 @@ except ImportError:
 PRIVATE_FILE = 0o600
 PRIVATE_FOLDER = 0o700
 _SCRATCH_PREFIX = "pelm-scratch-"
+_SCRATCH_USERS: list[None] = []
 
 
 def hand_over(path: Path, descriptor: int | None = None) -> None:
@@ -162,18 +163,34 @@ def matches(path: Path, expected_sha256: str | None) -> bool:
 def scratch_folder() -> Iterator[Path]:
     """Make a private temporary folder. It is deleted on leaving, on SIGTERM or SIGHUP, or by the next process."""
     sweep_scratch_folders()
-    _exit_on_signals()
     with ExitStack() as stack:
+        stack.enter_context(_exiting_on_signals())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", _SCRATCH_PREFIX, ignore_cleanup_errors=True)))
         _lock(folder, stack, wait=True)
         yield folder
 
 
-def _exit_on_signals() -> None:
-    """Make SIGTERM and SIGHUP unwind the program, as Ctrl-C does, unless it has handlers of its own."""
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """While any scratch folder exists, SIGTERM and SIGHUP unwind a program that has no handlers, as Ctrl-C does."""
+    _SCRATCH_USERS.append(None)
+    _swap_handlers(signal.SIG_DFL, _exit)
+    try:
+        yield
+    finally:
+        _SCRATCH_USERS.pop()
+        if not _SCRATCH_USERS:
+            _swap_handlers(_exit, signal.SIG_DFL)
+
+
+def _swap_handlers(old: Any, new: Any) -> None:
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is old:
+            signal.signal(number, new)
+
+
+def _exit(number: int, _: object) -> None:
+    sys.exit(128 + number)
 
 
 def _lock(folder: Path, stack: ExitStack, wait: bool) -> bool:

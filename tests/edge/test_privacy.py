@@ -66,7 +66,9 @@ def test_no_copy_of_a_backup_outlives_its_process_or_at_worst_the_next_forget(tm
     assert not list(temporary.iterdir())
 
 
-@pytest.mark.parametrize("way", ["rename and forget", "undo", "remove", "relabel and forget"])
+@pytest.mark.parametrize(
+    "way", ["rename and forget", "undo", "remove", "relabel and forget", "rename and undo", "emptied"]
+)
 def test_a_label_that_is_gone_is_gone_from_the_files(tmp_path, way):
     with small(tmp_path) as learner:
         learner.enroll("bob", X[:5])
@@ -74,6 +76,13 @@ def test_a_label_that_is_gone_is_gone_from_the_files(tmp_path, way):
         id = learner.history()[0].id
         if way == "undo":
             learner.undo(request_id=b"2")
+        elif way == "rename and undo":
+            learner.rename("Alice Smith", "x")
+            learner.undo(), learner.undo()
+        elif way == "emptied":
+            learner.rename("Alice Smith", "Alice")
+            learner.remove(id)
+            learner.forget("Alice")
         elif way == "remove":
             learner.remove(id, request_id=b"2")
         else:
@@ -81,6 +90,7 @@ def test_a_label_that_is_gone_is_gone_from_the_files(tmp_path, way):
                 "x", id, request_id=b"2"
             )
             learner.forget("x", request_id=b"3")
+        assert learner.check().ok
     assert b"Alice" not in all_bytes(tmp_path) and b"bob" in all_bytes(tmp_path)
 
 

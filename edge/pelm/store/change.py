@@ -89,12 +89,16 @@ class Change(Reading):
                 raise StoreError("The store was first taught at another scale meanwhile; try again.")
             self.put_settings(self.settings.with_side(side))
 
-    def begin_removal(self) -> None:
+    def begin_removal(self, samples: Sequence[SampleRow]) -> None:
         """Call this before removing samples. On a nearly full disk it frees the reserve, and puts off the wiping.
 
         Wiping needs as much room in the journal as is removed, so there it is left to `Store.compact`.
         """
-        if not self.erased and shutil.disk_usage(self.folder).free < 2 * files.bytes_in(self.folder):
+        whole = files.bytes_in(self.folder)
+        beside_database = whole - (self.folder / files.DATABASE).stat().st_size
+        slots = sum(1 + len(self.pictures.slots_of(sample.picture)) for sample in samples)
+        wiped = whole if self.recipe.grid else min(slots * (self.log.size + 2 * PAGE_BYTES), whole)
+        if not self.erased and shutil.disk_usage(self.folder).free < 2 * (beside_database + wiped):
             disk.DISK.remove(self.folder / files.RESERVE)
             self._is_short_of_room = self.header.unwiped = True
         self.erased = True
@@ -131,6 +135,10 @@ class Change(Reading):
         self._replace_fact(self.identities.get(identity.id), identity)
         self.identities[identity.id] = identity
         self.saw_correction(stamp_number(identity.stamp))
+
+    def drop_identity(self, identity: Identity) -> None:
+        self.tables.delete("identities", "id = ?", identity.id)
+        self._replace_fact(self.identities.pop(identity.id), None)
 
     def put_class(self, entry: Class | Residue) -> None:
         """Add or replace a class. If it has no samples at the commit, it is deleted."""
@@ -392,10 +400,12 @@ class Change(Reading):
             if (moved := self.pictures.moved(place, moves)) != place:
                 (sample,) = self.samples_numbered([seq])
                 self.put_sample(sample, sample._replace(picture=moved))
-        spent = self.tables.ask("SELECT seq FROM payloads WHERE seq NOT IN (SELECT seq FROM samples) LIMIT 2")
-        for (seq,) in spent[:1]:
+        spent = self.tables.ask("SELECT seq, length(content) FROM payloads WHERE seq NOT IN (SELECT seq FROM samples)")
+        while spent and most_bytes >= 0:
+            seq, size = spent.pop()
             self.tables.delete("payloads", "seq = ?", seq)
-        is_unfinished = bool(self.log.vacant or self.pictures.vacant or spent[1:])
+            most_bytes -= size
+        is_unfinished = bool(self.log.vacant or self.pictures.vacant or spent)
         if self.header.unwiped and not is_unfinished:
             self.header.unwiped, self.tables.changed = False, True
         return is_unfinished
@@ -447,8 +457,7 @@ class Change(Reading):
         for identity in list(self.identities.values()):
             # An identity that was never corrected is known only through its samples, so no sync needs it now.
             if identity.label is not None and identity.label not in self.numbers and not identity.stamp:
-                self.tables.delete("identities", "id = ?", identity.id)
-                del self.identities[identity.id]
+                self.drop_identity(identity)
         requests.drop_labels(self.tables, labels)
         for table in ("classes", "identities", "requests"):
             self.tables.rewrite(table)

@@ -165,7 +165,13 @@ def undo(store: Reading, token: str | None = None) -> Removal:
     after = max(header.undo_floor, correction[1] if correction else 0)
     if row := store.tables.first("enrolments", "made_here AND number > ? ORDER BY number DESC", after):
         samples = _with_twins(store, _whole(store, EnrolmentRow(*row), "The last enrolment"))
-        return _remove(store, samples, "enrolment", token)
+        removal = _remove(store, samples, "enrolment", token)
+        if isinstance(store, Change):
+            # A class that is undone keeps no name, not even one that a rename, now undone too, has stamped.
+            for entry in [entry for entry in store.classes.values() if not entry.count]:
+                for identity in store.identities_of(entry):
+                    store.drop_identity(identity)
+        return removal
     if correction:
         return _reverse(store, correction, token)
     why = f"the last change was a {header.undo_stop}, which is for good" if header.undo_stop else "none was made here"
@@ -259,7 +265,9 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
 
 def forget(store: Reading, label: str, token: str | None = None) -> Removal:
     """Remove a class, or, if the store is only being read, report what that would do."""
-    entry = find_class(store, label)
+    # A renamed class whose samples have all been removed keeps its name for the next sync, until it is forgotten.
+    is_emptied = label not in store.numbers and any(one.label == label for one in store.identities.values())
+    entry = Class(SPARE, label, 0) if is_emptied else find_class(store, label)
     samples = _with_marks(store, store.teachings_of(entry))
     kept = sum(1 for sample in samples if sample.counted_in == entry.number and sample.slot)
     # With no other class left, the sums are simply cleared.
@@ -273,4 +281,5 @@ def forget(store: Reading, label: str, token: str | None = None) -> Removal:
         store.next_stamp()
         revision.apply(store)
         store.end_undo("forget")
+        store.tables.rewrite("identities")
     return removal

@@ -151,9 +151,9 @@ class Revision:
         return bool(self._outcomes or self._columns)
 
     def apply(self, change: Change) -> None:
-        removes = any(self._label(sample) is None for outcome in self._outcomes for sample in outcome.after)
-        if removes or any(isinstance(column, int) for column in self._columns.values()):
-            change.begin_removal()
+        removed = [sample for outcome in self._outcomes for sample in outcome.after if self._label(sample) is None]
+        if removed or any(isinstance(column, int) for column in self._columns.values()):
+            change.begin_removal(removed)
         for identity in self._newer.values():
             change.put_identity(identity)
         folded = self._move_columns(change)

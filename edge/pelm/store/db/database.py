@@ -18,7 +18,7 @@ from pelm.store.db.schema import FORMAT_1, FORMAT_2, FORMAT_3, create_tables
 from pelm.store.db.tables import PAGE_BYTES, Schema, Tables
 from pelm.store.failures import explained_temporary
 
-NAME = "store.db"
+NAME = files.DATABASE
 JOURNAL = f"{NAME}-journal"
 SCHEMAS = {schema.version: schema for schema in (FORMAT_1, FORMAT_2, FORMAT_3)}
 FORMAT_VERSION = FORMAT_3.version

@@ -14,6 +14,7 @@ from pathlib import Path
 from pelm import disk
 from pelm.store.failures import explained_temporary
 
+DATABASE = "store.db"
 SOLUTION = "solution.bin"
 RESERVE = "reserve.bin"
 """Holds room on the disk, which a removal takes when there is no other."""
@@ -28,7 +29,7 @@ def _marker(name: str) -> str:
 
 def mode_in(folder: Path) -> int | None:
     """Return the mode for a new file: that of the store's database, which is private unless its owner changed it."""
-    return disk.mode_of(folder / "store.db", disk.PRIVATE_FILE)
+    return disk.mode_of(folder / DATABASE, disk.PRIVATE_FILE)
 
 
 def write_pending(folder: Path, name: str, chunks: Iterable[bytes]) -> None:

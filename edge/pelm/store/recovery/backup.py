@@ -1,5 +1,6 @@
 """Backups: a whole store in one sealed file, and installing one store in another's folder."""
 
+import glob
 import os
 import shutil
 import sqlite3
@@ -118,6 +119,9 @@ def write_backup(
             paths[settings.backbone_file] = path
         sections = {name: sealed.Section("u1", (p.stat().st_size,), disk.read_chunks(p)) for name, p in paths.items()}
         with explained(file):
+            for draft in file.parent.glob(f"{glob.escape(file.name)}.{'[0-9a-f]' * 16}.tmp"):
+                # A backup that was killed left it.
+                disk.discard(draft)
             disk.replace(file, sealed.Writer("backup", {}, sections), disk.PRIVATE_FILE)
 
 
