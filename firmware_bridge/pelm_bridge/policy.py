@@ -14,7 +14,7 @@ from pelm_bridge.wire.errors import denial
 from pelm_bridge.wire.numbers import Rc
 
 _LEAST_BYTES, _MOST_BYTES = 16, 1024
-_MAKE_ONE = "make one with `openssl rand -hex 32 > pelm.key`, and copy it to both ends"
+_MAKE_ONE = "make one with `(umask 077; openssl rand -hex 32 > pelm.key)`, and copy it to both ends"
 _DENIALS = {Permission.CHANGE: Rc.READ_ONLY, Permission.SHARE: Rc.NOT_SHARED, Permission.CAMERA: Rc.NOT_PERMITTED}
 
 

@@ -80,7 +80,10 @@ def curl_pin_of(der: bytes) -> str:
 
 
 def make_certificate(key: bytes, names: Iterable[str]) -> bytes:
-    """Return the PEM of a new private key and its certificate, for these host names or addresses."""
+    """Return the PEM of a new private key and its certificate, for these host names or addresses.
+
+    It is also good for the name "pelm", which a client can expect whatever the device's address.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
@@ -97,7 +100,7 @@ def make_certificate(key: bytes, names: Iterable[str]) -> bytes:
         x509.CertificateBuilder(
             subject, subject, private.public_key(), _voucher(key, private.public_key()), _VALID_FROM, _VALID_UNTIL
         )
-        .add_extension(x509.SubjectAlternativeName(map(entry, dict.fromkeys(names))), critical=False)
+        .add_extension(x509.SubjectAlternativeName(map(entry, dict.fromkeys([*names, "pelm"]))), critical=False)
         .add_extension(x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .sign(private, hashes.SHA256())

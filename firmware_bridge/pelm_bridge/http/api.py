@@ -28,8 +28,7 @@ from pelm_bridge.http.messages import (
     read_json,
 )
 from pelm_bridge.http.openapi import Described
-from pelm_bridge.server.jobs import picture_slots
-from pelm_bridge.server.service import Service
+from pelm_bridge.server.service import Service, Slots
 from pelm_bridge.wire import pictures
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_NAME_BYTES, MAX_SAMPLES
 
@@ -80,6 +79,7 @@ class Api:
 
     def __init__(self, with_target: WithTarget, service: Service | None, stopping: threading.Event) -> None:
         self._with_target, self._service, self._stopping = with_target, service, stopping
+        self._slots = Slots() if service is None else service.slots
 
     def routes(self) -> list[Described]:
         predict = Endpoint(f"{PREFIX}/predict", "POST", Permission.ASK, self.predict)
@@ -103,7 +103,7 @@ class Api:
         images = samples if query.camera is None else DeviceCamera(query.camera, query.views)
 
         def work(target: Target) -> list[Prediction]:
-            with picture_slots:
+            with self._slots.taken(query.camera is not None):
                 return target.predict(
                     images,
                     top=query.top,
@@ -125,10 +125,9 @@ class Api:
         def work(target: Target) -> Enrolment:
             options = {key: getattr(query, key) for key in ("background", "not_this", "region", "mirror", "crop")}
             options |= {"feedback": True, "cancel": self._stopping, "request_id": _request_id(request)}
-            if query.camera is not None:
-                return target.enroll(query.label, DeviceCamera(query.camera, query.count, query.interval), **options)
-            with picture_slots:
-                return target.enroll(query.label, samples, **options)
+            images = samples if query.camera is None else DeviceCamera(query.camera, query.count, query.interval)
+            with self._slots.taken(query.camera is not None):
+                return target.enroll(query.label, images, **options)
 
         result = await run_in_threadpool(self._with_target, work)
         if self._service is not None:

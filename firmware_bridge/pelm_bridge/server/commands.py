@@ -122,7 +122,7 @@ def _predict(service: Service, call: Call) -> Work:
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
         total = None if service.learner.intake().pictures else given.count
         samples = Samples(lambda: given.walk(service.learner, job, whole=bool(request.regions)), total)
-        with given.slot():
+        with service.slots.taken(given.has_camera):
             answers = [
                 answer(one)
                 for one in service.learner.predict_each(
@@ -145,7 +145,7 @@ def _stage(service: Service, call: Call) -> Work:
         job.lease_s = math.inf if request.lease_ms is None else request.lease_ms / 1000
         service.taught_at = time.monotonic()
         samples = given.walk(service.learner, job)
-        with given.slot():
+        with service.slots.taken(given.has_camera):
             return {"staged": call.batches.stage(request, samples)}
 
     return work
@@ -170,7 +170,7 @@ def _enroll(service: Service, call: Call) -> Work:
         if (earlier := service.learner.enrolled(request_id)) is not None:
             return reply(earlier)
         samples = given.walk(service.learner, job)
-        with given.slot(), call.batches.ending(request, samples) as lesson:
+        with service.slots.taken(given.has_camera), call.batches.ending(request, samples) as lesson:
             job.sleep()
             judged, last = request.feedback or request.suspects, not request.more
             result = lesson.commit(kind=kind, group=request.group, last=last, feedback=judged, request_id=request_id)

@@ -18,8 +18,6 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 MAX_WAITING = 4
 _REMEMBERED, _REMEMBERED_BYTES = 16, 2**20
 _NAP_S = 0.25
-picture_slots = threading.BoundedSemaphore(2)
-"""Held while a peer's pictures are decoded and embedded, so that memory does not grow with the number of peers."""
 log = logging.getLogger("pelm.serve")
 
 

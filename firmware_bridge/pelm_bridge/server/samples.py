@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from pelm.inputs.labels import clean_label
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Sample, refusal
 from pelm.results import Mark
-from pelm_bridge.server.jobs import Job, picture_slots
+from pelm_bridge.server.jobs import Job
 from pelm_bridge.server.requests import Source, Sources, malformed
 from pelm_bridge.wire import pictures
 from pelm_bridge.wire.numbers import MAX_FILMING_MS, MAX_FRAMES, MAX_SAMPLES, Rc, Refusal
@@ -54,10 +53,6 @@ class RequestSamples:
                 raise malformed("each sample needs an `image`, a `vector` or a `camera`")
             if source.camera is not None:
                 find_camera(cameras, source.camera)
-
-    def slot(self) -> AbstractContextManager[object]:
-        """Wait for room to decode these samples. Filming takes none, since it may last for minutes."""
-        return nullcontext() if self.has_camera else picture_slots
 
     def walk(self, learner: Learner, job: Job, whole: bool = False) -> Iterator[Sample]:
         """Yield only what is safe to decode, and keep the job's progress up to date.

@@ -5,7 +5,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
@@ -32,9 +32,21 @@ IDLE_S = 2.0
 _WRITE_AFTER = 15
 """Times IDLE_S. A person pauses between enrolments, and a solution written after each would wear the card."""
 _TICK_S = 0.5
+_SLOTS = 2
 _CAMERA_S, _TRANSFER_S = 60.0, 3600.0
 """How long each is kept when nobody uses it."""
 log = logging.getLogger("pelm.serve")
+
+
+class Slots:
+    """Lets only a few requests decode pictures at a time, so that memory does not grow with the number of peers."""
+
+    def __init__(self) -> None:
+        self._free = threading.BoundedSemaphore(_SLOTS)
+
+    def taken(self, is_filming: bool = False) -> AbstractContextManager[object]:
+        """Filming takes none, since it may last for minutes."""
+        return nullcontext() if is_filming else self._free
 
 
 class Service:
@@ -49,6 +61,7 @@ class Service:
         self.policy = policy
         self.refresh()
         self.taught_at = time.monotonic()
+        self.slots = Slots()
         self.transfers = Transfers(learner.name)
         self.watches = Watches(learner, cameras, watch)
 
@@ -131,6 +144,7 @@ class Service:
     def run_chores(self, is_busy: Callable[[], bool], stop: threading.Event) -> None:
         """Solve while nobody asks, so that the next answer is quick, and let go of what is unused."""
         solved_revision = written_revision = complaint = ""
+        solved_at = 0.0
         while not stop.wait(_TICK_S):
             self.transfers.drop_stale(_TRANSFER_S)
             for camera in self.cameras.values():
@@ -142,7 +156,7 @@ class Service:
                 # Another process may have changed the store, or even replaced it.
                 revision = self.learner.summary().revision
                 if revision != solved_revision:
-                    is_first, solved_revision = not solved_revision, revision
+                    is_first, solved_revision, solved_at = not solved_revision, revision, time.monotonic()
                     if is_first:
                         # The backbone's first start takes the most memory, so it comes before there is a factor.
                         self._load_backbone()
@@ -150,7 +164,7 @@ class Service:
                         self.learner.classifier()
                     # A solve may have unloaded it.
                     self._load_backbone()
-                if revision != written_revision and quiet_s >= _WRITE_AFTER * IDLE_S:
+                if revision != written_revision and min(quiet_s, time.monotonic() - solved_at) >= _WRITE_AFTER * IDLE_S:
                     written_revision = revision
                     with suppress(EmptyStoreError):
                         self.learner.solve()

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from pelm import InputError
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded
 from pelm_host.commands.watch import WatchCamera, WatchFlags
@@ -59,7 +60,9 @@ def serve(
     if port is None and listen is None and watch_options is None:
         raise typer.BadParameter("give one, or --listen HOST:PORT, or --watch camera:N.", param_hint="--port")
     if listen is not None and key_file is None:
-        cause = "on the network every request needs a key; make one with `openssl rand -hex 32 > pelm.key`."
+        cause = (
+            "on the network every request needs a key; make one with `(umask 077; openssl rand -hex 32 > pelm.key)`."
+        )
         raise typer.BadParameter(cause, param_hint="--key-file")
     if certificate is not None and listen is None:
         raise typer.BadParameter("it is for --listen, so give that too.", param_hint="--certificate")
@@ -101,23 +104,37 @@ def token(
     ] = None,
     list_all: Annotated[bool, Option("--list", help="List the tokens of phones and programs.")] = False,
     revoke: Annotated[str | None, Option(metavar="ID", help="Revoke a token.")] = None,
+    save_certificate: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save the device's certificate, for a program to check it by.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Sign a phone in to a device, or manage the device's tokens.
 
     It prints a link and its QR code, which sign in one browser within a day. That browser then stays signed in.
     """
+    import ssl
+
     from pelm_bridge.client.network import Connection
     from pelm_bridge.http.tokens import sign_in_link
     from pelm_bridge.policy import read_key
     from pelm_bridge.tls import curl_pin_of, fingerprint_of
+    from pelm_host.files import check_output, replacing
 
     if (ask is not None) + list_all + (revoke is not None) > 1:
         raise typer.BadParameter("give only one of --ask, --list and --revoke.")
+    if save_certificate is not None:
+        check_output(save_certificate)
     with closing(Connection(url, read_key(key_file) if key_file else None)) as device:
+        tokens = device.call_api("tokens")
+        if save_certificate is not None:
+            if device.certificate is None:
+                raise InputError(f"{device.name} has no certificate that needs saving; leave out --save-certificate.")
+            with replacing(save_certificate) as file:
+                file.write(ssl.DER_cert_to_PEM_cert(device.certificate).encode())
         if list_all or revoke is not None:
-            tokens = device.call_api("tokens") if list_all else [device.call_api("revoke", {"id": revoke})]
-            return _show_tokens(tokens, as_json, are_revoked=not list_all)
+            shown = tokens if list_all else [device.call_api("revoke", {"id": revoke})]
+            return _show_tokens(shown, as_json, are_revoked=not list_all)
         secret = (device.call_api("ticket", {}) if ask is None else device.call_api("tokens", {"name": ask}))["secret"]
     fingerprint = fingerprint_of(device.certificate) if device.certificate else None
     pin = curl_pin_of(device.certificate) if device.certificate else None
@@ -184,7 +201,8 @@ def snapshot(
     """
     from PIL import Image
 
-    from pelm_host.files import check_output, replacing
+    from pelm import disk
+    from pelm_host.files import check_output
 
     kind = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(output.suffix.lower())
     if kind is None:
@@ -192,8 +210,8 @@ def snapshot(
     check_output(output)
     with open_target(target, line, cameras=cameras) as learner:
         picture = Image.fromarray(learner.snapshot(image, crop=crop))
-    with replacing(output) as file:
-        picture.save(file, kind, quality=95)
+    picture.save(file := io.BytesIO(), kind, quality=95)
+    disk.replace(output, [file.getvalue()], disk.PRIVATE_FILE)
     if as_json:
         show_json({"file": str(output), "width": picture.width, "height": picture.height})
     else:
