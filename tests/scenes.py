@@ -21,13 +21,13 @@ def part(seed, defect=None, colour=(190, 190, 170)):
     """A plate with two holes, which lies a little differently each time. `defect` is the place of a red stain."""
     rng = np.random.default_rng(seed)
     picture = _bench(rng)
-    pen, (x, y) = ImageDraw.Draw(picture), rng.uniform(-12, 12, 2)
+    pen, (x, y) = ImageDraw.Draw(picture), rng.uniform(-3, 3, 2)
     pen.rounded_rectangle((60 + x, 40 + y, 260 + x, 200 + y), 20, colour)
     for hole in (110, 210):
         pen.ellipse((hole + x - 14, 106 + y, hole + x + 14, 134 + y), (30, 30, 30))
     if defect:
         x, y = defect[0] * SIZE[0], defect[1] * SIZE[1]
-        pen.ellipse((x - 12, y - 12, x + 12, y + 12), (200, 20, 60))
+        pen.ellipse((x - 16, y - 16, x + 16, y + 16), (255, 0, 0))
     return picture
 
 

@@ -122,8 +122,8 @@ def test_a_removal_during_a_solve_makes_it_begin_again(taught, data, monkeypatch
 
 @pytest.mark.parametrize("connect", [connected, connected_by_http])
 def test_a_device_learns_and_answers_as_a_store_does(taught, data, task, tmp_path, connect):
-    local = taught("local", data[:5])
-    taught("device").close()
+    local = taught("local", data[:5], hidden=128)
+    taught("device", hidden=128).close()
     with connect(tmp_path / "device") as client:
         assert client.learn(data[:5]).classes == local.classes()
         asked = scenes.part(99, (0.5, 0.5)) if task == "inspect" else scenes.tray(99)[0]

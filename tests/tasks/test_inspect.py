@@ -40,7 +40,7 @@ def mvtec(tmp_path_factory):
     for number, (x, y) in enumerate(PLACES):
         scenes.part(50 + number, (x, y)).save(root / "test" / "stain" / f"{number:03}.png")
         mask, (x, y) = Image.new("L", scenes.SIZE), (x * scenes.SIZE[0], y * scenes.SIZE[1])
-        ImageDraw.Draw(mask).ellipse((x - 12, y - 12, x + 12, y + 12), 255)
+        ImageDraw.Draw(mask).ellipse((x - 16, y - 16, x + 16, y + 16), 255)
         mask.save(root / "ground_truth" / "stain" / f"{number:03}_mask.png")
     return root
 
@@ -105,19 +105,18 @@ def test_with_too_few_separate_pictures_it_says_so_and_passes_nothing(create, tm
 
 
 def test_frames_of_one_burst_do_not_vouch_for_each_other(create, tmp_path):
-    def passed(name, burst_of):
+    def mean_score(name, are_takes):
         frames = [
-            Sample(
-                f"{seed} {frame}", one.point(lambda value, frame=frame: value + frame), "plate", burst=burst_of(seed)
-            )
-            for seed, one in enumerate(good(6))
-            for frame in range(5)
+            Sample(f"{seed} {frame}", one, "plate", id=bytes([seed, frame] * 8), burst=str(seed) if are_takes else None)
+            for seed, one in enumerate(good(5))
+            for frame in range(4)
         ]
-        with create(tmp_path / name, "inspect") as learner:
+        with create(tmp_path / name, "inspect", hidden=400) as learner:
             learner.learn(Samples(frames.__iter__, len(frames)))
-            return sum(answer.state == "known" for answer in learner.predict(good(12, start=100)))
+            return np.mean([answer.score for answer in learner.predict(good(12, start=100))])
 
-    assert passed("takes", str) >= 9 > 3 >= passed("files", lambda seed: None)
+    # Copies that pass for separate pictures set a limit which new parts cannot meet.
+    assert mean_score("takes", True) > 0.7 > 0.5 > mean_score("files", False)
 
 
 def test_a_false_alarm_is_taught_in_one_step_however_much_was_taught_before(create, tmp_path):

@@ -32,8 +32,8 @@ _LEAST_SPREADS = np.array([0.05, 0.15])
 _FURTHEST = 2.5
 _DEVIATION_PER_MAD = 1.4826
 _PANEL_ROWS = 192
-# A taught cell that is still over the limit gets the weight that brings it to this share of the limit.
-_ACCEPTED = 0.7
+# The cells of a taught picture that would still fail get the weight that brings them to this share of the limit.
+_ACCEPTED = 0.85
 
 
 def whitening(recipe: Recipe, m: Array) -> Array:
@@ -57,6 +57,10 @@ def novelty(lower: Array, hidden: Array) -> Array:
     return total
 
 
+def _highest(novelties: Array) -> float:
+    return float(np.sort(novelties, axis=None)[-_HIGHEST_CELLS:].mean())
+
+
 @dataclass(frozen=True)
 class Look:
     """What is measured of one picture."""
@@ -74,8 +78,7 @@ class Look:
 
     def measures(self, product: int) -> Array:
         """Return the logarithms of its two measures, taking it for the class at that index."""
-        highest = np.sort(self.novelty, axis=None)[-_HIGHEST_CELLS:].mean()
-        return np.asarray(np.log(np.array([highest, self.distances[product]], np.float64) + 1e-6))
+        return np.asarray(np.log(np.array([_highest(self.novelty), self.distances[product]], np.float64) + 1e-6))
 
 
 @dataclass(frozen=True)
@@ -148,10 +151,12 @@ def fit(kept: Kept) -> dict[str, Array]:
 
 
 def _accept(m: Array, hidden: Array, novelties: Array, limit: float) -> None:
-    """Add weight in M to the taught rows that are still near or over the limit.
+    """Add weight in M to the rarest rows of a taught picture, if it would still fail.
 
     One picture among hundreds hardly changes M, so without this a false alarm would stay after it was taught.
     """
+    if _highest(novelties) < limit:
+        return
     wanted = _ACCEPTED * limit
     is_rare = novelties > wanted
     # Adding w·hᵀh to M takes h's novelty from v to 1 / (1/v + w).
