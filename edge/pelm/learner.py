@@ -28,7 +28,7 @@ from pelm.engine.local import Engine, LocalSink
 from pelm.errors import Argument, InputError, OnError
 from pelm.events import Event
 from pelm.inputs.intake import Intake
-from pelm.inputs.labels import clean_label
+from pelm.inputs.labels import clean_label, clean_marks
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.inputs.samples import Samples, load
 from pelm.inputs.sources import PathName
@@ -40,6 +40,7 @@ from pelm.results import (
     EnrolmentRecord,
     InboxFrame,
     Info,
+    Mark,
     Prediction,
     Region,
     Relabelling,
@@ -167,7 +168,20 @@ class Learner(Target):
 
     def fix_scale(self, side: int) -> None:
         with self.engine.solutions.changing() as change:
-            change.put_settings(task_for(change.settings).with_scale(side))
+            if change.settings.intake.needs_scale:
+                change.fix_side(side)
+
+    def marks(self, id: str) -> list[Mark]:
+        from pelm.tasks.find.marks import read_marks
+
+        with self._store.read() as store:
+            return read_marks(store, id)
+
+    def set_marks(self, id: str, marks: list[Mark]) -> Enrolment:
+        from pelm.tasks.find.marks import set_marks
+
+        with self.engine.solutions.changing() as change:
+            return set_marks(change, id, clean_marks(marks))
 
     def enrolled(self, request_id: bytes) -> Enrolment | None:
         """Return the result of the enrolment that was made under this id, if one was."""
@@ -256,8 +270,7 @@ class Learner(Target):
             return history.history(store, label, samples)
 
     def review(self) -> list[Suspect]:
-        with self._store.read() as store:
-            return task_for(store.settings).review(store)
+        return task_for(self.settings()).review_all(self._store, self.engine.workspace)
 
     def standings(self) -> list[Standing]:
         with self._store.read() as store:

@@ -268,6 +268,16 @@ class Operations:
         """Fix the size at which an empty find store sees pictures. Its first teaching does this."""
         return Permission.CHANGE
 
+    @operation(51, list[results.Mark], "marks", query=True)
+    def marks(self, id: str) -> Permission:
+        """The marks of a picture in a find store."""
+        return Permission.PRIVATE
+
+    @operation(52, results.Enrolment, "enrolment")
+    def set_marks(self, id: str, marks: list[results.Mark]) -> Permission:
+        """Make these the only marks of a picture that a find store holds."""
+        return Permission.CHANGE
+
     @operation(15, results.CheckReport, "report")
     def check(self, *, repair: bool = False) -> Permission:
         """Verify every checksum. `repair` mends what the rest of the store proves."""

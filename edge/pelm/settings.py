@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from pelm.backbone.description import Description
+from pelm.backbone.description import MAPS_STEP, Description
 from pelm.errors import Argument, InputError, StoreDamagedError, StoreError
 from pelm.head import packed
 from pelm.head.recipe import Recipe
@@ -19,6 +19,7 @@ from pelm.limits import DEFAULT_PICTURE_ROOM
 TASKS = ("classify", "inspect", "find")
 DEFAULT_STRICTNESS = 0.5
 _CHECKPOINT_BYTES_A_SAMPLE = 3072
+_UNFIXED_SIDE = 448
 _MAX_TAIL_BYTES = 32 * 2**20
 
 
@@ -41,7 +42,10 @@ class Settings:
 
     @property
     def framing(self) -> Framing | None:
-        backbone = self.backbone
+        backbone, grid = self.backbone, self.recipe.grid
+        if grid is not None:
+            # Until the first marks fix the side, a snapshot still needs one.
+            return Framing(grid.side or _UNFIXED_SIDE, grid.side or _UNFIXED_SIDE, "whole", MAPS_STEP)
         return Framing(backbone.width, backbone.height, self.fit, backbone.step) if backbone else None
 
     @cached_property
@@ -56,6 +60,7 @@ class Settings:
             self.keep_pictures,
             self.task,
             recipe.exact,
+            needs_scale=recipe.grid is not None and not recipe.grid.side,
         )
 
     @property

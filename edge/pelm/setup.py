@@ -69,10 +69,14 @@ class Setup(HeadOptions):
                 f"{self.task}`, or give its name in place of the file."
             )
         dim = self._dim(backbone)
-        hidden = self.hidden_for(dim if backbone and self.task == "classify" else None)
+        hidden = self.hidden_for(dim if backbone else None) if self.task == "classify" else self.hidden
         recipe = task_type(self.task).recipe(replace(self, hidden=hidden), dim, backbone)
+        if recipe.grid is not None and self.fit != "whole":
+            raise InputError(f"The {self.task} task sees the whole picture; leave out ", Argument("fit"), ".")
         settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe), task=self.task)
-        return settings.changed({name: value for name, value in vars(self).items() if name in CHANGEABLE})
+        options = {name: value for name, value in vars(self).items() if name in CHANGEABLE}
+        # Marks are corrected on their pictures, and another scale is rebuilt from them.
+        return settings.changed(options | ({"keep_pictures": True} if settings.intake.marks else {}))
 
     def _dim(self, backbone: Description | None) -> int:
         if backbone is not None:

@@ -1,12 +1,14 @@
 """`Target`: what a local store and a device share, so that each command and each check is written once."""
 
+import os
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,13 +22,13 @@ from pelm.engine.regions import RegionArgument
 from pelm.errors import Argument, InputError, OnError
 from pelm.events import Event
 from pelm.inputs.intake import Intake
-from pelm.inputs.labels import clean_label
+from pelm.inputs.labels import clean_label, clean_marks
 from pelm.inputs.pictures.framing import parse_crop
-from pelm.inputs.samples import Sample, Samples
+from pelm.inputs.samples import Sample, Samples, load
 from pelm.inputs.sources import Data, PathName, find_data
 from pelm.operations import Operations
 from pelm.quality import tune
-from pelm.results import Enrolment, Kind, Prediction, Rebuilt, SyncReport, Tuning
+from pelm.results import Enrolment, Kind, Mark, Prediction, Rebuilt, SyncReport, Tuning
 from pelm.setup import Setup
 from pelm.tasks import task_type
 
@@ -72,6 +74,10 @@ class Target(Operations, ABC):
             raise InputError("A class cannot be both ", Argument("background"), " and ", Argument("not_this"), ".")
         kind: Kind = "background" if background else "not_this" if not_this else "thing"
         label, intake, options = clean_label(label), self.intake(), TeachOptions(mirror, True, progress, cancel)
+        if not_this and intake.is_grid:
+            raise InputError(f"The {intake.task} task takes no counter-examples; leave out ", Argument("not_this"), ".")
+        if intake.needs_scale:
+            raise InputError("A find store learns from marks, which must come first; `learn` pictures with boxes.")
         warnings: list[str] = []
         place = None if region is None else regions.region_named(intake, region)
         if place is not None:
@@ -105,6 +111,20 @@ class Target(Operations, ABC):
         sample means that none is learned. If it is interrupted, running it again completes it.
         """
         return learn(self._sink, self, data, TeachOptions(mirror, strict, progress, cancel), crop, bgr)
+
+    def mark(self, image: "Pictures", marks: Iterable[Mark], *, bgr: bool = False) -> Enrolment:
+        """Teach a find store one picture, or name one by its id, and make these its only marks."""
+        wanted = list(clean_marks(marks))
+        if isinstance(image, str) and re.fullmatch("[0-9a-f]+", image) and not os.path.exists(image):
+            return self.set_marks(image, wanted)
+        sources = find_sources(image, self.intake(), None, bgr)
+        samples = [sample for source in sources if isinstance(source, Samples) for sample in islice(source, 2)]
+        if len(samples) != 1 or len(sources) != 1:
+            raise InputError("Marks belong to one picture; give a file, an image or a sample's id.")
+        loaded = load(replace(samples[0], marks=tuple(wanted)))
+        result = self.learn(Samples([loaded.detached()].__iter__, 1), strict=True)
+        self.set_marks(loaded.id.hex(), wanted)
+        return result
 
     def predict(
         self,

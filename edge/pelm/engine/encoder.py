@@ -100,7 +100,9 @@ class Encoder:
                     return encoded
                 marks = sample.marks and tuple(replace(mark, x=1 - mark.x) for mark in sample.marks)
                 flipped = replace(loaded.detached(), name=f"{sample.name} (mirrored)", mirrored=True, marks=marks)
-                return replace(encoded, mirrored=encode_loaded(intake.load(flipped)))
+                # A picture must not vouch for its own mirror image, so the two are one burst.
+                burst = sample.burst or encoded.id.hex()
+                return replace(encoded, burst=burst, mirrored=replace(encode_loaded(intake.load(flipped)), burst=burst))
             except InputError as error:
                 return Encoded(sample.name, sample.label, error=error)
 

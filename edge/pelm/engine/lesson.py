@@ -130,9 +130,10 @@ class Lesson:
                     return {key: getattr(done, key) for key in ("added", "skipped", "warnings", "classes")}
 
                 result = to_enrolment(requests.once(change, request, enrol))
+        is_judged = feedback or (self.settings.intake.is_grid and group is None)
         # The enrolment is durable by now, so it must not be reported as failed.
         with suppress(StoreError, MemoryError):
-            result = self._judged(result, group if last else None) if feedback else result
+            result = self._judged(result, group if last else None) if is_judged else result
         return result
 
     def commit_in_batches(self, group: bytes) -> Enrolment:
@@ -173,7 +174,7 @@ class Lesson:
             if len(self.labels) == 1:
                 first = next(ingest.batches((entry._replace(picture=b"") for entry in self), _MOST_JUDGED))
                 result = replace(result, feedback=self._task.feedback(store, first))
-        if group is not None:
+        if group is not None or self.settings.intake.is_grid:
             warnings = self._task.warnings(self._solutions.store, self._solutions.workspace)
             result = replace(result, warnings=(*result.warnings, *warnings))
         if result.feedback and result.feedback.whole:

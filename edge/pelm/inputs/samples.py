@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from pelm.arrays import Array
 from pelm.errors import Argument, InputError
 from pelm.inputs.archives import Member
-from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_crops, load_picture
+from pelm.inputs.pictures.decode import Picture, is_deep, load_and_keep, load_crops, load_picture, upright_size
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.pictures.memory import check_file_size
 from pelm.inputs.tables.headings import order_of
@@ -86,6 +86,11 @@ class Loaded:
             return self._facing(
                 load_picture(self.content, framing, self.sample.crop, self.sample.bgr, self.sample.levels)
             )
+
+    def size(self) -> tuple[int, int]:
+        """Return the width and height of the whole upright picture."""
+        with _naming(self.sample):
+            return upright_size(self.content)
 
     def crops(self, framing: Framing, crops: list[Crop]) -> list[Array]:
         """Return `pixels` for each of several crops, from one decoding."""

@@ -26,21 +26,25 @@ from pelm.settings import Settings
 from pelm.setup import Setup
 from pelm.store import Reading, Store, files, regions
 from pelm.store.failures import explained_temporary
-from pelm.store.ingest import batches
+from pelm.store.ingest import batches, visible
 from pelm.store.recovery import backup
 from pelm.store.recovery.backup import install
-from pelm.store.rows import SampleRow, Teaching, short_hash
+from pelm.store.rows import SampleRow, Teaching, parent_of, short_hash
 from pelm.store.store import check_vacant
 from pelm.sync import facts
 from pelm.sync.facts import Delivery
 from pelm.sync.peer import Endpoint, Peer
 from pelm.sync.plan import describe_counts
+from pelm.tasks import task_for
 
 
 def setup_of(target: Endpoint) -> Setup:
     """Return a target's `init` options. `backbone` is None, which `rebuild` takes as the target's own."""
     settings = Peer(target).settings()
     recipe = settings.recipe
+    changeable = {key: value for key, value in settings.changeable().items() if key != "strictness"}
+    if recipe.grid is not None:
+        return Setup(task=settings.task, hidden=recipe.hidden, dtype=recipe.dtype, seed=recipe.seed, **changeable)
     is_float_by_choice = not (recipe.exact or recipe.raw or any(layer.weights == "uniform" for layer in recipe.layers))
     setup = Setup(
         dim=None if settings.backbone else recipe.dim,
@@ -54,7 +58,7 @@ def setup_of(target: Endpoint) -> Setup:
         divide_by=1.0 if recipe.exact or recipe.scale else 1 / recipe.input_scale,
         c=recipe.c,
         scale=recipe.scale,
-        **{key: value for key, value in settings.changeable().items() if key != "strictness"},
+        **changeable,
     )
     if not recipe.layers:
         return setup
@@ -76,9 +80,10 @@ def rebuild(
         target.backup(scratch / "backup", backbone=setup.backbone_file is None)
         with backup.snapshot(scratch / "backup", with_backbone=True) as copy, copy.read() as old:
             backbone = setup.backbone_file or backup.backbone_in(old.folder, old.settings)
-            settings = _new_settings(old.settings, setup, backbone)
+            settings = _new_settings(old, setup, backbone)
             is_alike = _embeds_alike(old.settings, settings)
-            samples = [sample for sample in old.all_samples() if sample.picture or (is_alike and sample.slot)]
+            pictured = {sample.hash for sample in old.all_samples() if sample.picture}
+            samples = [one for one in old.all_samples() if _can_carry(one, pictured, is_alike)]
             _left_behind(
                 old, Counter(label or "" for label, _ in {(old.label_of(s), s.hash) for s in samples}), is_alike, force
             )
@@ -94,21 +99,31 @@ def rebuild(
                         regions.set_square(change, camera, box)
                 carried = Counter({entry.label: entry.count for entry in change.classes.values()})
                 result = Rebuilt(
-                    dict(sorted(carried.items())), _left_behind(old, carried, is_alike, force), _warnings(old, change)
+                    visible(old, dict(sorted(carried.items()))),
+                    _left_behind(old, carried, is_alike, force),
+                    _warnings(old, change),
                 )
             with Store(scratch / "store") as store, store.read() as source:
                 install(folder, source, backbone)
     return result
 
 
-def _new_settings(old: Settings, setup: Setup, backbone: Path | None) -> Settings:
+def _can_carry(sample: SampleRow, pictured: set[bytes], is_alike: bool) -> bool:
+    """Whether its embedding will serve, or there is a picture to embed again: its own, or the one that it marks."""
+    return bool(sample.picture or parent_of(sample.hash) in pictured or (is_alike and sample.slot))
+
+
+def _new_settings(store: Reading, setup: Setup, backbone: Path | None) -> Settings:
+    old = store.settings
+    if setup.task != old.task:
+        raise InputError(f"The store's task is {old.task}, which a rebuild keeps; leave out ", Argument("task"), ".")
     if old.backbone is None and backbone is not None:
         raise InputError("A store of vectors has no pictures for a backbone; leave out ", Argument("backbone"), ".")
     if old.backbone is not None and backbone is None:
         raise InputError("The backup was made without its backbone; give ", Argument("backbone"), ".")
     if old.backbone is None and setup.dim is None:
         setup = replace(setup, dim=old.recipe.dim)
-    settings = setup.settings(describe(backbone) if backbone else None)
+    settings = task_for(setup.settings(describe(backbone) if backbone else None)).rescaled(store)
     if old.backbone is None and settings.recipe.dim != old.recipe.dim:
         raise InputError(f"The store's vectors have {old.recipe.dim:,} values; leave out ", Argument("dim"), ".")
     if settings.recipe.raw and not old.recipe.raw:
@@ -124,7 +139,8 @@ def _new_settings(old: Settings, setup: Setup, backbone: Path | None) -> Setting
 
 def _embeds_alike(old: Settings, new: Settings) -> bool:
     def embedding(settings: Settings) -> object:
-        return settings.backbone and (settings.backbone.source, settings.backbone.identity(), settings.fit)
+        cells = settings.recipe.grid and (settings.recipe.grid, settings.recipe.dtype)
+        return settings.backbone and (settings.backbone.source, settings.backbone.identity(), settings.fit, cells)
 
     return embedding(old) == embedding(new)
 
@@ -135,7 +151,7 @@ def _carry(old: Reading, samples: list[SampleRow], store: Store, progress: Progr
         facts.deliver(change, Delivery(old.header.clock, list(old.identities.values()), list(old.all_tombstones())))
     is_alike = _embeds_alike(old.settings, settings)
     logged = [sample for sample in samples if is_alike and sample.slot]
-    pictured = [sample for sample in samples if not (is_alike and sample.slot)]
+    pictured = [sample for sample in samples if sample.picture and not (is_alike and sample.slot)]
     teachings = chain(_converted(old, logged, settings.recipe), _embedded(old, pictured, store.folder, settings))
     for batch in batches(counted(teachings, len(samples), progress)):
         with store.write() as change:
@@ -155,7 +171,7 @@ def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterat
     names = recipe.scale.features if recipe.scale and old.settings.features else ()
     columns = [old.settings.features.index(name) for name in names] or slice(None)
     for teaching in map(old.teaching, samples):
-        row = np.frombuffer(teaching.x, old.recipe.row_dtype)[None]
+        row = np.frombuffer(teaching.x, np.uint8 if is_same else old.recipe.row_dtype)[None]
         yield (
             teaching
             if is_same
@@ -169,7 +185,8 @@ def _embedded(old: Reading, samples: list[SampleRow], folder: Path, settings: Se
     embeddings = Encoder(folder, available_threads()).encode(settings, pictures) if samples else ()
     for sample, encoded in zip(samples, embeddings, strict=True):
         if encoded.vector is not None:
-            yield _with_row(old.teaching(sample), to_rows(settings.recipe, encoded.vector[None]).tobytes())
+            for row, x in task_for(settings).reembedded(old, sample, encoded):
+                yield _with_row(old.teaching(row), x)
 
 
 def _left_behind(old: Reading, carried: Counter[str], is_alike: bool, force: bool) -> dict[str, int]:

@@ -20,7 +20,7 @@ from pelm.quality.tune import Scores
 from pelm.results import Feedback, Mark, Prediction, Standing, Summary, Suspect
 from pelm.settings import Settings
 from pelm.store import Change, Reading, State, Store
-from pelm.store.rows import Entry
+from pelm.store.rows import Entry, SampleRow
 from pelm.threads import blas_threads
 
 Predictor = TypeVar("Predictor")
@@ -71,7 +71,7 @@ class Workspace:
 
     def __init__(self, release_backbone: Callable[[], None], threads: int | None) -> None:
         self._release_backbone = release_backbone
-        self._threads = threads
+        self.threads = threads
         self.lock = threading.RLock()
         self.factor: Any = None
         """What a task holds on to for its next solve. It is dropped whenever the room is needed."""
@@ -79,7 +79,7 @@ class Workspace:
     @contextmanager
     def room(self, width: int) -> Iterator[None]:
         """Hold this while an M of that width is in memory."""
-        with self.lock, blas_threads(self._threads):
+        with self.lock, blas_threads(self.threads):
             self.factor = None
             if 8 * packed.size(width) > BACKBONE_GIVES_WAY_BYTES:
                 self._release_backbone()
@@ -123,8 +123,8 @@ class Task(ABC, Generic[Predictor]):
         """Return a number for all that a solution depends on, other than the sums."""
         return self.METHOD
 
-    def with_scale(self, side: int) -> Settings:
-        """Return the settings with the side that `scale_for` chose. A scale that is fixed already stays."""
+    def rescaled(self, old: Reading) -> Settings:
+        """Return the settings for a `rebuild` of that store, with the scale that its samples call for."""
         return self.settings
 
     @abstractmethod
@@ -134,6 +134,10 @@ class Task(ABC, Generic[Predictor]):
     @abstractmethod
     def entries(self, samples: Sequence[Encoded], warn: Callable[[str], None]) -> Iterator[Entry]:
         """Turn some embedded samples into what the store logs."""
+
+    def reembedded(self, old: Reading, sample: SampleRow, picture: Encoded) -> Iterator[tuple[SampleRow, bytes]]:
+        """For a `rebuild`, yield a kept picture's sample and any marks, each with what the new store logs for it."""
+        yield sample, next(self.entries([picture], lambda _: None)).x
 
     @abstractmethod
     def solve(self, store: Store, workspace: Workspace) -> tuple[State, dict[str, Array]]:
@@ -154,7 +158,7 @@ class Task(ABC, Generic[Predictor]):
         return None
 
     def warnings(self, store: Store, workspace: Workspace) -> list[str]:
-        """Say what is wrong with the store as a whole, after a `learn`."""
+        """Say what is wrong with the store as a whole, after a `learn`, or after any teaching of a grid."""
         return []
 
     def feedback(self, store: Reading, entries: Sequence[Entry]) -> Feedback | None:
@@ -164,6 +168,11 @@ class Task(ABC, Generic[Predictor]):
     def review(self, store: Reading, enrolment: int | None = None) -> list[Suspect]:
         """List the samples that look wrong, worst first: of one enrolment, or of all."""
         return []
+
+    def review_all(self, store: Store, workspace: Workspace) -> list[Suspect]:
+        """List all the samples that look wrong. A task that needs long for it must not hold the store meanwhile."""
+        with store.read() as reading:
+            return self.review(reading)
 
     def standings(self, store: Reading) -> list[Standing]:
         """Tell how well each class stands apart, in the order of the labels."""

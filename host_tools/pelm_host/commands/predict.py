@@ -1,5 +1,7 @@
 """`predict`."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -27,6 +29,9 @@ def predict(
     region: Annotated[
         list[str] | None, Option(metavar="NAME", help="Answer only this region. Repeat it for several. Default: all.")
     ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also save each picture there, with its heat map or its things.")
+    ] = None,
     watch: Annotated[bool, Option("--watch", help="Go on answering from a camera until Ctrl-C.")] = False,
     count: Annotated[int | None, Option(min=1, metavar="N", help="Answers to give from a camera. Default: 1.")] = None,
     interval: options.Interval = 0.0,
@@ -41,6 +46,8 @@ def predict(
     """
     if (watch or count or cameras) and not names_camera(images[-1:] if watch else images):
         raise typer.BadParameter("--watch, --count and --camera need a camera:N, and --watch needs it last.")
+    if draw is not None and names_camera(images):
+        raise typer.BadParameter("--draw needs files; save a camera's frame with `pelm snapshot`, or use `pelm teach`.")
     frames = None if watch and count is None else (count or 1) * views
     sources = reading.sources(camera_frames(images, frames, interval))
     failed = []
@@ -50,10 +57,24 @@ def predict(
         say(f"error: {sentence(error)}")
 
     with open_target(target, line, threads=threads, cameras=cameras) as learner:
+        drawn = None
+        if draw is not None:
+            from pelm_host.evaluation.drawn_files import DrawnFiles
+
+            drawn = DrawnFiles(draw, learner.intake(), crop)
+        heat = drawn is not None and learner.intake().task == "inspect"
         for prediction in learner.predict_each(
-            sources, top=top, views=views, crop=crop, region=region or None, on_error=on_error
+            drawn.noting(sources) if drawn else sources,
+            top=top,
+            views=views,
+            crop=crop,
+            region=region or None,
+            heat=heat,
+            on_error=on_error,
         ):
-            show_prediction(prediction, as_json)
+            show_prediction(replace(prediction, heat=None), as_json)
+            if drawn is not None:
+                drawn.add(prediction)
     if failed:
         raise typer.Exit(1)
 
@@ -72,6 +93,8 @@ def _in_words(prediction: Prediction) -> str:
     if prediction.state == "defective":
         places = [f"({spot.x:.2f}, {spot.y:.2f})" for spot in prediction.spots or ()]
         return f"defective {prediction.score:.2f}" + (f", at {', '.join(places)}" if places else "")
+    if prediction.spots is not None and prediction.state == "unknown":
+        return f"unknown (nearest: {prediction.best}), as too few good parts are taught"
     ranked = ", ".join(f"{label} {score:.2f}" for label, score in prediction.top)
     if prediction.state == "known":
         return ranked

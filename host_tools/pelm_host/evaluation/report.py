@@ -21,6 +21,7 @@ p, small { color: #566070; } p { margin: .2rem 0 .8rem; }
 .cards b { display: block; font-size: 1.3rem; }
 figure { margin: 0; width: 160px; font-size: 13px; overflow-wrap: anywhere; }
 figure img { width: 160px; border-radius: 4px; }
+.large { width: 420px; } .large img { width: auto; max-width: 420px; max-height: 420px; }
 svg { max-width: 580px; font-size: 13px; fill: #566070; }
 table { border-collapse: collapse; } th { text-align: left; }
 .classes td, .classes th { padding: .15rem 1.2rem .15rem 0; border-bottom: 1px solid #e3e7ed; }

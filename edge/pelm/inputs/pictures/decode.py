@@ -146,6 +146,12 @@ def load_and_keep(
         return seen, decoded.region(keeping, crop)
 
 
+def upright_size(source: Picture) -> tuple[int, int]:
+    """Return the width and height of a picture as it is shown."""
+    with _decoding(source, Framing(1, 1, "crop"), None, False, None) as decoded:
+        return decoded.size[::-1] if decoded.orientation >= 5 else decoded.size
+
+
 def stored_shape(source: Picture) -> tuple[tuple[int, int], int]:
     """Return the size that a picture's file states, and its EXIF orientation."""
     assert isinstance(source, bytes)
