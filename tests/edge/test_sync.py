@@ -304,6 +304,9 @@ def test_keep_0_never_counts_a_sample_twice(make):
     a.enroll("mug", X[:40])
     for _ in range(3):
         assert a.sync(b).problems == () and a.classes() == b.classes() == {"mug": 40}
+    c = make("c")
+    c.enroll("cup", X[40:60])
+    assert c.sync(a, b).problems == () and b.info().embeddings_kept == 0
 
 
 def test_a_device_that_does_not_share_still_receives(twins):

@@ -1,6 +1,8 @@
 """With no flags, a command destroys only what it names. Each test is one way in which samples were once lost."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -68,11 +70,11 @@ def test_under_a_limit_a_forgotten_mean_leaves_both_sums_and_a_sync_takes_out_th
     assert "scatter" in run("forget", device, "alice").stderr
     with Store(device) as opened, opened.read() as reading:
         sums, (residue,) = reading.parts().add_up(), reading.residues
-    alice, cups = reference_rows(MUGS), reference_rows(CUPS)
+    alice = reference_rows(MUGS)
     scatter = (alice - alice.mean(0)).T @ (alice - alice.mean(0))
     with Store(store(tmp_path / "cups", cup=CUPS)) as opened, opened.read() as reading:
         left = sums.m - reading.parts().add_up().m
-    assert not sums.classes.p[residue].any() and cups.any()
+    assert not sums.classes.p[residue].any()
     assert np.abs(np.sort(left) - np.sort(scatter[np.triu_indices(len(scatter))])).max() <= 0.5 + 1e-6
     run("sync", hub, device)
     assert digest(hub) == digest(device) == taught(cup=CUPS)
@@ -245,3 +247,13 @@ def test_salvage_uses_the_backbone_that_it_is_given(album, photos, tiny_backbone
     next(shop.glob("backbone-*")).write_bytes(b"rot")
     run("check", shop, "--salvage", tmp_path / "new", "--backbone", tiny_backbone)
     assert digest(tmp_path / "new") == digest(shop) and run_json("check", tmp_path / "new")["ok"]
+
+
+def test_a_restore_over_a_store_with_one_bad_row_still_counts_what_it_would_lose(tmp_path):
+    shop, saved = store(tmp_path / "shop", mug=MUGS), tmp_path / "saved.pelm"
+    run("backup", shop, saved)
+    with Learner.open(shop) as learner:
+        learner.enroll("cup", CUPS)
+    with closing(sqlite3.connect(shop / "store.db")) as database, database:
+        database.execute("UPDATE samples SET x_hash = 1 WHERE seq = 60")
+    assert "30 samples" in run("restore", shop, saved, status=1).stderr

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 from pelm import limits
-from pelm.errors import InputError
+from pelm.errors import InputError, StoreDamagedError
 from pelm.inputs.labels import clean_label
 from pelm.inputs.pictures.framing import parse_crop
 from pelm.results import Box, Region
@@ -64,8 +64,11 @@ def take(change: Change, new: Iterable[RegionRow]) -> None:
 
 
 def check(new: Sequence[RegionRow]) -> None:
-    """Check rows that come from another store."""
-    parse_regions(new)
+    """Raise ValueError unless rows from another store are sound."""
+    try:
+        parse_regions(new)
+    except StoreDamagedError as error:
+        raise ValueError(error) from error
     if not all(is_stamp(row.stamp) and is_stamp(row.place_stamp) for row in new):
         raise ValueError("a region's stamp is not one of pelm's")
 

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from pelm import disk, limits
-from pelm.errors import InputError, StoreDamagedError
+from pelm.errors import InputError
 from pelm.head.cells import check_payload
 from pelm.head.recipe import Recipe
 from pelm.settings import Settings
@@ -125,15 +125,7 @@ def checked() -> Iterator[None]:
     """Wrap the reading of a message, so that anything wrong with it is one kind of error."""
     try:
         yield
-    except (
-        ValueError,
-        IndexError,
-        RecursionError,
-        struct.error,
-        zlib.error,
-        msgspec.DecodeError,
-        StoreDamagedError,
-    ) as error:
+    except (ValueError, IndexError, RecursionError, struct.error, zlib.error, msgspec.DecodeError) as error:
         raise InputError(f"A message of the sync is not one of pelm's ({error}); upgrade both sides.") from error
 
 

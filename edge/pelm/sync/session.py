@@ -1,9 +1,9 @@
-"""The host's side of `sync` and `merge`. Only the samples that a target lacks are sent to it."""
+"""The host's side of `sync` and `merge`, and of the check before a `restore`. Only what differs is sent."""
 
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 
 from pelm.batches import Progress, batched
@@ -89,36 +89,43 @@ def _merge(receiver: Peer, givers: Sequence[Peer], options: MergeOptions) -> Enr
                     giver.target.backup(backup := scratch / f"backup-{number}", backbone=False)
                     add_to_parcel(parcel, number, backup)
                     continue
-                seqs = {sample.seq for sample in samples}.union(receiver.missing_pictures(giver))
-                for page in giver.fetch(_pictures_first(seqs, samples), receiver.hello.keeps_pictures):
+                seqs = _pictures_first(samples) + receiver.missing_pictures(giver)
+                for page in giver.fetch(seqs, receiver.hello.keeps_pictures):
                     add_to_parcel(parcel, number, page)
         return receiver.merge(scratch / "parcel", givers, options)
 
 
-def _pictures_first(seqs: Iterable[int], samples: Iterable[Held]) -> list[int]:
-    """Order samples so that each mark comes after its picture."""
-    marks = {sample.seq for sample in samples if parent_of(sample.hash)}
-    return sorted(seqs, key=lambda seq: (seq in marks, seq))
+def _pictures_first(samples: Iterable[Held]) -> list[int]:
+    """Return the samples' `seq`s, ordered so that each mark comes after its picture."""
+    return [seq for _, seq in sorted({(bool(parent_of(sample.hash)), sample.seq) for sample in samples})]
 
 
 def check_restore(target: PathName | Endpoint, backup: PathName) -> None:
-    """Refuse to restore a backup over samples that it lacks. A target that is damaged or absent has none to lose."""
+    """Refuse to restore a backup over samples that it lacks. A store that does not open is set aside, not lost."""
     with ExitStack() as resources:
         try:
             ours = peer_of(target, resources)
         except (NoStoreError, StoreDamagedError):
             return
         theirs = peer_of(backup, resources)
-        with suppress(StoreDamagedError):
-            view = Holdings(ours)
-            view.add(ours.facts(ours.difference(theirs)[0]))
-            pages = theirs.teachings_of(sample.hash for sample in view.samples.values())
-            kept = {sample.hash for page in pages for sample in page.samples}
-            lost = Counter(view.label_of(one) for one in view.samples.values() if one.counts and one.hash not in kept)
-            idless = ours.hello.samples - theirs.hello.samples - lost.total() if ours.hello.has_idless else 0
-            if lost or idless > 0:
-                samples = f"{lost.total() + idless:,} samples" if idless > 0 else describe_counts(lost)
-                raise ConsentError(f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.")
+        try:
+            lost, is_all = _only_in(ours, theirs), not ours.hello.has_idless
+        except StoreDamagedError:
+            lost, is_all = Counter(), False
+        # Where samples cannot be compared one by one, their totals still can.
+        surplus = 0 if is_all else ours.hello.samples - theirs.hello.samples
+        if lost or surplus > 0:
+            samples = f"{surplus:,} samples" if surplus > lost.total() else describe_counts(lost)
+            raise ConsentError(f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.")
+
+
+def _only_in(ours: Peer, theirs: Peer) -> Counter[str]:
+    """Count the files that one target holds and the other does not, by label."""
+    view = Holdings(ours)
+    view.add(ours.facts(ours.difference(theirs)[0]))
+    pages = theirs.teachings_of(sample.hash for sample in view.samples.values())
+    shared = {sample.hash for page in pages for sample in page.samples}
+    return Counter(view.label_of(one) for one in view.samples.values() if one.counts and one.hash not in shared)
 
 
 def _new_regions(peers: Sequence[Peer], boxes: bool) -> dict[Peer, list[RegionRow]]:
@@ -209,11 +216,13 @@ class _Sync:
             if plan.unseen - first.unseen:
                 break
         self._send_pictures()
-        is_done = not any(work.added for work in plan.workloads)
-        for peer in self._peers:
-            if regions.get(peer) or (is_done and peer in self._changed and not peer.hello.keeps_all):
-                self._deliver(peer, Delivery(regions=regions.get(peer, []), trims=is_done))
-        return self._outcome(first, plan, before, intended)
+        for peer in (peer for peer in self._peers if regions.get(peer)):
+            self._deliver(peer, Delivery(regions=regions[peer]))
+        report = self._outcome(first, plan, before, intended)
+        for peer in () if report.problems else list(self._changed):
+            if not peer.hello.keeps_all:
+                self._deliver(peer, Delivery(trims=True))
+        return report
 
     def _send_sums(self, plan: SyncPlan) -> bool:
         """Send M for the samples whose embeddings no target has kept. Returns whether any arrived."""
@@ -271,23 +280,17 @@ class _Sync:
                 receiver.greet()
 
     def _send_rows(self, plan: SyncPlan) -> None:
-        wanted: dict[Peer, dict[int, list[Workload]]] = defaultdict(lambda: defaultdict(list))
-        for work in plan.workloads:
-            for source in work.teachings:
-                wanted[source.peer][source.sample.seq].append(work)
-        for giver in wanted:
-            if giver.hello.shares:
-                self._pass_on(plan, giver, wanted[giver])
+        for giver in (peer for peer in self._peers if peer.hello.shares):
+            self._pass_on(plan, giver)
         for work in plan.workloads:
             self._correct(plan, work)
 
-    def _pass_on(self, plan: SyncPlan, giver: Peer, wanted: dict[int, list[Workload]]) -> None:
+    def _pass_on(self, plan: SyncPlan, giver: Peer) -> None:
         """Fetch each page once, and deliver it to every target that needs some of it."""
-        receivers = [work for work in plan.workloads if any(source.peer is giver for source in work.teachings)]
-        ids = {work.peer: {s.sample.placement.id for s in work.teachings if s.peer is giver} for work in receivers}
-        seqs = _pictures_first(
-            wanted, (source.sample for work in receivers for source in work.teachings if source.peer is giver)
-        )
+        wanted = {work.peer: [one.sample for one in work.teachings if one.peer is giver] for work in plan.workloads}
+        ids = {peer: {sample.placement.id for sample in samples} for peer, samples in wanted.items()}
+        receivers = [work for work in plan.workloads if wanted[work.peer]]
+        seqs = _pictures_first(itertools.chain(*wanted.values()))
         for page in giver.fetch(seqs, any(work.peer.hello.keeps_pictures for work in receivers)):
             for work in receivers:
                 teachings = [
