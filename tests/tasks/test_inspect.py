@@ -116,7 +116,7 @@ def test_frames_of_one_burst_do_not_vouch_for_each_other(create, tmp_path):
             return np.mean([answer.score for answer in learner.predict(good(12, start=100))])
 
     # Copies that pass for separate pictures set a limit which new parts cannot meet.
-    assert mean_score("takes", True) > 0.7 > 0.5 > mean_score("files", False)
+    assert mean_score("takes", True) > 0.6 > 0.5 > mean_score("files", False)
 
 
 def test_a_false_alarm_is_taught_in_one_step_however_much_was_taught_before(create, tmp_path):

@@ -21,7 +21,7 @@ from pelm.results import Mark, Prediction, Summary, Suspect, Thing
 from pelm.settings import Settings
 from pelm.store import Reading, State, Store
 from pelm.store.rows import HASH_BYTES, PICTURES, Entry, SampleRow, parent_of
-from pelm.tasks.find.finder import STEEPNESS, Finder
+from pelm.tasks.find.detector import STEEPNESS, Detector
 from pelm.tasks.find.fit import MOST_HELD_OUT, HeldOut, Marked
 from pelm.tasks.find.marks import mark_entries, picture_payload, to_mark
 from pelm.tasks.find.scorecard import FindingsTally, holds, match
@@ -40,12 +40,12 @@ _PROPOSED_LEVEL = 0.65
 
 
 @dataclass(frozen=True)
-class StrictFinder:
-    finder: Finder
+class StrictDetector:
+    detector: Detector
     strictness: float
 
 
-class Find(Task[StrictFinder]):
+class Find(Task[StrictDetector]):
     METHOD = 1
 
     @classmethod
@@ -126,24 +126,24 @@ class Find(Task[StrictFinder]):
     def solve(self, store: Store, workspace: Workspace) -> tuple[State, dict[str, Array]]:
         def fit(kept: Kept) -> tuple[State, dict[str, Array]]:
             marked = Marked(kept)
-            finder = marked.solve()
-            arrays = {name: getattr(finder, name) for name in ("beta", "sizing", "sizes", "thresholds")}
+            detector = marked.solve()
+            arrays = {name: getattr(detector, name) for name in ("beta", "sizing", "sizes", "thresholds")}
             return kept.state, {"numbers": np.array([entry.number for entry in marked.classes]), **arrays}
 
         return from_kept(store, workspace, fit)
 
-    def predictor(self, state: State, solution: Mapping[str, Array]) -> StrictFinder:
+    def predictor(self, state: State, solution: Mapping[str, Array]) -> StrictDetector:
         labels = [state.classes[number].label for number in solution["numbers"].tolist()]
         arrays = {name: values for name, values in solution.items() if name != "numbers"}
-        return StrictFinder(Finder(state.settings.recipe, labels, **arrays), state.settings.strictness)
+        return StrictDetector(Detector(state.settings.recipe, labels, **arrays), state.settings.strictness)
 
     def answer(
-        self, predictor: StrictFinder, things: Sequence[Sequence[Encoded]], top: int, heat: bool
+        self, predictor: StrictDetector, things: Sequence[Sequence[Encoded]], top: int, heat: bool
     ) -> list[Prediction]:
-        finder, strictness = predictor.finder, predictor.strictness
+        detector, strictness = predictor.detector, predictor.strictness
         with blas_threads(1):
             return [
-                finder.answer(one.name, payload_of(finder.recipe, one).cells, strictness, heat) for (one,) in things
+                detector.answer(one.name, payload_of(detector.recipe, one).cells, strictness, heat) for (one,) in things
             ]
 
     def review_all(self, store: Store, workspace: Workspace) -> list[Suspect]:

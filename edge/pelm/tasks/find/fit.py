@@ -11,7 +11,7 @@ from pelm.head import blas
 from pelm.head.sums import Sums
 from pelm.results import Mark, Thing
 from pelm.store.rows import SampleRow, parent_of
-from pelm.tasks.find.finder import LEAST_LEVEL, Finder
+from pelm.tasks.find.detector import LEAST_LEVEL, Detector
 from pelm.tasks.find.marks import TARGET_UNIT, energy, size_in_cells, to_mark
 from pelm.tasks.find.scorecard import match
 from pelm.tasks.kept import Kept, factor, folds_of
@@ -80,7 +80,7 @@ class Marked:
             sizing = np.linalg.solve(x @ x.T + _SIZING_RIDGE * np.eye(len(x)), residuals).T @ x / scale
         return sizing.astype(np.float32), means
 
-    def _finder(self, sums: Sums, left_out: Sequence[SampleRow] = ()) -> Finder:
+    def _detector(self, sums: Sums, left_out: Sequence[SampleRow] = ()) -> Detector:
         """Solve sums that lack some pictures with their marks. Overwrites their M. Every threshold is the usual one."""
         recipe, energies = self._kept.recipe, np.zeros(len(self.classes))
         gone = {picture.hash for picture in left_out}
@@ -91,7 +91,7 @@ class Marked:
         # Ridge shrinks a rare class most. Each is scaled back up, until it fits its own targets with a slope of 1.
         beta *= (energies / np.maximum(np.einsum("ij,ij->i", p, beta), 1e-12))[:, None]
         thresholds = np.full(len(p), USUAL_LEVEL)
-        return Finder(recipe, list(self._indices), beta.astype(np.float32), self._sizing, self._sizes, thresholds)
+        return Detector(recipe, list(self._indices), beta.astype(np.float32), self._sizing, self._sizes, thresholds)
 
     def held_out(self, most: int | None) -> Iterator[HeldOut]:
         """Look for things in up to `most` pictures, or in all, each as if its burst had not been taught."""
@@ -99,9 +99,9 @@ class Marked:
         for fold in (fold for fold in folds_of(kept.bursts(self._pictures), most) if fold.asked):
             marks = [one.sample for picture in fold.left_out for one in self._marks[picture.hash]]
             rest = kept.without([*fold.left_out, *marks])
-            finder = self._finder(rest, fold.left_out)
+            detector = self._detector(rest, fold.left_out)
             for picture in fold.asked:
-                peaks = finder.peaks(*finder.maps(kept.payload(picture).cells), LEAST_LEVEL)
+                peaks = detector.peaks(*detector.maps(kept.payload(picture).cells), LEAST_LEVEL)
                 # A class that is wholly left out cannot be found, which says nothing about a threshold.
                 findable = [one.mark for one in self._marks[picture.hash] if one.sample.counted_in in rest.classes.n]
                 yield HeldOut(picture, [one.mark for one in self._marks[picture.hash]], findable, peaks)
@@ -124,7 +124,7 @@ class Marked:
         merit = (shared + f1 * marked / _OWN_MARKS) @ _SMOOTHING / _SMOOTHING.sum(axis=0)
         return np.asarray(_LEVELS[merit.argmax(axis=1)])
 
-    def solve(self) -> Finder:
-        """Return the finder for all that was taught. Overwrites the sums."""
+    def solve(self) -> Detector:
+        """Return the detector for all that was taught. Overwrites the sums."""
         thresholds = self.thresholds(self.held_out(MOST_HELD_OUT))
-        return replace(self._finder(self._kept.sums), thresholds=thresholds)
+        return replace(self._detector(self._kept.sums), thresholds=thresholds)

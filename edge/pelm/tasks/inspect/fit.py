@@ -62,23 +62,23 @@ def _highest(novelties: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Look:
-    """What is measured of one picture."""
+class Novelty:
+    """How new one picture is, cell by cell and as a whole."""
 
-    novelty: Array
+    cells: Array
     """(rows, columns)"""
     distances: Array
     """(classes,) from its mean hidden row to each class's, both at unit length."""
 
     @staticmethod
-    def at(cells: Cells, recipe: Recipe, lower: Array, means: Array) -> "Look":
+    def of(cells: Cells, recipe: Recipe, lower: Array, means: Array) -> "Novelty":
         hidden = hidden_rows(recipe, cells.joined())
         distances = np.linalg.norm(means - unit(hidden.mean(axis=0)), axis=1)
-        return Look(novelty(lower, hidden).reshape(cells.shape), distances)
+        return Novelty(novelty(lower, hidden).reshape(cells.shape), distances)
 
     def measures(self, product: int) -> Array:
         """Return the logarithms of its two measures, taking it for the class at that index."""
-        return np.asarray(np.log(np.array([_highest(self.novelty), self.distances[product]], np.float64) + 1e-6))
+        return np.asarray(np.log(np.array([_highest(self.cells), self.distances[product]], np.float64) + 1e-6))
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,8 @@ def hold_out(kept: Kept, most: int | None) -> dict[int, Product]:
             # Novelty falls in proportion to the number of pictures, and a fold has fewer than the store.
             shortfall = np.log([rest.classes.n[number] / classes[number].count, 1])
             for sample in fold.asked:
-                look = Look.at(kept.payload(sample).cells, recipe, lower, means)
-                measured[number][sample] = look.measures(index) + shortfall
+                seen = Novelty.of(kept.payload(sample).cells, recipe, lower, means)
+                measured[number][sample] = seen.measures(index) + shortfall
     return {number: Product.of(measured[number]) for number in numbers}
 
 

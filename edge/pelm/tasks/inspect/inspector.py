@@ -12,7 +12,7 @@ from pelm.head.recipe import Recipe
 from pelm.results import Prediction, Spot, State
 from pelm.store.rows import Class
 from pelm.tasks.grid import CENTRE, heat_map, logit, sigmoid
-from pelm.tasks.inspect.fit import LIMITS, Look, margin
+from pelm.tasks.inspect.fit import LIMITS, Novelty, margin
 
 MOST_SPOTS = 8
 # A scene that fails is still called empty if it is this much nearer to a background than to any product.
@@ -34,20 +34,20 @@ class Inspector:
     """(classes, 2, 2): the centres and the spreads of each class's measures, or NaN if it has no limit."""
 
     def answer(self, name: str, cells: Cells, heat: bool) -> Prediction:
-        look = Look.at(cells, self.recipe, self.whitening, self.means)
+        seen = Novelty.of(cells, self.recipe, self.whitening, self.means)
         is_product = np.array([entry.kind == "thing" for entry in self.classes])
-        product = int(np.where(is_product, look.distances, np.inf).argmin())
+        product = int(np.where(is_product, seen.distances, np.inf).argmin())
         best, (centres, spreads) = self.classes[product].label, self.norms[product]
         has_limit = math.isfinite(centres[0])
-        score = float(sigmoid(margin(look.measures(product), centres, spreads))) if has_limit else 0.0
+        score = float(sigmoid(margin(seen.measures(product), centres, spreads))) if has_limit else 0.0
         passes = has_limit and score >= self.strictness
-        to_background = look.distances[~is_product].min(initial=np.inf)
+        to_background = seen.distances[~is_product].min(initial=np.inf)
         state: State = "known" if passes else "defective" if has_limit else "unknown"
-        if to_background < look.distances[product] * (1 if passes else _EMPTY_RATIO):
+        if to_background < seen.distances[product] * (1 if passes else _EMPTY_RATIO):
             state, score = "empty", 0.0
         excess = np.full(cells.shape, -np.inf)
         if state in ("known", "defective"):
-            excess = (np.log(look.novelty + 1e-6) - centres[0]) / spreads[0] - LIMITS[0] + logit(self.strictness)
+            excess = (np.log(seen.cells + 1e-6) - centres[0]) / spreads[0] - LIMITS[0] + logit(self.strictness)
         # If no cell is over the limit, it is the picture as a whole that differs.
         spots = (tuple(_spots(excess)) or (Spot(1 - score, 0.5, 0.5, 1.0, 1.0),)) if state == "defective" else ()
         # At twice the resolution, the middle of each value's square lies nearer to the place that it describes.

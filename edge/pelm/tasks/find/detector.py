@@ -33,7 +33,7 @@ _AROUND = np.array([(down, across) for down in (-1, 0, 1) for across in (-1, 0, 
 
 
 @dataclass(frozen=True)
-class Finder:
+class Detector:
     recipe: Recipe
     labels: Sequence[str]
     beta: Array
