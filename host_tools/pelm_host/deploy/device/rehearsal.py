@@ -118,7 +118,7 @@ def replace_store(paths: InstallPaths, bundled: Path) -> None:
             _copy_files(paths.store, backup.with_suffix(""))
             os.sync()
             say(f"The device's store was not whole; its files are copied to {backup.with_suffix('')}.")
-    pelm.Learner.restore(paths.store, bundled).close()
+    pelm.Learner.restore(paths.store, bundled, force=True).close()
     say("Installed the bundle's store.")
 
 
