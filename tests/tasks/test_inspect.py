@@ -107,7 +107,7 @@ def test_with_too_few_separate_pictures_it_says_so_and_passes_nothing(create, tm
 def test_frames_of_one_burst_do_not_vouch_for_each_other(create, tmp_path):
     def mean_score(name, are_takes):
         frames = [
-            Sample(f"{seed} {frame}", one, "plate", id=bytes([seed, frame] * 8), burst=str(seed) if are_takes else None)
+            Sample(f"{seed} {frame}", one, "plate", id=bytes([frame, seed] * 8), burst=str(seed) if are_takes else None)
             for seed, one in enumerate(good(5))
             for frame in range(4)
         ]
