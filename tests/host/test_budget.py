@@ -79,7 +79,7 @@ def test_the_equation_is_given_for_a_head_that_init_refuses():
         (512, 20, 1500, {"hidden": 512, "dtype": "float32", "readout": "ridge"}),
         (16, 3, 5000, {"hidden": 16, "keep": "all"}),
         (200, 10, 4500, {"hidden": 100, "keep": 500}),
-        (200, 10, 4500, {"hidden": 100, "keep": 0}),
+        (200, 10, 3500, {"hidden": 100, "keep": 0}),
     ],
 )
 def test_flash_is_predicted_from_flags_alone(tmp_path, dim, classes, samples, head):
@@ -156,7 +156,8 @@ def test_speeds_are_marked_as_estimates_and_given_only_for_backbones_that_were_t
 
 def test_pictures_marks_and_a_sync_are_counted(tmp_path):
     plain, full = budget(), budget("--keep-pictures", "--removed", 5000)
-    assert full["flash_bytes"] - plain["flash_bytes"] == full["flash"]["pictures_bytes"] + full["flash"]["marks_bytes"]
+    grown = {name for name, size in full["flash"].items() if size > plain["flash"][name]}
+    assert grown == {"pictures_bytes", "marks_bytes", "reserve_bytes"} and full["inbox_room_bytes"] > 0
     assert budget("--picture-room", "1M")["flash"]["pictures_bytes"] == pytest.approx(2**20, rel=0.05)
     assert full["sync"]["day_s"] > 5 * plain["sync"]["day_s"] > 5 * 100 * 1408 / 11520
     with Learner.create(tmp_path, dim=8, hidden=0, keep="all") as learner:

@@ -4,15 +4,17 @@ import json
 import math
 import os
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module, resources
 from pathlib import Path
 from typing import Any
 
 from pelm import InputError
-from pelm.backbone.description import METADATA_KEY, Description, one_line
+from pelm.backbone.description import METADATA_KEY, Description, Part, one_line
 from pelm.backbone.model_file import check_file
 from pelm.backbone.tflite_metadata import is_tflite, read_metadata
 from pelm.errors import MissingExtraError, StoreDamagedError, require
+from pelm.limits import MAX_DIM
 from pelm.settings import Settings
 from pelm_export import DEFAULT_BACKBONE, backbone_file
 
@@ -31,25 +33,60 @@ class Backbone:
     dim: int
     height: int
     width: int
+    task: str = "classify"
+    maps: tuple[tuple[int, int], ...] = ()
+    """For a task that works on cells, the channels and the stride of each map."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What was measured of a backbone of this name, when cut for this task. Empty if nothing was."""
+        return _facts(self.name, self.task) or {}
+
+    def description(self) -> Description:
+        """Describe it well enough for a store's settings to be worked out."""
+        parts = tuple(Part("", *sizes) for sizes in self.maps or [(self.dim,)])
+        shape = self.format, self.precision, self.height, self.width
+        return Description(self.name, "", *shape, "nchw", "rgb", (0, 0, 0), (1, 1, 1), parts, task=self.task)
 
 
+@cache
 def known_backbones() -> dict[str, Any]:
-    """Return the facts of each backbone that can be budgeted with no download."""
+    """Return the facts of each backbone that can be budgeted with no download.
+
+    `time` is a network of ncnn's benchmark, and how many times as long this one takes on a PC for as many pixels.
+    """
     return dict(json.loads(resources.files("pelm_host.budget").joinpath("backbones.json").read_bytes()))
 
 
+def _facts(name: str, task: str) -> dict[str, Any] | None:
+    facts = known_backbones().get(name)
+    if facts is None or task == "classify":
+        return facts
+    facts = known_backbones()[facts.get("maps_of", name)]
+    return (
+        facts | facts[task] | {"dim": sum(channels for channels, _ in facts[task]["maps"])} if task in facts else None
+    )
+
+
 def find_backbone(
-    name: str | None, parameters: int | None, dim: int | None, runtime: str | None = None, precision: str | None = None
+    name: str | None,
+    parameters: int | None,
+    dim: int | None,
+    runtime: str | None = None,
+    precision: str | None = None,
+    task: str = "classify",
 ) -> Backbone | None:
     """Describe the backbone that the flags name. A flag that was not given is None."""
     known = known_backbones()
     if parameters is not None:
-        if name is not None:
-            raise InputError("--backbone-params stands for a backbone that is not at hand; leave out --backbone.")
+        if name is not None or task != "classify":
+            raise InputError("--backbone-params stands for a classifier's backbone; leave out --backbone and --task.")
         if not 0 < parameters <= MAX_PARAMETERS:
             raise InputError(f"--backbone-params must be from 1 to {MAX_PARAMETERS:,}, not {parameters}.")
+        if dim is not None and not 0 < dim <= MAX_DIM:
+            raise InputError(f"--dim must be from 1 to {MAX_DIM:,}, not {dim}.")
         facts = {**known[DEFAULT_BACKBONE], "parameters": parameters, "precision": "float32"}
-        return _unseen("a backbone", facts if dim is None else {**facts, "dim": dim}, runtime, precision)
+        return _unseen("a backbone", facts if dim is None else {**facts, "dim": dim}, runtime, precision, task)
     if name == "none":
         if runtime or precision:
             raise InputError(f"{'--runtime' if runtime else '--backbone-dtype'} has no use with --backbone none.")
@@ -57,11 +94,11 @@ def find_backbone(
             raise InputError("--backbone none needs --dim, the number of values in each vector.")
         return None
     name = DEFAULT_BACKBONE if name is None else name
-    if name in known and not os.path.exists(name):
-        backbone = _unseen(name, known[name], runtime, precision)
-    elif os.path.exists(name) or name == "random-cnn":
+    if (named := _facts(name, task)) and not os.path.exists(name):
+        backbone = _unseen(name, named, runtime, precision, task)
+    elif os.path.exists(name) or name == "random-cnn" or name in known:
         try:
-            backbone = read_backbone(backbone_file(name))
+            backbone = read_backbone(backbone_file(name, task))
         except InputError as error:
             raise InputError(f"--backbone: {error}") from error
         for flag, given, own in (("--runtime", runtime, "format"), ("--backbone-dtype", precision, "precision")):
@@ -77,10 +114,14 @@ def find_backbone(
     return backbone
 
 
-def _unseen(name: str, facts: dict[str, Any], runtime: str | None, precision: str | None) -> Backbone:
+def _unseen(name: str, facts: dict[str, Any], runtime: str | None, precision: str | None, task: str) -> Backbone:
     precision, count, side = precision or facts["precision"], facts["parameters"], facts["side"]
     size = round(count * _BYTES_A_PARAMETER[precision])
-    return Backbone(name, count, size, runtime or "onnx", precision, facts["dim"], side, side)
+    if precision == facts["precision"]:
+        # One that mixes precisions states its own size.
+        size = facts.get("bytes", size)
+    maps = tuple(map(tuple, facts.get("maps", ())))
+    return Backbone(name, count, size, runtime or "onnx", precision, facts["dim"], side, side, task, maps)
 
 
 def read_backbone(path: Path, description: Description | None = None) -> Backbone:
@@ -98,7 +139,9 @@ def read_backbone(path: Path, description: Description | None = None) -> Backbon
         raise InputError(f"{path} cannot be read ({one_line(error)}); give a whole ONNX or TFLite file.") from error
     about = description or Description.from_metadata(metadata, str(path), "tflite" if tflite else "onnx")
     parameters = parameters or round(size / _BYTES_A_PARAMETER[about.precision])
-    return Backbone(about.name, parameters, size, about.format, about.precision, about.dim, about.height, about.width)
+    maps = tuple((part.width, part.stride) for part in about.parts if part.stride)
+    shape = about.format, about.precision, about.dim, about.height, about.width
+    return Backbone(about.name, parameters, size, *shape, about.task, maps)
 
 
 def stored_backbone(folder: Path, settings: Settings) -> Backbone | None:

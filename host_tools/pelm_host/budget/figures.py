@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pelm import InputError, StoreError
+from pelm import InputError, Setup
 from pelm_export import PRESETS, preset
 from pelm_host.budget import thesis
 from pelm_host.budget.backbones import find_backbone
 from pelm_host.budget.fit import Device, Limit, flash_needed, judge, largest_hidden
-from pelm_host.budget.flash import Flash, measure_flash, predict_flash, room_bytes, written_bytes_a_sample
-from pelm_host.budget.plan import Plan, Planner, Use, counts, plan_of_store, planner_like, whole
+from pelm_host.budget.flash import Flash, inbox_bytes, measure_flash, predict_flash, room_bytes, written_bytes_a_sample
+from pelm_host.budget.plan import Plan, Planner, Use, counts, planner_like, settings_for, whole
 from pelm_host.budget.ram import predict_ram
 from pelm_host.budget.times import (
     sample_bytes,
@@ -23,6 +23,8 @@ from pelm_host.budget.times import (
 )
 
 MAX_HN = 10**6
+_YEARS = 1, 3, 10
+_EXAMPLE_KEEP = 20_000
 Figures = dict[str, Any]
 
 
@@ -63,10 +65,11 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
     """Return what pelm itself needs. `measured` is a real store's flash, and `estimates` lists what was predicted."""
     recipe, flash, ram = plan.recipe, measured or predict_flash(plan), predict_ram(plan)
     daily = math.ceil(use.per_day * written_bytes_a_sample(plan, use.batch))
-    estimates = ["checkpoint_room_bytes", "peak_ram_bytes", "ram", "wear", "serial", "sync", "speed"]
+    estimates = ["checkpoint_room_bytes", "growth", "peak_ram_bytes", "ram", "wear", "serial", "sync", "speed"]
     return {
         "plan": {
             "backbone": plan.backbone and asdict(plan.backbone),
+            "task": plan.settings.task,
             "dim": recipe.dim,
             "hidden": recipe.hidden,
             "depth": len(recipe.layers),
@@ -79,10 +82,13 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
             "checkpoint_every": plan.interval,
             "picture_room": plan.picture_room,
             "removed": plan.removed,
+            "listens": plan.listens,
         },
         "flash_bytes": flash.total,
         "flash": _in_bytes(asdict(flash)),
         "checkpoint_room_bytes": room_bytes(plan),
+        "inbox_room_bytes": inbox_bytes(plan),
+        "growth": _growth(plan, use),
         "peak_ram_bytes": ram.peak,
         "ram": _in_bytes(asdict(ram)),
         "wear": {
@@ -102,9 +108,25 @@ def product_figures(plan: Plan, use: Use, measured: Flash | None = None) -> Figu
             "day_s": seconds_on_the_line(sync_bytes(plan, use.per_day), use.baud),
             "whole_s": seconds_on_the_line(whole_sync_bytes(plan), use.baud),
         },
-        "speed": speeds(plan.backbone),
+        "speed": speeds(plan),
         "estimates": estimates if measured else ["flash_bytes", "flash", *estimates],
     }
+
+
+def _growth(plan: Plan, use: Use) -> list[Figures]:
+    """Return the flash over the years, with every embedding kept and with a limit. A grid must keep them all."""
+    limits = [None] if plan.recipe.grid else [None, _EXAMPLE_KEEP if plan.keep is None else plan.keep]
+    counts = {years: plan.samples + round(use.per_day * 365.25 * years) for years in _YEARS}
+    return [
+        {
+            "keep": "all" if keep is None else keep,
+            "years": years,
+            "samples": samples,
+            "flash_bytes": predict_flash(replace(plan.keeping(keep), samples=samples)).total,
+        }
+        for keep in limits
+        for years, samples in counts.items()
+    ]
 
 
 def fit_figures(plan: Plan | None, device: Device | None, refusal: str | None, measured: Flash | None) -> Figures:
@@ -136,10 +158,17 @@ class Budget:
     device: Device | None
 
 
-def budget_for_flags(planner: Planner, hidden: int, ar1_hidden: int | None, use: Use, device: Device | None) -> Budget:
-    """Work out the budget of the head that `init` would make. If it would refuse, only the thesis's figures remain."""
-    narrowest, plan, refusal = _narrowest(planner), None, None
-    theirs = thesis_figures(narrowest, hidden, ar1_hidden, use.batch)
+def budget_for_flags(setup: Setup, like: Plan, ar1_hidden: int | None, use: Use, device: Device | None) -> Budget:
+    """Work out the budget of the head that `init` would make. If it would refuse, only the thesis's figures remain.
+
+    `like` is the plan for some head that it would make, and gives all but the settings.
+    """
+
+    def planner(hidden: int | None) -> Plan:
+        return replace(like, settings=settings_for(replace(setup, hidden=hidden), like.backbone))
+
+    hidden, plan, refusal = planner(None).recipe.hidden if setup.hidden is None else setup.hidden, None, None
+    theirs = thesis_figures(like, hidden, ar1_hidden, use.batch)
     try:
         plan = planner(hidden)
     except InputError as error:
@@ -147,34 +176,28 @@ def budget_for_flags(planner: Planner, hidden: int, ar1_hidden: int | None, use:
             raise
         cause = error.spelled(lambda argument: "--" + argument.name.replace("_", "-"))
         refusal = f"Only the thesis's figures are given, as `init` would refuse this head. {cause}"
-    ours = (
-        dict.fromkeys(product_figures(narrowest, use)) | {"estimates": []}
-        if plan is None
-        else product_figures(plan, use)
-    )
-    others = _alternatives(planner, narrowest, use, device)
+    ours = product_figures(plan or like, use)
+    if plan is None:
+        ours = dict.fromkeys(ours) | {"estimates": []}
+    others = _alternatives(planner, like, use, device)
     return Budget(theirs | ours | fit_figures(plan, device, refusal, None) | others, planner, device)
 
 
 def budget_for_store(
     folder: Path,
+    plan: Plan,
     classes: int | None,
     samples: int | None,
-    threads: int,
     ar1_hidden: int | None,
     use: Use,
     device: Device | None,
 ) -> Budget:
-    """Work out the budget of a store as it is, or as it will be when it has `classes` and `samples`."""
-    try:
-        plan = replace(plan_of_store(folder, threads), removed=use.removed)
-    except StoreError as error:
-        raise InputError(f"--store: {error}") from error
+    """Work out the budget of a store as `plan` describes it, or as it will be when it has `classes` and `samples`."""
     measured: Flash | None = measure_flash(folder, plan)
     if classes is not None or samples is not None:
         classes = plan.classes if classes is None else classes
-        each = max(plan.samples // plan.classes, 1)
-        classes, samples = counts(classes, max(classes * each, 1) if samples is None else samples)
+        grown = max(plan.samples * classes // plan.classes, classes) if samples is None else samples
+        classes, samples = counts(classes, grown, plan.settings.task)
         plan, measured = replace(plan, classes=classes, samples=samples), None
     planner = planner_like(plan)
     figures = thesis_figures(plan, plan.recipe.hidden, ar1_hidden, use.batch)
@@ -186,17 +209,12 @@ def _alternatives(planner: Planner, plan: Plan, use: Use, device: Device | None)
     """Return the widest head that fits, and the main figures of each preset for the same classes and samples."""
     presets = {}
     for name in PRESETS if plan.backbone else ():
-        setup = preset(name)
-        backbone = find_backbone(str(setup.backbone), None, None)
-        assert backbone is not None
-        theirs = replace(plan, recipe=setup.recipe(backbone.dim), backbone=backbone, stored_interval=None)
+        setup = Setup(task=plan.settings.task).with_preset(preset(name))
+        backbone = find_backbone(str(setup.backbone), None, None, task=setup.task)
+        settings = settings_for(setup, backbone).changed(plan.settings.changeable())
+        if grid := plan.recipe.grid:
+            settings = settings.with_side(grid.side)
+        theirs = replace(plan, settings=settings, backbone=backbone)
         figures = {**product_figures(theirs, use), **fit_figures(theirs, device, None, None)}
         presets[name] = {key: figures[key] for key in ("fits", "flash_bytes", "peak_ram_bytes", "ram", "speed")}
     return {"largest_hidden": largest_hidden(planner, device) if device else None, "presets": presets}
-
-
-def _narrowest(planner: Planner) -> Plan:
-    try:
-        return planner(0)
-    except InputError:
-        return planner(1)

@@ -1,12 +1,12 @@
 """A device's limits, and whether a plan stays within them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pelm import InputError
 from pelm.limits import MAX_WIDTH
 from pelm_host.boards import Board, format_size, parse_size, usual_flash_reserve, usual_ram_reserve
-from pelm_host.budget.flash import Flash, measure_flash, predict_flash, room_bytes
+from pelm_host.budget.flash import Flash, inbox_bytes, measure_flash, predict_flash, room_bytes
 from pelm_host.budget.plan import Plan, Planner, plan_of_store
 from pelm_host.budget.ram import predict_ram
 
@@ -83,7 +83,7 @@ def ram_needed(plan: Plan) -> int:
 
 
 def flash_needed(plan: Plan, flash: Flash | None = None) -> int:
-    return (flash or predict_flash(plan)).total + room_bytes(plan)
+    return (flash or predict_flash(plan)).total + room_bytes(plan) + inbox_bytes(plan)
 
 
 def judge(plan: Plan, device: Device, flash: Flash | None = None) -> Verdict:
@@ -99,8 +99,10 @@ def judge(plan: Plan, device: Device, flash: Flash | None = None) -> Verdict:
     if fits:
         return Verdict(True, f"It fits {device.name}: it needs about {clauses}.", ram)
     short_of_ram = device.ram is not None and ram > device.ram.available_bytes
-    fix = "backbone, or give --ram" if short_of_ram else "--keep, or give --flash"
-    advice = f"use a smaller --hidden or {fix} if the device has more"
+    less = "backbone" if short_of_ram else "number of pictures" if plan.recipe.grid else "--keep"
+    advice = (
+        f"use a smaller --hidden or {less}, or give {'--ram' if short_of_ram else '--flash'} if the device has more"
+    )
     return Verdict(False, f"It does not fit {device.name}: it needs about {clauses}; {advice}.", ram)
 
 
@@ -118,8 +120,10 @@ def largest_hidden(planner: Planner, device: Device) -> int | None:
     return next(filter(fits, range(coarse + _COARSE_STEP - 1, coarse - 1, -1)), None)
 
 
-def check_store(store: Path, board: Board, *, ram: str | None = None, flash: str | None = None) -> Verdict:
+def check_store(
+    store: Path, board: Board, *, ram: str | None = None, flash: str | None = None, listens: bool = False
+) -> Verdict:
     """Whether `board` can serve this store, and go on learning into it."""
-    plan, device = plan_of_store(store, board.cores), find_device(board, ram, flash)
+    plan, device = replace(plan_of_store(store, board.cores), listens=listens), find_device(board, ram, flash)
     assert device is not None
     return judge(plan, device, measure_flash(store, plan))

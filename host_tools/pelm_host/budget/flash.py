@@ -2,13 +2,14 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from pelm.footprint import DATABASE, PICTURE_SLOT_BYTES, SOLUTION, page_use
+from pelm.footprint import DATABASE, PICTURE_SLOT_BYTES, RESERVE, SOLUTION, PageUse, page_use, reserve_bytes
 from pelm.head import packed
 from pelm.head.classifier import solution_type
-from pelm.limits import BATCH_ROWS
+from pelm.inputs.pictures.framing import KEPT_SIDE
+from pelm.limits import BATCH_ROWS, INBOX_BYTES
 from pelm_host.budget.plan import Plan
 
 _SEALED_HEADER_BYTES = 700
@@ -17,7 +18,7 @@ _SEALED_HEADER_BYTES = 700
 _WIDENS_AT_SAMPLES = 2**31 // 90**2
 # SQLite's first page, the header, the class, the enrolment, and the last leaves and parents of the samples and the log.
 _PAGES_AN_ENROLMENT = 7
-_KEPT_SIDE = 256
+_GRID_SLOT_BYTES = 16
 _JPEG_BYTES_A_PIXEL = 0.3
 """The size of a photo at the JPEG quality at which it is kept."""
 _LONG_SIDE = 4 / 3
@@ -33,25 +34,44 @@ class Flash:
     beta: int
     """The kept solution: β, with the class means that decide on "unknown"."""
     log: int
-    """The database, but for the next two: embeddings, names, sample ids, classes and settings."""
+    """The rest of the database: embeddings, names, sample ids, classes and settings."""
     pictures: int
     marks: int
+    """The tombstones of removed samples."""
+    reserve: int
+    """A file that the store gives up when the disk is full, so that it can still forget."""
 
     @property
     def total(self) -> int:
-        return self.backbone + self.m + self.p + self.beta + self.log + self.pictures + self.marks
+        return sum(astuple(self))
 
 
 def checkpoint_bytes(plan: Plan) -> tuple[int, int]:
     """Return the bytes of M and of P in a checkpoint."""
     recipe = plan.recipe
-    entry = 8 if recipe.exact and plan.samples >= _WIDENS_AT_SAMPLES else 4
+    entry = 8 if recipe.exact and plan.samples * plan.cells >= _WIDENS_AT_SAMPLES else 4
     p = plan.classes * (recipe.width * (entry if recipe.exact else 8) + 16)
     return packed.size(recipe.width) * entry + _SEALED_HEADER_BYTES, p
 
 
 def solution_bytes(plan: Plan) -> int:
-    return solution_type(plan.recipe).stored_bytes(plan.recipe, plan.classes) + _SEALED_HEADER_BYTES
+    recipe = plan.recipe
+    if recipe.grid is None:
+        return solution_type(recipe).stored_bytes(recipe, plan.classes) + _SEALED_HEADER_BYTES
+    # Inspect keeps a whitening of M and the class means. Find keeps β, and two rows that give a thing's size.
+    rows = plan.classes + (2 if plan.settings.intake.marks else recipe.width)
+    return 4 * rows * recipe.width + _SEALED_HEADER_BYTES
+
+
+def _pages(plan: Plan) -> PageUse:
+    """A grid's cells lie in pages of their own: one of padding, and on average half of one that is left unfilled."""
+    if plan.recipe.grid is None:
+        return page_use(plan.recipe.row_bytes)
+    pages, rows = page_use(_GRID_SLOT_BYTES), plan.rows_a_sample
+    cells = plan.sample_bytes + rows * (1.5 * pages.page_bytes + pages.embedding_bytes)
+    return replace(
+        pages, embedding_bytes=cells, sample_bytes=rows * pages.sample_bytes, index_bytes=rows * pages.index_bytes
+    )
 
 
 def rows_between_checkpoints(plan: Plan) -> int:
@@ -61,7 +81,7 @@ def rows_between_checkpoints(plan: Plan) -> int:
 
 def picture_bytes(plan: Plan) -> int:
     """Return the bytes of a kept 4:3 photo."""
-    side = max(_KEPT_SIDE, min(plan.backbone.height, plan.backbone.width) if plan.backbone else 0)
+    side = max(KEPT_SIDE, math.isqrt(plan.pixels))
     return round(_JPEG_BYTES_A_PIXEL * _LONG_SIDE * side**2)
 
 
@@ -75,16 +95,16 @@ def kept_pictures(plan: Plan) -> int:
 
 def _one_picture_bytes(plan: Plan) -> float:
     """Return the bytes that one kept picture takes in the database."""
-    return _picture_slots(plan) * page_use(plan.recipe.row_bytes).picture_slot_bytes if plan.picture_room else 0
+    return _picture_slots(plan) * _pages(plan).picture_slot_bytes if plan.picture_room else 0
 
 
 def _mark_bytes(plan: Plan) -> int:
-    return round(plan.removed * page_use(plan.recipe.row_bytes).mark_bytes)
+    return round(plan.removed * _pages(plan).mark_bytes)
 
 
 def _database_bytes(plan: Plan) -> int:
-    """Slots are filled again but never given back, so the file is as large as it ever had to be."""
-    pages, every = page_use(plan.recipe.row_bytes), rows_between_checkpoints(plan)
+    """Return the size of the database. It is as large as it was just before its last checkpoint, or as it is now."""
+    pages, every = _pages(plan), rows_between_checkpoints(plan)
     keep = plan.samples if plan.keep is None else plan.keep
     covered = plan.samples // every * every
     # Just before the last checkpoint, or now.
@@ -104,6 +124,11 @@ def predict_flash(plan: Plan) -> Flash:
         log=_database_bytes(plan),
         pictures=round(kept_pictures(plan) * _one_picture_bytes(plan)),
         marks=_mark_bytes(plan),
+        reserve=reserve_bytes(
+            round(plan.samples * plan.rows_a_sample),
+            kept_pictures(plan) * _picture_slots(plan),
+            0 if plan.keep is None else m + p,
+        ),
     )
 
 
@@ -121,16 +146,17 @@ def measure_flash(folder: Path, plan: Plan) -> Flash:
     m, p = checkpoint_bytes(plan)
     p = checkpoint * p // (m + p)
     marks = min(predicted.marks, database)
-    pictures = max(database - marks - predicted.log, 0) if plan.picture_room else 0
-    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), database - pictures - marks, pictures, marks)
+    pictures = (database - marks) * predicted.pictures // (predicted.pictures + predicted.log)
+    log = database - pictures - marks
+    return Flash(size("backbone-*"), checkpoint - p, p, size(SOLUTION), log, pictures, marks, size(RESERVE))
 
 
 def room_bytes(plan: Plan) -> int:
-    """Free space for a checkpoint, which is written beside the old one, and for the journal of its commit.
+    """Return the free space for a checkpoint, which is written beside the old one, and for its commit's journal.
 
-    That holds the pages that are wiped: those of the embeddings that are let go, or of a forgotten class.
+    The journal holds the pages that are wiped: those of the embeddings that are let go, or of a forgotten class.
     """
-    pages, each = page_use(plan.recipe.row_bytes), plan.samples / plan.classes
+    pages, each = _pages(plan), plan.samples / plan.classes
     dropped = 0 if plan.keep is None else min(max(plan.samples - plan.keep, 0), rows_between_checkpoints(plan))
     logged = each if plan.keep is None else min(each, plan.keep + plan.interval)
     # Where classes were taught by turns, each of a class's samples has a page to itself.
@@ -143,10 +169,15 @@ def room_bytes(plan: Plan) -> int:
 
 def written_bytes_a_sample(plan: Plan, batch: int) -> float:
     """Return the long-run bytes written for each sample, if `batch` are enrolled at a time and solved after each."""
-    pages, every = page_use(plan.recipe.row_bytes), math.ceil(plan.interval / batch) * batch
+    pages, every = _pages(plan), math.ceil(plan.interval / batch) * batch
     # A page that changes goes first to the journal, then to the database.
     enrolment = 2 * _PAGES_AN_ENROLMENT * pages.page_bytes + solution_bytes(plan)
     # Once the log is full, a slot changes twice: when it is wiped, and when it is filled again.
     log = pages.embedding_bytes * (1 if plan.keep is None else 4) + 3 * pages.sample_bytes
     index = 2 * min(plan.samples * pages.index_bytes, every * pages.page_bytes)
     return enrolment / batch + log + _one_picture_bytes(plan) + (sum(checkpoint_bytes(plan)) + index) / every
+
+
+def inbox_bytes(plan: Plan) -> int:
+    """Return the room that a watch's inbox may come to take. Only a store that keeps pictures has one."""
+    return INBOX_BYTES if plan.picture_room else 0

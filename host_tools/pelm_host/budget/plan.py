@@ -1,38 +1,88 @@
 """What is being budgeted: a head, its backbone, and how much it has learned."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pelm import InputError, Learner, Setup, limits
+from pelm.backbone.description import MAPS_STEP
 from pelm.backbone.embedder import available_threads
+from pelm.footprint import grid_tail_bytes, marked_pictures
 from pelm.head.recipe import Recipe, make_recipe
-from pelm.settings import checkpoint_interval
+from pelm.settings import Settings, checkpoint_interval
 from pelm_host.budget.backbones import Backbone, stored_backbone
 
 DEFAULT_CLASSES = 10
 SAMPLES_A_CLASS = 100
 MAX_SAMPLES = 10**10
+MARKS_A_PICTURE = 10
+_SHARE_A_MARK = 0.05
+"""A mark keeps the cells beneath it again, which is about this share of its picture's."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    recipe: Recipe
+    settings: Settings
     backbone: Backbone | None
     classes: int
     samples: int
-    keep: int | None
+    """For the find task, the pictures."""
     threads: int
-    stored_interval: int | None = None
-    picture_room: int = 0
-    """The room for kept pictures, or 0 if none are kept."""
+    marks: float = MARKS_A_PICTURE
+    """The things that are marked in each picture, for the find task."""
     removed: int = 0
-    """Samples that were removed, each of which leaves a mark."""
+    """Samples that were removed, each of which leaves a tombstone."""
+    listens: bool = False
+    """Whether its server listens on the network."""
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.settings.recipe
+
+    @property
+    def keep(self) -> int | None:
+        return self.settings.keep
+
+    @property
+    def picture_room(self) -> int:
+        """The room for kept pictures, or 0 if none are kept."""
+        return self.settings.picture_room if self.settings.keep_pictures else 0
+
+    @property
+    def pixels(self) -> int:
+        """How many the backbone sees of each picture."""
+        framing = self.settings.framing
+        return framing.width * framing.height if framing else 0
+
+    @property
+    def cells(self) -> int:
+        """The rows that each picture gives."""
+        return self.pixels // MAPS_STEP**2 if self.recipe.grid else 1
+
+    @property
+    def rows_a_sample(self) -> float:
+        """The rows of the table of samples that each takes. A mark has one of its own."""
+        return 1 + self.marks if self.settings.intake.marks else 1
+
+    @property
+    def sample_bytes(self) -> int:
+        """The bytes of a sample's embedding, or of a picture's cells with its marks."""
+        recipe = self.recipe
+        if recipe.grid is None:
+            return recipe.row_bytes
+        # Coarse values are kept for one cell in four. Each cell also has a weight and a target.
+        cell = recipe.row_bytes * (1 - 0.75 * recipe.grid.coarse / recipe.dim) + 2
+        return round(self.cells * cell * (1 + _SHARE_A_MARK * (self.rows_a_sample - 1)))
 
     @property
     def interval(self) -> int:
         """Samples between checkpoints."""
-        return self.stored_interval or checkpoint_interval(self.recipe)
+        rows = self.settings.checkpoint_rows
+        return math.ceil(grid_tail_bytes(self.settings) / self.sample_bytes) if self.recipe.grid else rows
+
+    def keeping(self, keep: int | None) -> "Plan":
+        return replace(self, settings=replace(self.settings, keep=keep))
 
 
 @dataclass(frozen=True)
@@ -43,14 +93,12 @@ class Use:
     batch: int
     endurance_bytes: int
     baud: int
-    removed: int = 0
 
     def __post_init__(self) -> None:
         if not 1e-6 <= self.per_day <= 1e9:
             raise InputError(f"--per-day must be above 0 and at most 1,000,000,000, not {self.per_day}.")
         whole("--batch", self.batch, 1, 10**7)
         whole("--baud", self.baud, 50, 10**9)
-        whole("--removed", self.removed, 0, MAX_SAMPLES)
 
 
 Planner = Callable[[int], Plan]
@@ -63,13 +111,15 @@ def whole(flag: str, value: int, least: int, most: int) -> int:
     return value
 
 
-def counts(classes: int | None, samples: int | None) -> tuple[int, int]:
+def counts(classes: int | None, samples: int | None, task: str = "classify") -> tuple[int, int]:
     """Check the numbers of classes and samples, and give either a default that suits the other."""
     if samples is not None:
         whole("--samples", samples, 1, MAX_SAMPLES)
     if classes is None:
-        classes = min(DEFAULT_CLASSES, samples or DEFAULT_CLASSES)
+        classes = 1 if task == "inspect" else min(DEFAULT_CLASSES, samples or DEFAULT_CLASSES)
     whole("--classes", classes, 1, limits.MAX_CLASSES)
+    if task == "find":
+        return classes, samples or SAMPLES_A_CLASS
     if samples is not None and samples < classes:
         raise InputError(f"--samples counts those of all classes, so {samples:,} is too few for --classes {classes:,}.")
     return classes, samples or classes * SAMPLES_A_CLASS
@@ -79,27 +129,23 @@ def thread_count(given: int | None, cores: int | None) -> int:
     return whole("--threads", given, 1, 1024) if given is not None else cores or available_threads()
 
 
-def planner_for(
-    setup: Setup, backbone: Backbone | None, classes: int, samples: int, threads: int, removed: int
-) -> Planner:
-    """Return a planner for heads that are as `setup` says, but for their hidden units."""
-    if backbone is not None and setup.raw:
-        raise InputError("--raw is for vectors; add `--backbone none`, or leave it out.")
-    if backbone is None and setup.keep_pictures:
-        raise InputError("--keep-pictures is for a store with a backbone; leave it out.")
-    # A fault that no width could mend is reported now, and not taken for a head that is too wide.
-    vectors = replace(setup, dim=backbone.dim if backbone else setup.dim, keep_pictures=False)
-    settings = replace(vectors, direct_link=False, hidden=1).settings(None)
-    room = settings.picture_room if setup.keep_pictures else 0
-    plan = Plan(settings.recipe, backbone, classes, samples, settings.keep, threads, None, room, removed)
-    return lambda hidden: replace(plan, recipe=replace(setup, hidden=hidden).recipe(plan.recipe.dim))
+def settings_for(setup: Setup, backbone: Backbone | None) -> Settings:
+    """Return the settings that `init` would give a store. Raises InputError where it would."""
+    return setup.settings(backbone.description() if backbone else None)
 
 
 def planner_like(plan: Plan) -> Planner:
     """Return a planner for heads that differ from this one only in width."""
-    head = {key: getattr(plan.recipe, key) for key in ("dim", "direct_link", "raw", "dtype", "readout", "c")}
-    head["depth"] = max(len(plan.recipe.layers), 1)
-    return lambda hidden: replace(plan, recipe=make_recipe(**head, hidden=hidden), stored_interval=None)
+    recipe = plan.recipe
+    head = {key: getattr(recipe, key) for key in ("dim", "direct_link", "raw", "dtype", "readout", "c")}
+
+    def planner(hidden: int) -> Plan:
+        if recipe.grid and not hidden:
+            raise InputError("A grid needs hidden units.")
+        other = replace(make_recipe(**head, depth=max(len(recipe.layers), 1), hidden=hidden), grid=recipe.grid)
+        return replace(plan, settings=replace(plan.settings, recipe=other, checkpoint_rows=checkpoint_interval(other)))
+
+    return planner
 
 
 def plan_of_store(folder: Path, threads: int) -> Plan:
@@ -108,13 +154,7 @@ def plan_of_store(folder: Path, threads: int) -> Plan:
         settings, summary = learner.settings(), learner.summary()
         backbone = stored_backbone(folder.expanduser(), settings)
     taught = summary.classes | summary.background | summary.not_this
-    return Plan(
-        recipe=settings.recipe,
-        backbone=backbone,
-        classes=max(len(taught), 1),
-        samples=max(sum(taught.values()), 1),
-        keep=settings.keep,
-        threads=threads,
-        stored_interval=settings.checkpoint_rows,
-        picture_room=settings.picture_room if settings.keep_pictures else 0,
-    )
+    plan = Plan(settings, backbone, max(len(taught), 1), max(sum(taught.values()), 1), threads)
+    if settings.intake.marks and (pictures := marked_pictures(folder.expanduser())):
+        return replace(plan, samples=pictures, marks=sum(summary.classes.values()) / pictures)
+    return plan

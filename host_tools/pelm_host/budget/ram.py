@@ -10,7 +10,6 @@ from pelm.head.readout import WIDENED_ROWS, Readout
 from pelm.head.solution import span
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS
 from pelm.limits import BACKBONE_GIVES_WAY_BYTES, BATCH_ROWS, PICTURES_AT_ONCE, STAGED_IN_MEMORY_BYTES, VECTORS_AT_ONCE
-from pelm_host.budget.backbones import known_backbones
 from pelm_host.budget.flash import checkpoint_bytes, picture_bytes, rows_between_checkpoints, solution_bytes
 from pelm_host.budget.plan import Plan
 
@@ -44,8 +43,12 @@ _SCIPY_BYTES = 10 * MIB
 """Its BLAS, with the buffers that a product touches."""
 _SERVER_BYTES = 19 * MIB
 """Its threads and messages, a sync's catalogue, and a picture of the largest size that the line takes."""
+_LISTENING_BYTES = 12 * MIB
+"""The HTTP server, TLS and the page."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
+_GRID_COPIES = 2
+"""Of a picture's hidden rows, while it is scored."""
 _PICTURES_A_COMMIT = 256
 """About what the fastest boards embed between two commits of `learn`."""
 
@@ -81,6 +84,9 @@ class _Embedding:
 
 def predict_ram(plan: Plan) -> Ram:
     backbone, process = _embedding(plan), _PROCESS_BYTES + plan.classes * _CLASS_BYTES
+    server = _SERVER_BYTES + (_LISTENING_BYTES if plan.listens else 0)
+    if plan.recipe.grid is not None:
+        return _grid_ram(plan, backbone, process, server)
     answering = backbone.library + backbone.stream + _answering(plan)
     if plan.samples <= MAX_UPDATE_ROWS and plan.recipe.c is None:
         scipy = _SCIPY_BYTES if plan.recipe.layers and plan.samples >= BULK_ROWS else 0
@@ -95,7 +101,28 @@ def predict_ram(plan: Plan) -> Ram:
         solve=round(process + scipy + solving),
         predict=round(process + answering),
         solve_and_predict=round(process + scipy + max(solving, after_solving)),
-        serve=round(process + _SERVER_BYTES + _SCIPY_BYTES + _serving(plan, backbone)),
+        serve=round(process + server + _SCIPY_BYTES + _serving(plan, backbone)),
+    )
+
+
+def _grid_ram(plan: Plan, backbone: _Embedding, process: int, server: int) -> Ram:
+    """A grid is read a picture at a time, so nothing here grows with the number of pictures."""
+    recipe, process = plan.recipe, process + _SCIPY_BYTES
+    picture = 4 * plan.cells * (recipe.dim + _GRID_COPIES * recipe.width)
+    weights = 4 * recipe.dim * recipe.hidden
+    # M and its float32 product, beside a block of rows and one picture's cells.
+    adding_up = 1.5 * _m(plan) + _p(plan) + weights + 3 * 4 * BLOCK_ROWS * recipe.width + 4 * plan.cells * recipe.dim
+    # Each fold is solved from a copy of the sums.
+    solving = _m(plan) + _p(plan) + 2 * solution_bytes(plan) + max(adding_up, _m(plan) + picture)
+    answering = solution_bytes(plan) + weights + picture
+    return Ram(
+        enrol=round(
+            process + _TEACHING_BYTES + backbone.library + backbone.stream + STAGED_IN_MEMORY_BYTES + adding_up
+        ),
+        solve=round(process + solving),
+        predict=round(process + backbone.library + backbone.stream + answering),
+        solve_and_predict=round(process + max(solving, backbone.library + backbone.stream + answering + solving / 2)),
+        serve=round(process + server + backbone.library + backbone.lone + max(solving, answering)),
     )
 
 
@@ -103,11 +130,11 @@ def _embedding(plan: Plan) -> _Embedding:
     if (backbone := plan.backbone) is None:
         return _Embedding()
     runtime = RUNTIMES[backbone.format, "int8" if backbone.precision == "int8" else "float"]
-    if backbone.format == "onnx" and (measured := known_backbones().get(backbone.name, {}).get("pixel_bytes")):
+    if backbone.format == "onnx" and (measured := backbone.facts.get("pixel_bytes")):
         runtime = replace(runtime, own_pixel_bytes=measured)
     # A CPU widens float16 weights to float32.
     size = backbone.file_bytes * (2 if backbone.precision == "float16" else 1)
-    pixels = backbone.height * backbone.width
+    pixels = plan.pixels
     held, picture = runtime.held_copies * size + runtime.shared_pixel_bytes * pixels, runtime.own_pixel_bytes * pixels
     return _Embedding(
         runtime.library_mib * MIB, runtime.loading_copies * size, held + picture, held + picture * plan.threads

@@ -1,6 +1,8 @@
 """A budget as tables, with the verdict first, and as a plot. A `~` marks an estimate."""
 
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,7 @@ def show_budget(figures: Figures, whole_thesis: bool = False) -> None:
     _show_thesis(figures, whole_thesis)
     if figures["plan"] is not None:
         _show_product(figures)
+        _show_growth(figures)
         _show_speeds(figures, figures["presets"])
         show("~ marks an estimate.")
 
@@ -98,9 +101,10 @@ def _duration(seconds: float) -> str:
 def _show_product(figures: Figures) -> None:
     plan, backbone = figures["plan"], figures["plan"]["backbone"]
     source = f"{backbone['name']} ({backbone['precision']} {backbone['format']})" if backbone else "no backbone"
+    taught = f"{plural(plan['classes'], 'class')} and {plural(plan['samples'], 'sample')}"
     linked = plan["width"] - plan["hidden"]
     show()
-    show(f"pelm, with {source}, {plural(plan['classes'], 'class')} and {plural(plan['samples'], 'sample')}")
+    show(f"pelm, to {plan['task']} with {source}, {taught}")
     show(
         f"The head is {plan['width']:,} wide in {plan['dtype']}: Eq. 3.2's {plan['hidden']:,} hidden units"
         + (f", and the embedding's {linked:,} values." if linked else ".")
@@ -120,14 +124,31 @@ def _flash_rows(figures: Figures) -> list[tuple[str, str, str]]:
         ("  backbone", _size(flash["backbone_bytes"], mark), ""),
         ("  M", _size(flash["m_bytes"], mark), waiting or "one triangle"),
         ("  P", _size(flash["p_bytes"], mark), waiting),
-        ("  β", _size(flash["beta_bytes"], mark), "with the class means"),
-        ("  log", _size(flash["log_bytes"], mark), f"embeddings (--keep {plan['keep']}), names and ids"),
+        ("  β", _size(flash["beta_bytes"], mark), "the solution"),
+        (
+            "  log",
+            _size(flash["log_bytes"], mark),
+            f"{'embeddings' if plan['task'] == 'classify' else 'cells'}, names and ids",
+        ),
     ]
     if plan["picture_room"]:
         rows.append(("  pictures", _size(flash["pictures_bytes"]), f"at most {format_size(plan['picture_room'])}"))
     if plan["removed"]:
         rows.append(("  marks", _size(flash["marks_bytes"]), f"of {plural(plan['removed'], 'removed sample')}"))
-    return [*rows, ("Room for a checkpoint", _size(figures["checkpoint_room_bytes"]), "free, besides; or for a forget")]
+    rows.append(("  reserve", _size(flash["reserve_bytes"], mark), "so that it can forget on a full disk"))
+    rows.append(("Room for a checkpoint", _size(figures["checkpoint_room_bytes"]), "free, besides; or for a forget"))
+    if figures["inbox_room_bytes"]:
+        rows.append(("Room for the inbox", _size(figures["inbox_room_bytes"], ""), "at most"))
+    return rows
+
+
+def _show_growth(figures: Figures) -> None:
+    growth = {keep: list(points) for keep, points in groupby(figures["growth"], itemgetter("keep"))}
+    title = f"Flash at {figures['wear']['samples_a_day']:,.10g} samples a day, after"
+    rows = [(title, *(plural(point["years"], "year") for point in growth["all"]))]
+    rows += [(f"  with --keep {keep}", *(_size(point["flash_bytes"]) for point in own)) for keep, own in growth.items()]
+    show()
+    show_table(rows, "<" + ">" * len(growth["all"]))
 
 
 def _wear_rows(wear: Figures) -> list[tuple[str, str, str]]:

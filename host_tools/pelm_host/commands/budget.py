@@ -1,13 +1,13 @@
 """`budget`, and the flags for a device's limits, which `size` shares."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
-from pelm import InputError
+from pelm import InputError, StoreError
 from pelm_host.boards import built_in_boards, find_board, parse_size
 from pelm_host.budget import figures, plan, report
 from pelm_host.budget.backbones import find_backbone
@@ -46,7 +46,8 @@ def budget(
     store: Annotated[Path | None, Option(metavar="FOLDER", help="A store, in place of init's flags.")] = None,
     classes: Annotated[int | None, Option(metavar="N", help="Classes to be learned. Default: 10.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Samples of all classes. Default: 100 each.")] = None,
-    removed: Annotated[int, Option(metavar="N", help="Samples removed over the years, each leaving a mark.")] = 0,
+    removed: Annotated[int, Option(metavar="N", help="Samples removed over the years, each leaving a tombstone.")] = 0,
+    listen: Annotated[bool, Option("--listen", help="Count the memory of a server on the network.")] = False,
     backbone_params: Annotated[
         int | None, Option(metavar="N", help="Parameters of a backbone that is not at hand; give its --dim too.")
     ] = None,
@@ -76,26 +77,28 @@ def budget(
         check_plot(plot)
     device = limits.device()
     threads = plan.thread_count(threads, device.cores if device else None)
-    use = plan.Use(per_day, batch, parse_size(endurance, "--endurance"), baud, removed)
+    use = plan.Use(per_day, batch, parse_size(endurance, "--endurance"), baud)
+    plan.whole("--removed", removed, 0, plan.MAX_SAMPLES)
     if store is not None:
         unseen = {"backbone_params": backbone_params, "backbone_dtype": backbone_dtype, "runtime": runtime}
         for name in sorted(flags.given | {name for name, value in unseen.items() if value is not None}):
             raise InputError(f"--store fixes --{name.replace('_', '-')}; leave out one of the two.")
-        result = figures.budget_for_store(store, classes, samples, threads, ar1_hidden, use, device)
+        try:
+            own = replace(plan.plan_of_store(store, threads), removed=removed, listens=listen)
+        except StoreError as error:
+            raise InputError(f"--store: {error}") from error
+        result = figures.budget_for_store(store, own, classes, samples, ar1_hidden, use, device)
     else:
         setup = flags.setup(reading=reading)
-        is_named = bool(flags.given & {"backbone", "preset", "scale_from"})
-        found = find_backbone(
-            ("none" if setup.backbone is None else str(setup.backbone)) if is_named else None,
-            backbone_params,
-            setup.dim,
-            runtime,
-            backbone_dtype,
+        is_named = flags.given & {"backbone", "preset", "scale_from"}
+        named = ("none" if setup.backbone is None else str(setup.backbone)) if is_named else None
+        found = find_backbone(named, backbone_params, setup.dim, runtime, backbone_dtype, setup.task)
+        # A fault that no width could mend is reported now, and not taken for a head that is too wide.
+        narrow = plan.settings_for(replace(setup, hidden=1), found)
+        like = plan.Plan(
+            narrow, found, *plan.counts(classes, samples, setup.task), threads, removed=removed, listens=listen
         )
-        planner = plan.planner_for(setup, found, *plan.counts(classes, samples), threads, removed)
-        result = figures.budget_for_flags(
-            planner, setup.hidden_for(found.dim if found else None), ar1_hidden, use, device
-        )
+        result = figures.budget_for_flags(setup, like, ar1_hidden, use, device)
     if as_json:
         show_json(result.figures)
     else:

@@ -142,4 +142,4 @@ def _init_flags(flags: SetupFlags, reading: TableFlags, dim: int) -> list[str]:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(expanded(size, without={"hidden"}))
+    app.command()(expanded(size, without={"hidden", "task"}))

@@ -9,11 +9,10 @@ from typing import Any
 from pelm import InputError, Setup
 from pelm.limits import MAX_WIDTH
 from pelm.quality.tune import interval
-from pelm.settings import parse_keep
 from pelm.target import Progress
 from pelm_host.budget.fit import Device, judge, largest_hidden, ram_needed
 from pelm_host.budget.flash import checkpoint_bytes, predict_flash, solution_bytes
-from pelm_host.budget.plan import Plan, counts, whole
+from pelm_host.budget.plan import Plan, counts, settings_for, whole
 from pelm_host.budget.ram import predict_ram
 from pelm_host.sizing.data import Source, Split
 from pelm_host.sizing.exact import exact_answers
@@ -47,9 +46,8 @@ class Candidates:
         return Shape(hidden, self.source.setup.depth if hidden else 1, self.source.setup.activation)
 
     def plan(self, shape: Shape) -> Plan:
-        setup = replace(self.source.setup, **shape._asdict())
-        recipe = setup.recipe(self.source.dim)
-        return Plan(recipe, self.source.backbone, self.classes, self.samples, parse_keep(setup.keep), self.threads)
+        setup, backbone = replace(self.source.setup, dim=self.source.dim, **shape._asdict()), self.source.backbone
+        return Plan(settings_for(setup, backbone), backbone, self.classes, self.samples, self.threads)
 
     def allows(self, shape: Shape) -> bool:
         """Whether `init` takes it, and it fits."""
@@ -139,7 +137,11 @@ def advise(
     store_accuracy, bounds = chosen.accuracy, interval(chosen.accuracy, held_out)
     # Too few samples cannot rank heads, but they may still prove that one reaches a target.
     is_shown = held_out >= FEW_SAMPLES or (goal.target is not None and bounds[0] >= goal.target)
-    default_fits = candidates.allows(candidates.shape(candidates.source.setup.hidden_for(candidates.source.dim)))
+    default_fits = candidates.allows(
+        candidates.shape(
+            candidates.source.setup.hidden_for(candidates.source.dim if candidates.source.backbone else None)
+        )
+    )
     init = ["pelm", "init", "STORE", *flags, *(_shape_flags(chosen.shape) if is_shown else [])]
     if descent is not None and is_shown:
         # A store solves for its readout, so it does not score just what gradient descent did.
