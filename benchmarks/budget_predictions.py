@@ -10,13 +10,22 @@ import math
 import sys
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import harness
-from benchmarks.budget_workload import command_peaks, folder_bytes, made_up_embeddings, pelm_json, serve_peak
+from benchmarks.budget_workload import (
+    classify_session,
+    command_peaks,
+    folder_bytes,
+    made_up_embeddings,
+    pelm_json,
+    serve_peak,
+)
 from pelm.limits import BATCH_ROWS
+from pelm_bridge import Client
 from pelm_export import DEFAULT_BACKBONE
 from pelm_host.budget.ram import MIB
 
@@ -39,12 +48,16 @@ class Case:
     """At least. A store with a backbone gets more, up to its next checkpoint."""
     is_tflite: bool = False
     is_served: bool = False
+    data: str = ""
+    """For a task that works on cells, the shared data set whose training part it learns."""
 
 
 CASES = {
     "default": Case("", is_served=True),
     "fast": Case("--preset fast", is_served=True),
     "best": Case("--preset best", is_served=True),
+    "inspect": Case("--task inspect", 1, data="inspection/bottle"),
+    "find": Case("--task find", 20, data="finding/blocks"),
     "tflite": Case("", is_tflite=True, is_served=True),
     "wide": Case("--hidden 4096 --dtype float32", is_served=True),
     "1,000 classes": Case("", 1000, 5000),
@@ -87,15 +100,35 @@ def compare(case: Case, photos: list[Path], folder: Path) -> dict[str, tuple[int
     pelm_json("init", store, *case.flags.split(), *backbone)
     np.save(folder / "questions.npy", made_up_embeddings(512, plan["dim"], seed=1))
     asked = photos[:PHOTOS_ASKED]
-    said, peaks = predicted(case, samples), command_peaks(store, lessons, asked or [folder / "questions.npy"])
-    pairs = {
+    said = predicted(case, samples)
+    pairs = measured(said, store, lessons, asked or [folder / "questions.npy"])
+    if case.is_served:
+        session = partial(classify_session, pictures=asked, dim=plan["dim"], interval=plan["checkpoint_every"])
+        pairs["serve"] = said["ram"]["serve_bytes"], serve_peak(store, session)
+    return pairs
+
+
+def compare_grid(case: Case, data: Path, folder: Path) -> dict[str, tuple[int, int]]:
+    store, asked = folder / "store", sorted(data.glob("test/*/*.[jp][pn]g"))[:PHOTOS_ASKED]
+    pelm_json("init", store, *case.flags.split())
+    said = predicted(case, len(list(data.glob("train/*/*.[jp][pn]g"))))
+    pairs = measured(said, store, [data], asked)
+    pelm_json("undo", store, "--yes")
+
+    def session(client: Client) -> None:
+        client.learn(data)
+        client.predict(asked[:5])
+
+    return pairs | {"serve": (said["ram"]["serve_bytes"], serve_peak(store, session))}
+
+
+def measured(said: dict, store: Path, lessons: list[Path], asked: list[Path]) -> dict[str, tuple[int, int]]:
+    peaks = command_peaks(store, lessons, asked)
+    return {
         "flash": (said["flash_bytes"], folder_bytes(store)),
         "peak RAM": (said["peak_ram_bytes"], max(peaks.values())),
         **{command: (said["ram"][key], peaks[key]) for command, key in COMMANDS.items()},
     }
-    if case.is_served:
-        pairs["serve"] = said["ram"]["serve_bytes"], serve_peak(store, asked, plan["dim"], plan["checkpoint_every"])
-    return pairs
 
 
 def main() -> None:
@@ -109,9 +142,13 @@ def main() -> None:
     missed = []
     for name in options.cases:
         with tempfile.TemporaryDirectory() as folder:
-            pairs = compare(CASES[name], photos, Path(folder))
+            case, data = CASES[name], options.data.resolve() / CASES[name].data
+            pairs = compare_grid(case, data, Path(folder)) if case.data else compare(case, photos, Path(folder))
         errors = {title: said / real - 1 for title, (said, real) in pairs.items()}
-        print(f"{name:30}" + "".join(f"{pairs[title][1] / MIB:8.1f}{error:+8.1%}" for title, error in errors.items()))
+        print(
+            f"{name:30}" + "".join(f"{pairs[title][1] / MIB:8.1f}{error:+8.1%}" for title, error in errors.items()),
+            flush=True,
+        )
         # A solve is predicted for the longest log, and is measured here with the shortest, so it is only shown.
         ram_errors = [errors[title] for title in ("peak RAM", "learn", "serve") if title in errors]
         if abs(errors["flash"]) > FLASH_ERROR or max(map(abs, ram_errors)) > RAM_ERROR:

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -69,20 +69,25 @@ def command_peaks(store: Path, lessons: Sequence[Path], questions: Sequence[Path
     return peaks
 
 
-def serve_peak(store: Path, pictures: Sequence[Path], dim: int, interval: int) -> int:
-    """A server that answers and enrols by turns, fills its solver's spare rows, and then writes a checkpoint."""
+def serve_peak(store: Path, session: Callable[[Client], None]) -> int:
+    """Return the peak of a server over one client's session."""
     with virtual_cable() as (device_end, host_end):
         server = _start([*PELM, "serve", store, "--port", device_end])
         try:
             assert server.stderr is not None and "Serving" in server.stderr.readline()
             with Client(host_end) as client:
-                for seed, count in enumerate([1, 190, 190, interval, 190, 190], 1):
-                    x = made_up_embeddings(count, dim, seed)
-                    client.learn([(vector, f"class {i % 3}") for i, vector in enumerate(x)])
-                    client.predict(pictures[:2] or x[:2])
-                    if pictures and seed == 3:
-                        client.enroll("pictures", pictures)
-                client.info()
+                session(client)
         finally:
             server.send_signal(signal.SIGTERM)
         return _finish(server)
+
+
+def classify_session(client: Client, pictures: Sequence[Path], dim: int, interval: int) -> None:
+    """Answer and enrol by turns, fill the solver's spare rows, and then make the server write a checkpoint."""
+    for seed, count in enumerate([1, 190, 190, interval, 190, 190], 1):
+        x = made_up_embeddings(count, dim, seed)
+        client.learn([(vector, f"class {i % 3}") for i, vector in enumerate(x)])
+        client.predict(pictures[:2] or x[:2])
+        if pictures and seed == 3:
+            client.enroll("pictures", pictures)
+    client.info()
