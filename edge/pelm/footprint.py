@@ -8,6 +8,7 @@ from pathlib import Path
 from random import Random
 
 from pelm.store import Store
+from pelm.store.change import grid_tail_bytes
 from pelm.store.db import database
 from pelm.store.db.database import FORMAT_VERSION
 from pelm.store.db.database import NAME as DATABASE
@@ -24,7 +25,9 @@ __all__ = [
     "RESERVE",
     "SOLUTION",
     "PageUse",
+    "grid_tail_bytes",
     "is_of_older_format",
+    "marked_pictures",
     "page_use",
     "reserve_bytes",
 ]
@@ -34,6 +37,12 @@ def is_of_older_format(folder: Path) -> bool:
     """Whether the store's next change will migrate it."""
     with Store(folder) as store:
         return store.state().format_version < FORMAT_VERSION
+
+
+def marked_pictures(folder: Path) -> int:
+    """Count the pictures of a store that learns from marks. Its classes count only the marks."""
+    with Store(folder) as store:
+        return sum(entry.count for entry in store.state().live if entry.kind == "picture")
 
 
 _SMALL_ROWS = 1500

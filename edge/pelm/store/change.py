@@ -304,7 +304,7 @@ class Change(Reading):
     @property
     def needs_checkpoint(self) -> bool:
         header, rows = self.header, self.settings.checkpoint_rows
-        most_bytes = min(_CELLS_FOR_A_SAMPLE * rows * self.recipe.row_bytes, _MAX_TAIL_BYTES)
+        most_bytes = grid_tail_bytes(self.settings)
         is_due = (
             header.tail_bytes >= most_bytes if self.recipe.grid else header.last_seq - header.checkpoint_seq >= rows
         )
@@ -465,3 +465,8 @@ class Change(Reading):
 
 def _trace(sums: Sums) -> float:
     return float(sums.m[packed.diagonal_index(sums.width)].sum())
+
+
+def grid_tail_bytes(settings: Settings) -> int:
+    """Return the bytes of cells that a store of grids logs between two checkpoints."""
+    return min(_CELLS_FOR_A_SAMPLE * settings.checkpoint_rows * settings.recipe.row_bytes, _MAX_TAIL_BYTES)

@@ -33,7 +33,8 @@ def deploy(deployment: Deployment, tell: Tell) -> DeployResult:
     if deployment.output:
         bundle.check_bundle_output(deployment.output, deployment.store)
     system = deployment.board.system(deployment.os_name)
-    verdict = check_store(deployment.store, deployment.board, ram=deployment.ram)
+    listens = ServeFlags(tuple(deployment.serve_words), ()).has("listen")
+    verdict = check_store(deployment.store, deployment.board, ram=deployment.ram, listens=listens)
     if not verdict.fits:
         raise InputError(verdict.message)
     tell(verdict.message)
