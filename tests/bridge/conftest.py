@@ -3,6 +3,7 @@ import tempfile
 import pytest
 
 from pelm import Learner
+from pelm_export import backbone_file
 from tests.bridge.rig import KEY, connected, connected_by_http, write_video
 
 
@@ -37,6 +38,20 @@ def vector_store(tmp_path):
 def picture_store(tmp_path, tiny_backbone):
     Learner.create(tmp_path / "pictures", tiny_backbone, hidden=16).close()
     return tmp_path / "pictures"
+
+
+@pytest.fixture
+def grid_store(tmp_path, monkeypatch):
+    """Makes a store for the inspect or the find task, on a small random network, and teaches it some pairs."""
+    monkeypatch.setenv("PELM_CACHE", str(tmp_path / "cache"))
+
+    def make(task, pairs=()):
+        with Learner.create(tmp_path / task, backbone_file("random-cnn", task), task=task, hidden=128) as learner:
+            if pairs:
+                learner.learn(pairs)
+        return tmp_path / task
+
+    return make
 
 
 @pytest.fixture(scope="session")

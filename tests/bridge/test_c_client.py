@@ -12,6 +12,7 @@ from PIL import Image
 from pelm import Learner
 from pelm.cameras import Camera
 from pelm_bridge.wire.framing import Decoder, encode
+from tests import scenes
 from tests.bridge.rig import BOOT_TEXT, served
 from tests.helpers import ROOT, need
 from tests.watching.rig import HOSTILE_LABEL, Stream, scene, write_clip
@@ -88,7 +89,7 @@ def test_it_follows_events_as_python_does(example, picture_store, photos, tmp_pa
     assert [label for _, label, _ in lines] == ["é" * 127, "", HOSTILE_LABEL]
 
 
-def test_it_teaches_and_asks_a_region(example, picture_store, photos, tmp_path):
+def test_it_teaches_asks_and_watches_a_region(example, picture_store, photos, tmp_path):
     red, blue = (np.asarray(Image.open(photos / colour / "0.jpg")) for colour in ("red", "blue"))
     clip = write_clip(tmp_path / "clip.avi", [np.hstack([red, blue])] * 12)
     with Learner.open(picture_store) as learner:
@@ -99,7 +100,25 @@ def test_it_teaches_and_asks_a_region(example, picture_store, photos, tmp_path):
             assert example(port, "enroll", label, "1", region).stdout == "added 1, skipped 0\n"
         assert example(port, "classes").stdout == "bay/blue\t1\nbay/red\t1\n"
         assert example(port, "predict", "right").stdout.startswith("known\tblue\t")
+        (event,) = example(port, "watch", "right").stdout.splitlines()
+        assert event.startswith("known\tblue\t")
         assert "error 12: The store has no region 'top'" in example(port, "predict", "top").stderr
+
+
+def test_it_tells_a_defective_part(example, grid_store, tmp_path):
+    store = grid_store("inspect", [(scenes.part(seed), "plate") for seed in range(12)])
+    clip = write_clip(tmp_path / "clip.avi", [np.asarray(scenes.part(99, (0.5, 0.5)))] * 8)
+    with served(store, cameras=[f"0={clip}"]) as port:
+        assert example(port, "predict").stdout.startswith("defective\tplate\t")
+        assert example(port, "watch").stdout.startswith("defective\t")
+
+
+def test_it_counts_things(example, grid_store, tmp_path):
+    store = grid_store("find", [scenes.tray(seed) for seed in range(8)])
+    clip = write_clip(tmp_path / "clip.avi", [np.asarray(scenes.tray(100, count=9)[0])] * 8)
+    with served(store, cameras=[f"0={clip}"]) as port:
+        assert example(port, "count").stdout == "bolt\t4\nnut\t5\n"
+        assert example(port, "watch").stdout.endswith("\t9\n")
 
 
 def test_a_device_with_a_key_answers_but_is_not_changed(example, picture_store, photos, videos):

@@ -11,8 +11,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import asdict
 from importlib.util import find_spec
 
+import jsonschema_rs
 import msgspec
 import numpy as np
 import pytest
@@ -23,6 +25,7 @@ from pelm import Learner
 from pelm.operations import OPERATIONS, Permission
 from pelm_bridge import Client
 from pelm_bridge.http import guard, listener, messages, tokens
+from tests import scenes
 from tests.bridge.rig import KEY, LiveCamera, ServerProcess, on_the_network, virtual_cable
 from tests.helpers import clusters, need
 from tests.host.running import run
@@ -105,6 +108,23 @@ def test_arguments_come_in_the_query_or_as_json_and_a_retry_acts_once(vector_sto
         ids = [sample["id"] for sample in api.get("history?label=null&samples=true").json()[0]["samples"]]
         assert api.post("remove", params={"ids": ids[:2]}).json()["removed"] == {"null": 2}
         assert api.get("classes").json() == {"1": 2, "null": 1}
+
+
+def test_a_find_store_is_taught_by_marks_and_answers_within_the_schema(grid_store):
+    def png(picture):
+        Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    with on_the_network(grid_store("find")) as site:
+        api = Api(site.listener.url)
+        for picture, marks in (scenes.tray(seed) for seed in range(3)):
+            given = {"image": base64.b64encode(png(picture)).decode(), "marks": list(map(asdict, marks))}
+            assert api.post("mark", json=given).json()["added"] == 1
+        (answer,) = api.post("predict?heat=true", png(scenes.tray(100, count=9)[0])).json()
+        schema = {**api.get("openapi.json").json(), "$ref": "#/components/schemas/Prediction"}
+    assert answer["counts"] == {"bolt": 4, "nut": 5} and "spots" not in answer
+    assert len(base64.b64decode(answer["heat"]["values"])) == answer["heat"]["rows"] * answer["heat"]["columns"]
+    jsonschema_rs.validate(schema, answer)
 
 
 def test_bad_requests_name_their_cause_and_change_nothing(taught, photos):

@@ -38,7 +38,7 @@ def saved(image, kind, **options):
 
 
 def test_the_pages_numbers_are_the_codes():
-    rows = set(re.findall(r"^\| (\d+) \| `(\w+)`", PAGE, re.MULTILINE))
+    rows = set(re.findall(r"^\| (\d+) \| `([a-z_]+)`", PAGE, re.MULTILINE))
     assert rows == {(str(member.value), member.name.lower()) for member in (*C, *Rc)}
 
 

@@ -18,7 +18,7 @@ from pelm import DeviceCamera, Target, limits
 from pelm.errors import InputError
 from pelm.inputs.samples import Sample, refusal
 from pelm.operations import OPERATIONS, Operation, Permission
-from pelm.results import Enrolment, Prediction
+from pelm.results import Enrolment, Mark, Prediction
 from pelm_bridge.http.messages import (
     SMALL_BODY_BYTES,
     Endpoint,
@@ -74,6 +74,14 @@ class SampleList(msgspec.Struct, forbid_unknown_fields=True):
     vectors: Annotated[list[list[float]], Meta(max_length=MAX_SAMPLES)] = []
 
 
+class MarkedPicture(msgspec.Struct, forbid_unknown_fields=True):
+    """A picture in base64, and all the things in it."""
+
+    image: bytes
+    marks: list[Mark]
+    name: Annotated[str, Meta(max_length=MAX_NAME_BYTES)] = "picture"
+
+
 class Api:
     """`service` is that of `pelm serve`, which logs each change. `pelm teach` has none."""
 
@@ -84,9 +92,11 @@ class Api:
     def routes(self) -> list[Described]:
         predict = Endpoint(f"{PREFIX}/predict", "POST", Permission.ASK, self.predict)
         enroll = Endpoint(f"{PREFIX}/enroll", "POST", Permission.CHANGE, self.enroll)
+        mark = Endpoint(f"{PREFIX}/mark", "POST", Permission.CHANGE, self.mark)
         routes = [
             Described(predict, self.predict.__doc__, list[Prediction], PredictQuery, SampleList, takes_pictures=True),
             Described(enroll, self.enroll.__doc__, Enrolment, EnrollQuery, SampleList, takes_pictures=True),
+            Described(mark, self.mark.__doc__, Enrolment, body=MarkedPicture),
         ]
         for operation in OPERATIONS.values():
             post = Endpoint(f"{PREFIX}/{operation.name}", "POST", Permission.ASK, partial(self._plain, operation))
@@ -129,6 +139,20 @@ class Api:
             with self._slots.taken(query.camera is not None):
                 return target.enroll(query.label, images, **options)
 
+        return await self._teach(work)
+
+    async def mark(self, request: Request) -> Response:
+        """Teach a find store one picture, and make these its only marks."""
+        given = read_json(await read_body(request), MarkedPicture)
+        picture = _decodable(Sample(given.name, given.image))
+
+        def work(target: Target) -> Enrolment:
+            with self._slots.taken():
+                return target.mark(picture, given.marks)
+
+        return await self._teach(work)
+
+    async def _teach(self, work: Callable[[Target], Enrolment]) -> Response:
         result = await run_in_threadpool(self._with_target, work)
         if self._service is not None:
             self._service.enrolled(result)
@@ -167,10 +191,13 @@ async def _read_samples(request: Request, query: Seeing) -> list[Sample]:
         samples = [Sample(query.name, body)] if body else []
     if bool(samples) == (query.camera is not None):
         raise InputError("Give either a picture as the body, as with `curl --data-binary @FILE`, or `camera`.")
-    for sample in samples:
-        if isinstance(sample.source, bytes) and (clause := pictures.upload_objection(sample.source)):
-            raise refusal(sample, clause)
-    return samples
+    return list(map(_decodable, samples))
+
+
+def _decodable(sample: Sample) -> Sample:
+    if isinstance(sample.source, bytes) and (clause := pictures.upload_objection(sample.source)):
+        raise refusal(sample, clause)
+    return sample
 
 
 async def _read_form(request: Request, body: bytes, unnamed: str) -> list[Sample]:

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pelm.operations import Permission
@@ -115,6 +116,8 @@ class AccessGuard:
             self._on_trusted(scope["client"])
         except Exception as error:
             app = error_response(error)
+            if isinstance(error, HttpError) and "text/html" in request.headers.get("accept", ""):
+                app = PlainTextResponse(str(error), error.status, error.headers)
         await app(scope, receive, send_with_headers)
 
     def _check_site(self, request: Request) -> None:

@@ -96,7 +96,7 @@ class Service:
         """Log an enrolment, and put off the next solve in case another follows."""
         self.taught_at = time.monotonic()
         if result.added or result.skipped:
-            log.info("Enrolled %d new samples, and skipped %d.", result.added, result.skipped)
+            log.info("Enrolled %d new, and skipped %d.", result.added, result.skipped)
 
     def count_samples(self) -> int:
         summary = self.learner.summary()
