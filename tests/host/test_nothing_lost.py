@@ -42,7 +42,7 @@ def test_by_default_nothing_is_trimmed_so_an_old_class_is_forgotten_exactly(tmp_
 
 
 def test_a_sync_trims_no_log_until_all_of_it_has_been_sent(tmp_path, monkeypatch):
-    monkeypatch.setattr("pelm.sync.facts.PAGE_BYTES", 500)
+    monkeypatch.setattr("pelm.sync.facts.LARGEST_PAGE_BYTES", 500)
     first = store(tmp_path / "a", options={"keep": 45}, base=X[:5] + 1)
     stores = [first, *(store(tmp_path / name, first) for name in "bc")]
     for folder, (label, vectors) in zip(stores, {"mug": MUGS, "cup": CUPS, "jug": JUGS}.items(), strict=True):

@@ -217,13 +217,21 @@ class Reading:
 
     def picture(self, sample: SampleRow) -> bytes:
         """Return the sample's JPEG, which is empty if none is kept."""
-        return self.pictures.jpeg(sample.picture)
+        return sample.picture and self.pictures.jpeg(sample.picture)
+
+    def teachings(self, samples: Iterable[SampleRow]) -> Iterator[Teaching]:
+        """Gather all that is kept of each sample, in the form in which another store takes it in."""
+        for batch in batched(samples, _ENTRIES_AT_ONCE):
+            entries = iter(self.logged([sample for sample in batch if sample.slot]))
+            for sample in batch:
+                entry = next(entries) if sample.slot else None
+                name, x = (entry.name, self.log.payload(entry)) if entry else ("", b"")
+                yield Teaching(
+                    sample.placement, sample.hash, sample.x_hash, sample.enrolment, x, name, self.picture(sample)
+                )
 
     def teaching(self, sample: SampleRow) -> Teaching:
-        """Gather all that is kept of a sample, in the form in which another store takes it in."""
-        entry = self.logged([sample])[0] if sample.slot else None
-        name, x = (entry.name, self.log.payload(entry)) if entry else ("", b"")
-        return Teaching(sample.placement, sample.hash, sample.x_hash, sample.enrolment, x, name, self.picture(sample))
+        return next(self.teachings([sample]))
 
     # The sums
 

@@ -32,7 +32,8 @@ from pelm.store.rows import (
 
 _NEWEST_SAMPLES = 256
 PAGE_BYTES = 48 * 2**10
-"""Samples cross in pages of about this size. One takes four seconds at 115200 baud, which is all that a cut costs."""
+"""Samples cross in pages of at least this size. At 115200 baud one takes four seconds, the most that a cut costs."""
+LARGEST_PAGE_BYTES = 2**19
 
 
 class Held(NamedTuple):
@@ -153,25 +154,30 @@ def identities_among(
     ]
 
 
-def first_page(store: Reading, seqs: Sequence[int], pictures: bool) -> tuple[Delivery, int]:
+def first_page(store: Reading, seqs: Sequence[int], pictures: bool, most_bytes: int) -> tuple[Delivery, int]:
     """Gather the first of these samples until they fill a page. Returns it, and how many `seqs` it covers."""
-    samples = {sample.seq: sample for sample in store.samples_numbered(seqs)}
-    teachings: list[Teaching] = []
-    covered = size = 0
-    while covered < len(seqs) and size < PAGE_BYTES:
-        if sample := samples.get(seqs[covered]):
-            teachings.append(store.teaching(sample if pictures else sample._replace(picture=b"")))
-            size += len(teachings[-1].x) + len(teachings[-1].picture) + len(teachings[-1].name) + 64
-        covered += 1
+    found = {sample.seq: sample for sample in store.samples_numbered(seqs)}
+    samples = [found[seq] if pictures else found[seq]._replace(picture=b"") for seq in seqs if seq in found]
+    teachings, covered, size = [], len(seqs), 0
+    for sample, teaching in zip(samples, store.teachings(samples), strict=True):
+        teachings.append(teaching)
+        size += size_of(teaching)
+        if size >= min(most_bytes, LARGEST_PAGE_BYTES):
+            covered = seqs.index(sample.seq) + 1
+            break
     enrolments = store.enrolments_numbered(teaching.enrolment for teaching in teachings).values()
     identities = [store.identities[id] for id in {teaching.placement.identity for teaching in teachings}]
     return Delivery(0, identities, [], sorted(EnrolmentRow(*row[:5]) for row in enrolments), teachings), covered
 
 
+def size_of(teaching: Teaching) -> int:
+    return len(teaching.x) + len(teaching.picture) + len(teaching.name) + 64
+
+
 def pages(store: Reading, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:
     done = 0
     while done < len(seqs):
-        page, covered = first_page(store, seqs[done : done + 256], pictures)
+        page, covered = first_page(store, seqs[done : done + 256], pictures, LARGEST_PAGE_BYTES)
         done += covered
         yield page
 

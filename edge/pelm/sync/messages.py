@@ -31,7 +31,7 @@ from pelm.store.rows import (
     check_facts,
     short_hash,
 )
-from pelm.sync.facts import Delivery, Held
+from pelm.sync.facts import LARGEST_PAGE_BYTES, Delivery, Held
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ _VERSION_BYTE = bytes([32 + VERSION])
 """Version 1 began with the step, which was below 32, so each version can tell that the other is not its own."""
 _RECORD = struct.Struct("<H?Q")
 """Begins each record of a parcel: its source, whether it is a backup and not a page, and its length."""
-MAX_INFLATED_BYTES = limits.MAX_SAMPLE_BYTES + 2**20
+MAX_INFLATED_BYTES = limits.MAX_SAMPLE_BYTES + 2 * LARGEST_PAGE_BYTES
 _MAX_NUMBER = 2**61
 _LATEST_TIME_S = 250_000_000_000
 _LARGEST_VALUE = 1e18

@@ -1,6 +1,7 @@
 """The host's side of each step of a sync or a merge, for one target."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,7 +19,7 @@ from pelm.store import Store, files, sketch
 from pelm.store.recovery.backup import open_store, snapshot, write_backup
 from pelm.store.rows import HASH_PREFIX_BYTES, Identity, RegionRow
 from pelm.sync import messages
-from pelm.sync.facts import Delivery, Facts
+from pelm.sync.facts import PAGE_BYTES, Delivery, Facts, size_of
 from pelm.sync.merger import MergeOptions
 from pelm.sync.messages import Hello, Number, Step, checked
 from pelm.sync.responder import Responder
@@ -154,9 +155,9 @@ class Peer:
 
     def _facts(self, step: Step, wanted: Iterable[int | bytes]) -> Iterator[Facts]:
         for batch in batched(wanted, _KEYS_AT_ONCE):
-            facts = self._ask(step, Facts, batch)
-            messages.check_samples(facts.identities, facts.samples, facts.tombstones)
-            yield facts
+            found = self._ask(step, Facts, batch)
+            messages.check_samples(found.identities, found.samples, found.tombstones)
+            yield found
 
     def identities(self, wanted: Iterable[bytes | str], exact: bool) -> Iterator[tuple[Identity, int]]:
         """Yield the identities with one of these ids or labels, each with its number of samples."""
@@ -167,11 +168,14 @@ class Peer:
             yield from found
 
     def fetch(self, seqs: Sequence[int], pictures: bool) -> Iterator[Delivery]:
-        """Fetch samples with their embeddings, a page at a time."""
-        done, asked = 0, 64
+        """Fetch samples with their embeddings, a page at a time. Pages grow while they cross in under half a second."""
+        done, asked, size, start = 0, 64, 0, time.monotonic()
         while done < len(seqs):
-            page, covered = self._ask(Step.FETCH, tuple[Delivery, Number], (seqs[done : done + asked], pictures))
-            done, asked = done + max(covered, 1), min(2 * covered + 1, _KEYS_AT_ONCE)
+            most_bytes = max(PAGE_BYTES, int(size / 2 / max(time.monotonic() - start, 1)))
+            request = seqs[done : done + asked], pictures, most_bytes
+            page, covered = self._ask(Step.FETCH, tuple[Delivery, Number], request)
+            done, asked = done + max(covered, 1), min(covered * 3 // 2 + 1, _KEYS_AT_ONCE)
+            size += sum(map(size_of, page.teachings))
             yield messages.check_delivery(page, None)
 
     def deliver(self, delivery: Delivery) -> int:

@@ -170,7 +170,7 @@ def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterat
     )
     names = recipe.scale.features if recipe.scale and old.settings.features else ()
     columns = [old.settings.features.index(name) for name in names] or slice(None)
-    for teaching in map(old.teaching, samples):
+    for teaching in old.teachings(samples):
         row = np.frombuffer(teaching.x, np.uint8 if is_same else old.recipe.row_dtype)[None]
         yield (
             teaching

@@ -76,7 +76,7 @@ class Responder:
                 return facts.teachings_of(store, unpack(request, list[bytes]))
             case Step.IDENTITIES:
                 return facts.identities_among(store, *unpack(request, tuple[list[bytes], list[str], bool]))
-        return facts.first_page(store, *unpack(request, tuple[list[Number], bool]))
+        return facts.first_page(store, *unpack(request, tuple[list[Number], bool, Number]))
 
     def _all_keys(self, store: Reading, of_pictures: bool) -> Array:
         if self._keys is None or self._keys[0] != (store.state.revision, of_pictures):
