@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -50,6 +49,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_RAW_HEADERS = [(name.lower().encode(), value.encode()) for name, value in _HEADERS.items()]
 _SIGN_IN = (
     "In a browser, open a new link from `pelm token` or `pelm teach`; a program sends `Authorization: Bearer KEY`."
 )
@@ -93,11 +93,11 @@ class AccessGuard:
         self._guessers: dict[str, _Guesser] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, headers, app = Request(scope), dict(_HEADERS), self._app
+        request, headers, app = Request(scope), list(_RAW_HEADERS), self._app
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(headers)
+                message["headers"] = [*message["headers"], *headers]
             await send(message)
 
         try:
@@ -112,7 +112,7 @@ class AccessGuard:
             )
             request.state.allowed = caller.allowed
             if scope["path"] == "/" and token is not None:
-                headers["Set-Cookie"] = _cookie(request, secret)
+                headers.append((b"set-cookie", _cookie(request, secret).encode()))
             self._on_trusted(scope["client"])
         except Exception as error:
             app = error_response(error)

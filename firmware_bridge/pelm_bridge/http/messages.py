@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -83,6 +84,9 @@ async def read_body(request: Request, most_bytes: int = MAX_BODY_BYTES) -> bytes
     too_large = HttpError(413, f"This request may hold {most_bytes // 2**20} MiB at most; send less at a time.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
+    if not is_large(request):
+        return await request.body()
+    # Others wait for their turn behind a large request, so it may not stall.
     body, chunks = bytearray(), request.stream()
     try:
         while chunk := await asyncio.wait_for(anext(chunks), _SILENCE_S):
@@ -103,8 +107,7 @@ def read_json(body: bytes, kind: type[T]) -> T:
 
 def read_arguments(request: Request, kind: type[T], given: dict[str, Any] | None = None) -> T:
     """Validate the query, together with any arguments that a JSON body has `given`, as the struct `kind`."""
-    query, fields = request.query_params, msgspec.inspect.type_info(kind).fields  # type: ignore[attr-defined]
-    lists = {field.encode_name for field in fields if isinstance(field.type, msgspec.inspect.ListType)}
+    query, lists = request.query_params, _list_fields(cast(type, kind))
     if twice := [key for key in query if key in (given or ()) or (key not in lists and len(query.getlist(key)) > 1)]:
         raise _invalid(f"`{twice[0]}` is given twice")
     texts = {key: query.getlist(key) if key in lists else query[key] for key in query}
@@ -112,6 +115,12 @@ def read_arguments(request: Request, kind: type[T], given: dict[str, Any] | None
         return msgspec.convert({**texts, **(given or {})}, kind, strict=not texts)
     except msgspec.ValidationError as error:
         raise _invalid(error) from None
+
+
+@cache
+def _list_fields(kind: type) -> frozenset[str]:
+    fields = cast(msgspec.inspect.StructType, msgspec.inspect.type_info(kind)).fields
+    return frozenset(field.encode_name for field in fields if isinstance(field.type, msgspec.inspect.ListType))
 
 
 def _invalid(cause: object) -> InputError:

@@ -18,6 +18,7 @@ from pelm_bridge.wire.numbers import Rc, Refusal
 MAX_WAITING = 4
 _REMEMBERED, _REMEMBERED_BYTES = 16, 2**20
 _NAP_S = 0.25
+_WORTH_TRIMMING_S = 0.05
 log = logging.getLogger("pelm.serve")
 
 
@@ -115,10 +116,13 @@ class Jobs:
 
 
 def _run(job: Job, work: Work) -> None:
+    started_s = time.process_time()
     try:
         job.sleep()
         job.outcome = encode_map(work(job))
     except Exception as error:
         job.outcome = explain(error)
     job.finished.set()
-    heap.trim()
+    # After a quick answer there is little to give back, and the next would only have to fetch it again.
+    if time.process_time() - started_s > _WORTH_TRIMMING_S:
+        heap.trim()
