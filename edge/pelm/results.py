@@ -328,6 +328,8 @@ class Summary:
     dim: int
     strictness: float
     keeps_pictures: bool
+    step: int
+    """If it is not 0, a picture that is seen whole keeps its shape, with sides that are multiples of this."""
     cameras: tuple[int, ...]
     """The numbers of the cameras that it was given."""
     regions: tuple[Region, ...] = ()

@@ -1,5 +1,6 @@
 """Teaching and answering by named regions."""
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -98,6 +99,10 @@ def test_the_commands(garage, frame, tmp_path):
     (bad := tmp_path / "bad.jpg").write_bytes(b"no picture")
     done = run("predict", garage.name, bad, asked, status=1)
     assert done.stderr.count("bad.jpg") == 1 and f"{asked} [middle]: taken" in done.stdout
+    run("predict", garage.name, asked, "--draw", tmp_path / "drawn")
+    (drawn,) = (np.asarray(Image.open(path), int) for path in (tmp_path / "drawn").iterdir())
+    changed = np.abs(drawn - np.asarray(Image.open(asked))).max(axis=2)[112] > 40
+    assert changed[[224, 448]].all() and not changed[230:440].all()
     assert run_json("enroll", garage.name, "free", asked, "--region", "left")["classes"] == {"space/free": 1}
     answer = run_json("predict", garage.name, asked, "--region", "door")
     assert (answer["region"], answer["label"]) == ("door", "open")

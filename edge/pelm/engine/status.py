@@ -36,6 +36,7 @@ def summary(state: State, cameras: tuple[int, ...], inbox: int) -> Summary:
         **_shared_fields(state),
         revision=state.revision,
         strictness=settings.strictness,
+        step=settings.backbone.step if settings.backbone else 0,
         keeps_pictures=settings.keep_pictures,
         cameras=cameras,
         regions=tuple(state.regions.values()),

@@ -35,7 +35,7 @@ _MOST_ENROLMENTS = 2000
 _MISFILED_RATIO = 1.5
 _MISFILED_DEVIATIONS = 2.3
 # It is unlike its fellows from this many deviations on. However long an embedding is, it varies in about so many ways.
-_OUTLIER_DEVIATIONS = 3.3
+_OUTLIER_DEVIATIONS = 4.2
 _OUTLIER_DIRECTIONS = 16
 _FEWEST_FELLOWS = 4
 # The distances, as shares of squared length, within which samples are views of one thing, and means are the same.

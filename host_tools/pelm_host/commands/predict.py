@@ -75,6 +75,8 @@ def predict(
             show_prediction(replace(prediction, heat=None), as_json)
             if drawn is not None:
                 drawn.add(prediction)
+        if drawn is not None:
+            drawn.finish()
     if failed:
         raise typer.Exit(1)
 

@@ -37,7 +37,7 @@ def table(result: Evaluation) -> list[tuple[object, ...]]:
 
 
 def sections(result: Evaluation, store: Summary) -> str:
-    framing = None if store.input_size is None else Framing(*store.input_size, store.fit)
+    framing = None if store.input_size is None else Framing(*store.input_size, store.fit, store.step)
     return _trade(result, store.strictness) + _mistakes(result, framing) + _matrix(result) + _classes(result)
 
 
