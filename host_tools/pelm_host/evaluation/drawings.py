@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pelm.inputs.pictures.framing import Crop, Framing
 from pelm.inputs.samples import Sample, load
-from pelm.results import HeatMap, Mark, Prediction, Spot, Thing
+from pelm.results import HeatMap, Mark, Prediction, Region, Spot, Thing
 from pelm_host.evaluation.report import img
 
 RED, GREEN, GREY = "#e5322d", "#1f9d55", "#566070"
@@ -66,10 +66,18 @@ def class_colour(index: int) -> str:
     )
 
 
-def annotate(picture: Image.Image, answers: Sequence[Prediction], crop: Crop | None = None) -> Image.Image:
+def annotate(
+    picture: Image.Image, answers: Sequence[Prediction], crop: Crop | None = None, regions: Sequence[Region] = ()
+) -> Image.Image:
     """Return the whole upright picture with its answers drawn on it. `crop` is the part that was asked about."""
     canvas, top = Canvas(picture), 0.0
+    boxes, labels = {region.name: region.box for region in regions}, sorted({one.label or "" for one in answers})
     for answer in answers:
+        if answer.region in boxes:
+            x, y, w, h = crop or boxes[answer.region]
+            colour = GREY if answer.label is None else class_colour(labels.index(answer.label))
+            canvas.box(Mark("", x + w / 2, y + h / 2, w, h), colour, answer.label or answer.state)
+            continue
         if answer.counts is not None:
             # Names on many boxes would hide the things, so the counts serve as a legend.
             colours = {label: class_colour(index) for index, label in enumerate(answer.counts)}
@@ -82,7 +90,7 @@ def annotate(picture: Image.Image, answers: Sequence[Prediction], crop: Crop | N
             canvas.heat(answer.heat, crop)
         for spot in answer.spots or ():
             canvas.box(spot, RED)
-        text = f"{f'{answer.region}: ' if answer.region else ''}{answer.label or answer.state} {answer.score:.2f}"
+        text = f"{answer.label or answer.state} {answer.score:.2f}"
         top = canvas.caption(text, _STATE_COLOURS.get(answer.state, GREY), y=top)
     return canvas.image
 

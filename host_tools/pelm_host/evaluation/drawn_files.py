@@ -52,14 +52,22 @@ class DrawnFiles:
 
     def add(self, answer: Prediction) -> None:
         """Draw the next answer. Those for one picture's regions go on one drawing."""
-        if self._last is None or self._last[0].name != answer.image or answer.region is None:
+        if self._last is None or self._last[0].name != answer.image:
+            self.finish()
             # Answers come in order, so any sample before this one's has failed, or was another view.
             while (sample := self._waiting.popleft()).name != answer.image:
                 pass
             self._last = sample, self._path_for(sample.name), []
-        sample, path, answers = self._last
-        answers.append(answer)
-        annotate(whole_picture(sample, _LONGEST_SIDE), answers, self._crop).save(
+        self._last[2].append(answer)
+        if answer.region is None:
+            self.finish()
+
+    def finish(self) -> None:
+        """Save the drawing of the last picture, all of whose answers have been added."""
+        if self._last is None:
+            return
+        (sample, path, answers), self._last = self._last, None
+        annotate(whole_picture(sample, _LONGEST_SIDE), answers, self._crop, self._intake.regions).save(
             jpeg := io.BytesIO(), "JPEG", quality=90, comment=_COMMENT
         )
         with replacing(path) as file:
