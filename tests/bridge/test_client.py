@@ -243,7 +243,7 @@ def test_regions_and_the_square_give_the_same_results_and_errors(connect, pictur
 
     halves("blue", "red").save(small := tmp_path / "small.jpg", quality=50)
     halves("blue", "red", 1500).save(large := tmp_path / "large.jpg")
-    clip = write_clip(tmp_path / "clip.avi", [np.asarray(halves("red", "blue"))] * 4)
+    clip = write_clip(tmp_path / "clip.avi", [np.asarray(halves("red", "blue"))] * 12)
     calls = [
         lambda t: t.set_region("left", "0,0,0.5,1", kind="bay"),
         lambda t: t.set_region("right", (0.5, 0, 0.5, 1), kind="bay"),
@@ -253,6 +253,7 @@ def test_regions_and_the_square_give_the_same_results_and_errors(connect, pictur
         lambda t: seen(t.predict([large, small], region="right", views=2)),
         lambda t: t.predict(small, region="middle"),
         lambda t: seen(t.predict_each([b"no picture", small], on_error=lambda *_: None)),
+        lambda t: tuple((event.region, event.state, event.label) for event in t.watch()),
         lambda t: t.set_square(0, "0.5,0,0.5,1"),
         lambda t: seen(t.predict("camera:0", region=[])),
         lambda t: t.set_square(0, None),
@@ -262,7 +263,7 @@ def test_regions_and_the_square_give_the_same_results_and_errors(connect, pictur
     ]
     outcomes = assert_same(connect, picture_store, calls, cameras=[f"0={clip}"])
     assert [best for *_, best in outcomes[4]] == ["blue", "red", "blue", "red", "red", "blue"]
-    assert outcomes[9] == (("camera:0", None, "bay/blue"),)
+    assert len(outcomes[8]) == 2 and outcomes[10] == (("camera:0", None, "bay/blue"),)
 
 
 def test_ctrl_c_cancels_a_camera_enrolment(connect, picture_store):

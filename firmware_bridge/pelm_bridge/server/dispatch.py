@@ -83,9 +83,8 @@ class Dispatcher:
     def answer_posted(self, command: int, body: bytes, is_trusted: bool) -> Map:
         """Answer a request that came by HTTP, whose guard has checked the key. A reply is never cut into pages."""
         try:
-            return self._command(
-                command, decode_map(body), sys.maxsize, Signature.GOOD if is_trusted else Signature.ABSENT
-            )
+            (fields := decode_map(body)).pop("page", None)
+            return self._command(command, fields, sys.maxsize, Signature.GOOD if is_trusted else Signature.ABSENT)
         except Exception as error:
             self._last_error = explain(error)
             return {"err": {"group": numbers.GROUP, "rc": int(self._last_error.rc)}}
