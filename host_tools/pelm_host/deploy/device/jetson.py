@@ -3,10 +3,7 @@
 import re
 from pathlib import Path
 
-FOR_TENSORRT = (
-    "for that make a float32 one with `pelm export backbone timm/resnet18.a1_in1k --dtype float32 -o gpu.onnx`, and a "
-    "store from it with `pelm init STORE --backbone gpu.onnx`"
-)
+FOR_TENSORRT = "for that use the default backbone, or your own from `pelm export backbone --dtype float32`"
 _HEADER_UART_DMA = "proc/device-tree/bus@0/serial@3100000/dmas"
 
 
