@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from pelm.errors import InputError
+
 try:
     import fcntl
 except ImportError:
@@ -85,6 +87,8 @@ DISK = Disk()
 
 def resolved(name: str | os.PathLike[str]) -> Path:
     """Make a path absolute, so that a later `os.chdir` changes nothing. Links stay, so one may be pointed elsewhere."""
+    if os.fspath(name).startswith(("http:/", "https:/")):
+        raise InputError("A device's URL cannot be used here; name a folder or a file on this computer.")
     return Path(name if os.path.lexists(name) else os.path.expanduser(name)).absolute()
 
 

@@ -348,3 +348,9 @@ def test_help_puts_research_and_rare_flags_apart():
     usual, _, research = run("init", "--help").stdout.partition("\nResearch:\n")
     assert "--preset" in usual.partition("\nReading files:")[0] and "--activation" in research
     assert "--activation" not in usual
+
+
+def test_a_url_does_not_become_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "URL cannot be used" in run("init", "https://pi:8443", "--backbone=none", "--dim=4", status=1).stderr
+    assert not list(tmp_path.iterdir())
