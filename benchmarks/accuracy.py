@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,20 @@ from benchmarks.harness import arguments
 from benchmarks.splits import training_sets
 from pelm import Learner, Setup
 from pelm.arrays import Array
-from pelm_export import backbone_file, export_backbone
+from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone, preset
 from pelm_export.hub import RESNET_18
 from pelm_host.embeddings import save_embeddings
 from pelm_host.output import show_table
 from pelm_host.research.baselines import Imprinting, NearestNeighbour, StreamingLDA
 
 Set = tuple[Array, Array]
+SETUPS = {"fast": preset("fast"), "default": Setup(backbone=DEFAULT_BACKBONE), "best": preset("best")}
 
 
 def with_pelm(train: Set, test: Set, **options: Any) -> dict[str, Any]:
-    dim = train[0].shape[1]
-    setup = Setup(dim=dim, **{"hidden": Setup().hidden_for(dim), **options})
+    """Evaluate a store of these embeddings, whose head is the one that their backbone would get."""
+    dim, setup = train[0].shape[1], Setup(**options)
+    setup = replace(setup, dim=dim, hidden=setup.hidden_for(dim))
     with tempfile.TemporaryDirectory() as folder, Learner.create(folder, setup=setup) as learner:
         learner.learn(zip(*train, strict=True))
         return vars(learner.evaluate(list(zip(*test, strict=True))))

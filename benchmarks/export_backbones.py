@@ -8,7 +8,8 @@ import numpy as np
 
 from benchmarks.harness import arguments
 from pelm import Learner, Setup
-from pelm_export import DEFAULT_BACKBONE, export_backbone
+from pelm_export import export_backbone
+from pelm_export.hub import RESNET_18
 from pelm_host.embeddings import save_embeddings
 from pelm_host.output import percent, show_table
 
@@ -22,7 +23,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def backbone(name: str, dtype: str, format: str, options: argparse.Namespace) -> Path:
     file = options.work / f"{Path(name).name}-{dtype}.{format}"
     if not file.exists():
-        needs_pictures = dtype == "int8" and name != DEFAULT_BACKBONE
+        needs_pictures = dtype == "int8" and name != RESNET_18
         export_backbone(name, file, dtype=dtype, calibrate=options.data / "grocery/train" if needs_pictures else None)
     return file
 
@@ -40,7 +41,7 @@ def measure(name: str, options: argparse.Namespace) -> list[list[str]]:
     photos, rows = sorted((options.data / "grocery/test").glob("*/*")), []
     for dtype, format in (("float32", "onnx"), ("float32", "tflite"), ("int8", "onnx"), ("int8", "tflite")):
         file, scores = backbone(name, dtype, format, options), ["-", "-"]
-        setup = Setup(file)
+        setup = Setup(backbone=file)
         with (
             tempfile.TemporaryDirectory() as store,
             Learner.create(store, setup=setup, threads=options.threads) as learner,
@@ -61,7 +62,7 @@ def measure(name: str, options: argparse.Namespace) -> list[list[str]]:
 
 def main() -> None:
     wanted = parser(__doc__)
-    wanted.add_argument("names", nargs="*", default=[DEFAULT_BACKBONE, "timm/resnet50.a1_in1k"])
+    wanted.add_argument("names", nargs="*", default=[RESNET_18, "timm/resnet50.a1_in1k"])
     options = wanted.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         options.work = options.work or Path(scratch)

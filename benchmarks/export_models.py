@@ -25,7 +25,6 @@ MODEL_FLAGS: dict[str, dict[str, Any]] = {
     "squeezenet_fp16.onnx": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)},
 }
 """The files of the data folder's `models`, with the preprocessing that they do not state themselves."""
-_HUB_FLAGS: dict[str, dict[str, Any]] = {DEFAULT_BACKBONE: {"dtype": "int8"}, "preset:fast": {}, "preset:best": {}}
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def agreement(
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use only every Nth photo")
-    parser.add_argument("names", nargs="*", default=[*MODEL_FLAGS, *_HUB_FLAGS])
+    parser.add_argument("names", nargs="*", default=[*MODEL_FLAGS, DEFAULT_BACKBONE, "preset:fast", "preset:best"])
     options = parser.parse_args()
     train, asked = (sorted(options.data.glob(f"grocery/{half}/*/*"))[:: options.every] for half in ("train", "test"))
     taught = [(photo, photo.parent.name) for photo in train]
@@ -86,8 +85,7 @@ def main() -> None:
     for name in options.names:
         source = options.data / "models" / name if name in MODEL_FLAGS else name
         with tempfile.TemporaryDirectory() as scratch:
-            flags = {**MODEL_FLAGS, **_HUB_FLAGS}[name]
-            result = agreement(source, flags, taught, asked, Path(scratch), options.threads)
+            result = agreement(source, MODEL_FLAGS.get(name, {}), taught, asked, Path(scratch), options.threads)
         rows.append((name, percent(result.accuracy), *map(percent, result.same_best.values())))
     show_table(rows, "<>>>")
 

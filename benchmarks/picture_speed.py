@@ -1,72 +1,73 @@
-"""Pictures a second in `learn` and `evaluate`, beside the stock pipeline."""
+"""Whole commands, from start to exit, beside two stock scripts, and one camera frame's answer beside theirs.
 
+The scripts learn by imprinting, as Coral's users do. One runs float32 ResNet-18 in onnxruntime, and the other the int8
+MobileNet V2 of the data folder's `models` in LiteRT.
+"""
+
+import os
+import resource
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from benchmarks.accuracy import stock_backbone
-from benchmarks.harness import arguments, race
-from pelm import Learner, Setup
-from pelm.backbone.onnx_session import import_onnxruntime
-from pelm_export import DEFAULT_BACKBONE, backbone_file, preset
+from benchmarks import stock_script
+from benchmarks.accuracy import SETUPS, stock_backbone
+from benchmarks.harness import arguments
+from pelm import Learner
+from pelm_export import backbone_file
+from pelm_export.adopt import read_network
 from pelm_host.output import show_table
 
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+STOCK, PEER = "stock ResNet-18", "MobileNet V2, LiteRT"
+PHOTOS, LARGE_PHOTOS, FRAMES = 1200, 60, 20
+Runners = Mapping[str, Callable[[], object]]
 
 
-def stock(model: Path, threads: int) -> Callable[[Sequence[Path]], None]:
-    """A full Pillow decode and resize, then float32 ResNet-18 at 224 px, a picture at a time. It has no head."""
-    runtime = import_onnxruntime()
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def run(photos: Sequence[Path]) -> None:
-        for path in photos:
-            picture = ImageOps.fit(Image.open(path).convert("RGB"), (224, 224), Image.Resampling.BICUBIC)
-            tensor = (np.asarray(picture, np.float32) / 255 - MEAN) / STD
-            session.run(None, {session.get_inputs()[0].name: tensor.transpose(2, 0, 1)[None]})
-
-    return run
+def peer_backbone(data: Path, scratch: Path) -> Path:
+    """Cut the classifier off MobileNet V2, and keep its uint8 input."""
+    network, file = read_network(data / "models" / "mobilenet_v2_int8.tflite"), scratch / "peer.tflite"
+    shapes = network.survey(network.input.shape).shapes
+    network.cut([name for name, shape in shapes.items() if shape == (1, 1, 1, 1280)][-1:])
+    file.write_bytes(network.to_bytes({}))
+    return file
 
 
-def run_stock(model: Path, folder: Path, threads: int) -> None:
-    stock(model, threads)(sorted(folder.glob("*/*")))
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def learn(store: Path, setup: Setup, folder: Path, threads: int) -> None:
-    shutil.rmtree(store, ignore_errors=True)
-    with Learner.create(store, setup=setup, threads=threads) as learner:
-        learner.learn(folder)
-
-
-def score(store: Path, folder: Path, threads: int) -> None:
-    with Learner.open(store, threads=threads) as learner:
-        learner.evaluate(folder)
-
-
-def cpu_race(runners: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """As `race`, in CPU seconds, which a busy machine disturbs less."""
-    best = dict.fromkeys(runners, np.inf)
+def best_times(runners: Runners, rounds: int) -> dict[str, np.ndarray]:
+    """Return each one's least seconds by the clock and of CPU. They take turns, so a busy spell falls on them all."""
+    best = dict.fromkeys(runners, np.full(2, np.inf))
     for _ in range(rounds):
         for name, run in runners.items():
-            start = time.process_time()
+            start = np.array([time.perf_counter(), _cpu_seconds()])
             run()
-            best[name] = min(best[name], time.process_time() - start)
+            best[name] = np.minimum(best[name], [time.perf_counter(), _cpu_seconds()] - start)
     return best
 
 
-def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
+def python(*words: object) -> None:
+    # An installed program has its bytecode at hand.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True, env=environment)
+
+
+def copy_photos(photos: Sequence[Path], count: int, target: Path, enlarge: bool) -> None:
     """Enlarged ones are 12 megapixels, with enough grain to weigh what a phone's photo does."""
     grain = np.random.default_rng(0).normal(0, 5, (3000, 4000, 1)).astype(np.int16) if enlarge else None
-    for photo in photos:
+    shutil.rmtree(target, ignore_errors=True)
+    for photo in (photos[number * len(photos) // count] for number in range(count)):
         (target / photo.parent.name).mkdir(parents=True, exist_ok=True)
         copy = target / photo.parent.name / photo.name
         if grain is None:
@@ -76,29 +77,53 @@ def copy_photos(photos: list[Path], target: Path, enlarge: bool) -> None:
             Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(copy, quality=90)
 
 
+def report(title: str, runners: Runners, rounds: int, count: int = 1) -> None:
+    times = best_times(runners, rounds)
+    rows = [
+        [name, f"{1000 * own[0] / count:.1f}", *(f"{ratio:.2f}" for ratio in times[STOCK] / own)]
+        for name, own in times.items()
+    ]
+    show_table([[title, "ms", "× stock's speed", "by CPU time"], *rows], "<>>>")
+    print(flush=True)
+
+
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, not the clock's; use one thread")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--setups", nargs="*", default=list(SETUPS), choices=list(SETUPS))
+    parser.add_argument("--large", action="store_true", help=f"learn {LARGE_PHOTOS} photos of 12 megapixels")
     options = parser.parse_args()
-    photos = sorted((options.data / "grocery" / "train").glob("*/*"))
-    default = Setup(backbone_file(DEFAULT_BACKBONE))
-    fast = replace(preset("fast"), backbone=backbone_file("preset:fast"))
-    rows = []
-    for name, chosen, enlarge in (("grocery", photos[::4], False), ("12 megapixels", photos[::41], True)):
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, store = Path(scratch, "photos"), Path(scratch, "store")
-            copy_photos(chosen, folder, enlarge)
-            runners = {
-                "stock": partial(run_stock, stock_backbone(Path(scratch)), folder, options.threads),
-                "pelm learn": partial(learn, store, default, folder, options.threads),
-                "pelm evaluate": partial(score, store, folder, options.threads),
-                "pelm learn, fast": partial(learn, Path(scratch, "fast"), fast, folder, options.threads),
-            }
-            times = (cpu_race if options.cpu_time else race)(runners, 2)
-            size = sum(path.stat().st_size for path in folder.glob("*/*")) / len(chosen)
-        what = f"{name} ({len(chosen)} of {size / 1000:,.0f} kB)"
-        rows += [(what, who, f"{len(chosen) / s:.1f}", f"{times['stock'] / s:.2f}") for who, s in times.items()]
-    show_table([("pictures", "", "a second", "× stock"), *rows], "<<>>")
+    photos, threads = sorted(options.data.glob("grocery/train/*/*")), options.threads
+    with tempfile.TemporaryDirectory() as scratch_name, ExitStack() as stack:
+        scratch = Path(scratch_name)
+        folder, count = scratch / "photos", LARGE_PHOTOS if options.large else PHOTOS
+        copy_photos(photos, count, folder, options.large)
+        peers = {STOCK: stock_backbone(scratch), PEER: peer_backbone(options.data, scratch)}
+        for name in options.setups:
+            file, hidden = backbone_file(str(SETUPS[name].backbone)), SETUPS[name].hidden
+            Learner.create(scratch / f"empty {name}", file, hidden=hidden).close()
+
+        def command(name: str, verb: str, data: Path) -> None:
+            if name in peers:
+                return python(stock_script.__file__, verb, peers[name], threads, data)
+            if verb == "learn":
+                shutil.rmtree(scratch / name, ignore_errors=True)
+                shutil.copytree(scratch / f"empty {name}", scratch / name)
+            return python("-m", "pelm_host", verb, scratch / name, data, "--threads", threads)
+
+        names, photo = [*peers, *options.setups], next(folder.glob("*/*"))
+        report(
+            "learn, a photo", {name: partial(command, name, "learn", folder) for name in names}, options.rounds, count
+        )
+        report("one predict", {name: partial(command, name, "predict", photo) for name in names}, 5 * options.rounds)
+
+        frames = [np.asarray(Image.open(photo).resize((1280, 720))) for photo in photos[:FRAMES]]
+        answer = {name: stock_script.answerer(file, threads) for name, file in peers.items()}
+        answer |= {
+            name: stack.enter_context(Learner.open(scratch / name, threads=threads)).predict for name in options.setups
+        }
+        each_frame = {name: lambda one=one: [one(frame) for frame in frames] for name, one in answer.items()}
+        report("a 1280 × 720 frame", each_frame, 2 * options.rounds, FRAMES)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The default and the presets on four data sets, and accuracy against CPU time beside users' own models."""
+"""The default and the presets on four data sets, and with `--plot` accuracy against CPU time beside other models."""
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -8,16 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy import balanced_accuracies, halves, stock_backbone, with_pelm
+import numpy as np
+from PIL import Image
+
+from benchmarks import stock_script
+from benchmarks.accuracy import SETUPS, balanced_accuracies, halves, stock_backbone, with_pelm
 from benchmarks.export_models import MODEL_FLAGS
 from benchmarks.harness import arguments
-from benchmarks.picture_speed import cpu_race, stock
+from benchmarks.picture_speed import best_times
 from pelm import Learner, Setup
-from pelm_export import DEFAULT_BACKBONE, backbone_file, export_backbone, preset
+from pelm_export import backbone_file, export_backbone
 from pelm_host.output import show_table
 from pelm_host.plots import COLOURS, GREY, figure, log_axis
 
-SETUPS = {"fast": preset("fast"), "default": Setup(DEFAULT_BACKBONE), "best": preset("best")}
 OWN_MODELS = {
     "MobileNet V2": "mobilenet_v2_int8.tflite",
     "MobileNet V1 0.25": "mobilenet_v1_with_metadata.tflite",
@@ -35,13 +38,41 @@ class Point:
     accuracy: float
 
 
-def accuracy_row(name: str, data: Path, cache: Path) -> list[str]:
+def at_an_edge(photo: Path, number: int) -> Image.Image:
+    """Put a photo against the left or the right side of a grey 16:9 frame, at three quarters of its height."""
+    frame = Image.new("RGB", (640, 360), (150, 140, 130))
+    frame.paste(Image.open(photo).resize((270, 270)), (number % 2 * 370, 45))
+    return frame
+
+
+def edge_accuracy(setup: Setup, data: Path) -> float:
+    """Teach office things from their own square photos, and ask for others of them at the edge of a wide frame."""
+    photos = sorted(data.glob("office/train/*/*"))
+    with tempfile.TemporaryDirectory() as folder:
+        with Learner.create(folder, backbone_file(str(setup.backbone)), setup=setup) as learner:
+            learner.learn([(photo, photo.parent.name) for photo in photos[::2]])
+            asked = [(at_an_edge(photo, number), photo.parent.name) for number, photo in enumerate(photos[1::2])]
+            return learner.evaluate(asked).balanced_accuracy
+
+
+def accuracy_column(name: str, data: Path, cache: Path) -> dict[str, str]:
     setup = SETUPS[name]
     sets = partial(halves, backbone_file(str(setup.backbone)), data, cache / name)
     head = partial(with_pelm, hidden=setup.hidden)
-    figures = [figure for kind in ("grocery", "clothing") for figure in balanced_accuracies(head, *sets(kind))]
-    figures += [100 * head(*pair)["balanced_accuracy"] for pair in (sets("things"), sets("office", "catalogue"))]
-    return [name, *(f"{figure:.1f}" for figure in figures)]
+    (x, y), test = sets("grocery")
+    is_known = np.isin(y, np.unique(y)[::2])
+    strangers = head((x[is_known], y[is_known]), test)
+    figures = {
+        "grocery: all / 5-shot / uneven": balanced_accuracies(head, *sets("grocery")),
+        "clothing: all / 5-shot / uneven": balanced_accuracies(head, *sets("clothing")),
+        "things": [100 * head(*sets("things"))["balanced_accuracy"]],
+        "office": [100 * head(*sets("office", "catalogue"))["balanced_accuracy"]],
+        "office at the edge of 16:9": [100 * edge_accuracy(setup, data)],
+        "every other grocery class: AUROC / accepted / rejected": [
+            100 * strangers[key] for key in ("auroc", "known_accepted", "unknown_rejected")
+        ],
+    }
+    return {title: " / ".join(f"{figure:.1f}" for figure in own) for title, own in figures.items()}
 
 
 def compared_backbones(data: Path, scratch: Path) -> dict[str, Path]:
@@ -59,11 +90,12 @@ def cpu_ms(files: Mapping[str, Path], photos: Sequence[Path], scratch: Path) -> 
         runners: dict[str, Callable[[], object]] = {}
         for name, file in files.items():
             if name == STOCK:
-                runners[name] = partial(stock(file, threads=1), photos)
+                embed = stock_script.embedder(file, threads=1)
+                runners[name] = lambda embed=embed: [embed(Image.open(photo)) for photo in photos]
             else:
                 learner = stack.enter_context(Learner.create(scratch / name, file, threads=1))
                 runners[name] = partial(learner.embed, photos)
-        return {name: 1000 * seconds / len(photos) for name, seconds in cpu_race(runners, ROUNDS).items()}
+        return {name: 1000 * cpu_s / len(photos) for name, (_, cpu_s) in best_times(runners, ROUNDS).items()}
 
 
 def draw(points: Mapping[str, Point], path: Path) -> None:
@@ -99,9 +131,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         cache = options.cache or scratch / "cache"
-        titles = [f"{kind} {split}" for kind in ("grocery", "clothing") for split in ("all", "5-shot", "uneven")]
-        rows = [accuracy_row(name, options.data, cache) for name in SETUPS]
-        show_table([["", *titles, "things", "office"], *rows], "<>>>>>>>>")
+        columns = [accuracy_column(name, options.data, cache) for name in SETUPS]
+        show_table([["", *SETUPS], *([title, *(own[title] for own in columns)] for title in columns[0])], "<>>>")
+        if options.plot is None:
+            return
         files = compared_backbones(options.data, scratch)
         photos = sorted(options.data.glob("grocery/test/*/*"))
         times = cpu_ms(files, photos[:: len(photos) // TIMED_PHOTOS], scratch)
@@ -116,8 +149,7 @@ def main() -> None:
         for name, point in points.items()
     ]
     show_table([["", "CPU ms", "× default", "grocery"], *rows], "<>>>")
-    if options.plot:
-        draw(points, options.plot)
+    draw(points, options.plot)
 
 
 if __name__ == "__main__":

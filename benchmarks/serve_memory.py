@@ -28,13 +28,13 @@ from pelm_bridge.server.service import IDLE_S
 from pelm_export import DEFAULT_BACKBONE, PRESETS, backbone_file, preset
 from pelm_host.demo import SHAPES, draw_shape
 
-LIMITS_MIB = {None: 150, "fast": 110}
+LIMITS_MIB = {None: 130, "fast": 100}
 CLASSES = 80
 STOCK_SCRIPT = """
 import sys, numpy, onnxruntime, PIL.Image
 session = onnxruntime.InferenceSession(sys.argv[1])
 picture = session.get_inputs()[0]
-shape = [side if isinstance(side, int) else 1 for side in picture.shape]
+shape = [side or 224 for side in picture.shape]
 session.run(None, {picture.name: numpy.zeros(shape, "u1" if "uint8" in picture.type else "f4")})
 print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
@@ -111,7 +111,7 @@ def main() -> int:
     parser.add_argument("--camera", action="store_true", help="serve a video file as a camera too")
     parser.add_argument("--threads", default=str(available_threads()), help="as on a board with this many cores")
     options = parser.parse_args()
-    setup = preset(options.preset) if options.preset else Setup(DEFAULT_BACKBONE)
+    setup = preset(options.preset) if options.preset else Setup(backbone=DEFAULT_BACKBONE)
     backbone = backbone_file(setup.backbone)
     with tempfile.TemporaryDirectory() as scratch:
         store, video = Path(scratch, "store"), Path(scratch, "video.avi")

@@ -11,9 +11,10 @@ import numpy as np
 
 from pelm import disk
 from pelm.backbone.description import FORMATS
-from pelm.errors import Argument, InputError, require
-from pelm.head.classifier import Classifier
+from pelm.errors import Argument, EmptyStoreError, InputError, require
+from pelm.inputs.intake import Intake
 from pelm.inputs.sources import PathName
+from pelm.results import Box, Region
 from pelm_export.backbones import read_backbone
 from pelm_export.choices import Choices, Numbers, one_of, parse_scaling, parse_size, parse_taps, parse_task
 from pelm_export.presets import find_preset, is_preset
@@ -57,6 +58,8 @@ class ExportedModel(Exported):
     labels_file: str
     strictness: float
     fit: str
+    regions: dict[str, Box]
+    """If there are any, the model takes the crop of one of these, and not the whole picture."""
 
 
 def export_backbone(
@@ -121,11 +124,13 @@ def export_model(
     dtype: str | None = None,
     calibrate: PathName | None = None,
     size: int | str | None = None,
+    region: str | None = None,
 ) -> ExportedModel:
     """Write what a store has learned as one model that runs without pelm, and its labels beside it.
 
     `dtype` is the backbone's, and by default stays as the store has it. `size` is that of the pictures that the model
-    will be shown, like `1280x720`: its input then has the shape at which the store sees those.
+    will be shown, like `1280x720`: its input then has the shape at which the store sees those. A store with regions
+    gives a model for the crops of one kind of them, which `region` chooses if there are several.
     """
     path, format = Path(output), _check(output, format, dtype)
     from pelm import Learner
@@ -133,6 +138,7 @@ def export_model(
     from pelm_export.convert import Backbone, convert
     from pelm_export.head import STATES, head_piece, preprocessing_piece
 
+    picture_size = parse_size(size, _LARGEST_PICTURE)
     with Learner.open(store) as learner:
         if path.parent.samefile(learner.name) or (path.exists() and path.samefile(learner.name)):
             raise InputError(f"{path} is inside the store; name a file outside it.")
@@ -142,20 +148,26 @@ def export_model(
                 f"{os.fspath(store)} takes vectors, so there is no picture model to export; "
                 "teach a store that has a backbone, or use this one through pelm."
             )
-        classifier = learner.classifier()
-        assert isinstance(classifier, Classifier)
+        predictor, regions = learner.classifier(), _regions_of_one_kind(learner.intake(), region)
         source = Backbone(read_network(file), settings.backbone)
+    if regions and (predictor := predictor.regions.get(regions[0].name)) is None:
+        raise EmptyStoreError(f"Nothing has been taught in the region {regions[0].name!r}; use `pelm enroll --region`.")
+    width, height = framing.width, framing.height
+    if picture_size:
+        _, _, across, down = regions[0].box if regions else (0, 0, 1, 1)
+        width, height = framing.size_for(across * picture_size[1], down * picture_size[0])
     made = convert(source, format, dtype, calibrate, settings.fit)
-    width, height = framing.size_for(*(parse_size(size, _LARGEST_PICTURE) or (framing.height, framing.width))[::-1])
     made = replace(made, description=replace(made.description, width=width, height=height))
-    description = made.description
-    piece, labels = head_piece(description, classifier)
-    made.network.prepend(preprocessing_piece(description))
+    piece, labels = head_piece(made.description, predictor)
+    made.network.prepend(preprocessing_piece(made.description))
     made.network.append(piece)
     # A file that its own runtime cannot run is never written.
-    made.network.run([np.zeros((1, description.height, description.width, 3), np.uint8)])
-    metadata = {"labels": json.dumps(labels), "states": json.dumps(STATES), "strictness": repr(settings.strictness)}
-    data = made.network.to_bytes({**metadata, "fit": settings.fit})
+    made.network.run([np.zeros((1, height, width, 3), np.uint8)])
+    boxes = {each.name: each.box for each in regions}
+    facts = {"labels": labels, "states": STATES, "strictness": settings.strictness} | (
+        {"regions": boxes} if boxes else {}
+    )
+    data = made.network.to_bytes({key: json.dumps(value) for key, value in facts.items()} | {"fit": framing.fit})
     labels_file = Path(f"{path}.labels.txt")
     _write(labels_file, "".join(f"{label}\n" for label in labels).encode())
     _write(path, data)
@@ -164,8 +176,25 @@ def export_model(
         labels=labels,
         labels_file=str(labels_file),
         strictness=settings.strictness,
-        fit=settings.fit,
+        fit=framing.fit,
+        regions=boxes,
     )
+
+
+def _regions_of_one_kind(intake: Intake, name: str | None) -> list[Region]:
+    """List the regions that the model will answer for: the named one first, and then the rest of its kind."""
+    from pelm.engine.regions import region_named
+
+    if name is None and len(kinds := {region.kind: region.name for region in intake.regions}) > 1:
+        raise InputError(
+            "Each kind of region has classes of its own, and so a model of its own; give ",
+            Argument("region"),
+            f" one of {', '.join(map(repr, kinds.values()))}.",
+        )
+    if name is None:
+        return list(intake.regions)
+    named = region_named(intake, name)
+    return [named, *(region for region in intake.regions if region.kind == named.kind and region != named)]
 
 
 def _summary(path: Path, data: bytes, made: "Backbone") -> dict[str, Any]:

@@ -136,6 +136,23 @@ def test_the_command_writes_labels_and_strictness(backbones, photos, shown, tmp_
     assert run_stock(file, shown[:18:6, None]).argmax(axis=1).tolist() == [2, 1, 0]
 
 
+def test_a_store_with_regions_gives_a_model_for_each_kind(backbones, photos, shown, tmp_path):
+    store, file = tmp_path / "s", tmp_path / "m.onnx"
+    with Learner.create(store, backbones / "float32.onnx", hidden=64) as learner:
+        for name, kind in (("left", "bay"), ("right", "bay"), ("door", None), ("gate", None)):
+            learner.set_region(name, (0, 0, 1, 1), kind=kind)
+        for label, colour, region in (("free", "red", "left"), ("taken", "green", "right"), ("shut", "blue", "door")):
+            learner.enroll(label, photos / colour, region=region)
+        answers = learner.predict(shown, top=2, region="right")
+    with pytest.raises(InputError, match="a model of its own; give .*'door'"):
+        export_model(store, file)
+    with pytest.raises(EmptyStoreError, match="'gate'"):
+        export_model(store, file, region="gate")
+    made = run_json("export", "model", store, "-o", file, "--region", "right")
+    assert (made["labels"], list(made["regions"])) == (["free", "taken"], ["right", "left"])
+    assert_same(run_stock(file, shown[:, None]), np.array([[dict(a.top)[k] for k in made["labels"]] for a in answers]))
+
+
 def test_what_cannot_be_exported_says_why(backbones, photos, tmp_path):
     store, file = tmp_path / "s", tmp_path / "m.onnx"
     Learner.create(tmp_path / "vectors", dim=4).close()

@@ -114,14 +114,18 @@ def model(
     size: Annotated[
         str | None, Option(metavar="WxH", help="The size of your pictures, which shapes the input. Default: a square.")
     ] = None,
+    region: Annotated[
+        str | None, Option(metavar="NAME", help="Export this region's kind, if the store has several kinds.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write what a store knows as one file that runs without pelm."""
-    made = export_model(store, output, format=file_format, dtype=dtype, calibrate=calibrate, size=size)
+    made = export_model(store, output, format=file_format, dtype=dtype, calibrate=calibrate, size=size, region=region)
+    seen = f"the crop of a region, such as {next(iter(made.regions))}" if made.regions else _FITS[made.fit]
     _report(
         made,
         as_json,
-        input=f"{_size(made)} uint8 RGB, {_FITS[made.fit]}",
+        input=f"{_size(made)} uint8 RGB, {seen}",
         output=f"{plural(len(made.labels), 'score')}, named in {made.labels_file}; unknown below {made.strictness:g}",
     )
 
