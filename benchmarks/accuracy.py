@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,11 +22,9 @@ Set = tuple[Array, Array]
 SETUPS = {"fast": preset("fast"), "default": Setup(backbone=DEFAULT_BACKBONE), "best": preset("best")}
 
 
-def with_pelm(train: Set, test: Set, **options: Any) -> dict[str, Any]:
-    """Evaluate a store of these embeddings, whose head is the one that their backbone would get."""
-    dim, setup = train[0].shape[1], Setup(**options)
-    setup = replace(setup, dim=dim, hidden=setup.hidden_for(dim))
-    with tempfile.TemporaryDirectory() as folder, Learner.create(folder, setup=setup) as learner:
+def with_pelm(train: Set, test: Set, backbone: Path, **options: Any) -> dict[str, Any]:
+    """Teach and evaluate a store of that backbone on its embeddings."""
+    with tempfile.TemporaryDirectory() as folder, Learner.create(folder, backbone, **options) as learner:
         learner.learn(zip(*train, strict=True))
         return vars(learner.evaluate(list(zip(*test, strict=True))))
 
@@ -37,13 +34,15 @@ def with_baseline(kind: Any, train: Set, test: Set) -> dict[str, Any]:
     return {"balanced_accuracy": np.mean([right[test[1] == label].mean() for label in np.unique(test[1])])}
 
 
-HEADS: dict[str, Callable[[Set, Set], dict[str, Any]]] = {
-    "imprinting": partial(with_baseline, Imprinting),
-    "nearest neighbour": partial(with_baseline, NearestNeighbour),
-    "streaming LDA": partial(with_baseline, StreamingLDA),
-    "the thesis's ridge": partial(with_pelm, hidden=4096, direct_link=False, weights="uniform", readout="ridge"),
-    "pelm": with_pelm,
-}
+def heads(backbone: Path) -> dict[str, Callable[[Set, Set], dict[str, Any]]]:
+    pelm = partial(with_pelm, backbone=backbone)
+    return {
+        "imprinting": partial(with_baseline, Imprinting),
+        "nearest neighbour": partial(with_baseline, NearestNeighbour),
+        "streaming LDA": partial(with_baseline, StreamingLDA),
+        "the thesis's ridge": partial(pelm, hidden=4096, direct_link=False, weights="uniform", readout="ridge"),
+        "pelm": pelm,
+    }
 
 
 def stock_backbone(scratch: Path) -> Path:
@@ -84,7 +83,7 @@ def main() -> None:
         cache = options.cache or Path(scratch)
         for kind, file in (("stock pipeline", stock_backbone(Path(scratch))), ("default", backbone_file())):
             sets = [halves(file, options.data, cache / kind, name) for name in names]
-            for title, head in HEADS.items():
+            for title, head in heads(file).items():
                 figures = [figure for pair in sets for figure in balanced_accuracies(head, *pair)]
                 rows.append((kind, title, *(f"{figure:.1f}" for figure in figures)))
     show_table(rows, "<<>>>>>>")

@@ -57,8 +57,9 @@ def edge_accuracy(setup: Setup, data: Path) -> float:
 
 def accuracy_column(name: str, data: Path, cache: Path) -> dict[str, str]:
     setup = SETUPS[name]
-    sets = partial(halves, backbone_file(str(setup.backbone)), data, cache / name)
-    head = partial(with_pelm, hidden=setup.hidden)
+    file = backbone_file(str(setup.backbone))
+    sets = partial(halves, file, data, cache / name)
+    head = partial(with_pelm, backbone=file, hidden=setup.hidden)
     (x, y), test = sets("grocery")
     is_known = np.isin(y, np.unique(y)[::2])
     strangers = head((x[is_known], y[is_known]), test)
@@ -141,7 +142,7 @@ def main() -> None:
         points = {}
         for name, file in files.items():
             hidden = SETUPS.get(name, Setup()).hidden
-            result = with_pelm(*halves(file, options.data, cache / name, "grocery"), hidden=hidden)
+            result = with_pelm(*halves(file, options.data, cache / name, "grocery"), file, hidden=hidden)
             points[name] = Point(times[name], 100 * result["balanced_accuracy"])
     print()
     rows = [

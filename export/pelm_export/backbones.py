@@ -27,7 +27,7 @@ DEFAULT_BACKBONE = MOBILENET_LARGE
 RANDOM_CNN = "random-cnn"
 _RANDOM_FILTERS = (20, 50)
 # Raise it whenever the same weights would be converted differently, so that cached files are made again.
-_CONVERTER = 3
+_CONVERTER = 4
 
 
 def is_model_file(name: str) -> bool:

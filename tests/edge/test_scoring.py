@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -139,6 +140,20 @@ def test_a_score_means_the_same_however_much_all_embeddings_have_in_common(count
         return np.median([answer.score for answer in answers(classifier(taught, y, dtype="float32"), asked)])
 
     assert np.ptp([usual_score(common) for common in (0, 10, 20)]) < 0.1
+
+
+def test_one_class_is_as_wide_as_its_backbone_says():
+    """With one sample there is nothing to measure, so twice the spread allows twice the squared distance."""
+    taught, away = np.eye(DIM)[:2]
+    scores = []
+    for spread in (0.14, 0.28):
+        recipe = replace(make_recipe(DIM, hidden=0, dtype="float32"), spread=spread)
+        solution = EmbeddingSolution.fit(factored(recipe, taught[None], np.zeros(1, int)), [0])
+        cosine = 1 - spread
+        asked = cosine * taught + np.sqrt(1 - cosine**2) * away
+        scores.append(answers(Classifier(recipe, ["c"], ["thing"], solution, 0.5), asked[None])[0].score)
+    # Both lie exactly where a second sample is expected, so only the bias is left.
+    assert scores == pytest.approx([1 / (1 + np.exp(-0.75))] * 2, abs=1e-4)
 
 
 def test_a_raw_vector_far_beyond_its_class_is_unknown():

@@ -15,17 +15,17 @@ pytestmark = pytest.mark.slow
 
 def test_the_default_on_grocery(shared_data, default_backbone, tmp_path):
     (x, y), test = halves(default_backbone, shared_data, tmp_path, "grocery")
-    int8, float32 = (
-        balanced_accuracies(partial(with_pelm, dtype=dtype), (x, y), test) for dtype in ("int8", "float32")
-    )
+    pelm = partial(with_pelm, backbone=default_backbone)
+    int8, float32 = (balanced_accuracies(partial(pelm, dtype=dtype), (x, y), test) for dtype in ("int8", "float32"))
     assert np.all(np.greater(int8, [84, 76.5, 81])) and np.allclose(int8, float32, atol=1)
     known = np.isin(y, np.unique(y)[::2])
-    assert with_pelm((x[known], y[known]), test)["auroc"] >= 0.8
+    half = pelm((x[known], y[known]), test)
+    assert half["auroc"] >= 0.8 and half["known_accepted"] >= 0.79 and half["unknown_rejected"] >= 0.64
     for classes in (1, 3):
         results = []
         for draw, chosen in enumerate(few_classes(y, classes, 40)):
             shown = np.isin(test[1], y[chosen]) | (np.arange(len(test[1])) % 20 == draw % 20)
-            results.append(with_pelm((x[chosen], y[chosen]), (test[0][shown], test[1][shown])))
+            results.append(pelm((x[chosen], y[chosen]), (test[0][shown], test[1][shown])))
         assert np.mean([result["known_accepted"] for result in results]) >= 0.8
         assert np.mean([result["unknown_rejected"] for result in results]) >= 0.65
 

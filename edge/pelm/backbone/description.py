@@ -20,7 +20,7 @@ USUAL_SIDE = 224
 """The size of a network from the hub, and the one at which a model with open sides is tried."""
 MAPS_STEP = 16
 """A backbone that gives maps takes any height and width that are multiples of this."""
-_LEFT_OUT = (("step", 0), ("stride", 0), ("task", "classify"))
+_LEFT_OUT = (("step", 0), ("stride", 0), ("spread", 0), ("task", "classify"))
 PREPROCESSING_HELP = (
     "the model gets (pixel - mean) / std with pixels in 0..255: torchvision and timm models take "
     "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375, TensorFlow's MobileNet V1 and V2 take "
@@ -77,6 +77,8 @@ class Description:
     """If not 0, the model also takes other heights and widths that are multiples of this."""
     task: str = "classify"
     """The task that it was cut for. The parts are pooled for `classify`, and maps for the others."""
+    spread: float = 0
+    """The typical squared distance of an embedding from its class's mean, or 0 if that has not been measured."""
 
     def __post_init__(self) -> None:
         kinds = (

@@ -9,9 +9,10 @@ is a weighted sum of four measures, each near zero for a typical member of c:
 - how well its scores for all the classes align with those of c's mean, which takes over from the reach as the classes
   become many.
 
-What is typical of a class is measured on the store's own classes, so a score means the same behind every backbone.
+Distances count in units of a class's typical spread, so a score means much the same behind every backbone.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -32,13 +33,12 @@ from pelm.head.recipe import Recipe
 from pelm.head.solution import Formula, Noise, Solution, span
 from pelm.head.solver import Solver
 
-# A logistic fit to held-out training pictures of four data sets, with 1 to 70 classes of 1 to 75 pictures.
-_BIAS = 0.65
-_FROM_MEAN = 4.15
-_FROM_CENTRE = 2.9
-_REACH = 3.8
+# A logistic fit to held-out training pictures of three data sets behind six backbones, with 1 to 40 classes.
+_BIAS = 0.75
+_FROM_MEAN = 3.5
+_FROM_CENTRE = 3.0
+_REACH = 4.0
 _MISALIGNMENT = 2.15
-_TYPICAL_MISALIGNMENT = 0.15
 # With these powers of the other classes' share, the reach has half its weight at 3 classes, and the alignment at 18.
 _REACH_ONSET = 2
 _ALIGNMENT_ONSET = 12
@@ -54,99 +54,36 @@ _FALLOFF = 12.0
 # A reach beyond this earns no more, or a sample far beyond its class's mean would gain without end.
 _MOST_REACH = 1.3
 
-TYPICAL_SPREAD = 0.2
-"""The share of its squared length by which the default backbone's embeddings of one class typically scatter."""
-# A tight class's spread is moved this far towards the typical one, on a logarithmic scale.
-_WIDENING = 0.5
-# The spread of all classes together counts as this many samples of each.
-_POOLED_SAMPLES = 8
-
-# The typical spread is this share of the variance of all samples. That was fitted to held-out training pictures behind
-# six backbones, with 1 to 40 classes of 1 to 60 pictures.
+# Each class after the first suggests a typical spread of this share of the variance of all samples.
 _SPREAD_OF_VARIANCE = 0.7
-# Above the assumed spread it grows only by this power, since part of a large variance is classes that lie far apart.
-_GROWTH = 0.7
-# Beside what is measured, the assumed spread counts as this many classes. A small measure is trusted less, since a few
-# classes may be look-alikes.
-_ASSUMED_CLASSES_IF_LARGER = 0.25
-_ASSUMED_CLASSES_IF_SMALLER = 4
-
-# Where the blur is less than this, members of a class align more closely than is typical: by this power of it, and
-# down to this share. All three were set with the grocery test photos in view.
-_TYPICAL_BLUR = 0.34
-_BLUR_POWER = 1.35
-_LEAST_MISALIGNMENT = 0.44
-# Bursts have little blur, however different the thing will look another day. So the blur is not believed at all where
-# the samples scatter by the first share of the typical spread, and wholly only from the second.
-_BELIEVED_VARIETY = (0.15, 0.3)
+# Beside those, the backbone's own typical spread counts as this many classes.
+_BACKBONE_CLASSES = 2
+# The typical misalignment is this share of the blur, within these limits.
+_SHARE_OF_BLUR = 0.38
+_MISALIGNMENTS = 0.07, 0.15
+# Samples that scatter by less than this share of the typical spread are bursts, whose small blur is not believed.
+_BURST_SPREAD = 0.2
 
 _PER_CLASS = ("numbers", "mean_scale", "slope", "bias", "most_gain", "shrinkage")
 # The order of the scalars in the array `weights`.
 _SCALARS = ("centre_scale", "mean_weight", "centre_weight", "misalignment_weight", "falloff")
 
 
-@dataclass(frozen=True)
-class Scatter:
-    """How far the samples scatter over the span, in stored units. It needs only M's diagonal, P and n."""
+def _spreads(solver: Solver) -> tuple[float, float]:
+    """Return the measured and the typical squared distance of a sample from its class's mean, over the span.
 
-    samples: int
-    classes: int
-    squares: float
-    """The sum of the samples' squared lengths."""
-    within: float
-    """The sum of their squared distances from their classes' means."""
-    variance: float
-    """The squared distance of a new sample from the centre of all things, with every class counted alike."""
-    has_unit_rows: bool
-
-    @staticmethod
-    def of(solver: Solver) -> "Scatter":
-        recipe = solver.recipe
-        everyone = solver.classes
-        columns = span(recipe)
-        squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
-        of_means = sum(np.square(p[:columns]).sum() / everyone.n[k] for k, p in everyone.p.items())
-        within = max(squares - of_means, 0)
-        n = np.array(list(everyone.n.values()))
-        means = np.array([everyone.p[k][:columns] / count for k, count in everyone.n.items()])
-        between = means.var(axis=0, ddof=1).sum() if len(n) > 1 else 0.0
-        # The means already differ by 1/n of the spread within their classes.
-        variance = between + within / max(n.sum() - len(n), 1) * np.mean(1 - 1 / n)
-        return Scatter(int(n.sum()), len(n), squares, within, variance, recipe.direct_link and not recipe.raw)
-
-    @property
-    def pooled_spread(self) -> float:
-        """The spread that is measured in all classes together, or 0 if each has one sample."""
-        return self.within / max(self.samples - self.classes, 1)
-
-    @property
-    def assumed_spread(self) -> float:
-        """The spread that is typical of rows of this length."""
-        return TYPICAL_SPREAD * self.squares / self.samples
-
-    def spreads(self, means: Array, n: Array, typical: float) -> Array:
-        """(classes,) the squared distance from its true mean at which a new sample of each class is expected."""
-        spread = np.full(len(n), (self.within + typical) / (self.samples - self.classes + 1))
-        if self.has_unit_rows:
-            # Unit vectors scatter by just what their mean falls short of unit length.
-            own_scatter = n * np.maximum(self.squares / self.samples - np.square(means).sum(axis=1), 0)
-            spread = (own_scatter + _POOLED_SAMPLES * spread) / (n - 1 + _POOLED_SAMPLES)
-        # A burst of frames scatters far less than the thing will look another day, so tight classes are widened.
-        return np.asarray(np.maximum(spread, spread ** (1 - _WIDENING) * typical**_WIDENING))
-
-
-def _typical_spread(scatter: Scatter) -> float:
-    ratio = _SPREAD_OF_VARIANCE * scatter.variance / scatter.assumed_spread
-    measured = min(ratio, ratio**_GROWTH)
-    assumed_classes = _ASSUMED_CLASSES_IF_LARGER if ratio > 1 else _ASSUMED_CLASSES_IF_SMALLER
-    others = scatter.classes - 1
-    return float(scatter.assumed_spread * (assumed_classes + others * measured) / (assumed_classes + others))
-
-
-def _typical_misalignment(blur: float, variety: float) -> float:
-    share = np.clip((blur / _TYPICAL_BLUR) ** _BLUR_POWER, _LEAST_MISALIGNMENT, 1)
-    belief = np.interp(variety, _BELIEVED_VARIETY, (0, 1))
-    return float(_TYPICAL_MISALIGNMENT * share**belief)
+    The typical spread counts as one more sample of the measured one, which therefore exists for single samples too.
+    """
+    columns, everyone = span(solver.recipe), solver.classes
+    n = np.array(list(everyone.n.values()))
+    means = np.array([everyone.p[number][:columns] / count for number, count in everyone.n.items()])
+    squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
+    within, freedom, others = max(squares - n @ squared_lengths(means), 0), n.sum() - len(n), len(n) - 1
+    # Every class counts alike in the variance. The means already differ by 1/n of the spread within their classes.
+    variance = means.var(axis=0, ddof=min(others, 1)).sum() + within / max(freedom, 1) * np.mean(1 - 1 / n)
+    of_backbone = solver.recipe.spread * squares / n.sum()
+    typical = np.average([of_backbone, _SPREAD_OF_VARIANCE * variance], weights=[_BACKBONE_CLASSES, others])
+    return float((within + typical) / (freedom + 1)), float(typical)
 
 
 def _corrected_readout(solver: Solver, numbers: list[int]) -> tuple[Readout, Array, float]:
@@ -189,15 +126,15 @@ class EmbeddingSolution(Solution):
     @classmethod
     def fit(cls, solver: Solver, numbers: list[int]) -> Solution:
         recipe = solver.recipe
-        scatter = Scatter.of(solver)
-        typical_spread = _typical_spread(scatter)
+        measured, typical = _spreads(solver)
+        # A burst of frames scatters far less than the thing will look another day, so a small spread is widened.
+        spread = max(measured, math.sqrt(measured * typical))
         readout, shrinkage, blur = _corrected_readout(solver, numbers)
         hidden_means, n = solver.classes.means(numbers)
         hidden_centre = hidden_means.mean(axis=0)
         means = hidden_means[:, : span(recipe)]
         centre = means.mean(axis=0)
         apart = np.square(means - centre).sum(axis=1)
-        spread = scatter.spreads(means, n, typical_spread)
 
         score_at_centre = readout(hidden_centre[None])[0]
         full_reach = readout.beta.paired(hidden_means - hidden_centre)
@@ -210,9 +147,8 @@ class EmbeddingSolution(Solution):
         misalignment_weight = _MISALIGNMENT * alignment_share
         slope = reach_weight / np.where(usable, full_reach, 1)
         whitening = _whitening(readout(hidden_means), shrinkage) if is_aligned else np.zeros((len(numbers), 1))
-        typical_penalty = misalignment_weight * np.log(
-            _typical_misalignment(blur, scatter.pooled_spread / typical_spread)
-        )
+        is_burst = measured < _BURST_SPREAD * typical
+        typical_misalignment = np.clip(np.inf if is_burst else _SHARE_OF_BLUR * blur, *_MISALIGNMENTS)
         return cls(
             numbers=np.array(numbers),
             readout=readout,
@@ -221,11 +157,11 @@ class EmbeddingSolution(Solution):
             mean_scale=(1 - _FLOOR) / (spread * (1 + 1 / n)),
             mean_weight=_FROM_MEAN * own_share,
             centre=centre,
-            centre_scale=(1 - _FLOOR) / (spread.mean() + apart.mean()),
+            centre_scale=(1 - _FLOOR) / (spread + apart.mean()),
             centre_weight=_FROM_CENTRE * others_share,
             slope=slope,
             most_gain=slope * score_at_centre + np.where(slope > 0, reach_weight, 1) * _MOST_REACH,
-            bias=_BIAS - slope * score_at_centre - reach_weight + typical_penalty,
+            bias=_BIAS - slope * score_at_centre - reach_weight + misalignment_weight * np.log(typical_misalignment),
             shrinkage=shrinkage,
             whitening=whitening.astype(np.float32),
             misalignment_weight=misalignment_weight,

@@ -60,7 +60,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class Solution(ABC):
-    METHOD: ClassVar[int] = 3
+    METHOD: ClassVar[int] = 4
     """It is stored beside the arrays. Raise it when they change, so that stores solve again."""
 
     numbers: Array

@@ -21,6 +21,9 @@ from pelm_export.hub import FAMILIES, Weights, unknown_family
 from pelm_export.presets import Preset
 
 _POOLED_STEP = 32
+# By the start of each network's SHA-256: MobileNetV3's Large and Small, and preset `best`. Each is ResNet-18's 0.2,
+# times the ratio of its spread to ResNet-18's on training pictures of grocery products, clothing and office things.
+_SPREADS = {("f425af34cc1c",): 0.36, ("46d2c063b181",): 0.14, ("ae1e99fcefd5", "f425af34cc1c"): 0.38}
 Built = tuple[onnx.ModelProto, Description]
 
 
@@ -71,9 +74,10 @@ def build(weights: Weights, choices: Choices) -> Built:
             Argument("backbone"),
             ", or use a preset.",
         )
+    source = disk.sha256(weights.file)
     return model, Description(
         name=weights.name,
-        source=disk.sha256(weights.file),
+        source=source,
         format="onnx",
         precision="float32",
         height=height,
@@ -87,6 +91,7 @@ def build(weights: Weights, choices: Choices) -> Built:
         revision=weights.revision,
         step=step,
         task=choices.task or "classify",
+        spread=0 if choices.task else _SPREADS.get((source[:12],), 0),
     )
 
 
@@ -115,6 +120,7 @@ def build_preset(name: str, preset: Preset, weights: Sequence[Weights]) -> Built
         pooling="+".join(member.pooling for member in preset.members),
         revision="+".join(str(description.revision) for description in descriptions),
         step=_step(model),
+        spread=_SPREADS.get(tuple(description.source[:12] for description in descriptions), 0),
     )
 
 
