@@ -48,11 +48,11 @@ def at_an_edge(photo: Path, number: int) -> Image.Image:
 def edge_accuracy(setup: Setup, data: Path) -> float:
     """Teach office things from their own square photos, and ask for others of them at the edge of a wide frame."""
     photos = sorted(data.glob("office/train/*/*"))
-    with tempfile.TemporaryDirectory() as folder:
-        with Learner.create(folder, backbone_file(str(setup.backbone)), setup=setup) as learner:
-            learner.learn([(photo, photo.parent.name) for photo in photos[::2]])
-            asked = [(at_an_edge(photo, number), photo.parent.name) for number, photo in enumerate(photos[1::2])]
-            return learner.evaluate(asked).balanced_accuracy
+    file = backbone_file(str(setup.backbone))
+    with tempfile.TemporaryDirectory() as folder, Learner.create(folder, file, setup=setup) as learner:
+        learner.learn([(photo, photo.parent.name) for photo in photos[::2]])
+        asked = [(at_an_edge(photo, number), photo.parent.name) for number, photo in enumerate(photos[1::2])]
+        return learner.evaluate(asked).balanced_accuracy
 
 
 def accuracy_column(name: str, data: Path, cache: Path) -> dict[str, str]:

@@ -136,6 +136,7 @@ def export_model(
     from pelm import Learner
     from pelm_export.adopt import read_network
     from pelm_export.convert import Backbone, convert
+    from pelm_export.grid_heads import find_piece, inspect_piece
     from pelm_export.head import STATES, head_piece, preprocessing_piece
 
     picture_size = parse_size(size, _LARGEST_PICTURE)
@@ -149,16 +150,17 @@ def export_model(
                 "teach a store that has a backbone, or use this one through pelm."
             )
         predictor, regions = learner.classifier(), _regions_of_one_kind(learner.intake(), region)
-        source = Backbone(read_network(file), settings.backbone)
+        source, taught_size = Backbone(read_network(file), settings.backbone), learner.taught_size()
     if regions and (predictor := predictor.regions.get(regions[0].name)) is None:
         raise EmptyStoreError(f"Nothing has been taught in the region {regions[0].name!r}; use `pelm enroll --region`.")
-    width, height = framing.width, framing.height
+    width, height = taught_size or (framing.width, framing.height)
     if picture_size:
         _, _, across, down = regions[0].box if regions else (0, 0, 1, 1)
         width, height = framing.size_for(across * picture_size[1], down * picture_size[0])
     made = convert(source, format, dtype, calibrate, settings.fit)
     made = replace(made, description=replace(made.description, width=width, height=height))
-    piece, labels = head_piece(made.description, predictor)
+    pieces: dict[str, Any] = {"classify": head_piece, "inspect": inspect_piece, "find": find_piece}
+    piece, labels = pieces[settings.task](made.description, predictor)
     made.network.prepend(preprocessing_piece(made.description))
     made.network.append(piece)
     # A file that its own runtime cannot run is never written.

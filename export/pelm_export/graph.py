@@ -48,10 +48,12 @@ class Graph:
             names.append(value)
         return self.add(operator, names, f"{self._prefix}{operator}{len(self.nodes)}", **attributes)
 
+    def squared_length(self, rows: str) -> str:
+        return self("ReduceSum", self("Mul", rows, rows), longs(1))
+
     def unit(self, rows: str) -> str:
         """Scale each row to unit length."""
-        squared_length = self("ReduceSum", self("Mul", rows, rows), longs(1))
-        return self("Div", rows, self("Sqrt", self("Max", squared_length, 1e-30)))
+        return self("Div", rows, self("Sqrt", self("Max", self.squared_length(rows), 1e-30)))
 
     def to_model(
         self,

@@ -65,6 +65,12 @@ def add_state(graph: Graph, margins: Mapping[str, str], otherwise: str) -> None:
     graph.add("Gather", [graph.constant("pelm/head/states", numbers), first], STATE)
 
 
+def sigmoid(graph: Graph, x: str) -> str:
+    """Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing."""
+    odds_against = graph("Exp", graph("Mul", graph("Clip", x, -LOGIT_LIMIT, LOGIT_LIMIT), -1.0))
+    return graph("Div", 1.0, graph("Add", odds_against, 1.0))
+
+
 def _joined(graph: Graph, names: list[str]) -> str:
     return graph("Concat", *names, axis=1) if len(names) > 1 else names[0]
 
@@ -95,9 +101,7 @@ def _scores(graph: Graph, classifier: Classifier, hidden: str, embedding: str) -
     beta = solution.readout.beta
     raw = graph("Mul", graph("Gemm", hidden, float_matrix(graph, beta.values), transB=1), beta.scale)
     f = Formula(graph, graph("Add", raw, solution.readout.offset), embedding)
-    # Runtimes' own sigmoids round a small result to zero, which would lose the ranking of an unknown thing.
-    odds_against = f("Exp", f("Mul", f("Clip", solution.export_logit(f), -LOGIT_LIMIT, LOGIT_LIMIT), -1.0))
-    confidence = f("Div", 1.0, f("Add", odds_against, 1.0))
+    confidence = sigmoid(graph, solution.export_logit(f))
     is_thing, is_background = (np.isin(classifier.kinds, kind).astype(float) for kind in ("thing", "background"))
     emptiness = f("Sub", f("Mul", confidence, f.of_best(is_background)), classifier.least_empty_confidence)
     best = f("Add", f("Mul", confidence, f.of_best(is_thing)), f.of_best(DECLINED_CONFIDENCE * (1 - is_thing)))

@@ -144,7 +144,7 @@ def test_a_store_with_regions_gives_a_model_for_each_kind(backbones, photos, sho
         for label, colour, region in (("free", "red", "left"), ("taken", "green", "right"), ("shut", "blue", "door")):
             learner.enroll(label, photos / colour, region=region)
         answers = learner.predict(shown, top=2, region="right")
-    with pytest.raises(InputError, match="a model of its own; give .*'door'"):
+    with pytest.raises(InputError, match=r"a model of its own; give .*'door'"):
         export_model(store, file)
     with pytest.raises(EmptyStoreError, match="'gate'"):
         export_model(store, file, region="gate")

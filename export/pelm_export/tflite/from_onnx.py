@@ -28,6 +28,8 @@ _UNARY = {
     "Exp": "EXP",
     "Round": "ROUND",
     "Abs": "ABS",
+    "Sin": "SIN",
+    "Cos": "COS",
 }
 _BINARY = {"Add": "ADD", "Sub": "SUB", "Mul": "MUL", "Div": "DIV", "Max": "MAXIMUM", "Min": "MINIMUM"}
 _REDUCING = {
