@@ -249,6 +249,13 @@ class Learner(Target):
         """Return the task's predictor, which is the solved head as it stands now."""
         return self.engine.solutions.predictor(self._store.state())
 
+    def taught_size(self) -> tuple[int, int] | None:
+        """Return the size at which an inspect or a find store saw its first picture. Other stores give None."""
+        from pelm.tasks.grid import taught_size
+
+        with self._store.read() as store:
+            return taught_size(store) if store.recipe.grid else None
+
     # Looking into the store
 
     def summary(self) -> Summary:

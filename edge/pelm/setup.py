@@ -71,6 +71,8 @@ class Setup(HeadOptions):
         dim = self._dim(backbone)
         hidden = self.hidden_for(dim if backbone else None) if self.task == "classify" else self.hidden
         recipe = task_type(self.task).recipe(replace(self, hidden=hidden), dim, backbone)
+        if backbone is not None and backbone.spread:
+            recipe = replace(recipe, spread=backbone.spread)
         if recipe.grid is not None and self.fit != "whole":
             raise InputError(f"The {self.task} task sees the whole picture; leave out ", Argument("fit"), ".")
         settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe), task=self.task)

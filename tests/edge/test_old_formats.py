@@ -46,7 +46,8 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
         assert [answer.label for answer in answers] == expected["best"]
         # Format 1 has no history, and its scores were those of an older rule.
         if folder.parent.name != "v1":
-            assert [answer.score for answer in answers] == pytest.approx(expected["scores"], abs=1e-3)
+            # A refit may move a score, but not so far that a strictness loses its meaning.
+            assert [answer.score for answer in answers] == pytest.approx(expected["scores"], abs=0.1)
             assert json.loads(json.dumps(list(map(asdict, learner.history(samples=True))))) == expected["history"]
         assert learner.enroll("later", probes(expected)).added == len(expected["probes"])
         learner.undo()

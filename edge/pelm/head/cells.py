@@ -22,8 +22,8 @@ from pelm.head.sums import Sums
 MAX_WEIGHT = 8
 # The grid's rows and columns, and the note.
 _HEADER = struct.Struct("<HH12s")
-_PHASES = 256
-_ANGLES = np.arange(_PHASES) * (2 * np.pi / _PHASES)
+PHASES = 256
+_ANGLES = np.arange(PHASES) * (2 * np.pi / PHASES)
 _WAVE = np.rint(127 * np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)).astype(np.float32)
 
 
@@ -148,8 +148,8 @@ def hidden_rows(recipe: Recipe, rows: Array) -> Array:
         return hidden_layers(recipe)(rows)
     angles = times(rows, projection(recipe))
     if recipe.exact:
-        angles *= np.float32(layer.fan_scale / recipe.input_scale * _PHASES / (2 * np.pi))
-        waves = _WAVE.take(np.rint(angles, out=angles).astype(np.intp) & (_PHASES - 1), axis=0)
+        angles *= np.float32(layer.fan_scale / recipe.input_scale * PHASES / (2 * np.pi))
+        waves = _WAVE.take(np.rint(angles, out=angles).astype(np.intp) & (PHASES - 1), axis=0)
     else:
         angles *= layer.fan_scale
         waves = np.stack([np.cos(angles), np.sin(angles)], axis=2)

@@ -19,6 +19,8 @@ FOURIER = "fourier"
 """An activation that only a grid has: the cosine and the sine of each projection."""
 
 DEFAULT_HIDDEN = 1024
+TYPICAL_SPREAD = 0.2
+"""That of ResNet-18, which is assumed for vectors and for a backbone that states none."""
 _CLIP_IN_RMS = 8.0
 _HIDDEN_LENGTH = 0.7
 _RIDGE = {"cosine": 0.03, "ridge": 0.003}
@@ -73,6 +75,8 @@ class Recipe:
     """Standardises each feature of a raw vector."""
     grid: CellGrid | None = None
     """None if a sample is one row."""
+    spread: float = TYPICAL_SPREAD
+    """The share of its squared length by which the rows of one class typically scatter. Only the score uses it."""
 
     @property
     def linked(self) -> int:
@@ -204,7 +208,7 @@ def _validate(recipe: Recipe) -> None:
     _one_of(Argument("dtype"), recipe.dtype, DTYPES)
     _one_of(Argument("readout"), recipe.readout, READOUTS)
     _positive(Argument("c"), 1.0 if recipe.c is None else recipe.c)
-    for value in (recipe.input_scale, recipe.gain, recipe.ridge, *(x.fan_scale for x in recipe.layers)):
+    for value in (recipe.input_scale, recipe.gain, recipe.ridge, recipe.spread, *(x.fan_scale for x in recipe.layers)):
         _positive("A scale of the head", value)
     fan_in, weights = recipe.dim, 0
     for layer in recipe.layers:

@@ -16,7 +16,6 @@ from pelm.arrays import Array
 from pelm.batches import batched
 from pelm.head.hidden import hidden_layers
 from pelm.head.readout import squared_lengths
-from pelm.head.score import TYPICAL_SPREAD
 from pelm.head.solution import span
 from pelm.results import Feedback, Standing, Suspect
 from pelm.store import Reading
@@ -175,6 +174,7 @@ class Review:
     def __init__(self, store: Reading, blocks: Blocks) -> None:
         live = store.state.live
         self._labels, self._span = [entry.label for entry in live], span(store.recipe)
+        self._typical_spread = store.recipe.spread
         self._sizes = [entry.count for entry in live]
         totals, self._counts = store.class_sums(self._span).stack([entry.number for entry in live])
         with blas_threads(1, load_scipy=False):
@@ -287,7 +287,7 @@ class Review:
             count,
             separation=own.separation() if len(self._labels) > 1 else None,
             confused_with=own.confused_with(self._labels),
-            variety=float(spread / max(TYPICAL_SPREAD * own.length.mean(), 1e-30)),
+            variety=float(spread / max(self._typical_spread * own.length.mean(), 1e-30)),
         )
 
     def _by_class(self, places: _Places) -> list[Array]:

@@ -69,6 +69,14 @@ def kept_payload(store: Reading, sample: SampleRow) -> Payload:
     return Payload.from_bytes(store.recipe, store.payload(held))
 
 
+def taught_size(store: Reading) -> tuple[int, int] | None:
+    """Return the width and the height at which the first kept picture was seen, if there is one."""
+    if (first := next(store.kept_samples(), None)) is None:
+        return None
+    rows, columns = kept_payload(store, first).cells.shape
+    return columns * MAPS_STEP, rows * MAPS_STEP
+
+
 def sigmoid(z: Array | float) -> Array:
     return np.asarray(np.exp(-np.logaddexp(0, -np.asarray(z, np.float64))))
 

@@ -19,8 +19,8 @@ STEEPNESS = 8.0
 """A thing's score is the sigmoid of this times its peak's height above its class's threshold."""
 MOST_THINGS = 2000
 # A thing that looks like several classes splits its score among them. The winner takes back this share of the others'.
-_TAKEN_BACK = 0.35
-_NOISE = 0.03
+TAKEN_BACK = 0.35
+NOISE = 0.03
 # A weaker peak is the same thing if it lies within this share of the stronger one's width and height.
 _SAME_PLACE = 0.4
 # It is also the same thing if it is of the same class, within so many sizes, and the map between them hardly dips.
@@ -28,7 +28,7 @@ _RIDGE_REACH = 4.0
 _LEAST_DIP = 0.9
 _RIDGE_STEPS = np.linspace(0, 1, 9)[1:-1, None]
 # A size is at most this far from its class's usual one, in logarithms.
-_FURTHEST_SIZE = 1.2
+FURTHEST_SIZE = 1.2
 _AROUND = np.array([(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1)])
 
 
@@ -46,7 +46,7 @@ class Detector:
     """(classes,) the height of a peak whose score is 0.5."""
 
     @cached_property
-    def _weights(self) -> Array:
+    def weights(self) -> Array:
         """All that is linear in a cell's x, as rows: the random projections, β's direct part and the sizing."""
         (layer,) = self.recipe.layers
         scale = np.float32(2.0**-layer.shift if self.recipe.exact else layer.fan_scale)
@@ -54,12 +54,12 @@ class Detector:
 
     def maps(self, cells: Cells) -> tuple[Array, Array]:
         """Return the (rows, columns, classes) scores, and the (rows, columns, 2) output of `sizing`."""
-        units, linear = self.recipe.hidden, cells.times(self._weights)
+        units, linear = self.recipe.hidden, cells.times(self.weights)
         active = np.maximum(linear[..., :units], 0)
         scores = times(active, self.beta[:, self.recipe.dim :]) + linear[..., units:-2]
-        clear = np.maximum(scores - _NOISE, 0)
+        clear = np.maximum(scores - NOISE, 0)
         others = np.minimum(clear.sum(axis=2, keepdims=True) - clear, 2 * clear)
-        scores += (scores == scores.max(axis=2, keepdims=True)) * _TAKEN_BACK * others
+        scores += (scores == scores.max(axis=2, keepdims=True)) * TAKEN_BACK * others
         return scores, linear[..., -2:]
 
     def peaks(self, scores: Array, sizing: Array, levels: Array | float) -> list[Thing]:
@@ -74,7 +74,7 @@ class Detector:
         rows, columns, classes, heights = rows[found], columns[found], classes[found], heights[found]
         pull = np.maximum(around[found] - heights[:, None] / 2, 0)
         places = np.stack([rows, columns], axis=1) + pull @ _AROUND / pull.sum(axis=1, keepdims=True)
-        sizes = np.exp(self.sizes[classes] + sizing[rows, columns].clip(-_FURTHEST_SIZE, _FURTHEST_SIZE))
+        sizes = np.exp(self.sizes[classes] + sizing[rows, columns].clip(-FURTHEST_SIZE, FURTHEST_SIZE))
         boxes = np.hstack([(places + CENTRE) / shape, np.minimum(sizes / shape, 1)]).round(4)[:, [1, 0, 3, 2]]
         return [
             Thing(self.labels[classes[index]], float(heights[index]), *boxes[index].tolist())

@@ -25,7 +25,7 @@ FEWEST_BURSTS = FOLDS
 LIMITS = np.array([1.6, 5.0])
 """For each measure, the deviations of its logarithm above the good pictures' mean at which a part fails."""
 MOST_HELD_OUT = 60
-_HIGHEST_CELLS = 4
+HIGHEST_CELLS = 4
 # Pictures that are nearly identical must not set a limit that any noise exceeds.
 _LEAST_SPREADS = np.array([0.05, 0.15])
 # One odd picture must not set the limit, so none counts as further from the median than this many deviations.
@@ -58,7 +58,7 @@ def novelty(lower: Array, hidden: Array) -> Array:
 
 
 def _highest(novelties: Array) -> float:
-    return float(np.sort(novelties, axis=None)[-_HIGHEST_CELLS:].mean())
+    return float(np.sort(novelties, axis=None)[-HIGHEST_CELLS:].mean())
 
 
 @dataclass(frozen=True)

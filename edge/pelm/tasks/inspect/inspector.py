@@ -16,7 +16,7 @@ from pelm.tasks.inspect.fit import LIMITS, Novelty, margin
 
 MOST_SPOTS = 8
 # A scene that fails is still called empty if it is this much nearer to a background than to any product.
-_EMPTY_RATIO = 0.5
+EMPTY_RATIO = 0.5
 # A spot takes in the neighbouring cells that are at least this share as far over the limit as its peak.
 _SPOT_LEVEL = 0.6
 
@@ -43,7 +43,7 @@ class Inspector:
         passes = has_limit and score >= self.strictness
         to_background = seen.distances[~is_product].min(initial=np.inf)
         state: State = "known" if passes else "defective" if has_limit else "unknown"
-        if to_background < seen.distances[product] * (1 if passes else _EMPTY_RATIO):
+        if to_background < seen.distances[product] * (1 if passes else EMPTY_RATIO):
             state, score = "empty", 0.0
         excess = np.full(cells.shape, -np.inf)
         if state in ("known", "defective"):
