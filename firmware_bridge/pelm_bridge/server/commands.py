@@ -99,41 +99,32 @@ def _predict(service: Service, call: Call) -> Work:
         raise malformed("`views` must divide the number of samples or frames")
     if given.count // views * max(len(request.regions), 1) * min(top, limits.MAX_CLASSES) > limits.MAX_CLASSES:
         raise Refusal(Rc.TOO_LARGE, "The reply would be too long; send fewer samples, or lower `top`.")
-    asked = {
-        "region": request.regions,
-        "top": top,
-        "state": request.state,
-        "counts": request.counts,
-        "heat": request.heat,
-    }
-    keys = ["label", "best", "score", *(key for key in asked if asked[key])]
-
-    def answer(prediction: Prediction) -> Map:
-        fields = to_plain(prediction)
-        if request.whole:
-            return {
-                key: value for key, value in fields.items() if key != "image" and (key in keys or value is not None)
-            }
-        return {key: fields[key] for key in keys}
 
     def work(job: Job) -> Map:
+        learner = service.learner
         # Solve first, so that a frame does not go stale meanwhile. `solve` itself would write to the card.
-        service.learner.classifier()
+        learner.classifier()
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
-        total = None if service.learner.intake().pictures else given.count
-        samples = Samples(lambda: given.walk(service.learner, job, whole=bool(request.regions)), total)
+        total = None if learner.intake().pictures else given.count
+        samples = Samples(lambda: given.walk(learner, job, whole=bool(request.regions)), total)
         with service.slots.taken(given.has_camera):
-            answers = [
-                answer(one)
-                for one in service.learner.predict_each(
-                    samples, top=top or 1, views=views, region=request.regions, heat=request.heat
-                )
-            ]
-        return (
-            answers[0] if request.samples is None and not (request.whole or request.regions) else {"answers": answers}
-        )
+            predictions = learner.predict(samples, top=top or 1, views=views, region=request.regions, heat=request.heat)
+        answers = [_answer(prediction, request) for prediction in predictions]
+        is_single = request.samples is None and not (request.whole or request.regions)
+        return answers[0] if is_single else {"answers": answers}
 
     return work
+
+
+def _answer(prediction: Prediction, request: requests.Predict) -> Map:
+    """Any key beyond the first three is sent only on request."""
+    fields = to_plain(prediction)
+    keys = ["label", "best", "score", *(key for key in ("top", "state", "counts", "heat") if getattr(request, key))]
+    if request.regions:
+        keys.append("region")
+    if request.whole:
+        keys += [key for key, value in fields.items() if value is not None and key != "image"]
+    return {key: fields[key] for key in keys}
 
 
 def _stage(service: Service, call: Call) -> Work:

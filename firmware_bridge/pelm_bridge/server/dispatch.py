@@ -176,15 +176,19 @@ class Dispatcher:
         self._upload[offset:] = data
         return len(self._upload)
 
+    def _uploaded(self, last: requests.LastChunk) -> Map:
+        self._receive(last)
+        body = bytes(self._upload)
+        if last.off == 0 or len(body) > _KEPT_UPLOAD_BYTES:
+            self._upload = bytearray()
+        if hashlib.sha256(body).digest() != last.sha:
+            raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
+        return decode_map(body, numbers.MAX_UPLOAD_ITEMS)
+
     def _start(self, command: int, fields: Map, page: int, signature: Signature) -> Job:
         # The signature covers `sha`, and so every chunk of an upload.
         if fields.get("sha") is not None:
-            self._receive(last := read(fields, requests.LastChunk))
-            if hashlib.sha256(self._upload).digest() != last.sha:
-                raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
-            fields = decode_map(bytes(self._upload), numbers.MAX_UPLOAD_ITEMS)
-            if last.off == 0 or len(self._upload) > _KEPT_UPLOAD_BYTES:
-                self._upload = bytearray()
+            fields = self._uploaded(read(fields, requests.LastChunk))
         # The whole request is hashed, so that a peer that reuses an id for something else is not answered from memory.
         given = sorted((key, value) for key, value in fields.items() if value is not None)
         has_id = take(fields, "rid", requests.RequestId) is not None
