@@ -60,7 +60,7 @@ def test_a_shop_is_looked_after_over_its_cable(vector_store, tmp_path):
     with served(vector_store, share=True, key=b"k" * 32) as port:
         assert f"{port} changes and shares nothing" in run("learn", port, data, status=1).stderr
         run("learn", port, data, "--key-file", key)
-        (suspect,) = run_json("review", port)["suspects"]
+        (suspect,) = run_json("review", port, "--key-file", key)["suspects"]
         run("backup", port, backup, "--key-file", key)
         run("relabel", port, suspect["looks_like"], suspect["id"], "--key-file", key)
         assert len({one["digest"] for one in run_json("sync", port, office, "--key-file", key)["targets"]}) == 1
@@ -89,7 +89,7 @@ def test_serve_snapshot_and_watch_as_a_user_runs_them(picture_store, photos, vid
             watch.send_signal(signal.SIGINT)
             assert "Traceback" not in watch.communicate(timeout=60)[1]
     run("snapshot", picture_store, "camera:0", "--camera", source, "-o", files[1])
-    expected = np.asarray(Image.open(photos / "red/0.jpg").crop((0, 56, 112, 168)).resize((224, 224)), int)
+    expected = np.asarray(Image.open(photos / "red/0.jpg").crop((0, 0, 112, 224)).resize((224, 224)), int)
     assert all(np.abs(np.asarray(Image.open(file)) - expected).mean() < 4 for file in files)
 
 

@@ -21,7 +21,7 @@ import pytest
 import requests
 from PIL import Image
 
-from pelm import Learner
+from pelm import Learner, Mark
 from pelm.operations import OPERATIONS, Permission
 from pelm_bridge import Client
 from pelm_bridge.http import guard, listener, messages, tokens
@@ -162,8 +162,8 @@ def test_bad_requests_name_their_cause_and_change_nothing(taught, photos):
 def attempts(site, sample):
     """A request for every route, each asking as much as the route can give, with the permission that that needs."""
     most = {"history": {"samples": True}, "config": {"set": {"keep": 0}}, "check": {"repair": True}}
-    most |= {"tune": {"strangers": 0.1}}
-    examples = {str: sample, int: 0, list[str]: [sample]}
+    most |= {"tune": {"known": 0.9}}
+    examples = {str: sample, int: 0, list[str]: [sample], list[Mark]: []}
     for endpoint in site.endpoints:
         name = endpoint.path.removeprefix("/api/v1/")
         if (operation := OPERATIONS.get(name)) is None:
@@ -187,10 +187,21 @@ def test_each_route_gives_no_key_a_wrong_one_and_the_asking_token_only_what_they
                 assert refused.status_code == 401 and refused.json().keys() == {"error", "message"}
             status = Api(url, token).send(endpoint.method, endpoint.path, **options).status_code
             assert (status == 403) == (needed is not Permission.ASK), endpoint
-            if status != 403 and endpoint.path.startswith("/api/"):
+            if status != 403 and endpoint.path.startswith(("/api/", "/page/")):
                 asked.add(endpoint.path.removeprefix("/api/v1/"))
         assert Api(url, None).get("/no/such/page").status_code == 401
-    assert asked == {"predict", "events", "classes", "summary", "info", "standings", "regions", "solve", "openapi.json"}
+    assert asked == {
+        "predict",
+        "events",
+        "classes",
+        "summary",
+        "info",
+        "standings",
+        "regions",
+        "solve",
+        "openapi.json",
+        "/page/state",
+    }
     assert revision(taught) == before
 
 

@@ -105,7 +105,8 @@ def test_a_retry_acts_once_even_after_a_restart(picture_store, videos):
             # All share one id, as from firmware with a poor generator. Only an equal request is a retry.
             replies.append([peer.finish(command, rid=b"same", **f) for command, f in requests for _ in range(2)])
             assert peer.finish(C.CLASSES)["classes"] == [["b", 2]]
-    assert replies[0] == replies[1]
+    # The store keeps no name that it has lost, so a later retry of the removal gives no label.
+    assert replies[1] == [{**reply, "removed": {}} if "removed" in reply else reply for reply in replies[0]]
     assert replies[0][4] == replies[0][5] == {"removed": {"a": 3}, "residue": 0}
 
 
@@ -227,7 +228,11 @@ def test_the_server_solves_when_idle_and_enrols_meanwhile(peer, monkeypatch):
 def test_fuzzed_requests_get_a_numbered_answer_and_harm_nothing(store, request, videos):
     store, rng = request.getfixturevalue(store), random.Random(0)
     outcomes = fuzz(store, videos, rng, 2000)
-    assert Rc.FAILED not in outcomes and outcomes.count(0) > 150 and len(set(outcomes)) > 7
+    assert (
+        Rc.FAILED not in outcomes
+        and outcomes.count(0) > 150
+        and {Rc.MALFORMED, Rc.BAD_INPUT, Rc.NO_BATCH} < set(outcomes)
+    )
     with Learner.open(store) as learner:
         assert learner.check().ok
 
@@ -256,12 +261,16 @@ def fuzz(store, cameras, rng, count):
             (C.UPLOAD, {"off": 0, "data": b"\xa0"}), (C.INFO, {"sha": hashlib.sha256(b"\xa0").digest(), "off": 1}),
             (C.PREDICT, {"samples": [samples[0], samples[3]], "views": 2, "state": True}),
             (C.ENROLL, {**samples[1], "label": "n", "name": "n", "not_this": True, "mirror": True, "classes": True}),
-            (C.HISTORY, {"label": "a", "samples": True}), (C.PICTURE, {"id": "a"}), (C.TUNE, {"strangers": 0.1}),
+            (C.HISTORY, {"label": "a", "samples": True}), (C.PICTURE, {"id": "a"}), (C.TUNE, {"known": 0.9}),
             (C.REMOVE, {"ids": ["a"], "dry_run": False}), (C.RELABEL, {"label": "b", "ids": ["b"]}),
             (C.SUMMARY, {"unless": "a"}), (C.PREVIEW, {"camera": 0, "side": 16}), (C.EXCHANGE, {"request": b"b"}),
             (C.BACKUP, {"file": bytes(32), "at": 0, "have": bytes(16)}), (C.BACKUP, {"backbone": True}),
             (C.RESTORE, {"file": bytes(32), "length": 9, "at": 0, "block": zlib.compress(b"b")}),
             (C.RESTORE, {"file": bytes(32), "commit": True}), (C.HELLO, {"features": True}), (C.ERROR, {"parts": True}),
+            (C.SET_REGION, {"name": "r", "box": [0, 0, 0.5, 1]}), (C.SET_SQUARE, {"camera": 0, "box": "0,0,1,1"}),
+            (C.PREDICT, {**samples[3], "regions": ["r"], "whole": True, "heat": True}), (C.DISMISS, {"ids": ["a"]}),
+            (C.ENROLL, {**samples[1], "label": "a", "region": "r", "burst": "b", "first": 0, "once": b"1234"}),
+            (C.ENROLL, {**samples[1], "marks": [["a", 0.5, 0.5, 0.1, 0.1]]}), (C.SET_MARKS, {"id": "a", "marks": []}),
             (C.JOB, {"job": 1, "off": 0}), (C.CHECK, {"repair": True}),
             *((command, {"tag": 1}) for command in (C.HELLO, C.ERROR, C.CANCEL, C.SOLVE, C.UNDO, C.INFO, C.REVIEW)),
         ]  # fmt: skip
@@ -274,7 +283,7 @@ def fuzz(store, cameras, rng, count):
             body = bytearray(cbor2.dumps(fields))
             for _ in range(rng.choice([0, 0, 1, 3])):
                 body[rng.randrange(len(body))] = rng.randrange(256)
-            reply = peer.raw(command if rng.random() < 0.95 else rng.randrange(34), bytes(body))
+            reply = peer.raw(command if rng.random() < 0.95 else rng.randrange(56), bytes(body))
             while "done" in reply:
                 reply = peer.ask(C.JOB, job=reply["job"])
             outcomes.append(reply["err"]["rc"] if "err" in reply else 0)

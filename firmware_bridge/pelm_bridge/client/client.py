@@ -182,6 +182,8 @@ class Client(Target):
         from pelm import sync
 
         if not force:
+            # A device that allows no restore says so first, since consent would not help.
+            self._calls.call(Command.RESTORE)
             sync.check_restore(self, file)
         backups.restore(self._calls, Path(file).expanduser(), progress or _ignore)
 
