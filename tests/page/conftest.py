@@ -9,7 +9,10 @@ from tests.helpers import need
 from tests.page import scenes
 from tests.page.browser import CHROMIUM, chromium, write_webcam
 from tests.page.rig import Tab, page_server, teach
+from tests.tasks.conftest import create
 from tests.watching.rig import Stream
+
+__all__ = ["create"]
 
 
 @pytest.fixture(scope="session")
@@ -42,9 +45,10 @@ def stack():
 
 
 @pytest.fixture
-def visit(browser, stack, monkeypatch):
+def visit(browser, stack, monkeypatch, tmp_path):
     """Opens a tab at a URL, or on a server for a store. The test fails on a console error or an outside request."""
     monkeypatch.setattr(teach_command, "SILENCE_S", 60)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     tabs = []
 
     def visit(where, camera=True, cameras=(), **options):

@@ -17,6 +17,7 @@ from tests.helpers import wait_until
 from tests.page import scenes
 
 BAUD = 115200
+PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 

@@ -9,24 +9,24 @@ from playwright.sync_api import expect
 
 from pelm import Learner
 from pelm.backbone.onnx_session import import_onnxruntime
-from tests.helpers import pairs
+from tests.helpers import clusters, pairs
 from tests.page import scenes
 from tests.page.rig import summary, teach, upload
 
 
-def test_a_wrong_enrolment_and_a_class_s_pictures_are_moved_and_removed(visit, taught):
-    teach(taught, "red", "green", steps=[1, 3, 5, 7, 9])
+def test_suspects_and_a_class_s_pictures_are_moved_and_removed(visit, taught):
+    teach(taught, "red", "green", steps=[1, 3])
     tab = visit(taught, camera=False)
     expect(tab.card("red").locator(".advice")).to_contain_text("Confused with “green”")
     tab.open_tab("Review")
     review = tab.page.get_by_role("tabpanel")
-    expect(review.locator("h3")).to_have_text("A whole enrolment of 5 pictures. In “red”, but like “green”")
-    expect(review.locator("img")).to_have_count(5)
-    tab.button("Select these").click()
+    expect(review.locator(".remark")).to_have_text(["In “red”, but like “green”"] * 2)
+    expect(review.locator("img")).to_have_count(2)
+    review.get_by_label("Select all").check()
     tab.button("Move to…", review).click()
     tab.agree("Move")
     expect(review).to_contain_text("Nothing looks wrong")
-    assert summary(taught).classes == {"red": 12, "green": 17, "blue": 12}
+    assert summary(taught).classes == {"red": 12, "green": 14, "blue": 12}
 
     tab.open_tab("Teach")
     blue = tab.open_class("blue")
@@ -65,7 +65,8 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     expect(tab.card(markup)).to_contain_text("24 pictures")
 
     tab.button("Forget", tab.open_class("blue")).click()
-    tab.page.keyboard.press("Escape")
+    tab.page.get_by_role("dialog", name="Forget “blue”?").press("Escape")
+    expect(tab.button("Forget")).not_to_have_attribute("aria-busy", "true")
     assert "blue" in summary(taught).classes
     tab.button("Forget").click()
     tab.agree("Forget")
@@ -78,7 +79,7 @@ def test_classes_are_renamed_joined_forgotten_and_undone_and_labels_stay_text(vi
     expect(tab.notices).to_contain_text("is over 255 bytes")
 
 
-def test_a_store_that_keeps_no_pictures_and_one_of_vectors_still_work(visit, tmp_path, tiny_backbone):
+def test_a_store_that_keeps_no_pictures_and_one_of_vectors_are_reviewed_and_corrected(visit, tmp_path, tiny_backbone):
     Learner.create(tmp_path / "bare", tiny_backbone, hidden=32).close()
     teach(tmp_path / "bare", "red")
     tab = visit(tmp_path / "bare", camera=False)
@@ -95,9 +96,17 @@ def test_a_store_that_keeps_no_pictures_and_one_of_vectors_still_work(visit, tmp
 
     with Learner.create(tmp_path / "vectors", dim=24, hidden=16) as learner:
         learner.learn(pairs(30))
+        learner.enroll("c0", clusters(45, seed=1)[0][1::3])
     tab = visit(tmp_path / "vectors")
     expect(tab.page.locator("#stage")).to_contain_text("This store takes vectors")
     tab.expect_classes("c0", "c1", "c2")
+    tab.open_tab("Review")
+    review = tab.page.get_by_role("tabpanel")
+    expect(review.locator("h3").first).to_have_text("A whole enrolment of 15 samples. In “c0”, but like “c1”")
+    tab.button("Select these", review).first.click()
+    tab.button("Remove", review).click()
+    tab.agree("Remove")
+    expect(tab.notices).to_contain_text("Removed 15 samples of “c0”.")
 
 
 def test_the_strictness_is_moved_and_strangers_are_counted_only_once_some_are_shown(visit, taught):

@@ -6,7 +6,7 @@ from pelm import Learner
 from pelm.inputs.samples import Sample
 from tests.host.running import run
 from tests.page import scenes
-from tests.page.rig import Tab, kept_scenes, summary, teach
+from tests.page.rig import PHONE, Tab, kept_scenes, summary, teach
 
 LONGER_THAN_A_HOLD_MS = 1200
 
@@ -31,7 +31,7 @@ def test_typing_a_tap_and_keys_on_other_tabs_teach_nothing_and_keys_keep_their_c
 
 def test_a_swipe_escape_and_a_class_that_goes_meanwhile_teach_nothing(visit, store):
     teach(store, "green")
-    tab = visit(store, viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True)
+    tab = visit(store, **PHONE)
     tab.add_class("red")
     tab.look_at("red")
     tab.button("Hold to teach red").scroll_into_view_if_needed()

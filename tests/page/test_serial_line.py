@@ -2,12 +2,15 @@
 
 import os
 import shlex
+import threading
 import zipfile
 
 import pytest
 from playwright.sync_api import expect
 
 from pelm import Learner
+from pelm_bridge.client import backups
+from pelm_bridge.wire.blocks import unpack
 from pelm_host.commands import teach as teach_command
 from tests.helpers import wait_until
 from tests.host.running import run
@@ -101,7 +104,9 @@ def test_the_store_is_copied_once_for_every_export_and_a_hold_meanwhile_films_no
 ):
     # The backbone is in this machine's cache, so only the rest travels.
     monkeypatch.setenv("PELM_CACHE", str(tiny_backbone.parent))
-    teach(store, "red", steps=range(4, 24))
+    # The copy stalls at its first block, until it may go on.
+    may_go_on = threading.Event()
+    monkeypatch.setattr(backups, "unpack", lambda block: may_go_on.wait(120) and unpack(block))
     device = plug_in(share=True)
     tab = visit(device.port, camera=False)
     tab.add_class("blue")
@@ -114,7 +119,9 @@ def test_the_store_is_copied_once_for_every_export_and_a_hold_meanwhile_films_no
     expect(tab.card("blue").locator(".tally")).to_contain_text("0 frames")
     tab.page.mouse.up()
     expect(tab.notices).to_contain_text("“blue” was not taught.")
-    tab.button("Cancel", busy).click()
+    with tab.page.expect_response("**/page/cancel"):
+        tab.button("Cancel", busy).click()
+    may_go_on.set()
     tab.open_tab("Export")
     expect(tab.page.locator("#boards-note")).to_contain_text("cancelled")
 

@@ -10,7 +10,7 @@ from pelm import Learner
 from tests.helpers import wait_until
 from tests.host.running import run
 from tests.page import scenes
-from tests.page.rig import summary, teach, upload
+from tests.page.rig import PHONE, summary, teach, upload
 
 
 def test_two_things_and_the_empty_scene_are_taught_by_pointer_and_key_and_told_apart(visit, store):
@@ -70,7 +70,7 @@ def test_blurred_and_repeated_frames_are_passed_over_visibly(visit, store):
 def test_on_a_phone_a_finger_and_a_countdown_teach_and_nothing_is_wider_than_the_screen(visit, store):
     long_label = "a very long name " * 10 + "ends"
     teach(store, long_label, "blue")
-    tab = visit(store, viewport={"width": 390, "height": 844}, has_touch=True, is_mobile=True, color_scheme="dark")
+    tab = visit(store, color_scheme="dark", **PHONE)
     tab.add_class("red")
     tab.look_at("red")
     hold = tab.button("Hold to teach red")

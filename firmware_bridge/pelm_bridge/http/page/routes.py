@@ -21,7 +21,7 @@ from pelm.inputs.labels import clean_label
 from pelm.inputs.preview import DataPreview
 from pelm.inputs.samples import Sample
 from pelm.operations import Permission
-from pelm.results import Kind
+from pelm.results import Kind, Mark
 from pelm_bridge.http.messages import (
     MAX_BODY_BYTES,
     SMALL_BODY_BYTES,
@@ -51,7 +51,7 @@ class Page:
     def endpoints(self) -> list[Endpoint]:
         changes: list[Handler] = [self.check_label, self.begin_hold, self.begin_drop, self.add, self.cancel]
         changes += [self.finish, self.enroll_drop, self.read_drop, self.learn_drop, self.tune_on_drop]
-        changes += [self.teach_regions, *self._exports]
+        changes += [self.mark_picture, self.teach_regions, *self._exports]
         return [
             *_static_files(),
             _endpoint(self.state, Permission.ASK),
@@ -105,7 +105,7 @@ class Page:
         self._session.cancel(id)
         self._takes.cancel(id)
 
-    def finish(self, take: str) -> Enrolment:
+    def finish(self, take: str) -> Enrolment | None:
         return self._takes.find(take, Hold).finish()
 
     def enroll_drop(self, take: str, label: str, kind: Kind) -> Enrolment:
@@ -119,6 +119,9 @@ class Page:
 
     def tune_on_drop(self, take: str, share: Annotated[float, msgspec.Meta(ge=0, le=1)] | None) -> Tuning:
         return self._takes.find(take, Drop).tune(share)
+
+    def mark_picture(self, file: bytes, name: str, marks: list[Mark]) -> Enrolment:
+        return self._session.call(lambda target: target.mark(Sample(name, file), marks))
 
     def teach_regions(self, file: bytes, name: str, labels: dict[str, str]) -> Enrolment:
         """Teach each of these regions its label, from one frame."""

@@ -122,10 +122,11 @@ class Hold(Take):
                     self._frames.put(frame, timeout=_POLL_S)
                 return verdict
 
-    def finish(self) -> Enrolment:
+    def finish(self) -> Enrolment | None:
+        """Learn the frames. Returns None if the device was to film, and had not begun."""
         if self._is_filmed and not self.activity.done and not self._outcome.done():
             self.close()
-            raise CancelledError("The device took no frame while the button was held; hold it again.")
+            return None
         self.is_in_use = True
         self._released.set()
         try:

@@ -106,8 +106,8 @@ export class Card {
   /** Called only while the card is in view, so that a hundred classes cost no more than five. */
   showThumbnails = singly(async () => {
     const revision = state.summary?.revision ?? "";
-    // Over a serial line, each would take longer than an answer.
-    if (state.link === "serial" || !may("share") || revision === this.#shownRevision) return;
+    // Over a serial line each would take longer than an answer, and a scene says little at this size.
+    if (state.link === "serial" || mode() === "find" || !may("share") || revision === this.#shownRevision) return;
     this.#shownRevision = revision;
     try {
       const samples = this.element.classList.contains("draft") ? [] : await samplesOf(this.label);

@@ -7,14 +7,14 @@ import { asFailure, isLost, operate } from "./api.js";
 import { change } from "./changes.js";
 import { focusClass } from "./classes.js";
 import { askLabel, confirm } from "./dialogs.js";
-import { find, make, setText } from "./dom.js";
+import { find, make, setText, whileBusy } from "./dom.js";
 import { correctMarks } from "./editor.js";
 import { Gallery, commonSuggestion } from "./gallery.js";
 import { tell } from "./notices.js";
 import { samplesOf, thumbnail } from "./pictures.js";
 import { holdPlace, subjectFor } from "./roster.js";
 import { may, mode, onRevision, storedClasses } from "./state.js";
-import { pictureCount, picturesOf, plural, quoted, sampleCount, total, whose } from "./words.js";
+import { ALL_PICTURES, pictureCount, picturesOf, plural, quoted, sampleCount, total, whose } from "./words.js";
 
 const MOST_SHOWN = 14;
 /** @type {Record<string, string | undefined>} */
@@ -32,12 +32,13 @@ let opened = "";
 export function startCorrections() {
   find("class-close").addEventListener("click", () => dialog.close());
   find("class-rename").addEventListener("click", () => rename(opened));
-  find("class-forget").addEventListener("click", () => forget(opened));
-  find("undo").addEventListener("click", undo);
+  find("class-forget").addEventListener("click", () => whileBusy(find("class-forget"), () => forget(opened)));
+  find("undo").addEventListener("click", () => whileBusy(find("undo"), undo));
+  find("all-pictures").addEventListener("click", () => openClass(ALL_PICTURES));
   dialog.addEventListener("close", () => dialog.open || document.body.append(find("tray")));
   onRevision(() => {
     if (!dialog.open) return;
-    if (countOf(opened)) showPictures();
+    if (countOf(opened) || opened === ALL_PICTURES) showPictures();
     else dialog.close();
   });
 }
@@ -45,7 +46,8 @@ export function startCorrections() {
 /** @param {string} label */
 export function openClass(label) {
   opened = label;
-  setText(find("class-title"), label);
+  setText(find("class-title"), label === ALL_PICTURES ? "All pictures" : label);
+  find("class-actions").hidden = label === ALL_PICTURES;
   gallery.clear();
   // All that lies outside a modal dialog is inert, and notices must still be heard and dismissed.
   dialog.append(find("tray"));
@@ -58,9 +60,9 @@ function showPictures() {
     const items = await samplesOf(opened);
     const unlisted = mode() === "find" ? 0 : countOf(opened) - items.length;
     const notes = [
-      items.some(({ picture }) => picture)
-        ? ""
-        : "No pictures are kept of this class, so its samples are listed by name.",
+      items.every(({ picture }) => !picture) && items.length > 0
+        ? "No pictures are kept of this class, so its samples are listed by name."
+        : "",
       unlisted > 0 ? `${plural(unlisted, "older sample")} can go only with the whole class.` : "",
     ];
     return { items, note: notes.join(" ").trim() };
@@ -137,7 +139,7 @@ async function undo() {
  * @param {string} removes
  * @param {string} moves
  */
-function effectOf({ removed, moved }, removes, moves) {
+function effectOf({ removed, moved = {} }, removes, moves) {
   return total(removed)
     ? `${removes} ${picturesOf(removed)}`
     : `${moves} ${pictureCount(total(moved))} back to ${whose(moved)}`;

@@ -72,7 +72,7 @@ export function correctMarks(id, proposals = []) {
     const [picture, kept] = await Promise.all([operate("picture", { id }), operate("marks", { id })]);
     if (!picture) throw new Failure("InputError", "This picture is not kept, so it cannot be shown.");
     const marks = await editMarks(picture, kept, proposals);
-    return marks && report(await operate("mark", { id, marks }));
+    return marks && report(await operate("set_marks", { id, marks }));
   });
 }
 

@@ -2,7 +2,8 @@
 
 import { asFailure, operate } from "./api.js";
 import { icon, make, showPicture } from "./dom.js";
-import { state } from "./state.js";
+import { mode, state } from "./state.js";
+import { ALL_PICTURES } from "./words.js";
 
 const AT_ONCE = { direct: 3, serial: 1 };
 /** @type {WeakMap<Element, () => Promise<Blob | null>>} */
@@ -17,12 +18,17 @@ const viewWatcher = new IntersectionObserver((changes) => {
 });
 
 /**
- * Lists a class's samples, newest first.
+ * Lists a class's samples, newest first. For a class of marks, it lists the pictures that hold them.
  * @param {string} label
  */
 export async function samplesOf(label) {
-  const enrolments = await operate("history", { label, samples: true });
-  return enrolments.flatMap(({ samples }) => samples.filter((sample) => sample.label === label));
+  const enrolments = await operate("history", { label: mode() === "find" ? null : label, samples: true });
+  const all = enrolments.flatMap(({ samples }) => samples);
+  const own = all.filter((sample) => sample.label === label);
+  if (mode() !== "find") return own;
+  // A mark has its picture's name.
+  const names = new Set(own.map(({ name }) => name));
+  return all.filter((sample) => sample.label === ALL_PICTURES && names.has(sample.name));
 }
 
 /**

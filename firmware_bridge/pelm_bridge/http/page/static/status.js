@@ -82,7 +82,7 @@ function showTrouble() {
 function showBusy() {
   const slowS = state.link === "serial" ? SLOW_S.serial : SLOW_S.direct;
   // A held button shows its own progress, in its class.
-  const shown = state.activities.filter(({ id }) => ownTakes.get(id ?? "") !== "hold");
+  const shown = state.activities.filter(({ id, is_cancelled }) => !is_cancelled && ownTakes.get(id ?? "") !== "hold");
   const activity =
     shown.find(({ id, elapsed_s }) => id && elapsed_s > SLOW_S.direct) ??
     shown.find(({ elapsed_s }) => elapsed_s > slowS);

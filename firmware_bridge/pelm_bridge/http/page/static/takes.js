@@ -7,7 +7,7 @@ import { change } from "./changes.js";
 import { find, sleep } from "./dom.js";
 import { complain, tell } from "./notices.js";
 import { cameraOnDevice, grab } from "./stage.js";
-import { refresh, state } from "./state.js";
+import { mode, refresh, state } from "./state.js";
 import { picturesOf, plural, quoted, total } from "./words.js";
 
 /**
@@ -62,7 +62,9 @@ export function teachHold(subject, strip, hold) {
         const advice = "Hold the thing stiller, or give it more light. If this camera cannot focus, untick the box";
         return complain("No frame was sharp enough.", [`${advice} “Pass over blurred and repeated frames”.`]);
       }
-      return report(await call("finish", { take }));
+      const enrolment = await call("finish", { take });
+      if (enrolment) return report(enrolment);
+      complain(notTaught, ["The device took no frame while the button was held. Hold it again once it is free."]);
     });
   };
   // The frames are still here, so a full disk or a pulled cable need not cost another showing.
@@ -121,13 +123,14 @@ export async function withFiles(uploads, use) {
  */
 export function report({ added, skipped, classes, failed, warnings }, refusals = []) {
   const bad = [...refusals, ...failed];
+  const learned = total(classes) ? picturesOf(classes) : plural(added, "picture");
   const sentences = [
-    added || total(classes) ? `Learned ${total(classes) ? picturesOf(classes) : plural(added, "picture")}.` : "",
-    skipped && (!total(classes) || added) ? `It knew ${plural(skipped, "picture")} already.` : "",
+    added || total(classes) ? `Learned ${learned}.` : "",
+    skipped && mode() !== "find" ? `It knew ${plural(skipped, "picture")} already.` : "",
     bad.length ? `${plural(bad.length, "file")} could not be used.` : "",
   ];
-  tell(sentences.filter(Boolean).join(" ") || "Nothing changed.", [...bad, ...warnings]);
-  return added + skipped > 0;
+  tell(sentences.filter(Boolean).join(" ") || "Saved.", [...bad, ...warnings]);
+  return added + skipped > 0 || !bad.length;
 }
 
 /**

@@ -100,7 +100,7 @@ export interface Enrolment {
 export interface Removal {
   removed: Counts;
   residue: number;
-  moved: Counts;
+  moved?: Counts;
   action: string;
   samples: SampleRecord[];
   token: string;
@@ -185,7 +185,7 @@ export interface Operations {
   teach_inbox: Enrolment;
   dismiss: unknown;
   marks: Mark[];
-  mark: Enrolment;
+  set_marks: Enrolment;
 }
 
 /** The handlers of routes.py, and of the host's exports.py, with their results. */
@@ -195,7 +195,7 @@ export interface Routes {
   begin_hold: string;
   begin_drop: string;
   add: Verdict;
-  finish: Enrolment;
+  finish: Enrolment | null;
   cancel: null;
   enroll_drop: Enrolment;
   read_drop: { classes: Counts; warnings: string[] };

@@ -3,6 +3,8 @@
 /** @import { Counts, Prediction } from "./types.js" */
 import { mode } from "./state.js";
 
+/** In a store that finds things, the classes hold marks, and the pictures have this label. */
+export const ALL_PICTURES = "(pictures)";
 const MOST_NAMED = 3;
 const LIST = new Intl.ListFormat("en-GB");
 
@@ -47,11 +49,13 @@ export function total(counts) {
 }
 
 /**
- * Such as: 12 pictures of “mug”.
+ * Describes counts, as in: 12 pictures of “mug”.
  * @param {Counts} counts
  */
-export function picturesOf(counts) {
-  return `${pictureCount(total(counts))} of ${whose(counts)}`;
+export function picturesOf({ [ALL_PICTURES]: pictures, ...counts }) {
+  const ofClasses = `${pictureCount(total(counts))} of ${whose(counts)}`;
+  if (!pictures) return ofClasses;
+  return total(counts) ? `${sampleCount(pictures)} with ${ofClasses}` : sampleCount(pictures);
 }
 
 /**
