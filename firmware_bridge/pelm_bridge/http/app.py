@@ -87,6 +87,8 @@ class Site:
             request.state.caller.need(endpoint.permission)
             async with self._large if is_large(request) else nullcontext():
                 response = await endpoint.handler(request)
+        except asyncio.CancelledError:
+            response = error_response(HttpError(503, "pelm was stopped before it had finished this."))
         except Exception as error:
             response = error_response(error)
         await response(scope, receive, send)

@@ -120,7 +120,9 @@ def read_arguments(request: Request, kind: type[T], given: dict[str, Any] | None
 @cache
 def _list_fields(kind: type) -> frozenset[str]:
     fields = cast(msgspec.inspect.StructType, msgspec.inspect.type_info(kind)).fields
-    return frozenset(field.encode_name for field in fields if isinstance(field.type, msgspec.inspect.ListType))
+    # A field that has a description wraps its type.
+    types = {field.encode_name: getattr(field.type, "type", field.type) for field in fields}
+    return frozenset(name for name, its_type in types.items() if isinstance(its_type, msgspec.inspect.ListType))
 
 
 def _invalid(cause: object) -> InputError:
