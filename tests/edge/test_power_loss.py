@@ -42,7 +42,8 @@ OPERATIONS = {
     "relabel": change("relabel", "z", oldest_sample),
     "sync": change("sync", lambda root: Learner.restore(tempfile.mkdtemp(dir=root.parent), root / "other.pelm").name),
     "rebuild": change("rebuild", lambda root: root / "new" / "store", Setup(hidden=3)),
-    "migrate": change("forget", "café"),
+    "migrate v1": change("forget", "café"),
+    "migrate v2": change("forget", "café"),
     "merge": change("merge", lambda root: root / "other.pelm"),
     "backup": change("backup", lambda root: root / "other.pelm", force=True),
     "restore": lambda root, backbone: Learner.restore(root / "store", root / "other.pelm", force=True).close(),
@@ -53,8 +54,8 @@ OPERATIONS = {
 
 
 def prepare(root, name):
-    if name == "migrate":
-        shutil.copytree(ROOT / "tests" / "formats" / "v1" / "int8", root)
+    if name.startswith("migrate"):
+        shutil.copytree(ROOT / "tests" / "formats" / name.split()[1] / "int8", root)
         return
     with small(root.parent / f"{root.name}-other") as other, small(root / "store") as learner:
         other.learn(pairs(20, seed=1))

@@ -85,6 +85,7 @@ class Hello(NamedTuple):
     pictures: Number
     keeps_pictures: bool
     shares: bool
+    is_from_older_format: bool
 
 
 def fingerprint_of(settings: Settings) -> bytes:

@@ -24,7 +24,7 @@ from pelm.inputs.sources import PathName, Samples
 from pelm.results import Rebuilt
 from pelm.settings import Settings
 from pelm.setup import Setup
-from pelm.store import Reading, Store, files, regions
+from pelm.store import Change, Reading, Store, files, regions
 from pelm.store.failures import explained_temporary
 from pelm.store.ingest import batches, visible
 from pelm.store.recovery import backup
@@ -40,7 +40,8 @@ from pelm.tasks import task_for
 
 def setup_of(target: Endpoint) -> Setup:
     """Return a target's `init` options. `backbone` is None, which `rebuild` takes as the target's own."""
-    settings = Peer(target).settings()
+    peer = Peer(target)
+    settings = peer.settings()
     recipe = settings.recipe
     changeable = {key: value for key, value in settings.changeable().items() if key != "strictness"}
     if recipe.grid is not None:
@@ -52,7 +53,8 @@ def setup_of(target: Endpoint) -> Setup:
         dtype="float32" if is_float_by_choice else None,
         readout=recipe.readout,
         seed=recipe.seed,
-        fit=settings.fit,
+        # Cropping was the default of older releases, not a choice, so another backbone sees the whole frame.
+        fit=None if peer.hello.is_from_older_format and settings.fit == "crop" else settings.fit,
         direct_link=recipe.direct_link,
         raw=recipe.raw and recipe.scale is None,
         divide_by=1.0 if recipe.exact or recipe.scale else 1 / recipe.input_scale,
@@ -84,28 +86,27 @@ def rebuild(
             is_alike = _embeds_alike(old.settings, settings)
             pictured = {sample.hash for sample in old.all_samples() if sample.picture}
             samples = [one for one in old.all_samples() if _can_carry(one, pictured, is_alike)]
-            _left_behind(
-                old, Counter(label or "" for label, _ in {(old.label_of(s), s.hash) for s in samples}), is_alike, force
-            )
+            files_carried = {(old.label_of(sample) or "", sample.hash) for sample in samples}
+            _left_behind(old, Counter(label for label, _ in files_carried), is_alike, force)
             # Every picture comes along, even into less room. The limit then holds for new ones.
             roomy = replace(settings, picture_room=limits.MAX_BACKUP_BYTES)
             with explained_temporary(), Store.create(scratch / "store", roomy, backbone) as store:
                 _carry(old, samples, store, progress)
                 with store.write() as change:
-                    change.put_settings(replace(change.settings, picture_room=settings.picture_room))
-                    change.trims = True
-                    regions.take(change, regions.rows(old).values())
-                    for camera, box in old.state.squares.items():
-                        regions.set_square(change, camera, box)
-                carried = Counter({entry.label: entry.count for entry in change.classes.values()})
-                result = Rebuilt(
-                    visible(old, dict(sorted(carried.items()))),
-                    _left_behind(old, carried, is_alike, force),
-                    _warnings(old, change),
-                )
-            with Store(scratch / "store") as store, store.read() as source:
-                install(folder, source, backbone)
-    return result
+                    _finish(old, change, settings.picture_room)
+            with Store(scratch / "store") as store, store.read() as made:
+                carried = Counter({entry.label: entry.count for entry in made.state.live})
+                left_behind = _left_behind(old, carried, is_alike, force)
+                install(folder, made, backbone)
+                return Rebuilt(visible(made, carried), left_behind, _warnings(old, made))
+
+
+def _finish(old: Reading, change: Change, picture_room: int) -> None:
+    change.put_settings(replace(change.settings, picture_room=picture_room))
+    change.trims = True
+    regions.take(change, regions.rows(old).values())
+    for camera, box in old.state.squares.items():
+        regions.set_square(change, camera, box)
 
 
 def _can_carry(sample: SampleRow, pictured: set[bytes], is_alike: bool) -> bool:
@@ -124,6 +125,8 @@ def _new_settings(store: Reading, setup: Setup, backbone: Path | None) -> Settin
     if old.backbone is None and setup.dim is None:
         setup = replace(setup, dim=old.recipe.dim)
     settings = task_for(setup.settings(describe(backbone) if backbone else None)).rescaled(store)
+    if setup.fit is None and _embeds_alike(old, with_old_fit := replace(settings, fit=old.fit)):
+        settings = with_old_fit
     if old.backbone is None and settings.recipe.dim != old.recipe.dim:
         raise InputError(f"The store's vectors have {old.recipe.dim:,} values; leave out ", Argument("dim"), ".")
     if settings.recipe.raw and not old.recipe.raw:
@@ -168,15 +171,14 @@ def _converted(old: Reading, samples: list[SampleRow], recipe: Recipe) -> Iterat
     is_same = all(
         getattr(old.recipe, name) == getattr(recipe, name) for name in ("dtype", "raw", "input_scale", "scale")
     )
+    if is_same:
+        yield from old.teachings(samples)
+        return
     names = recipe.scale.features if recipe.scale and old.settings.features else ()
     columns = [old.settings.features.index(name) for name in names] or slice(None)
     for teaching in old.teachings(samples):
-        row = np.frombuffer(teaching.x, np.uint8 if is_same else old.recipe.row_dtype)[None]
-        yield (
-            teaching
-            if is_same
-            else _with_row(teaching, to_rows(recipe, from_rows(old.recipe, row)[:, columns]).tobytes())
-        )
+        vector = from_rows(old.recipe, np.frombuffer(teaching.x, old.recipe.row_dtype)[None])
+        yield _with_row(teaching, to_rows(recipe, vector[:, columns]).tobytes())
 
 
 def _embedded(old: Reading, samples: list[SampleRow], folder: Path, settings: Settings) -> Iterator[Teaching]:

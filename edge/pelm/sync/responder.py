@@ -136,6 +136,7 @@ def _hello(store: Reading, share: bool) -> Hello:
         pictures=store.header.pictures,
         keeps_pictures=settings.keep_pictures,
         shares=share,
+        is_from_older_format=not store.header.id,
     )
 
 
