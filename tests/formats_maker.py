@@ -8,11 +8,15 @@ import numpy as np
 from PIL import Image
 
 from pelm import Learner
+from pelm.results import as_json
+from pelm.store import Store
 from pelm.store.db.database import FORMAT_VERSION
-from pelm_export import random_cnn_file
+from pelm_export import backbone_file, random_cnn_file
+from tests import scenes
 from tests.edge.stores import checkpoint_every
 from tests.helpers import ROOT, clusters
 
+FOLDER = ROOT / "tests" / "formats" / f"v{FORMAT_VERSION}"
 HEADS = {
     "int8": {"dim": 12, "hidden": 8, "depth": 2, "activation": "tanh", "keep": 10},
     "float32": {"dim": 12, "hidden": 8, "raw": True, "weights": "uniform", "readout": "ridge", "c": 10.0},
@@ -39,27 +43,68 @@ def make(folder, options):
         learner.enroll("mug", samples[42:43])
         learner.undo()
         learner.config(strictness=0.4)
+        if "backbone" in options:
+            add_regions(learner)
         learner.enroll("mug", samples[32:40:4], request_id=b"request")
-        answers = learner.predict(samples[40:42])
-        best, history = [answer.best for answer in answers], list(map(asdict, learner.history(samples=True)))
-        learner.backup(folder / "backup.pelm")
-        info = learner.info()
-    (folder / "store" / "reserve.bin").unlink(missing_ok=True)
-    keys = "classes", "background", "digest", "residue", "embeddings_kept", "strictness", "keep", "fingerprint"
-    expected = {
+        expected = record(learner, folder, samples[40:42], {"mug": 2})
+    assert expected["best"] == LABELS[:2]
+    save(folder, expected | {"backbone": "backbone" in options, "probes": values[40:42]})
+
+
+def make_grid(folder, task):
+    """Its probes are files, so that the fixture does not depend on how scenes are drawn."""
+    with Learner.create(folder / "store", backbone_file("random-cnn", task), task=task, hidden=32) as learner:
+        if task == "inspect":
+            learner.learn([(scenes.part(seed), "plate") for seed in range(5)])
+            learner.set_square(0, (0.25, 0.25, 0.5, 0.5))
+            last, probes = [(scenes.part(5), "plate")], [scenes.part(6), scenes.part(7, (0.5, 0.5))]
+        else:
+            learner.learn([scenes.tray(seed, radius=30, count=3) for seed in range(3)])
+            learner.remove(learner.history(label="nut", samples=True)[0].samples[0].id)
+            learner.rename("bolt", "screw")
+            last, probes = (
+                [scenes.tray(3, labels=("nut",), radius=30, count=2)],
+                [scenes.tray(4, radius=30, count=3)[0]],
+            )
+        with Store(folder / "store") as store, store.write() as change:
+            change.write_checkpoint(change.sums())
+        learner.learn(last)
+        for number, probe in enumerate(probes):
+            probe.reduce(2).save(folder / f"{number}.jpg")
+        expected = record(learner, folder, sorted(folder.glob("*.jpg")), learner.undo(dry_run=True).removed)
+    save(folder, expected | {"backbone": True, "probes": None})
+
+
+def add_regions(learner):
+    learner.set_region("left", (0, 0, 0.5, 1), kind="shelf", camera=1)
+    learner.set_region("gone", (0.5, 0, 0.5, 1))
+    learner.remove_region("gone")
+    learner.set_square("browser", (0.25, 0.25, 0.5, 0.5))
+
+
+def record(learner, folder, probes, undone):
+    answers = learner.predict(probes, region=[])
+    learner.backup(folder / "backup.pelm")
+    info, summary = learner.info(), as_json(learner.summary())
+    keys = "classes", "background", "digest", "residue", "embeddings_kept", "strictness", "keep", "fingerprint", "task"
+    return {
         "info": {key: getattr(info, key) for key in keys},
-        "backbone": "backbone" in options,
-        "probes": values[40:42],
-        "best": best,
+        "summary": {key: summary[key] for key in ("regions", "squares")},
+        "best": [answer.label for answer in answers],
         "scores": [answer.score for answer in answers],
-        "history": history,
-        "undone": {"mug": 2},
+        "history": list(map(asdict, learner.history(samples=True))),
+        "undone": undone,
     }
-    assert best == LABELS[:2]
+
+
+def save(folder, expected):
+    (folder / "store" / "reserve.bin").unlink(missing_ok=True)
     (folder / "expected.json").write_text(json.dumps(expected, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":
     platform.node = lambda: "shelf"
     for name, options in HEADS.items():
-        make(ROOT / "tests" / "formats" / f"v{FORMAT_VERSION}" / name, options)
+        make(FOLDER / name, options)
+    for task in ("inspect", "find"):
+        make_grid(FOLDER / task, task)

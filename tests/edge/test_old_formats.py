@@ -9,12 +9,15 @@ import pytest
 from PIL import Image
 
 from pelm import Learner
+from pelm.results import as_json
 from tests.helpers import ROOT
 
 STORES = sorted(path.parent for path in (ROOT / "tests" / "formats").glob("*/*/expected.json"))
 
 
-def probes(expected):
+def probes(folder, expected):
+    if expected["probes"] is None:
+        return sorted(folder.glob("*.jpg"))
     if expected["backbone"]:
         return [Image.new("RGB", (40, 30), tuple(colour)) for colour in expected["probes"]]
     return list(np.float32(expected["probes"]))
@@ -42,14 +45,16 @@ def test_it_opens_whole_and_goes_on_learning(tmp_path, folder, form):
         # The default of older formats has become `all`.
         expected["info"] |= {"keep": "all"} if expected["info"].get("keep") == 20_000 else {}
         assert {key: getattr(info, key) for key in expected["info"]} == expected["info"]
-        answers = learner.predict(probes(expected))
+        answers = learner.predict(probes(folder, expected), region=[])
+        assert as_json(learner.summary()).items() >= expected.get("summary", {}).items()
         assert [answer.label for answer in answers] == expected["best"]
         # Format 1 has no history, and its scores were those of an older rule.
         if folder.parent.name != "v1":
             # A refit may move a score, but not so far that a strictness loses its meaning.
             assert [answer.score for answer in answers] == pytest.approx(expected["scores"], abs=0.1)
             assert json.loads(json.dumps(list(map(asdict, learner.history(samples=True))))) == expected["history"]
-        assert learner.enroll("later", probes(expected)).added == len(expected["probes"])
+        later = probes(folder, expected)
+        assert learner.enroll("later", later, background=info.task == "find").added == len(later)
         learner.undo()
         assert learner.info().digest == expected["info"]["digest"]
         if form != "backup":

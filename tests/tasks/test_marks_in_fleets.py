@@ -103,3 +103,12 @@ def test_a_payload_of_megabytes_crosses_the_line_and_is_wiped_when_it_goes(creat
     for name in ("host", "device"):
         files = b"".join(path.read_bytes() for path in (tmp_path / name).iterdir())
         assert x[100:132] not in files and (tmp_path / name / "store.db").stat().st_size < 200_000
+
+
+@pytest.mark.parametrize("task", ["inspect", "find"])
+def test_a_saved_solution_of_either_task_serves_the_next_process(create, tmp_path, task):
+    with create(tmp_path / "store", task, hidden=32) as learner:
+        learner.learn(TRAYS if task == "find" else [(scenes.part(seed), "plate") for seed in range(5)])
+        learner.solve()
+    with Learner.open(tmp_path / "store") as learner:
+        assert not learner.solve().solved and learner.check().ok

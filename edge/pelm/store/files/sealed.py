@@ -21,6 +21,7 @@ from pelm.errors import StoreDamagedError
 
 MAGIC = b"PELMSEAL"
 _DTYPES = ("u1", "i1", "<i4", "<i8", "<f4", "<f8")
+_MAX_AXES = 4
 _ALIGN = 64
 _MAX_HEADER_BYTES = 2**20
 _CHUNK_BYTES = 2**20
@@ -152,7 +153,7 @@ def _verify(file: BinaryIO, path: Path, kind: str) -> SealedHeader:
 def _places(arrays: list[Any], offset: int, end: int) -> dict[str, Place]:
     places = {}
     for name, dtype, shape in arrays:
-        if dtype not in _DTYPES or len(shape) > 2 or not all(type(n) is int and n >= 0 for n in shape):
+        if dtype not in _DTYPES or len(shape) > _MAX_AXES or not all(type(n) is int and n >= 0 for n in shape):
             raise ValueError("its header is wrong")
         places[name] = Place(dtype, shape, offset + -offset % _ALIGN)
         offset = places[name].offset + places[name].size
