@@ -26,7 +26,8 @@ class Setup(HeadOptions):
     dim: int | None = None
     task: str = "classify"
     keep: int | str = "all"
-    fit: str = "whole"
+    fit: str | None = None
+    """None is `whole`, except that a `rebuild` on the same backbone keeps the store's own."""
     keep_pictures: bool = False
     picture_room: int = DEFAULT_PICTURE_ROOM
     """The bytes that kept pictures may take."""
@@ -57,7 +58,7 @@ class Setup(HeadOptions):
         """Check every option, and return the settings of a store with that backbone."""
         from pelm.tasks import task_type
 
-        if self.fit not in FITS:
+        if (fit := "whole" if self.fit is None else self.fit) not in FITS:
             raise InputError(Argument("fit"), f" must be {' or '.join(FITS)}, not {self.fit!r}.")
         if self.task not in TASKS:
             raise InputError(Argument("task"), f" must be {', '.join(TASKS)}, not {self.task!r}.")
@@ -73,9 +74,9 @@ class Setup(HeadOptions):
         recipe = task_type(self.task).recipe(replace(self, hidden=hidden), dim, backbone)
         if backbone is not None and backbone.spread:
             recipe = replace(recipe, spread=backbone.spread)
-        if recipe.grid is not None and self.fit != "whole":
+        if recipe.grid is not None and fit != "whole":
             raise InputError(f"The {self.task} task sees the whole picture; leave out ", Argument("fit"), ".")
-        settings = Settings(recipe, backbone, None, None, self.fit, None, checkpoint_interval(recipe), task=self.task)
+        settings = Settings(recipe, backbone, None, None, fit, None, checkpoint_interval(recipe), task=self.task)
         options = {name: value for name, value in vars(self).items() if name in CHANGEABLE}
         # Marks are corrected on their pictures, and another scale is rebuilt from them.
         return settings.changed(options | ({"keep_pictures": True} if settings.intake.marks else {}))

@@ -77,7 +77,7 @@ class SetupFlags:
         str | None, Option(metavar="SIZE", help="Keep pictures, in at most this much room, such as 200M.")
     ] = None
     fit: Annotated[str, _one_of(FITS, "The backbone sees all of a picture, its centre, or all of it on grey.")] = (
-        Setup.fit
+        "whole"
     )
     depth: Annotated[int, Option(metavar="N", help="Hidden layers.")] = Setup.depth
     activation: Annotated[str, _one_of(ACTIVATIONS, "The hidden units' activation.")] = Setup.activation
