@@ -16,6 +16,7 @@ from pelm import DeviceCamera, Learner
 from pelm.cameras import Camera
 from pelm.cameras.video import Frame
 from pelm.watching import Watcher, WatchOptions
+from pelm.watching.scene_change import LOOK_S
 from pelm_export import backbone_file
 from pelm_host.output import show_table
 
@@ -42,18 +43,18 @@ class LoopedVideo(Camera):
         self._frames = frames
         self.readings: list[tuple[int, float]] = []
 
-    def stream(self, rate: float, sleep: Callable[[float], object] = time.sleep) -> Iterator[Frame]:
-        rounds = (Camera.stream(self, rate, sleep) for _ in itertools.count())
+    def stream(self, interval_s: Callable[[], float], sleep: Callable[[float], object] = time.sleep) -> Iterator[Frame]:
+        rounds = (Camera.stream(self, interval_s, sleep) for _ in itertools.count())
         for count, frame in enumerate(itertools.islice(itertools.chain.from_iterable(rounds), self._frames), 1):
-            yield Frame(frame.pixels, count / rate, count)
+            yield Frame(frame.pixels, count * LOOK_S, count)
             if count % (self._frames // READINGS) == 0:
                 self.readings.append((count, resident_mib()))
 
 
-def still_scene(folder: Path, photo: Path, rate: float, threads: int) -> tuple[float, float]:
+def still_scene(folder: Path, photo: Path | None, rate: float, threads: int) -> tuple[float, float]:
     """CPU seconds for each frame: watching, and answering every one. Both decode the same video."""
     stage, count = Stage(Conditions(rate=rate), seed=2), round(STILL_S * rate)
-    thing = stage.load(photo)
+    thing = stage.load(photo) if photo else None
     made_video.write(folder / "still.avi", (stage.film(thing) for _ in range(count)), rate)
     with Learner.open(folder / "store", threads=threads, cameras={0: Camera(str(folder / "still.avi"))}) as learner:
         learner.predict("camera:0")
@@ -81,12 +82,12 @@ def main() -> None:
         folder = Path(name)
         with Learner.create(folder / "store", backbone_file(), threads=given.threads) as learner:
             teach(learner, Stage(Conditions(), seed=1), photos, on_the_counter=True)
-        rows = [("frames a second", "watching, ms a frame", "answering each, ms", "ratio")]
-        for rate in (30, 10):
-            watching_s, answering_s = still_scene(folder, next(iter(photos.values()))[-1], rate, given.threads)
+        rows = [("scene", "frames a second", "watching, ms a frame", "answering each, ms", "ratio")]
+        for photo, rate in itertools.product((next(iter(photos.values()))[-1], None), (30, 10)):
+            watching_s, answering_s = still_scene(folder, photo, rate, given.threads)
             figures = f"{watching_s * 1000:.2f}", f"{answering_s * 1000:.1f}", f"{watching_s / answering_s:.3f}"
-            rows.append((str(rate), *figures))
-        show_table(rows, ">>>>")
+            rows.append(("a thing" if photo else "empty", str(rate), *figures))
+        show_table(rows, "<>>>>")
         if given.frames:
             readings = long_run(folder, photos, given.frames, given.threads)
             show_table([("frames", "resident MiB"), *((f"{count:,}", f"{mib:.1f}") for count, mib in readings)], ">>")

@@ -2,9 +2,11 @@
 
 Each cell of a small copy of the frame has a mean colour and a variance, so the model learns how much the sensor's
 noise, a shaking camera and a moving belt vary. Brightness and hue have separate variances, since a belt's pattern
-usually varies only in brightness. The light is fitted anew for each frame.
+usually varies only in brightness. The light and the camera's shake are fitted anew for each frame.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,6 +33,10 @@ _FAINT, _CLEAR = 4.0**2, 6.0**2
 _LEAST_CELLS = 5
 _FRAGMENT_SHARE, _FRAGMENT_CELLS = 0.2, 4
 """A patch that is this much smaller than another, and this near to it, is a part of the same thing."""
+_MOST_SHAKE = 3
+_SHAKES = np.array(sorted(itertools.product(range(-_MOST_SHAKE, _MOST_SHAKE + 1), repeat=2), key=np.linalg.norm))
+"""(down, right) in cells, the smallest first."""
+_LANDMARKS, _EDGE_LEVELS, _SHAKE_LEVELS = 300, 15.0, 0.5
 _LIGHT_STEP = 5
 _LIGHT_INLIER = 0.15
 _SPOT_LEVELS = 25.0
@@ -53,7 +59,7 @@ class Patch:
 def shrink(frame: Array) -> Array:
     """Return (3, rows, columns) float32 cells for a (height, width, 3) uint8 frame."""
     height, width = frame.shape[:2]
-    factor = max(round((height * width / _CELLS) ** 0.5), _LEAST_CELL_PIXELS)
+    factor = max(math.ceil((height * width / _CELLS) ** 0.5), _LEAST_CELL_PIXELS)
     small = np.asarray(Image.fromarray(frame).reduce(factor))
     return small.transpose(2, 0, 1).astype(np.float32, order="C") + BLACK_LEVEL
 
@@ -74,8 +80,9 @@ class Backdrop:
         self._variance: Array = 2 * np.median(residuals**2, axis=0)
         self._pattern: Array = np.median([_pattern_variance(residual) for residual in residuals], axis=0)
         self._mask = np.zeros((rows, columns), bool)
-        self._least_variance = self._allowance()
-        self._age_s = self._allowed_at_s = 0.0
+        self._shake = _SHAKES[0]
+        self._survey()
+        self._age_s = self._surveyed_at_s = 0.0
 
     def picture(self) -> Array:
         """Return the empty scene in the present light, as (rows, columns, 3) uint8."""
@@ -83,6 +90,7 @@ class Backdrop:
 
     def find(self, cells: Array, elapsed_s: float) -> list[Patch]:
         """Return what differs in the next frame, and learn from the rest of it."""
+        cells = self._steadied(cells)
         self._cells, self._light = cells, self._fit_light(cells)
         residual = cells - self._mean * self._light
         squares = _split(residual) ** 2
@@ -99,10 +107,16 @@ class Backdrop:
         rates = np.float32(rate) * ~among_neighbours(self._mask[None], np.maximum) if patches else rate
         self._mean += rates * residual / self._light
         self._variance += rates * (squares - self._variance)
-        if self._age_s - self._allowed_at_s >= _MEMORY_S / 2:
-            self._least_variance, self._allowed_at_s = self._allowance(), self._age_s
+        if self._age_s - self._surveyed_at_s >= _MEMORY_S / 2:
+            self._survey()
+            self._surveyed_at_s = self._age_s
             self._pattern += _PATTERN_RATE * (_pattern_variance(_split(residual)) - self._pattern)
         return patches
+
+    def in_frame(self, bounds: Bounds) -> Bounds:
+        """Return where a patch lies in the last frame, which the camera's shake may have shifted."""
+        down, right = (self._shake / self._mask.shape).tolist()
+        return Bounds(bounds.left + right, bounds.top + down, bounds.right + right, bounds.bottom + down)
 
     def allow_for_pattern(self) -> None:
         """Learn at once how much a pattern varies that has begun to move, as when a belt starts."""
@@ -141,7 +155,7 @@ class Backdrop:
         """Replace a thing in the model by its surroundings."""
         part = self._part(bounds)
         self._mean[part] = _surroundings(self._mean)[part]
-        self._least_variance = self._allowance()
+        self._survey()
 
     def _part(self, bounds: Bounds) -> tuple[slice, slice, slice]:
         rows, columns = self._mask.shape
@@ -151,11 +165,33 @@ class Backdrop:
             slice(max(round(bounds.left * columns) - 2, 0), round(bounds.right * columns) + 2),
         )
 
-    def _allowance(self) -> Array:
+    def _survey(self) -> None:
+        """Find the model's edges. They need a wider allowance, and the sharpest serve to measure a shake."""
         expected = self._mean * self._light
-        variance = _LEAST_DEVIATION**2 + (_SHAKE_SHARE * _spread(_split(expected))) ** 2
-        variance[0] += (_LIGHT_SHARE * expected.mean(axis=0)) ** 2
-        return np.asarray(variance)
+        edges = _spread(_split(expected))
+        self._least_variance = _LEAST_DEVIATION**2 + (_SHAKE_SHARE * edges) ** 2
+        self._least_variance[0] += (_LIGHT_SHARE * expected.mean(axis=0)) ** 2
+        inner = edges[0, _MOST_SHAKE:-_MOST_SHAKE, _MOST_SHAKE:-_MOST_SHAKE]
+        sharp = np.argwhere(inner > _EDGE_LEVELS) + _MOST_SHAKE
+        self._landmarks = sharp[np.linspace(0, len(sharp) - 1, min(len(sharp), _LANDMARKS), dtype=int)]
+
+    def _steadied(self, cells: Array) -> Array:
+        """Return the cells, shifted so that the scene's edges lie where the model has them."""
+        if not len(self._landmarks):
+            return cells
+        # Green stands for the brightness.
+        down, across = self._landmarks.T
+        seen = cells[1, down + _SHAKES[:, :1], across + _SHAKES[:, 1:]]
+        misfits = np.minimum(np.abs(seen - self._mean[1, down, across] * self._light[1, down, across]), _SPOT_LEVELS)
+        costs = misfits.mean(axis=1)
+        # Along a straight edge every shift fits, so the smallest that fits about as well as any is taken.
+        self._shake = _SHAKES[np.argmax(costs <= costs.min() + _SHAKE_LEVELS)]
+        if not self._shake.any():
+            return cells
+        rows, columns = (
+            np.clip(np.arange(n) + by, 0, n - 1) for n, by in zip(self._mask.shape, self._shake, strict=True)
+        )
+        return cells[:, rows][:, :, columns]
 
     def _fit_light(self, cells: Array) -> Array:
         """Return (3, rows, columns) gains: a level for each colour, and a slope across the frame that they share."""

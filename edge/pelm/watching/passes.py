@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.watching.backdrop import Backdrop
+from pelm.watching.backdrop import Backdrop, Patch
 from pelm.watching.tracks import EDGE, Bounds, Track, Tracker
 
 _BEST_FRAMES = 2
@@ -17,6 +17,8 @@ _LEAST_SIGHTINGS = 3
 _MINOR_SHARE = 0.1
 """A patch with less than this share of all that differs may flicker without counting as movement."""
 _TRANSIT_S = 1.0
+_STRAIGHT = 0.7
+"""A straight way ends at least this share of its length from its start."""
 _GHOST_S = 0.15
 _MANY = 3
 """So many patches that appear at once may be a belt's pattern."""
@@ -26,12 +28,13 @@ _MANY = 3
 class Sighting:
     frame: Array
     bounds: Bounds
-    others: Sequence[Bounds] = ()
+    others: Sequence[Bounds]
+    is_whole: bool
 
     @property
     def merit(self) -> tuple[bool, float]:
         """The best frames show the whole thing, near the centre, where a lens is sharpest."""
-        return self.bounds.is_inside, -float(np.linalg.norm(self.bounds.centre - 0.5))
+        return self.is_whole, -float(np.linalg.norm(self.bounds.centre - 0.5))
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Foreground:
     def is_in_transit(self) -> bool:
         """Whether a thing is on a straight way through the view, and does not just move about in it."""
         return any(
-            self._time_s - track.notes.moved_s < _TRANSIT_S and track.travel > 0.7 * track.notes.path > 0
+            self._time_s - track.notes.moved_s < _TRANSIT_S and track.travel > _STRAIGHT * track.notes.path > 0
             for track in self._tracker.tracks
         )
 
@@ -84,7 +87,8 @@ class Foreground:
 
     @property
     def largest(self) -> Bounds | None:
-        return max(self._visible, key=lambda track: track.notes.area).bounds if self._visible else None
+        track = max(self._visible, key=lambda track: track.notes.area, default=None)
+        return self.backdrop.in_frame(track.bounds) if track else None
 
     @property
     def _visible(self) -> list[Track[_Passage]]:
@@ -124,15 +128,13 @@ class Foreground:
             ):
                 self._tracker.tracks.remove(track)
             elif not notes.is_reported:
-                sighting = Sighting(frame, track.bounds, [other.bounds for other in patches if other is not patch])
+                others = [other.bounds for other in patches if other is not patch]
+                sighting = Sighting(frame, self.backdrop.in_frame(patch.bounds), others, patch.bounds.is_inside)
                 notes.best = sorted([*notes.best, sighting], key=lambda each: each.merit)[-_BEST_FRAMES:]
-                if notes.best[-1].bounds.is_inside and _has_reached_the_far_edge(track):
+                if notes.best[-1].is_whole and _has_reached_the_far_edge(track):
                     leaving.append(track)
         self._has_moved |= any(track.misses == 1 and track.notes.area >= minor_area for track in self._tracker.tracks)
-        for track in ended:
-            # One that has run into another is now a part of that.
-            if not any(patch.bounds.gap_to(track.bounds) < 0 and track.bounds.is_inside for patch in patches):
-                leaving.append(track)
+        leaving += [track for track in ended if not any(_has_joined(track, patch) for patch in patches)]
         return [self._pass(track) for track in leaving if track.notes.best and track.sightings >= _LEAST_SIGHTINGS]
 
     def _note_movement(self, track: Track[_Passage]) -> bool:
@@ -147,9 +149,9 @@ class Foreground:
     def _pass(self, track: Track[_Passage]) -> Pass:
         best, track.notes.best, track.notes.is_reported = track.notes.best, [], True
         velocity = (track.bounds.centre - track.start) / max(track.seen_s - track.born_s, 1e-3)
-        if track.travel < _LEAST_TRAVEL:
+        if track.travel < max(_LEAST_TRAVEL, _STRAIGHT * track.notes.path):
             return Pass(best, is_sure=False)
-        if best[-1].bounds.is_inside:
+        if best[-1].is_whole:
             self._belt_velocity = velocity
         # An arm always touches the frame's edge. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
@@ -161,3 +163,9 @@ def _has_reached_the_far_edge(track: Track[_Passage]) -> bool:
     axis = int(np.abs(way).argmax())
     room = (1 - bounds.right, 1 - bounds.bottom)[axis] if way[axis] > 0 else (bounds.left, bounds.top)[axis]
     return room < EDGE and track.travel >= _LEAST_TRAVEL
+
+
+def _has_joined(track: Track[_Passage], patch: Patch) -> bool:
+    """Whether a track that has ended was a piece of this patch, and did not leave the view."""
+    gap = patch.bounds.gap_to(track.bounds)
+    return (gap < 0 and track.bounds.is_inside) or (gap < _LEAST_TRAVEL and track.notes.area < patch.area / 3)

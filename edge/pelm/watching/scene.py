@@ -193,7 +193,7 @@ class SceneWatch:
         frames = [backdrop.without(each.frame, each.others) for each in passed.best]
         whole, places = _Answer(self._ask(frames), frames[-1]), [each.bounds for each in passed.best]
         # Each close-up of an arm would be one more chance to take it for a known thing.
-        return self._look_closer(whole, frames, places) if passed.is_sure or places[-1].is_inside else whole
+        return self._look_closer(whole, frames, places) if passed.is_sure or passed.best[-1].is_whole else whole
 
     def _look_for_the_empty_scene(self, look: _Look, thumbnail: Thumbnail) -> Iterator[Report]:
         """Catch the empty scene though the view does not rest: in a short gap between things, or on a running belt."""

@@ -16,6 +16,8 @@ EDGE = 0.005
 _SMALL_AREA = 0.25
 _SPEED_S = 0.6
 """A speed is measured over this time."""
+_STILL_SPEED, _STARTING_SPEED = 0.05, 0.7
+"""A thing that lies still may set off at this speed, as when a belt starts."""
 _FIRST_STEP = 0.3
 """How far a thing may move between two frames while no speed is known."""
 
@@ -98,6 +100,7 @@ class Tracker(Generic[Notes]):
     def __init__(self, new_notes: type[Notes], patience_s: float, patience_frames: int) -> None:
         self._new_notes, self._patience_s, self._patience_frames = new_notes, patience_s, patience_frames
         self.tracks: list[Track[Notes]] = []
+        self._time_s = 0.0
         self._flow: Array | None = None
         """The usual velocity of things here, as on a belt."""
 
@@ -105,7 +108,8 @@ class Tracker(Generic[Notes]):
         """Take what a frame shows. Returns the track of each of those things, and the tracks that have ended."""
         for track in self.tracks:
             track.misses += 1
-        matched = self._match(time_s, seen)
+        matched = self._match(time_s, time_s - self._time_s, seen)
+        self._time_s = time_s
         for index, bounds in enumerate(seen):
             if index in matched:
                 matched[index].note(time_s, bounds)
@@ -121,7 +125,7 @@ class Tracker(Generic[Notes]):
         self.tracks = [track for track in self.tracks if track not in ended]
         return [matched[index] for index in range(len(seen))], ended
 
-    def _match(self, time_s: float, seen: Sequence[Bounds]) -> dict[int, Track[Notes]]:
+    def _match(self, time_s: float, elapsed_s: float, seen: Sequence[Bounds]) -> dict[int, Track[Notes]]:
         """Pair things with tracks, the nearest first."""
         if not seen or not self.tracks:
             return {}
@@ -132,6 +136,8 @@ class Tracker(Generic[Notes]):
             velocity = self._flow if self._flow is not None and track.sightings < 4 else track.velocity
             step = np.zeros(2) if velocity is None else velocity * (time_s - track.seen_s)
             slack = _FIRST_STEP if velocity is None else np.abs(step) / 2
+            if velocity is not None and np.abs(velocity).max() < _STILL_SPEED:
+                slack = _STARTING_SPEED * elapsed_s
             offsets = np.abs(centres - track.bounds.centre - step)
             is_near = (offsets < 0.7 * np.maximum(sizes, track.bounds.size) + slack).all(axis=1)
             unlikeness = np.linalg.norm(offsets, axis=1) + np.linalg.norm(sizes - track.bounds.size, axis=1) / 4
