@@ -142,14 +142,21 @@ class Belt(Stage):
         grain[:, np.arange(2 * WIDTH) % 40 < 4] -= 22
         self._loop = (grain[..., None] + (70, 78, 74)).astype(np.float32)
         self.rides: list[Ride] = []
+        self.boxes: list[tuple[float, float, float, float]] = []
 
-    def still(self, thing: Array | None = None) -> Array:
-        """A frame from some later moment, with the thing anywhere on the belt."""
+    def still(self, *things: Array) -> Array:
+        """A frame from some later moment, with the things side by side. `boxes` then holds their centres and sizes."""
         self.frame_count += 37
-        if thing is None:
-            return self._show(self._rng.uniform(0, WIDTH), [])
-        left = self._rng.uniform(0.3, 0.7) * (WIDTH - thing.shape[1])
-        return self._show(self._rng.uniform(0, WIDTH), [(thing, left, self._lane(thing))])
+        room, placed = WIDTH / max(len(things), 1), []
+        for index, thing in enumerate(things):
+            placed.append(
+                (thing, index * room + self._rng.uniform(0.3, 0.7) * (room - thing.shape[1]), self._lane(thing))
+            )
+        self.boxes = [
+            ((left + len(thing) / 2) / WIDTH, (top + len(thing) / 2) / HEIGHT, len(thing) / WIDTH, len(thing) / HEIGHT)
+            for thing, left, top in placed
+        ]
+        return self._show(self._rng.uniform(0, WIDTH), placed)
 
     def run(
         self, things: Sequence[tuple[str | None, Array]], speed: float, gaps: tuple[float, float] = (0.04, 0.8)

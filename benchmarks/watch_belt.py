@@ -42,6 +42,12 @@ def judge(events: Sequence[Event], rides: Sequence[Ride]) -> Outcome:
     return Outcome(len(rides), sum(len(own) == 1 for own in got), others + sum(len(own[1:]) for own in got), right)
 
 
+def cropped_by_hand(learner: Learner, belt: Belt, photo: Path) -> str | None:
+    """The label for one frame, cut to the very box of its thing."""
+    frame, (x, y, w, h) = belt.still(belt.load(photo)), belt.boxes[0]
+    return learner.predict(frame, crop=(x - w / 2, y - h / 2, w, h))[0].label
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--part", choices=["train", "test"], default="test", help="whose photos the video shows")
@@ -61,7 +67,7 @@ def main() -> None:
         if photo not in taught[label]
     ]
     conditions = Conditions(size=given.size, shake=0.5)
-    rows = [("speed, widths a second", "one event", "other events", "right label", "single photos", "CPU ms a frame")]
+    rows = [("speed, widths a second", "one event", "other events", "right label", "cropped by hand", "CPU ms a frame")]
     with tempfile.TemporaryDirectory() as name, Learner.create(Path(name, "store"), backbone_file()) as teacher:
         belt = Belt(replace(conditions, size=0.75) if given.taught == "near" else conditions, given.seed + 1)
         seen = (lambda photo: photo) if given.taught == "photos" else (lambda photo: belt.still(belt.load(photo)))
@@ -80,8 +86,7 @@ def main() -> None:
                 began = time.process_time()
                 outcome = judge(list(learner.watch()), belt.rides)
                 cost_ms = 1000 * (time.process_time() - began) / belt.frame_count
-            answers = teacher.predict([photo for _, photo in things])
-            singly = sum(answer.label == label for answer, (label, _) in zip(answers, things, strict=True))
+            singly = sum(cropped_by_hand(teacher, belt, photo) == label for label, photo in things)
             right = percent(outcome.right / outcome.things), percent(singly / outcome.things)
             rows.append(
                 (str(speed), f"{outcome.once} of {outcome.things}", str(outcome.others), *right, f"{cost_ms:.1f}")

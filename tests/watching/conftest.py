@@ -1,9 +1,11 @@
 import shutil
+import sys
 from contextlib import closing
 
 import pytest
 
 from pelm import Learner
+from pelm.watching import gpio
 from tests.helpers import need
 from tests.watching.broker import MOSQUITTO, Broker
 from tests.watching.rig import HOSTILE_LABEL, noisy, scene, write_clip
@@ -17,6 +19,15 @@ def _taught(tiny_backbone, tmp_path_factory):
             views = [frame for left in (12, 16, 20) for frame in noisy(scene(colour, left), 2, left)]
             learner.enroll(label, views, background=colour is None)
     return folder
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch):
+    need(sys.platform == "linux", "needs gpiod")
+    from tests.watching.gpio_chip import Board
+
+    monkeypatch.setattr(gpio, "_RETRY_S", 0.02)
+    return Board(tmp_path).install(monkeypatch)
 
 
 @pytest.fixture

@@ -12,18 +12,9 @@ from pelm.cameras import Camera
 from pelm.watching import Watcher, WatchOptions, gpio
 from pelm.watching.options import parse_wiring
 from pelm_host.doctor.outputs import check_outputs
-from tests.helpers import ROOT, need
+from tests.helpers import ROOT
 from tests.host.running import run
 from tests.watching.rig import HOSTILE_LABEL, Recorder, Stream, running, scene, wait_for
-
-
-@pytest.fixture
-def board(tmp_path, monkeypatch):
-    need(sys.platform == "linux", "needs gpiod")
-    from tests.watching.gpio_chip import Board
-
-    monkeypatch.setattr(gpio, "_RETRY_S", 0.02)
-    return Board(tmp_path).install(monkeypatch)
 
 
 def pin_output(text, patient=False):

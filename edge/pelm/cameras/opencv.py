@@ -35,10 +35,18 @@ def import_opencv(gstreamer: bool = False) -> ModuleType:
     return cv2
 
 
+def postpone_decoding(capture: Any) -> bool:
+    """If a newly opened capture's frames are JPEGs, have it decode only those that are retrieved, and return True."""
+    cv2 = import_opencv()
+    is_mjpeg = capture.get(cv2.CAP_PROP_FOURCC) == int.from_bytes(b"MJPG", "little")
+    is_plain = is_mjpeg and capture.getBackendName() == "FFMPEG" and not capture.get(cv2.CAP_PROP_ORIENTATION_META)
+    return bool(is_plain and capture.set(cv2.CAP_PROP_FORMAT, -1))
+
+
 def retrieve_rgb(capture: Any, is_jpeg: bool = False) -> Array:
     """Return the frame that a VideoCapture last grabbed, as (height, width, 3) uint8 RGB with square pixels.
 
-    If `is_jpeg`, the capture gives a JPEG file's bytes in place of pixels.
+    `is_jpeg` is what `postpone_decoding` returned for it.
     """
     cv2 = import_opencv()
     found, frame = capture.retrieve()

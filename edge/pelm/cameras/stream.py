@@ -83,8 +83,7 @@ class StreamDriver:
             raise CameraError(
                 "its stream does not open; check the address, any name and password in it, and the network"
             )
-        is_mjpeg = self._capture.get(cv2.CAP_PROP_FOURCC) == int.from_bytes(b"MJPG", "little")
-        self._is_jpeg = has_ffmpeg and is_mjpeg and self._capture.set(cv2.CAP_PROP_FORMAT, -1)
+        self._is_jpeg = opencv.postpone_decoding(self._capture)
         self._frames, self._warm_at = 0, time.monotonic() + opencv.WARM_UP_S
         self._least_delay_s, self._on_time_at = math.inf, (time.monotonic(), time.thread_time())
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from pelm.arrays import Array
 from pelm.cameras.feed import CameraError
-from pelm.cameras.opencv import import_opencv, retrieve_rgb
+from pelm.cameras.opencv import import_opencv, postpone_decoding, retrieve_rgb
 
 _NO_VIDEO = "it is not a video that OpenCV reads; convert it, to MP4 for instance"
 _USUAL_RATE = 30.0
@@ -40,6 +40,7 @@ class Clip:
     def rewind(self) -> None:
         if not self._capture.open(self._path):
             raise CameraError(_NO_VIDEO)
+        self._is_jpeg = False
         self.index = -1
         self.time_s = 0.0
 
@@ -57,7 +58,7 @@ class Clip:
         return True
 
     def current(self) -> Frame:
-        return Frame(retrieve_rgb(self._capture), self.time_s, self.index)
+        return Frame(retrieve_rgb(self._capture, self._is_jpeg), self.time_s, self.index)
 
     @cached_property
     def count(self) -> int:
@@ -79,8 +80,8 @@ class Clip:
                 yield self.current()
 
     def sampled(self, interval_s: Callable[[], float]) -> Iterator[Frame]:
-        """Yield the frames from here to the end, asking `interval_s` after each how much time to skip."""
-        due_s = 0.0
+        """Yield the frames of a video that was just opened, asking `interval_s` after each how much time to skip."""
+        due_s, self._is_jpeg = 0.0, postpone_decoding(self._capture)
         while self.advance():
             # The frame nearest to the time that is due, so that 29.97 frames a second count as 30.
             if self.time_s + self.period_s / 2 > due_s:

@@ -22,6 +22,7 @@ _LEAST_CELL_PIXELS = 2
 _TO_BRIGHTNESS_AND_HUE = np.array([[1, 1, 1], [1.5, -1.5, 0], [-0.75, -0.75, 1.5]], np.float32) / 3
 _MEMORY_S = 2.0
 """The model follows a slow change, such as a drift of the light, over about this time."""
+_QUIET_LEARNING_S = 0.9
 _LEAST_DEVIATION = 2.0
 """In levels of 255."""
 _SHAKE_SHARE = 0.3
@@ -36,12 +37,12 @@ _FRAGMENT_SHARE, _FRAGMENT_CELLS = 0.2, 4
 _MOST_SHAKE = 3
 _SHAKES = np.array(sorted(itertools.product(range(-_MOST_SHAKE, _MOST_SHAKE + 1), repeat=2), key=np.linalg.norm))
 """(down, right) in cells, the smallest first."""
-_LANDMARKS, _EDGE_LEVELS, _SHAKE_LEVELS = 300, 15.0, 0.5
+_LANDMARKS, _EDGE_LEVELS, _SHAKE_LEVELS = 200, 15.0, 0.5
 _LIGHT_STEP = 5
 _LIGHT_INLIER = 0.15
 _SPOT_LEVELS = 25.0
 _BLOCK = 14
-_PATTERN_RATE = 0.1
+_PATTERN_RATE = 0.2
 """A pattern is forgotten slowly, since a belt may stop for a while."""
 _PEAK_DEVIATIONS = 2.7
 """The largest of a block's cells lies about this many deviations out, if they are only noise."""
@@ -60,7 +61,9 @@ def shrink(frame: Array) -> Array:
     """Return (3, rows, columns) float32 cells for a (height, width, 3) uint8 frame."""
     height, width = frame.shape[:2]
     factor = max(math.ceil((height * width / _CELLS) ** 0.5), _LEAST_CELL_PIXELS)
-    small = np.asarray(Image.fromarray(frame).reduce(factor))
+    # Nine pixels or more are enough to average a cell's noise away.
+    step = max(factor // 3, 1)
+    small = np.asarray(Image.fromarray(frame[::step, ::step]).reduce(factor // step))
     return small.transpose(2, 0, 1).astype(np.float32, order="C") + BLACK_LEVEL
 
 
@@ -74,7 +77,8 @@ class Backdrop:
         down, across = np.meshgrid(np.linspace(-1, 1, rows), np.linspace(-1, 1, columns), indexing="ij")
         self._plane = np.stack([np.ones_like(down), down, across]).astype(np.float32)
         self._light = np.ones_like(self._mean)
-        self._cells = self._mean
+        self._cells = self._expected = self._mean
+        self._precision = np.ones_like(self._mean)
         residuals = np.stack([_split(cells - self._mean * self._fit_light(cells)) for cells in stack])
         # Things that pass must not count as variance. The median over time leaves them out, but also a belt's slats.
         self._variance: Array = 2 * np.median(residuals**2, axis=0)
@@ -83,18 +87,30 @@ class Backdrop:
         self._shake = _SHAKES[0]
         self._survey()
         self._age_s = self._surveyed_at_s = 0.0
+        self._unlearned_s = 0.0
 
     def picture(self) -> Array:
         """Return the empty scene in the present light, as (rows, columns, 3) uint8."""
         return np.asarray((self._mean * self._light - BLACK_LEVEL).clip(0, 255).transpose(1, 2, 0), np.uint8, order="C")
 
-    def find(self, cells: Array, elapsed_s: float) -> list[Patch]:
-        """Return what differs in the next frame, and learn from the rest of it."""
-        cells = self._steadied(cells)
-        self._cells, self._light = cells, self._fit_light(cells)
-        residual = cells - self._mean * self._light
+    def find(self, cells: Array, elapsed_s: float, is_quiet: bool = False) -> list[Patch]:
+        """Return what differs in the next frame, and learn from the rest of it.
+
+        In a scene that `is_quiet`, most frames get only a quick check, in the light that was fitted last.
+        """
+        self._unlearned_s += elapsed_s
+        if is_quiet and self._unlearned_s < _QUIET_LEARNING_S and not self._mask.any():
+            distance = (_split(cells - self._expected) ** 2 * self._precision).sum(axis=0)
+            if np.count_nonzero(distance > _CLEAR) < _LEAST_CELLS:
+                return []
+        elapsed_s, self._unlearned_s = self._unlearned_s, 0.0
+        self._cells = cells = self._steadied(cells)
+        self._light = self._fit_light(cells)
+        self._expected = self._mean * self._light
+        self._precision = 1 / (np.maximum(self._variance, self._pattern) + self._least_variance)
+        residual = cells - self._expected
         squares = _split(residual) ** 2
-        distance = (squares / (np.maximum(self._variance, self._pattern) + self._least_variance)).sum(axis=0)
+        distance = (squares * self._precision).sum(axis=0)
         is_evidence = distance > np.where(self._mask, _FAINT, _CLEAR)
         patches: list[Patch] = []
         self._mask = np.zeros_like(self._mask)
@@ -107,7 +123,7 @@ class Backdrop:
         rates = np.float32(rate) * ~among_neighbours(self._mask[None], np.maximum) if patches else rate
         self._mean += rates * residual / self._light
         self._variance += rates * (squares - self._variance)
-        if self._age_s - self._surveyed_at_s >= _MEMORY_S / 2:
+        if self._age_s - self._surveyed_at_s >= _MEMORY_S:
             self._survey()
             self._surveyed_at_s = self._age_s
             self._pattern += _PATTERN_RATE * (_pattern_variance(_split(residual)) - self._pattern)
@@ -120,7 +136,7 @@ class Backdrop:
 
     def allow_for_pattern(self) -> None:
         """Learn at once how much a pattern varies that has begun to move, as when a belt starts."""
-        self._pattern = np.maximum(self._pattern, _pattern_variance(_split(self._cells - self._mean * self._light)))
+        self._pattern = np.maximum(self._pattern, _pattern_variance(_split(self._cells - self._expected)))
 
     def absorb_if_gone(self, bounds: Bounds) -> bool:
         """Learn a patch as empty, and return True, if it is the place of a thing that the model held and that left.
@@ -128,7 +144,7 @@ class Backdrop:
         The outline of such a patch is an edge in the model, and none in the frame.
         """
         part = self._part(bounds)
-        mask, now, before = self._mask[None][part], self._cells[part], (self._mean * self._light)[part]
+        mask, now, before = self._mask[None][part], self._cells[part], self._expected[part]
         outline = (_spread(mask.astype(np.float32)) > 0) | (mask & (_spread(np.abs(now - before)) > _SPOT_LEVELS))
         if not outline.any() or 2 * (_spread(now) * outline).sum() >= (_spread(before) * outline).sum():
             return False
@@ -181,7 +197,8 @@ class Backdrop:
             return cells
         # Green stands for the brightness.
         down, across = self._landmarks.T
-        seen = cells[1, down + _SHAKES[:, :1], across + _SHAKES[:, 1:]]
+        row = np.array([self._mask.shape[1], 1])
+        seen = cells[1].take(self._landmarks @ row + (_SHAKES @ row)[:, None])
         misfits = np.minimum(np.abs(seen - self._mean[1, down, across] * self._light[1, down, across]), _SPOT_LEVELS)
         costs = misfits.mean(axis=1)
         # Along a straight edge every shift fits, so the smallest that fits about as well as any is taken.
@@ -216,7 +233,7 @@ class Backdrop:
 
 
 def _split(cells: Array) -> Array:
-    return np.tensordot(_TO_BRIGHTNESS_AND_HUE, cells, 1)
+    return np.asarray(_TO_BRIGHTNESS_AND_HUE @ cells.reshape(3, -1)).reshape(cells.shape)
 
 
 def _spread(cells: Array) -> Array:

@@ -103,9 +103,9 @@ class Foreground:
         for track in self._tracker.tracks:
             track.notes.is_reported, track.notes.best = True, []
 
-    def see(self, time_s: float, frame: Array, cells: Array) -> list[Pass]:
+    def see(self, time_s: float, frame: Array, cells: Array, is_quiet: bool) -> list[Pass]:
         """Take the next frame with its cells, and return the things that have now passed."""
-        patches = self.backdrop.find(cells, max(time_s - self._time_s, 0))
+        patches = self.backdrop.find(cells, max(time_s - self._time_s, 0), is_quiet)
         self._time_s = time_s
         reported = [track.bounds for track in self._tracker.tracks if track.notes.is_reported]
         tracks, ended = self._tracker.update(time_s, [patch.bounds for patch in patches])

@@ -20,10 +20,10 @@ from pelm.watching.passes import Foreground, Pass
 from pelm.watching.scene_change import LOOK_S, QUICK_LOOK_S, Reason, Thumbnail, Trigger
 from pelm.watching.tracks import Bounds
 
-_LOOKOUT_S = 0.2
+_LOOKOUT_S = 0.25
 """The empty scene is looked at this often, so that nothing passes unseen."""
 _RECENT_S = 1.0
-_PICTURE_S = 1.0
+_PICTURE_S = 2.0
 _ZOOMS = 1.0, 1.5, 3.0
 """The sides of the close-ups, in sizes of the thing."""
 _LEAST_CLOSE_UP = 16
@@ -179,7 +179,7 @@ class SceneWatch:
     # Things that pass
 
     def _follow(self, foreground: Foreground, look: _Look) -> Iterator[Report]:
-        for passed in foreground.see(look.time_s, look.frame, look.cells):
+        for passed in foreground.see(look.time_s, look.frame, look.cells, self._trigger.is_quiet):
             answer = self._identify(foreground.backdrop, passed)
             prediction = answer.prediction
             if prediction.state == "empty" or not (passed.is_sure or is_clear(prediction, self._strictness)):

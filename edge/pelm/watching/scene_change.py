@@ -144,10 +144,13 @@ class Trigger:
         self.is_at_rest = False
 
     @property
+    def is_quiet(self) -> bool:
+        return self.still_frames >= _QUIET_FRAMES and not (self._has_moved or self._is_taught)
+
+    @property
     def interval_s(self) -> float:
         """The time until it needs another frame."""
-        is_quiet = self.still_frames >= _QUIET_FRAMES and not (self._has_moved or self._is_taught)
-        return _QUIET_INTERVAL_S if is_quiet else LOOK_S
+        return _QUIET_INTERVAL_S if self.is_quiet else LOOK_S
 
     @property
     def still_since_s(self) -> float:
