@@ -54,9 +54,8 @@ def days(photos: dict[Path, dict[str, str]], rng: np.random.Generator) -> Iterat
 
 
 def share_right(learner: Learner, day: list[Scene]) -> float:
-    return float(
-        np.mean([a.label == scene.labels[a.region or ""] for scene in day for a in learner.predict(scene.pixels)])
-    )
+    answers = [(answer, scene) for scene in day for answer in learner.predict(scene.pixels)]
+    return sum(answer.label == scene.labels[answer.region or ""] for answer, scene in answers) / len(answers)
 
 
 def teach_the_inbox(learner: Learner, day: list[Scene], rng: random.Random) -> int:

@@ -70,6 +70,12 @@ def test_a_passing_hand_asks_nothing_and_a_still_scene_little():
     ]
 
 
+def test_a_subtle_change_is_asked_about_after_any_movement():
+    trigger, frames = Trigger(0.4, 3, subtle=True), [scene("red")] * 10 + [scene("pink", 40)] + [scene("red")] * 10
+    reasons = [trigger.see(index / 10, Thumbnail(frame)) for index, frame in enumerate(frames)]
+    assert [reason for reason in reasons if reason is not Reason.NONE] == [Reason.TAUGHT, Reason.SETTLED]
+
+
 def test_a_slow_dusk_is_asked_about_though_nothing_moves():
     asked = questions([(scene("red") * light).astype(np.uint8) for light in np.linspace(1, 0.4, 200)])
     assert 2 <= len(asked[1:]) <= 5 and {reason for _, reason in asked[1:]} == {Reason.DRIFTED}

@@ -32,7 +32,6 @@ def stores(tmp_path_factory):
             clip = write_clip(folder / "taught.avi", [np.asarray(draw(seed)) for seed in range(12)])
             inspect.enroll(label, list(Camera(str(clip)).frames(12)), background=label == "bench")
         find.learn([scenes.tray(seed) for seed in range(10)])
-        inspect.config(strictness=0.1)
         for learner in (inspect, find):
             learner.solve()
     return folder

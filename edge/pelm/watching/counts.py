@@ -29,7 +29,7 @@ class CountWatch:
     """Reports the counts when they change."""
 
     def __init__(self, find: Find, settle_s: float, views: int) -> None:
-        self._find, self._trigger = find, Trigger(settle_s, views, _RESTLESS_S)
+        self._find, self._trigger = find, Trigger(settle_s, views, _RESTLESS_S, subtle=True)
         self._latest: deque[Array] = deque(maxlen=views)
         self._standing: Counter[str] | None = None
         self._doubts: list[Counter[str]] = []

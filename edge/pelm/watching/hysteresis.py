@@ -84,8 +84,8 @@ class Hysteresis:
         return Verdict(answer.state, answer.label)
 
     def _still_holds(self, verdict: Verdict, answer: Prediction, strictness: float) -> bool:
-        # A defect is never outweighed by the good part that was there before.
-        if self.standing is None or "empty" in (self.standing.state, verdict.state) or verdict.state == "defective":
+        # A part is good or defective by itself, whatever the part before it was.
+        if self.standing is None or {"empty", "defective"} & {self.standing.state, verdict.state}:
             return False
         if self.standing.label is None:
             return answer.score < _with_odds_times(strictness, _ODDS_MARGIN)

@@ -150,7 +150,9 @@ class Monitor:
             return _View(LineCounter(lambda frame: self._ask(None, [frame], box), self._line, self._summary.classes))
         if self._summary.task == "find":
             return _View(CountWatch(lambda frame: self._ask(region, [frame]), *self._pace))
-        return _View(SceneWatch(partial(self._ask, region), self._consider, *self._pace))
+        return _View(
+            SceneWatch(partial(self._ask, region), self._consider, *self._pace, self._summary.task == "inspect")
+        )
 
     def _ask(self, region: Region | None, pictures: Sequence[Array], crop: Crop | None = None) -> Prediction:
         """Answer for pictures of one thing, which have been cut to the region already."""

@@ -49,11 +49,16 @@ class _Answer:
 
 
 class SceneWatch:
-    """`on_answer` is shown each answer about a scene at rest or a thing that passed, with its picture."""
+    """`on_answer` is shown each answer about a scene at rest or a thing that passed, with its picture.
 
-    def __init__(self, ask: Ask, on_answer: Callable[[Prediction, Array], None], settle_s: float, views: int) -> None:
+    `subtle` is for `Trigger`.
+    """
+
+    def __init__(
+        self, ask: Ask, on_answer: Callable[[Prediction, Array], None], settle_s: float, views: int, subtle: bool
+    ) -> None:
         self._ask, self._on_answer = ask, on_answer
-        self._trigger, self._hysteresis = Trigger(settle_s, views), Hysteresis()
+        self._trigger, self._hysteresis = Trigger(settle_s, views, subtle=subtle), Hysteresis()
         self._latest: deque[Array] = deque(maxlen=views)
         self._recent: deque[_Look] = deque()
         """The last second's frames, from which the empty scene is learned."""

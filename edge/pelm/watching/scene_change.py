@@ -128,9 +128,13 @@ class Reason(Enum):
 
 
 class Trigger:
-    """Decides when to ask. A scene is at rest once it has not moved for `settle_s`, and for `views` frames."""
+    """Decides when to ask. A scene is at rest once it has not moved for `settle_s`, and for `views` frames.
 
-    def __init__(self, settle_s: float, views: int, restless_s: float = _RESTLESS_S) -> None:
+    If a change may be too `subtle` for a thumbnail, as a defect is, it asks after every movement.
+    """
+
+    def __init__(self, settle_s: float, views: int, restless_s: float = _RESTLESS_S, subtle: bool = False) -> None:
+        self._is_subtle = subtle
         self._settle_s, self._views, self._most_restless_s = settle_s, views, restless_s
         self._still: deque[tuple[float, Thumbnail]] = deque()
         """The thumbnails since the last movement, reaching back no further than `settle_s` needs."""
@@ -203,7 +207,7 @@ class Trigger:
         if self._is_taught or self._answered is None:
             self._is_taught = False
             return Reason.TAUGHT
-        if has_changed or (has_moved and (in_doubt or thumbnail.differs_from(self._answered))):
+        if has_changed or (has_moved and (in_doubt or self._is_subtle or thumbnail.differs_from(self._answered))):
             return Reason.SETTLED
         if time_s - self._checked_at < _DRIFT_CHECK_S:
             return Reason.NONE
