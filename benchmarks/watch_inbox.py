@@ -1,7 +1,7 @@
 """Whether teaching what the inbox offers beats teaching as many frames at random, over a week of changing light.
 
 The frames are the parking lot's, lit by a made sun, cloud and lamp. Both stores start from one frame at noon. Each
-evening, one is taught the first frames of its inbox and the other as many crops at random. The labels are the data
+evening, one is taught a few frames of its inbox and the other as many crops at random. The labels are the data
 set's. Both are then asked about the next day.
 """
 
@@ -11,24 +11,25 @@ import math
 import random
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks import made_video
 from benchmarks.harness import arguments
 from pelm import Learner
 from pelm.arrays import Array
 from pelm.cameras import Camera
+from pelm.cameras.video import Frame
 from pelm_export import backbone_file
 from pelm_host.output import percent, show_table
 
 DAYS, SCENES_A_DAY, SPACES = 7, 8, 10
 TAUGHT_A_DAY = 8
-RATE, FRAMES_A_SCENE = 10, 6
+RATE = 10
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ def lit(photo: Path, hour: float, rng: np.random.Generator) -> Array:
     pixels = np.asarray(Image.open(photo).convert("RGB"), np.float32)
     lamp = np.linspace(0.35, 0.1, pixels.shape[1])[None, :, None] * (1.0, 0.75, 0.35) * (sun < 0.2)
     light = sun * np.array([1, 0.8 + 0.2 * sun, 0.55 + 0.45 * sun]) + lamp
-    return np.asarray((pixels * light + rng.normal(0, 6 - 4 * sun, pixels.shape)).clip(0, 255), np.uint8)
+    return np.asarray(
+        (pixels * light + (6 - 4 * sun) * rng.standard_normal(pixels.shape, np.float32)).clip(0, 255), np.uint8
+    )
 
 
 def days(photos: dict[Path, dict[str, str]], rng: np.random.Generator) -> Iterator[list[Scene]]:
@@ -58,18 +61,31 @@ def share_right(learner: Learner, day: list[Scene]) -> float:
     return sum(answer.label == scene.labels[answer.region or ""] for answer, scene in answers) / len(answers)
 
 
-def teach_the_inbox(learner: Learner, day: list[Scene], rng: random.Random) -> int:
-    """Watch the day's video, teach some of the inbox and dismiss the rest. Returns how many were taught."""
-    labels, frames_seen = {}, [0]
+class MadeCamera(Camera):
+    """Shows each of a day's scenes for a second."""
 
-    def note(count: int, _: object) -> None:
-        # What entered the inbox since the last call came from the last frame.
+    def __init__(self) -> None:
+        super().__init__("made")
+        self.day: list[Scene] = []
+        self.after_scene: Callable[[Scene], None] = lambda scene: None
+
+    def stream(self, interval_s: Callable[[], float], sleep: Callable[[float], object] = time.sleep) -> Iterator[Frame]:
+        for number, scene in enumerate(self.day):
+            for index in range(number * RATE, (number + 1) * RATE):
+                yield Frame(scene.pixels, index / RATE, index)
+            self.after_scene(scene)
+
+
+def teach_the_inbox(learner: Learner, camera: MadeCamera, day: list[Scene], rng: random.Random) -> int:
+    """Watch the day, teach some of the inbox and dismiss the rest. Returns how many were taught."""
+    labels: dict[str, str] = {}
+
+    def note_labels(scene: Scene) -> None:
         for frame in learner.inbox():
-            labels.setdefault(frame.id, day[max(frames_seen[0] - 1, 0) // FRAMES_A_SCENE].labels[frame.region or ""])
-        frames_seen[0] = count
+            labels.setdefault(frame.id, scene.labels[frame.region or ""])
 
-    list(learner.watch(progress=note))
-    note(0, None)
+    camera.day, camera.after_scene = day, note_labels
+    list(learner.watch())
     chosen = rng.sample(list(labels), min(TAUGHT_A_DAY, len(labels)))
     for id in chosen:
         learner.teach_inbox(labels[id], id)
@@ -91,18 +107,17 @@ def week(parking: Path, folder: Path, seed: int, threads: int) -> tuple[int, flo
             learner.enroll(photos[noon][name], noon, region=name)
     for name in ("inbox", "random"):
         shutil.copytree(folder / "untaught", folder / name)
-    video, taught, shares = folder / "day.avi", 0, []
+    camera, taught, shares = MadeCamera(), 0, []
     with (
         Learner.open(folder / "untaught", threads=threads) as untaught,
-        Learner.open(folder / "inbox", threads=threads, cameras={0: Camera(str(video))}) as by_inbox,
+        Learner.open(folder / "inbox", threads=threads, cameras={0: camera}) as by_inbox,
         Learner.open(folder / "random", threads=threads) as at_random,
     ):
         for number, day in enumerate(days(photos, np.random.default_rng(seed))):
             if number:
                 shares.append([share_right(learner, day) for learner in (untaught, by_inbox, at_random)])
             if number < DAYS:
-                made_video.write(video, (scene.pixels for scene in day for _ in range(FRAMES_A_SCENE)), RATE)
-                taught += (count := teach_the_inbox(by_inbox, day, rng))
+                taught += (count := teach_the_inbox(by_inbox, camera, day, rng))
                 for scene, name in rng.sample([(scene, name) for scene in day for name in boxes], count):
                     at_random.enroll(scene.labels[name], scene.pixels, region=name)
     return taught, *np.mean(shares, axis=0).tolist()

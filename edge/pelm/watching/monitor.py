@@ -30,7 +30,7 @@ from pelm.watching.scene import SceneWatch
 from pelm.watching.scene_change import QUICK_LOOK_S
 
 _STORE_CHECK_S = 0.5
-_INBOX_SIDE, _INBOX_QUALITY = 640, 90
+_INBOX_SIDE, _INBOX_QUALITY = 640, 95
 _WHOLE: Crop = (0, 0, 1, 1)
 _NOTHING_TAUGHT = Prediction("", None, "", 0.0, (), state="unknown")
 
@@ -171,7 +171,7 @@ class Monitor:
         if is_wanted and self._repeats.admits(self._time_s, answer.region, picture):
             small, jpeg = Image.fromarray(picture), io.BytesIO()
             small.thumbnail((_INBOX_SIDE, _INBOX_SIDE))
-            small.save(jpeg, "JPEG", quality=_INBOX_QUALITY)
+            small.save(jpeg, "JPEG", quality=_INBOX_QUALITY, subsampling=0)
             self._add_to_inbox(
                 jpeg.getvalue(),
                 camera=self._camera,
