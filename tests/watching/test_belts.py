@@ -90,6 +90,23 @@ def test_five_like_things_with_short_gaps_are_five(store, tmp_path, lead):
     assert things(watched(store, frames, tmp_path, rate=10, light=0)) == ["red"] * 5
 
 
+def test_parts_that_pass_are_taught_from_the_inbox_and_then_known(tiny_backbone, tmp_path):
+    with Learner.create(tmp_path / "new", tiny_backbone, hidden=0, keep_pictures=True) as learner:
+        learner.enroll("belt", noisy(belt(), 6), background=True)
+        for colour in ("red", "blue"):
+            assert watched(learner.name, running([colour] * 2, 12, 60), tmp_path).count("unknown") >= 2
+            learner.teach_inbox(colour, *(frame.id for frame in learner.inbox()))
+        assert things(watched(learner.name, running(["blue", "red"], 12, 60), tmp_path)) == ["blue", "red"]
+
+
+def test_parts_are_seen_though_the_store_does_not_know_the_empty_belt(parts, tmp_path):
+    frames = [
+        frame + np.uint8((frame == 120).all(axis=2, keepdims=True) * np.array([0, 90, 60]))
+        for frame in running(["red", "blue"], 12, 60)
+    ]
+    assert watched(parts, frames, tmp_path) == ["unknown", "red", HOSTILE_LABEL, "unknown"]
+
+
 def test_an_arm_that_sweeps_through_is_no_event(parts, tmp_path):
     frames = [belt() for _ in range(70)]
     for index, frame in enumerate(frames[20:50]):

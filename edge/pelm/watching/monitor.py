@@ -140,7 +140,10 @@ class Monitor:
                 prefix = f"{region.kind}/" if region else ""
                 backgrounds = sum(count for label, count in summary.background.items() if label.startswith(prefix))
                 # A door or a parking space has no empty scene, and whoever walks past it is no event.
-                view.watch.note_teaching(summary.strictness, backgrounds, region is None or backgrounds > 0)
+                follows_things = region is None or backgrounds > 0
+                # A store that knows no thing answers `unknown` for its empty scene too.
+                can_answer = any(label.startswith(prefix) for label in summary.classes)
+                view.watch.note_teaching(summary.strictness, backgrounds * can_answer, follows_things)
             elif isinstance(view.watch, CountWatch):
                 view.watch.note_teaching()
 

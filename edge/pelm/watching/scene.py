@@ -125,7 +125,9 @@ class SceneWatch:
         is_routine = reason is Reason.DRIFTED and not self._hysteresis.in_doubt
         frames, foreground = list(self._latest)[-1 if is_routine else 0 :], self._foreground
         answer = _Answer(self._ask(frames), frames[-1])
-        if foreground and (bounds := foreground.largest):
+        # A backdrop that the store did not call empty gives way to a scene that it does.
+        is_overruled = answer.prediction.state == "empty" != self._backdrop_verdict.state
+        if foreground and (bounds := foreground.largest) and not is_overruled:
             answer = self._look_closer(answer, frames, [bounds] * len(frames))
         prediction = answer.prediction
         is_new_thing = foreground is not None and foreground.is_all_new and reason is Reason.SETTLED
@@ -133,7 +135,9 @@ class SceneWatch:
             return
         if foreground:
             foreground.mark_reported()
-        if self._trigger.is_at_rest:
+        # Until a thing has been taught, the bare backdrop is unknown too, and that is no doubt.
+        is_bare = not prediction.best and self._foreground is not None and self._foreground.is_clear
+        if self._trigger.is_at_rest and not is_bare:
             self._on_answer(prediction, answer.picture)
         if verdict := self._hysteresis.update(prediction, thumbnail, self._strictness, reason, is_new_thing):
             yield Report(verdict, prediction.score)
@@ -142,16 +146,22 @@ class SceneWatch:
         """Learn or drop the empty scene, as an answer calls for. Returns False if the answer has proved wrong."""
         foreground = self._foreground
         if prediction.state == "empty":
+            self._backdrop_verdict = Verdict("empty")
             if foreground is None or not foreground.is_clear:
-                still = [look for look in self._recent if look.time_s >= self._trigger.still_since_s]
-                backdrop = self._learn_backdrop("empty", still if self._trigger.is_at_rest else self._recent)
+                backdrop = self._learn_backdrop("empty", self._still_looks())
                 return foreground is not None or not self._uncover_things(backdrop)
         elif foreground is None:
-            if prediction.label is None and not self._backgrounds:
-                self._learn_backdrop(prediction.state, list(self._recent)[-2:])
+            # The empty scene may be untaught, or lie in a light that it was not taught in.
+            if prediction.label is None and (not self._backgrounds or self._hysteresis.standing is None):
+                self._learn_backdrop(prediction.state, self._still_looks())
         elif foreground.is_clear and prediction.label is not None:
             self._foreground = None
         return True
+
+    def _still_looks(self) -> Sequence[_Look]:
+        """Return the frames since the scene came to rest, or if it never does, all the recent ones."""
+        since_s = self._trigger.still_since_s if self._trigger.is_at_rest else -math.inf
+        return [look for look in self._recent if look.time_s >= since_s]
 
     def _uncover_things(self, backdrop: Backdrop) -> bool:
         """Take any small known thing that lay there from the start out of the model, so that it is found next."""

@@ -112,6 +112,7 @@ def watch(
     watching: WatchFlags,
     line: options.Line,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -123,11 +124,11 @@ def watch(
     """
     from pelm.watching import Watcher
 
-    wanted = watching.for_cameras(watched)
+    wanted, sources = watching.for_cameras(watched), options.with_camera_file(cameras, camera_file)
     console = _Console(as_json, on_gone=lambda: watcher.stop())
     with (
         _logging_to_stderr(),
-        open_target(target, line, threads=threads, cameras=cameras) as learner,
+        open_target(target, line, threads=threads, cameras=sources) as learner,
         Watcher(learner, wanted, outputs=[console]) as watcher,
         _stopped_by_signals(watcher.stop),
     ):
