@@ -40,9 +40,9 @@ def parts(tiny_backbone, tmp_path_factory):
 
 
 def watched(store, frames, folder, rate=20, light=0.2):
-    rng = np.random.default_rng(0)
-    gains = 1 + light * np.sin(np.arange(len(frames)) / 100)
-    filmed = [noisy(frame * gain, 1, rng)[0] for frame, gain in zip(frames, gains, strict=True)]
+    noise = np.random.default_rng(0).normal(0, 3, (7, *frames[0].shape)).astype(np.float32)
+    gains = 1 + light * np.sin(np.arange(len(frames), dtype=np.float32) / 100)
+    filmed = [(frame * gains[at] + noise[at % 7]).clip(0, 255).astype(np.uint8) for at, frame in enumerate(frames)]
     camera = Camera(str(write_clip(folder / "clip.avi", filmed, rate)))
     with Learner.open(store, threads=1, cameras={0: camera}) as learner:
         return [event.label or event.state for event in learner.watch()]
@@ -93,9 +93,11 @@ def test_five_like_things_with_short_gaps_are_five(store, tmp_path, lead):
 def test_parts_that_pass_are_taught_from_the_inbox_and_then_known(tiny_backbone, tmp_path):
     with Learner.create(tmp_path / "new", tiny_backbone, hidden=0, keep_pictures=True) as learner:
         learner.enroll("belt", noisy(belt(), 6), background=True)
-        for colour in ("red", "blue"):
-            assert watched(learner.name, running([colour] * 2, 12, 60), tmp_path).count("unknown") >= 2
-            learner.teach_inbox(colour, *(frame.id for frame in learner.inbox()))
+        assert watched(learner.name, running(["red", "red", "blue"], 12, 60), tmp_path).count("unknown") >= 3
+        frames = [frame.id for frame in learner.inbox()]
+        assert 2 <= len(frames) <= 3
+        learner.teach_inbox("blue", frames[0])
+        learner.teach_inbox("red", *frames[1:])
         assert things(watched(learner.name, running(["blue", "red"], 12, 60), tmp_path)) == ["blue", "red"]
 
 
