@@ -49,6 +49,7 @@ def enroll(
     ] = None,
     interval: options.Interval = 0.2,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -56,6 +57,7 @@ def enroll(
 
     If one picture is bad, none is learned. Pictures that the class holds already are skipped.
     """
+    cameras = options.with_camera_file(cameras, camera_file)
     if background and not_this:
         raise typer.BadParameter("--background is for an empty scene and --not-this for a thing; give only one.")
     default_label = _BACKGROUND_LABEL if background else _NOT_THIS_LABEL if not_this else None

@@ -36,6 +36,7 @@ def predict(
     count: Annotated[int | None, Option(min=1, metavar="N", help="Answers to give from a camera. Default: 1.")] = None,
     interval: options.Interval = 0.0,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -44,6 +45,7 @@ def predict(
     A picture of nothing known is answered as unknown, and one of a taught background is also marked as empty.
     A bad picture is named, the rest are answered, and the exit status is 1.
     """
+    cameras = options.with_camera_file(cameras, camera_file)
     if (watch or count or cameras) and not names_camera(images[-1:] if watch else images):
         raise typer.BadParameter("--watch, --count and --camera need a camera:N, and --watch needs it last.")
     if draw is not None and names_camera(images):

@@ -193,6 +193,7 @@ def snapshot(
     line: options.Line,
     crop: options.Crop = None,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     as_json: options.Json = False,
 ) -> None:
     """Save a camera's picture as the backbone sees it.
@@ -204,6 +205,7 @@ def snapshot(
     from pelm import disk
     from pelm_host.files import check_output
 
+    cameras = options.with_camera_file(cameras, camera_file)
     kind = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}.get(output.suffix.lower())
     if kind is None:
         raise typer.BadParameter("the name must end in .png or .jpg.", param_hint="--output")

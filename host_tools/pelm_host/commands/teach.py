@@ -42,12 +42,14 @@ def teach(
     ] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's link.")] = False,
     cameras: options.Cameras = None,
+    camera_file: options.CameraFile = None,
     threads: options.Threads = None,
 ) -> None:
     """Teach, try and correct in a browser, with a live camera.
 
     It prints a link to the page, and runs until Ctrl-C. Whoever has that link can see and change the store.
     """
+    cameras = options.with_camera_file(cameras, camera_file)
     with suppress(KeyboardInterrupt), teaching_site(target, line, listen, certificate, cameras or (), threads) as site:
         show(link := site.link(once=False))
         if not site.listener.is_private:
