@@ -36,8 +36,10 @@ def accepted_and_right(learner: Learner, rows: list[Sample]) -> list[float]:
     for pair in random.Random(0).sample(pairs, DRAWS):
         is_taught = np.isin(frames, pair)
         is_asked = ~np.isin(days, days[is_taught])
-        learner.learn(zip(embeddings[is_taught], labels[is_taught], strict=True))
-        shares.append(learner.evaluate(zip(embeddings[is_asked], labels[is_asked], strict=True)).accepted_and_right)
+        learner.learn(zip(embeddings[is_taught], (f"space/{label}" for label in labels[is_taught]), strict=True))
+        # Any region of the kind has the same classifier, which takes embeddings.
+        answers = learner.classifier().regions[rows[0].region].predict(embeddings[is_asked], labels[is_asked])
+        shares.append(float(np.mean([answer.label == answer.image for answer in answers])))
         learner.undo()
     return shares
 

@@ -181,8 +181,8 @@ def test_a_class_that_is_live_here_and_residue_there_never_enters_m_twice(tmp_pa
         learner.enroll("new", clusters(1100, seed=1)[0])
         assert learner.forget("c0").residue == 100
     before = digest(here)
-    with Learner.open(here) as learner, pytest.raises(StoreError, match="forgotten class"):
-        learner.merge(there)
+    with Learner.open(here) as learner, pytest.raises(StoreError, match="residue of a class"):
+        learner.merge(there, revive=True)
     assert digest(here) == before
 
 
@@ -190,7 +190,7 @@ def test_a_class_that_comes_back_takes_its_residue_out_of_m(tmp_path):
     here, there = taught(tmp_path / "here", keep=5), taught(tmp_path / "there")
     with Learner.open(here) as learner:
         assert learner.forget("c0").residue > 300
-        learner.merge(there)
+        learner.merge(there, revive=True)
         assert (learner.info().residue, learner.info().digest) == (0, digest(there))
 
 

@@ -67,6 +67,11 @@ def test_a_kind_follows_renames_and_one_that_was_never_taught_is_unknown(garage,
             assert said(learner.predict(asked, region=["bin", "door"])) == [("bin", "out"), ("door", "shut")]
 
 
+def test_tune_judges_kept_samples_as_their_regions_are_answered(garage):
+    """The door's pictures are the left space's too, so among all four classes half of them would be wrong."""
+    assert garage.tune().curve[0].accepted_and_right == 1
+
+
 def test_samples_that_name_their_regions_are_learned_and_evaluated(garage, frame):
     path, labels = frame("green", "red", "green", number=5), ["free", "taken", "shut"]
     rows = [Sample(str(path), path, label, region=name) for name, label in zip(BOXES, labels, strict=True)]

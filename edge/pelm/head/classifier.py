@@ -1,7 +1,7 @@
 """Embeddings → answers: a solution, with the labels and kinds of its classes and the strictness."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from pelm.head.measurements import MeasurementSolution
 from pelm.head.recipe import Recipe
 from pelm.head.score import EmbeddingSolution
 from pelm.head.solution import Solution
+from pelm.head.solver import Solver
 from pelm.results import Kind, Prediction, State
 
 DECLINED_CONFIDENCE = 1e-3
@@ -21,6 +22,9 @@ _EMPTY_CONFIDENCE = 0.5
 # The mean of several views is less noisy than any one, which raises a stranger's logit too, by up to about this much.
 # So that much of a gain over the single views is taken back, and the strictness keeps its meaning.
 _GAIN_OF_MANY_VIEWS = 1.2
+# A region is a fixed place that nearly always shows one of its taught states, in whatever light the day brings. So
+# strangers are rarer there than in a whole picture, and the odds of a known thing are higher by this logit.
+_GAIN_IN_A_REGION = 0.85
 # exp(−600) is still a float64, so that every class keeps a score above zero.
 _DEEPEST_FALL = -600
 # Samples are scored in blocks of at most this many values, whatever the number of classes.
@@ -29,6 +33,13 @@ SCORES_AT_ONCE = 2**19
 
 def solution_type(recipe: Recipe) -> type[Solution]:
     return MeasurementSolution if recipe.scale else EmbeddingSolution
+
+
+def fit_for_regions(solver: Solver, numbers: list[int]) -> Solution:
+    """Fit a solution for the classes of one kind of region."""
+    solution = EmbeddingSolution.fit(solver, numbers)
+    assert isinstance(solution, EmbeddingSolution)
+    return replace(solution, bias=solution.bias + _GAIN_IN_A_REGION)
 
 
 @dataclass(frozen=True)

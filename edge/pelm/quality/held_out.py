@@ -5,15 +5,15 @@ rest.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
 
 from pelm.arrays import Array
 from pelm.batches import Progress, batched, counted
-from pelm.head.classifier import Classifier, solution_type
+from pelm.head.classifier import Classifier, fit_for_regions, solution_type
 from pelm.head.hidden import BULK_ROWS, hidden_layers
 from pelm.head.recipe import Recipe
 from pelm.head.solver import MAX_UPDATE_ROWS, Solver
@@ -41,6 +41,8 @@ class KeptRows:
     """(n,) indices into `kinds`."""
     bursts: Array
     """(n,) equal for the samples of one enrolment."""
+    region_kinds: Mapping[int, str] = field(default_factory=dict)
+    """The kind of region that a class belongs to, by its index."""
 
     @staticmethod
     def read(store: Reading, most: int = MOST_ROWS) -> "KeptRows":
@@ -53,7 +55,9 @@ class KeptRows:
         for block in batched(range(len(samples)), BULK_ROWS):
             rows[block] = store.to_rows(store.logged([samples[index] for index in block]))
         bursts = np.array([sample.enrolment for sample in samples], np.intp)
-        return KeptRows(store.recipe, [entry.kind for entry in live], rows, classes[chosen], bursts)
+        kinds = {region.kind for region in store.regions.values()}
+        of_regions = {at: kind for at, entry in enumerate(live) for kind in kinds if entry.label.startswith(f"{kind}/")}
+        return KeptRows(store.recipe, [entry.kind for entry in live], rows, classes[chosen], bursts, of_regions)
 
 
 def choose(classes: Array, most: int = MOST_ROWS) -> Array:
@@ -79,8 +83,19 @@ def answers(kept: KeptRows, progress: Progress | None = None) -> Iterator[Predic
             folds[kept.classes == number] = _folds(kept.bursts[kept.classes == number], turn)
     used = sorted(set(folds.tolist()) - {_NEVER})
     for fold in counted(used, len(used), progress):
-        is_out = folds == fold
-        yield from _classifier(kept, ~is_out).predict_rows(kept.rows[is_out], list(map(str, kept.classes[is_out])))
+        solver, by_kind = _solver(kept, folds != fold), defaultdict(list)
+        for number in sorted(solver.classes.n):
+            by_kind[kept.region_kinds.get(number)].append(number)
+        for kind, numbers in by_kind.items():
+            if not (is_asked := (folds == fold) & np.isin(kept.classes, numbers)).any():
+                continue
+            solution = (solution_type(kept.recipe).fit if kind is None else fit_for_regions)(solver, numbers)
+            classifier = Classifier(
+                kept.recipe, list(map(str, numbers)), [kept.kinds[n] for n in numbers], solution, 0.0
+            )
+            yield from classifier.predict_rows(kept.rows[is_asked], list(map(str, kept.classes[is_asked])))
+        # Or its factor would be in memory beside the next one's M.
+        del solver
 
 
 def recalls(kept: KeptRows) -> dict[int, float]:
@@ -120,8 +135,7 @@ def _folds(bursts: Array, turn: int) -> Array:
     return np.asarray((groups + turn) % _FOLDS)
 
 
-def _classifier(kept: KeptRows, is_taught: Array) -> Classifier:
-    """Solve for only these samples, with class numbers as the labels."""
+def _solver(kept: KeptRows, is_taught: Array) -> Solver:
     recipe = kept.recipe
     layers = hidden_layers(recipe)
     taught = np.flatnonzero(is_taught)
@@ -137,8 +151,4 @@ def _classifier(kept: KeptRows, is_taught: Array) -> Classifier:
         for block in np.split(taught, range(BULK_ROWS, len(taught), BULK_ROWS)):
             sums.add(layers(kept.rows[block]).astype(np.float64), kept.classes[block])
         solver = Solver.from_sums(recipe, sums)
-    numbers = np.unique(classes).tolist()
-    kinds = [kept.kinds[number] for number in numbers]
-    return Classifier(
-        recipe, [str(number) for number in numbers], kinds, solution_type(recipe).fit(solver, numbers), 0.0
-    )
+    return solver

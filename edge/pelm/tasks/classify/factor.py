@@ -1,10 +1,9 @@
 """Solving with as little work as possible: a few new rows update the last Cholesky factor."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from pelm.arrays import Array
-from pelm.head.classifier import solution_type
+from pelm.head.classifier import fit_for_regions, solution_type
 from pelm.head.hidden import hidden_layers
 from pelm.head.solver import MAX_ROWS_ON_A_FACTOR, MAX_UPDATE_ROWS, Solver
 from pelm.store import State, Store
@@ -72,9 +71,10 @@ def _fit(state: State, factor: _Factor, workspace: Workspace) -> tuple[State, di
     """Call it with the workspace locked, or another thread's M could be in memory beside this factor."""
     # These are small products in numpy's and scipy's BLAS by turns, whose threads would spin against each other.
     with blas_threads(1, load_scipy=False):
-        fit = partial(solution_type(state.settings.recipe).fit, factor.solver)
-        arrays = fit([entry.number for entry in state.live]).arrays()
+        arrays = solution_type(state.settings.recipe).fit(factor.solver, [one.number for one in state.live]).arrays()
         for index, numbers in enumerate(classes_by_kind(state).values()):
-            arrays |= {f"{index}/{name}": array for name, array in fit(numbers).arrays().items()}
+            arrays |= {
+                f"{index}/{name}": array for name, array in fit_for_regions(factor.solver, numbers).arrays().items()
+            }
     workspace.factor = factor
     return state, arrays
