@@ -78,10 +78,15 @@ def _spreads(solver: Solver) -> tuple[float, float]:
     n = np.array(list(everyone.n.values()))
     means = np.array([everyone.p[number][:columns] / count for number, count in everyone.n.items()])
     squares = max(float(solver.diagonal[:columns].sum()), 1e-30)
-    within, freedom, others = max(squares - n @ squared_lengths(means), 0), n.sum() - len(n), len(n) - 1
+    within, freedom = max(squares - n @ squared_lengths(means), 0), n.sum() - len(n)
+    scatter = within / n.sum()
+    # Of a class that was forgotten under a limit, only the scatter is left, so its mean says nothing.
+    if (has_mean := means.any(axis=1)).any():
+        means, n = means[has_mean], n[has_mean]
+    others = len(n) - 1
     # Every class counts alike in the variance. The means already differ by 1/n of the spread within their classes.
     variance = means.var(axis=0, ddof=min(others, 1)).sum() + within / max(freedom, 1) * np.mean(1 - 1 / n)
-    of_backbone = solver.recipe.spread * squares / n.sum()
+    of_backbone = solver.recipe.spread * max(np.average(squared_lengths(means), weights=n) + scatter, 1e-30)
     typical = np.average([of_backbone, _SPREAD_OF_VARIANCE * variance], weights=[_BACKBONE_CLASSES, others])
     return float((within + typical) / (freedom + 1)), float(typical)
 
