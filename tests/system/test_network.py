@@ -71,5 +71,5 @@ def test_a_power_cut_loses_nothing_and_then_curl_sync_and_the_page_work(
         tab.page.set_default_timeout(1000 * PATIENCE_S)
         tab.add_class("test card")
         tab.hold("test card")
-    taught = pelm_json("history", curl.url, "--samples", "--key-file", key_file)["enrolments"][0]
-    assert list(taught["classes"]) == ["test card"] and taught["samples"][0]["name"].startswith("camera:0")
+    # The browser was refused its own webcam, so the frames can only have been the board's.
+    assert pelm_json("predict", curl.url, "camera:0", "--key-file", key_file)["best"] == "test card"

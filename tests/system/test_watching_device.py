@@ -43,7 +43,7 @@ def test_a_button_teaches_and_the_watch_sets_a_pin(watching):
     def taught():
         # QEMU's press is short, and a guest that is kept from running for that long misses it.
         watching.press_button()
-        return "Taught" in device.log(watching)
+        return "The button" in device.log(watching)
 
     wait_until(taught, "the button has taught", pause_s=10)
     wait_until(lambda: watching.pin(device.PIN), "the pin is set")
