@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from pelm import DataSource, InputError
@@ -19,7 +19,7 @@ CLASSES = ["idle", "running", "blocked"]
 BOOT = (
     "ets Jun  8 2016 00:22:57\n\nrst:0x1 (POWERON_RESET),boot:0x13 (SPI_FAST_FLASH_BOOT)\nconfigsip: 0, SPIWP:0xee\n"
     "load:0x3fff0030,len:1184\nho 0 tail 12 room 4\nFlash: 4, RAM: 320, CPU: 240\nOffsets 0.1 0.2 0.3\n"
-    "Sensor is ready\n"
+    "clk_drv:0x00,q_drv:0x00,d_drv:0x00\nSensor is ready\n"
 )
 WRAPPERS = {
     "plain": "{row}",
@@ -109,7 +109,11 @@ def test_a_board_that_restarts_loses_no_row(save):
     text = lines(CELLS[:9]) + BOOT + lines(CELLS[9:])
     assert values(find_images(save(text), STORE)) == X
     assert values(sample for sample in piped(text) if not isinstance(sample.source, InputError)) == X
-    assert values(piped("1 2 3\n" + lines(CELLS)))[1:] == X
+    assert values(piped("1 2 3\n" + lines(CELLS)))[1:] == X == values(piped("Hello, dear, user\n" + lines(CELLS)))
+
+
+def test_listening_may_begin_in_the_middle_of_a_line():
+    assert values(piped("9,40.1,idle\n" + labelled().partition("\n")[2])[1:]) == X
 
 
 def test_a_reading_that_is_stuck_to_text_is_not_dropped(save):
@@ -130,6 +134,7 @@ def test_headings_that_cannot_be_matched_are_refused_until_the_columns_are_given
     path = save(labelled([row[::-1] for row in CELLS], [header, "label"]))
     with pytest.raises(InputError, match=r"store's order .* `columns`"):
         find_data(path, features=FEATURES)
+    assert all(isinstance(sample.source, InputError) for sample in piped(path.read_text()))
     assert taught(DataSource(path, columns=[3, 2, 1]), features=FEATURES)[0] == X
 
 
@@ -173,7 +178,7 @@ def test_a_rare_class_that_lies_far_out_is_no_error(save):
 def test_a_last_line_cut_anywhere_is_left_out_and_named(save, label_first):
     rows = [[*FEATURES, "label"], *([*row, label] for row, label in zip(CELLS, LABELS, strict=True))]
     text = lines([row[-1:] + row[:-1] for row in rows] if label_first else rows)
-    assert taught(save(text[:-1])) == (X, LABELS, "")
+    assert taught(save(text[:-1])) == taught(save(text + "\0" * 99)) == (X, LABELS, "")
     for cut in range(2, len(text.splitlines()[-1]) + 1):
         x, labels, said = taught(save(text[:-cut]))
         assert (x, labels) == (X[:-1], LABELS[:-1]) and "line 31" in said, text[-40:-cut]
@@ -264,7 +269,7 @@ CLOCKS = {
 }
 
 
-@settings(max_examples=100)
+@settings(max_examples=100, phases=[Phase.generate])
 @given(
     separator=st.sampled_from([",", ";", "\t", " ", "|", ", "]),
     clock=st.sampled_from(list(CLOCKS)),

@@ -15,10 +15,12 @@ from typer.testing import CliRunner
 
 from benchmarks.budget_workload import command_peaks, folder_bytes, made_up_embeddings
 from pelm import Learner, PelmError
+from pelm_export import backbone_file
 from pelm_host.boards import find_board
 from pelm_host.budget import check_store, thesis
 from pelm_host.budget.backbones import find_backbone, read_backbone
 from pelm_host.cli import build_app
+from tests import scenes
 from tests.helpers import need, pairs, pelm, pelm_json
 from tests.host import running
 
@@ -250,3 +252,34 @@ def test_a_file_that_is_no_backbone(tmp_path, tiny_backbone):
         run("--backbone", tmp_path / "cut.onnx")
     with pytest.raises(PelmError, match="leave out --runtime"):
         run("--backbone", tmp_path / "whole.onnx", "--runtime", "tflite")
+
+
+def test_flash_grows_with_every_embedding_kept_and_levels_off_under_a_limit():
+    flash = {(point["keep"], point["years"]): point["flash_bytes"] for point in budget("--keep", 5000)["growth"]}
+    seven_years = 7 * 365.25 * 100
+    assert (
+        (flash["all", 10] - flash["all", 3]) / seven_years > 1632 > 4 * (flash[5000, 10] - flash[5000, 3]) / seven_years
+    )
+    assert "with --keep all" in (shown := run().stdout) and "with --keep 20000" in shown
+
+
+def test_a_server_that_listens_needs_more_memory():
+    plain, listening = (budget("--board", "pi4", *flags)["limits"]["ram"] for flags in ((), ("--listen",)))
+    assert 0 < listening["needed_bytes"] - plain["needed_bytes"] < 20 * 2**20
+
+
+@pytest.mark.parametrize("task", ["inspect", "find"])
+def test_a_store_of_cells_is_budgeted_as_it_is_and_as_it_will_be(tmp_path, task):
+    with Learner.create(tmp_path, backbone_file("random-cnn", task), task=task, hidden=64) as learner:
+        learner.learn([scenes.tray(n) if task == "find" else (scenes.part(n), "good") for n in range(6)])
+        learner.solve()
+    real, predicted = budget("--store", tmp_path), budget("--store", tmp_path, "--samples", 6)
+    assert real["flash_bytes"] == folder_bytes(tmp_path) == pytest.approx(predicted["flash_bytes"], rel=0.2)
+    assert (real["plan"]["task"], real["plan"]["samples"]) == (task, 6)
+    assert budget("--task", task, "--board", "pi-zero-2w")["fits"]
+
+
+@pytest.mark.parametrize("task", ["inspect", "find"])
+def test_the_default_backbones_maps_are_known_by_name(default_backbone, task):
+    named, read = find_backbone(None, None, None, task=task), read_backbone(backbone_file(task=task))
+    assert (named.parameters, named.maps) == (read.parameters, read.maps)

@@ -110,7 +110,7 @@ class _DataPath:
             if len(sheet.first_lines()) == 1:
                 raise InputError(f"{file} is empty but for one line; check that it is the right file.")
             no_pictures = NoPicturesError(
-                f"{file} must list picture paths or rows of numbers, with their labels, but no row has both; "
+                f"{file} must list picture paths or rows of plain numbers, with their labels, but no row has both; "
                 "if it gives pictures by their ids, name their folder with ",
                 Argument("pictures"),
                 ".",

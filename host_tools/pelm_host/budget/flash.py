@@ -102,6 +102,11 @@ def _mark_bytes(plan: Plan) -> int:
     return round(plan.removed * _pages(plan).mark_bytes)
 
 
+def _listed_samples(plan: Plan) -> int:
+    """Return how many samples have a row in the database. With `keep` at 0, a checkpoint drops their ids too."""
+    return plan.samples % rows_between_checkpoints(plan) if plan.keep == 0 else plan.samples
+
+
 def _database_bytes(plan: Plan) -> int:
     """Return the size of the database. It is as large as it was just before its last checkpoint, or as it is now."""
     pages, every = _pages(plan), rows_between_checkpoints(plan)
@@ -109,7 +114,8 @@ def _database_bytes(plan: Plan) -> int:
     covered = plan.samples // every * every
     # Just before the last checkpoint, or now.
     slots = max(min(covered - every, keep) + every if covered else 0, min(covered, keep) + plan.samples - covered)
-    rows = slots * pages.embedding_bytes + plan.samples * pages.sample_bytes + covered * pages.index_bytes
+    rows = slots * pages.embedding_bytes + _listed_samples(plan) * pages.sample_bytes
+    rows += 0 if plan.keep == 0 else covered * pages.index_bytes
     return pages.empty_bytes + round(rows + plan.classes * pages.class_bytes)
 
 
@@ -125,7 +131,7 @@ def predict_flash(plan: Plan) -> Flash:
         pictures=round(kept_pictures(plan) * _one_picture_bytes(plan)),
         marks=_mark_bytes(plan),
         reserve=reserve_bytes(
-            round(plan.samples * plan.rows_a_sample),
+            round(_listed_samples(plan) * plan.rows_a_sample),
             kept_pictures(plan) * _picture_slots(plan),
             0 if plan.keep is None else m + p,
         ),

@@ -136,8 +136,8 @@ class ColumnFinder:
         return Columns(features, self._features if is_matched else headings, label, self._part, warnings)
 
     def _has_header(self, headings: Sequence[str]) -> bool:
-        """Where spaces part the cells, any line of as many words looks like a header, such as `Sensor is ready`."""
-        is_sure = self._grid.separator != " " or self._grid.usual.names or match_headings(headings, self._features)
+        """Whether the columns have names to compare with the store's. `Sensor is ready` names none."""
+        is_sure = self._grid.is_header_sure or match_headings(headings, self._features)
         return len(headings) == len(self._features) > 0 and bool(is_sure)
 
     def _named(self, names: Iterable[str | int]) -> list[int]:

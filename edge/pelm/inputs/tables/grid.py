@@ -30,6 +30,8 @@ class Grid:
     width: int
     usual: Row
     """A row that is written as most are."""
+    is_header_sure: bool
+    """False if the header may be a line of a board's boot text that happens to have as many cells."""
 
     def title(self, column: int) -> str:
         """Return what a message calls a column."""
@@ -45,8 +47,11 @@ class Grid:
             return not is_alike and (bool(row.names) or not all(is_number(row[column]) for column in self.numeric))
         filled = list(filter(None, row.cells))
         if not any(is_number(row[column]) for column in self.numeric):
-            is_header = filled == list(filter(None, self.header))
-            return len(filled) == 1 or len(row.cells) != self.width or is_comment(row) or is_header
+            if len(filled) == 1 or is_comment(row) or filled == list(filter(None, self.header)):
+                return True
+            # A row of NaN, or a header with other columns, is a fault that must be reported.
+            is_faulty = {*filled} & {*self.header} or all(row[column] in _NO_VALUE for column in self.numeric)
+            return len(row.cells) != self.width or not is_faulty
         if _SUMMARY.fullmatch(row[self.numeric[0]]):
             return True
         # A class may be called "average" too, but then its row is as full as any other.
@@ -77,12 +82,14 @@ def find_grid(name: str, lines: Sequence[str], first_line: int = 1, *, by_last_r
     body = [row for row in rows[start:] if not is_comment(row)]
     if not (whole := [row for row in body if _is_data(row, columns)]):
         return None
-    width = Counter(len(row.cells) for row in whole).most_common(1)[0][0]
+    widths = Counter(len(row.cells) for row in whole)
+    width = max(widths, key=lambda each: (widths[each], each == len(usual.cells)))
     filled = Counter(column for row in whole for column, cell in enumerate(row.cells) if cell not in _NO_VALUE)
     counts = Counter(column for row in whole for column in _numbers(row))
     numeric = [c for c in range(width) if c in columns or filled[c] < 2 * counts[c]]
     header = list(usual.names) or _find_header(rows[:start], width)
-    grid = Grid(separator, _with_row_numbers(name, header, body, width), body, numeric, width, usual)
+    is_sure = bool(usual.names) or (separator != " " and _heads(header, rows[:start][-2:], usual))
+    grid = Grid(separator, _with_row_numbers(name, header, body, width), body, numeric, width, usual, is_sure)
     body[:] = [row for row in body if not grid.is_note(row)]
     return grid if body else None
 
@@ -148,6 +155,12 @@ def _find_header(above: list[Row], width: int) -> list[str]:
 
     header = max(reversed(rows), key=merit, default=[])
     return header if len(header) == width or names_label(header) else []
+
+
+def _heads(header: list[str], just_above: list[Row], usual: Row) -> bool:
+    """Whether the header stands just above the data, and is written like it and not like a sentence."""
+    rows = (row for row in just_above if header and header[-1] in row.cells)
+    return any(row.is_spaced <= usual.is_spaced for row in rows) and not re.search("[:=]", "".join(header))
 
 
 def _with_row_numbers(name: str, header: list[str], body: list[Row], width: int) -> list[str]:

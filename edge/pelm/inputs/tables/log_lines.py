@@ -13,9 +13,11 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIME = r"(?:[A-Z][a-z]{2} ){0,2}[\d./T -]{0,12}\d:\d\d[\d:.]*Z?"
 _IN_BRACKETS = r"\[(?:[^\]]{0,30}\d:\d\d[^\]]{0,30}| *[\w.]+)\] *(?:-?>|:)?"
 _BEFORE_ARROW = rf"(?:{_TIME}(?:,\d{{3}})?|[\d.]*) *[-=]?>"
-_STAMP = re.compile(rf" *(?:{_IN_BRACKETS}|{_BEFORE_ARROW}) *(?=[^\s,;|])")
+_STAMP = re.compile(rf" *(?:{_IN_BRACKETS}|\({_TIME}\)|{_BEFORE_ARROW}) *(?=[^\s,;|])")
 # A bare time is a stamp unless the rest of a date follows it. Where spaces part the cells, it is simply a column.
-_BARE_STAMP = re.compile(rf"{_TIME}(?: -)? +(?![\s,;|+]|[AaPp][Mm]\b|[A-Z]{{3,4}}[,;\t|]|20\d\d[,;\t|]|-\d\d:?00\b)")
+_BARE_STAMP = re.compile(
+    rf"{_TIME}(?: -| \|(?=[^|]*$))? +(?![\s,;|+]|[AaPp][Mm]\b|[A-Z]{{3,4}}[,;\t|]|20\d\d[,;\t|]|-\d\d:?00\b)"
+)
 _TAG = re.compile(r'[^,;\t|:="]{1,60}: +(?=[-+.\d(\[][^:=]*$)')
 _BRACKETED = re.compile(r"""[(\[{<]+ *(?:[-+.\d"']|.*[)\]}>][,;]?\s*$)""")
 _CLOSING = re.compile(r"(?<=[)\]}>])[,;](?=\s*$)")
@@ -38,14 +40,14 @@ def split_log(name: str, lines: Iterable[str], separator: str, first_line: int =
             yield bare
 
     for row in split_rows(name, bare_lines(), separator, first_line):
-        row.prefix, row.is_ended = prefix, line.endswith("\n")
+        row.prefix, row.is_spaced, row.is_ended = prefix, ", " in line, line.endswith("\n")
         yield _unpaired(row) if is_wrapped else row
 
 
 def _unwrapped(line: str, separator: str) -> tuple[str, str]:
     """Return the letters of a line's tag, and the line without its colours, stamp, tag and brackets."""
     line = _COLOUR.sub("", line) or "\n"
-    if stamp := _STAMP.match(line) or (_BARE_STAMP.match(line) if separator != " " or line[0].isalpha() else None):
+    if stamp := _STAMP.match(line) or (_BARE_STAMP.match(line) if separator != " " or line[:1].isalpha() else None):
         line = line[stamp.end() :]
     tag = _TAG.match(line)
     line = line[tag.end() :] if tag else line

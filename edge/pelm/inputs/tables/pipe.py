@@ -36,7 +36,7 @@ class _Pipe:
         self._readers: list[RowReader] = []
         self._above: deque[str] = deque(maxlen=_REMEMBERED_LINES)
         self._doubtful: RowReader | None = None
-        self._has_rows = False
+        self._refused = 0
 
     def take(self, number: int, line: str) -> list[Sample]:
         """Return the samples that this line settles."""
@@ -58,26 +58,31 @@ class _Pipe:
             if grid is not None and not (_is_surely_data(grid) and 2 * len(grid.numeric) > grid.width):
                 return []
             # Listening may have begun in the middle of a line, so this one is named and the next is tried.
-            self._above[-1], self._has_rows = "\n", True
+            self._above.pop()
+            self._refused += 1
             return [Sample(f"{self._name}:{number}", InputError(*as_clause(error)))]
         self._doubtful = reader
-        return self._adopt(reader) if finder.knows_headings or _is_surely_data(grid) else []
+        # After several rows that were too long, one that is right may only have been cut short.
+        is_sure = finder.knows_headings or (_is_surely_data(grid) and self._refused < 2)
+        return self._adopt(reader) if is_sure else []
 
     def finish(self) -> list[Sample]:
         """Return a doubtful row, if the stream held nothing else."""
-        if not self._has_rows and self._doubtful is None:
+        if self._readers or self._refused:
+            return []
+        if self._doubtful is None:
             raise InputError(f"No row of {self._intake.dim} numbers came on {self._name}; check what is sent there.")
-        return self._adopt(self._doubtful) if self._doubtful and not self._has_rows else []
+        return self._adopt(self._doubtful)
 
     def _adopt(self, reader: RowReader) -> list[Sample]:
         self._readers.append(reader)
         self._above.clear()
-        self._doubtful, self._has_rows = None, True
+        self._doubtful = None
         return list(map(reader.sample, reader.grid.body))
 
 
 def _is_surely_data(grid: Grid) -> bool:
     row = grid.usual
     has_words = row.prefix or row.names or any(cell[:1].isalpha() for cell in row.cells)
-    is_headed = grid.header and not row.names and grid.separator != " "
+    is_headed = grid.is_header_sure and not row.names
     return bool(not has_words or is_headed or (len(grid.body) > 1 and grid.body[-2].line == grid.body[-1].line - 1))

@@ -47,6 +47,8 @@ class Row:
     """The letters of whatever a logger wrote before the cells, such as `data` for `[12.5] data: 1,2,3`."""
     names: tuple[str, ...] = ()
     """The name of each cell, if they were written as `name:value`."""
+    is_spaced: bool = False
+    """Whether a space follows some comma in its line."""
     is_ended: bool = True
     """False for a last line that has no line end, and so may have been cut short."""
 
@@ -90,7 +92,8 @@ class Sheet:
     def lines(self) -> Iterator[str]:
         try:
             for number, line in enumerate(io.TextIOWrapper(io.BytesIO(self._data), self._encoding), 1):
-                if "\0" in line:
+                # A power cut may leave zeros after the last byte that was written.
+                if "\0" in (line := line.rstrip("\0")):
                     raise InputError(
                         f"Line {number} of {self.name} holds NUL bytes, so the file is damaged or not text; mend it."
                     )
@@ -122,7 +125,7 @@ class Sheet:
         if not names:
             raise self._not_text()
         # They are ranked as prose, which in a short table may put a code page above UTF-8, or Cyrillic into `piña`.
-        if "utf_8" in names and b"\0" not in self._data:
+        if "utf_8" in names and b"\0" not in self._data[:_PROBED_CHARACTERS].rstrip(b"\0"):
             return "utf_8"
         return "cp1252" if names[0] == "cp1251" and _LATIN_WORD.search(self._data) else names[0]
 
