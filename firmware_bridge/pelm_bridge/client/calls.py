@@ -176,12 +176,13 @@ class Calls:
             body = encode_map(request)
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object!r} is not valid text; type it again.") from None
-        if len(body) <= _UNCHECKED_BYTES or command in _OUT_OF_ORDER:
-            return self._ask(command, {"wait_ms": _SHORT_WAIT_MS, **request})
-        offset, sha = 0, hashlib.sha256(body).digest()
+        is_whole = self.link.is_fast or len(body) <= _UNCHECKED_BYTES or command in _OUT_OF_ORDER
+        offset, sha = 0, b"" if is_whole else hashlib.sha256(body).digest()
 
         def chunk() -> tuple[int, Map]:
             control.check_not_ended()
+            if is_whole:
+                return command, {"wait_ms": _SHORT_WAIT_MS, **request}
             end = offset + self._chunk_bytes()
             fields = {"data": body[offset:end], **({"off": offset} if offset else {})}
             if end < len(body):
@@ -222,8 +223,7 @@ class Calls:
         return decode_map(bytes(data), len(data))
 
     def _chunk_bytes(self) -> int:
-        is_crowded = self._line.shared and not self.link.is_fast
-        return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if is_crowded else self.link.chunk_bytes
+        return min(self.link.chunk_bytes, _SHARED_CHUNK_BYTES) if self._line.shared else self.link.chunk_bytes
 
     def _ask(self, command: int, fields: Map) -> Map:
         return self._exchange(lambda: (command, fields))[1]

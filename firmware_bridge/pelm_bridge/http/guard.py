@@ -93,7 +93,10 @@ class AccessGuard:
         self._guessers: dict[str, _Guesser] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, headers, app = Request(scope), list(_RAW_HEADERS), self._app
+        request, app = Request(scope), self._app
+        # These instruct browsers. A program that sends its own secret would only spend time on reading them.
+        is_program = request.headers.get("authorization", "").startswith("Bearer ") and scope["method"] == "POST"
+        headers = [] if is_program else list(_RAW_HEADERS)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -102,10 +102,11 @@ def _predict(service: Service, call: Call) -> Work:
 
     def work(job: Job) -> Map:
         learner = service.learner
-        # Solve first, so that a frame does not go stale meanwhile. `solve` itself would write to the card.
-        learner.classifier()
+        if given.has_camera:
+            # Solve first, so that a frame does not go stale meanwhile. `solve` itself would write to the card.
+            learner.classifier()
         # With no total, pictures are embedded one at a time, which keeps the learner to one runtime session.
-        total = None if learner.intake().pictures else given.count
+        total = None if service.intake.pictures else given.count
         samples = Samples(lambda: given.walk(learner, job, whole=bool(request.regions)), total)
         with service.slots.taken(given.has_camera):
             predictions = learner.predict(samples, top=top or 1, views=views, region=request.regions, heat=request.heat)

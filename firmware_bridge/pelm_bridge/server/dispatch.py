@@ -83,7 +83,7 @@ class Dispatcher:
     def answer_posted(self, command: int, body: bytes, is_trusted: bool) -> Map:
         """Answer a request that came by HTTP, whose guard has checked the key. A reply is never cut into pages."""
         try:
-            (fields := decode_map(body)).pop("page", None)
+            (fields := decode_map(body, numbers.MAX_UPLOAD_ITEMS)).pop("page", None)
             return self._command(command, fields, sys.maxsize, Signature.GOOD if is_trusted else Signature.ABSENT)
         except Exception as error:
             self._last_error = explain(error)
@@ -179,7 +179,7 @@ class Dispatcher:
     def _uploaded(self, last: requests.LastChunk) -> Map:
         self._receive(last)
         body = bytes(self._upload)
-        if last.off == 0 or len(body) > _KEPT_UPLOAD_BYTES:
+        if len(body) > _KEPT_UPLOAD_BYTES:
             self._upload = bytearray()
         if hashlib.sha256(body).digest() != last.sha:
             raise Refusal(Rc.BAD_UPLOAD, "The upload does not match its SHA-256; send it again.")
