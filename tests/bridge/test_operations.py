@@ -35,15 +35,20 @@ Operations.tally = tally
 import pelm
 pelm.Learner.tally = lambda self, *labels, secretly=False: Tally(sum(map(self.classes().get, labels)), labels)
 
-from tests.bridge.rig import connected
+from tests.bridge.rig import connected, on_the_network
+from tests.bridge.test_http import Api
 with connected(sys.argv[1]) as client:
     assert client.tally("c0", "c2") == Tally(6, ("c0", "c2"))
     with pytest.raises(pelm.NotSharedError):
         client.tally("c0", secretly=True)
+with on_the_network(sys.argv[1]) as site:
+    api = Api(site.listener.url)
+    assert api.get("tally?labels=c0&labels=c2").json() == {"total": 6, "labels": ["c0", "c2"]}
+    assert "/api/v1/tally" in api.get("openapi.json").json()["paths"]
 '''
 
 
-def test_one_row_and_one_method_make_an_operation_that_works_on_the_line(vector_store):
+def test_one_row_and_one_method_make_an_operation_that_works_on_the_line_and_over_http(vector_store):
     with Learner.open(vector_store) as learner:
         learner.learn(list(zip(*clusters(9), strict=True)))
     subprocess.run([sys.executable, "-c", NEW_OPERATION, vector_store], cwd=ROOT, check=True)
