@@ -5,6 +5,7 @@ missing or damaged file is made again, and where the folder cannot be written th
 """
 
 import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -34,14 +35,26 @@ def open_kept(path: Path, sha256: str, threads: int) -> Any | None:
     """Open a CPU session for the backbone file with this checksum. Return None if its graph cannot be kept."""
     if path.stat().st_size not in _KEPT_BYTES:
         return None
-    folder = cache_folder() / "graphs" / f"{sha256[:32]}-onnxruntime-{import_onnxruntime().__version__}"
+    folder = cache_folder() / "graphs" / f"{sha256[:32]}-{_runtime_and_processor()}"
     try:
         if not _is_whole(folder):
             _keep(path, folder)
-        return open_session(folder / _GRAPH, session_options(threads))
+        options = session_options(threads)
+        options.graph_optimization_level = import_onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
+        return open_session(folder / _GRAPH, options)
     except Exception:
         # If the model itself is at fault, opening its own file will say so.
         return None
+
+
+def _runtime_and_processor() -> str:
+    """Name what an optimised graph suits. The processor's features count, since cards and disks get moved."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        features = platform.processor()
+    return f"onnxruntime-{import_onnxruntime().__version__}-{platform.machine()}-{zlib.crc32(features.encode()):08x}"
 
 
 def _checksum(folder: Path) -> bytes:
@@ -69,8 +82,6 @@ def _keep(path: Path, folder: Path) -> None:
         draft = Path(scratch, "draft")
         draft.mkdir()
         options = session_options(1)
-        # The last level suits the graph to this processor. It is left to each start, since cards get moved.
-        options.graph_optimization_level = import_onnxruntime().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.optimized_model_filepath = str(draft / _GRAPH)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", _WEIGHTS)
         options.add_session_config_entry("session.disable_prepacking", "1")

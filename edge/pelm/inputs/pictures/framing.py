@@ -55,6 +55,14 @@ class Framing:
     step: int = 32
     """For `whole`, the sides are multiples of this. With 0 they are always `width` and `height`."""
 
+    @property
+    def reducing_gap(self) -> float:
+        """Pillow first averages blocks of pixels, down to this many times the wanted size.
+
+        Less is quicker, and as accurate. The other fits keep the value that their stores were taught with.
+        """
+        return 1.4 if self.fit == "whole" else 3.0
+
     def size_for(self, width: float, height: float) -> tuple[int, int]:
         """Return the width and height at which the backbone sees an upright region of this size.
 
