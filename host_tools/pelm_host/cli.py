@@ -64,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if argv is None else argv)
     if argv is None:
         _delay_garbage_collection(words)
+        # By default OpenBLAS's threads spin for 2**26 cycles after each call, on the cores that the backbone needs.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

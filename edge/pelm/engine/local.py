@@ -106,7 +106,9 @@ class Engine:
         self, settings: Settings, samples: Samples, question: Question, side_by_side: bool
     ) -> Iterator[Prediction]:
         size = 1 if samples.total is None else task_for(settings).batch_size
-        things = question.things(self.encoder.encode(settings, samples, side_by_side=side_by_side))
+        # Nothing is learned here, so a picture need not be hashed.
+        unhashed = replace(samples, walk=lambda: (replace(sample, id=bytes(16)) for sample in samples))
+        things = question.things(self.encoder.encode(settings, unhashed, side_by_side=side_by_side))
         # A thing with no usable view gets no answer.
         for batch in batched(filter(None, (list(usable(views, question.on_error)) for views in things)), size):
             yield from self._answer(settings, batch, question)
@@ -136,7 +138,13 @@ class LocalSink(Sink[Encoded]):
 
     def encode(self, samples: Samples) -> Iterator[Encoded]:
         engine, mirror = self.engine, self.options.mirror
-        return engine.encoder.encode(self.settings, samples, teaching=True, mirror=mirror, is_known=engine.knows)
+        labels = {entry.label for entry in engine.store.state().live}
+
+        def is_known(label: str, sample_hash: bytes) -> bool:
+            """A new class holds nothing yet, which saves a transaction for each of its pictures."""
+            return label in labels and engine.knows(label, sample_hash)
+
+        return engine.encoder.encode(self.settings, samples, teaching=True, mirror=mirror, is_known=is_known)
 
     def is_due(self, waiting: Sequence[Encoded], age_s: float) -> bool:
         return len(waiting) == limits.BATCH_ROWS or age_s > BATCH_S

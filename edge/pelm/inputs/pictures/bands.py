@@ -15,8 +15,6 @@ from pelm.inputs.pictures.framing import Box
 
 Bands: TypeAlias = Callable[[Sequence[int]], Iterator[Image.Image]]
 """A function that takes rising row numbers, and yields the band of rows from each number up to the next."""
-REDUCING_GAP = 3.0
-"""Pillow first averages whole blocks of pixels, down to no less than this many times the size that is wanted."""
 BAND_PIXELS = 200_000
 _MARGIN = 1.5
 """How far outside the box Pillow looks for bicubic scaling, in pixels of the result."""
@@ -27,11 +25,16 @@ def bands_of(image: Image.Image) -> Bands:
 
 
 def shrink(
-    bands: Bands, full: tuple[int, int], size: tuple[int, int], box: Box, convert: Callable[[Image.Image], Image.Image]
+    bands: Bands,
+    full: tuple[int, int],
+    size: tuple[int, int],
+    box: Box,
+    gap: float,
+    convert: Callable[[Image.Image], Image.Image],
 ) -> Image.Image:
-    """Return `convert(picture).resize(size, BICUBIC, box, REDUCING_GAP)`, for a picture of size `full`."""
+    """Return `convert(picture).resize(size, BICUBIC, box, gap)`, for a picture of size `full`."""
     scale_x, scale_y = (box[2] - box[0]) / size[0], (box[3] - box[1]) / size[1]
-    across, down = int(scale_x / REDUCING_GAP) or 1, int(scale_y / REDUCING_GAP) or 1
+    across, down = int(scale_x / gap) or 1, int(scale_y / gap) or 1
     averages = across > 1 or down > 1
     # Where Pillow averages blocks, they start at the edge of its own margin. Otherwise the margin must only be enough.
     margin_x, margin_y = (_MARGIN * scale if averages else 2 * scale + 3 for scale in (scale_x, scale_y))

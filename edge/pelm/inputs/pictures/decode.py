@@ -22,7 +22,7 @@ from pelm import limits
 from pelm.arrays import Array
 from pelm.errors import InputError, MissingExtraError, require
 from pelm.inputs.pictures import memory, pixels
-from pelm.inputs.pictures.bands import REDUCING_GAP, Bands, Png, bands_of, shrink
+from pelm.inputs.pictures.bands import Bands, Png, bands_of, shrink
 from pelm.inputs.pictures.framing import Box, Crop, Framing, upright
 from pelm.inputs.pictures.pixels import Levels
 
@@ -79,18 +79,20 @@ class Decoded:
     def region(self, framing: Framing, crop: Crop | None) -> Image.Image:
         """Return the scaled region as upright RGB, not yet padded."""
         size, box = framing.place(self.extent, self.orientation, crop)
-        scaled = self._scaled(size, box, lambda band: pixels.to_rgb(band, self.levels))
+        scaled = self._scaled(size, box, framing.reducing_gap, lambda band: pixels.to_rgb(band, self.levels))
         if self.image.mode in ("RGBA", "LA") and np.asarray(scaled).min() == 255 and self._alpha_is_padding():
-            scaled = self._scaled(size, box, lambda band: band.convert("RGB"))
+            scaled = self._scaled(size, box, framing.reducing_gap, lambda band: band.convert("RGB"))
         return pixels.to_rgb(pixels.to_srgb(upright(scaled, self.orientation), self.image.info.get("icc_profile")))
 
-    def _scaled(self, size: tuple[int, int], box: Box, to_rgb: Callable[[Image.Image], Image.Image]) -> Image.Image:
+    def _scaled(
+        self, size: tuple[int, int], box: Box, gap: float, to_rgb: Callable[[Image.Image], Image.Image]
+    ) -> Image.Image:
         image, full = self.image, (math.ceil(self.extent[0]), math.ceil(self.extent[1]))
         is_whole = image.size == full
         if is_whole and (pixels.is_plain(image) or _converts_whole(image)):
             image = image if pixels.is_plain(image) else to_rgb(image)
-            return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=REDUCING_GAP)
-        return shrink(self.bands, full, size, box, (lambda band: band) if pixels.is_plain(image) else to_rgb)
+            return image.resize(size, Image.Resampling.BICUBIC, box, reducing_gap=gap)
+        return shrink(self.bands, full, size, box, gap, (lambda band: band) if pixels.is_plain(image) else to_rgb)
 
     def _alpha_is_padding(self) -> bool:
         """Whether it has colours but is transparent throughout, as screen grabbers and cameras leave it."""

@@ -76,6 +76,9 @@ def from_array(array: Array, bgr: bool = False, levels: Levels | None = None) ->
             "`pelm init --backbone none`"
         )
     check_size(array.shape[1], array.shape[0])
+    if bgr and array.shape[2:] == (3,) and array.dtype == np.uint8:
+        # An OpenCV frame. Pillow swaps its channels several times as fast as numpy does.
+        return Image.frombuffer("RGB", array.shape[1::-1], np.ascontiguousarray(array), "raw", "BGR", 0, 1)
     if bgr and array.ndim == 3 and array.shape[2] >= 3:
         array = array[..., [2, 1, 0, 3][: array.shape[2]]]
     if array.ndim == 3 and array.shape[2] in (2, 4) and _is_padding(array):
