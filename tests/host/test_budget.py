@@ -274,7 +274,9 @@ def test_a_store_of_cells_is_budgeted_as_it_is_and_as_it_will_be(tmp_path, task)
         learner.learn([scenes.tray(n) if task == "find" else (scenes.part(n), "good") for n in range(6)])
         learner.solve()
     real, predicted = budget("--store", tmp_path), budget("--store", tmp_path, "--samples", 6)
-    assert real["flash_bytes"] == folder_bytes(tmp_path) == pytest.approx(predicted["flash_bytes"], rel=0.2)
+    # What a mark takes depends on its size, which the budget does not know.
+    error = 0.3 if task == "find" else 0.05
+    assert real["flash_bytes"] == folder_bytes(tmp_path) == pytest.approx(predicted["flash_bytes"], rel=error)
     assert (real["plan"]["task"], real["plan"]["samples"]) == (task, 6)
     assert budget("--task", task, "--board", "pi-zero-2w")["fits"]
 
