@@ -1,6 +1,7 @@
 """The socket, its address and its certificate, and the server that runs an app on them."""
 
 import ipaddress
+import logging
 import os
 import socket
 from contextlib import suppress
@@ -19,6 +20,8 @@ USUAL_PORT = 7356
 """`teach` tries it first, since a browser remembers for each port whether it may use the camera."""
 MAX_CONNECTIONS = 64
 _SHUTDOWN_S = 2
+# Only its reports of bugs are of use. The rest are about strangers' requests, or browsers that are slow to hang up.
+logging.getLogger("uvicorn.error").addFilter(lambda record: isinstance((record.exc_info or (None, None))[1], Exception))
 
 
 class _BoundedSocket(socket.socket):
@@ -77,7 +80,6 @@ class Listener:
             ws="none",
             lifespan="off",
             log_config=None,
-            log_level="error",
             access_log=False,
             proxy_headers=False,
             server_header=False,
