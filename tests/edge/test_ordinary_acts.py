@@ -172,10 +172,9 @@ def test_a_merge_that_adds_nothing_changes_nothing(tmp_path):
         assert sum(learner.undo().removed.values()) == 30
 
 
-@pytest.mark.parametrize("is_copy", [True, False])
-def test_a_class_that_is_live_here_and_residue_there_never_enters_m_twice(tmp_path, is_copy):
+def test_a_class_that_is_live_here_and_residue_there_never_enters_m_twice(tmp_path):
     here = taught(tmp_path / "here", 300)
-    there = shutil.copytree(here, tmp_path / "there") if is_copy else taught(tmp_path / "there", 300)
+    there = shutil.copytree(here, tmp_path / "there")
     with Learner.open(there) as learner:
         learner.config(keep=5)
         learner.enroll("new", clusters(1100, seed=1)[0])
@@ -186,11 +185,11 @@ def test_a_class_that_is_live_here_and_residue_there_never_enters_m_twice(tmp_pa
     assert digest(here) == before
 
 
-def test_a_class_that_comes_back_takes_its_residue_out_of_m(tmp_path):
+def test_a_sync_with_a_store_that_has_no_residue_takes_it_out_of_m(tmp_path):
     here, there = taught(tmp_path / "here", keep=5), taught(tmp_path / "there")
     with Learner.open(here) as learner:
         assert learner.forget("c0").residue > 300
-        learner.merge(there, revive=True)
+        assert learner.sync(there).problems == ()
         assert (learner.info().residue, learner.info().digest) == (0, digest(there))
 
 

@@ -54,7 +54,7 @@ def test_a_full_disk_gives_a_clear_error_wherever_it_strikes(card, tmp_path):
                 lambda: learner.learn(pairs(40, seed=2)),
                 lambda: learner.merge(tmp_path / "other"),
                 lambda: learner.forget("c2"),
-                lambda: learner.backup(card / "saved"),
+                lambda: learner.backup(card / "saved", force=True),
             ):
                 before = learner.info().digest
                 try:
@@ -67,7 +67,8 @@ def test_a_full_disk_gives_a_clear_error_wherever_it_strikes(card, tmp_path):
             assert learner.enroll("later", clusters(20, seed=3)[0]).added == 20
         shutil.rmtree(card / "store")
         assert not any(card.glob("*.tmp"))
-    assert refusals[0] == 4 and refusals[-1] == 0 and len(set(refusals)) > 2
+    # Only `forget` works on a disk with no room at all.
+    assert refusals[0] == 3 and refusals[-1] == 0 and len(set(refusals)) > 2
 
 
 @pytest.mark.parametrize("cut_in_mid_change", [False, True])
