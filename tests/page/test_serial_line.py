@@ -5,6 +5,7 @@ import shlex
 import threading
 import zipfile
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -12,6 +13,7 @@ from pelm import Learner
 from pelm_bridge.client import backups
 from pelm_bridge.wire.blocks import unpack
 from pelm_host.commands import teach as teach_command
+from tests import scenes as parts
 from tests.helpers import wait_until
 from tests.host.running import run
 from tests.page import scenes
@@ -46,6 +48,16 @@ def test_a_recent_answer_holds_the_picture_that_was_answered(visit, plug_in, cam
         tab.expect_recent_picture(name)
     tab.page.get_by_role("combobox", name="Camera").select_option("off")
     assert [scenes.name_of(row.locator("img").screenshot()) for row in rows.all()] == ["red", "green", "red"]
+
+
+def test_a_false_alarm_is_taught_from_the_devices_own_frames(visit, stack, create, tmp_path, camera):
+    with create(store := tmp_path / "bench", "inspect") as learner:
+        learner.enroll("good", [parts.part(seed) for seed in range(8)])
+    camera.pixels = np.asarray(parts.part(30, defect=(0.5, 0.5)))
+    tab = visit(stack.enter_context(Device(store, cameras=camera.flags)).port, camera=False)
+    tab.button("It is good").click()
+    expect(tab.notices).to_contain_text("of “good”.")
+    assert summary(store).classes["good"] > 8
 
 
 def test_nothing_is_filmed_after_the_release_though_the_device_restarts(visit, plug_in, store, camera):

@@ -3,9 +3,9 @@
 /** @import { Prediction } from "./types.js" */
 import { asFailure, predict } from "./api.js";
 import { ScoreBar } from "./card.js";
-import { showScores } from "./classes.js";
+import { cardOf, showScores } from "./classes.js";
 import { chooseFiles, find, setText, sleep, whileBusy } from "./dom.js";
-import { isRecording } from "./holds.js";
+import { isRecording, recordBriefly } from "./holds.js";
 import { setMessage, speak } from "./notices.js";
 import { showOverlay } from "./overlay.js";
 import { addRecent, wantsRecent } from "./recent.js";
@@ -88,7 +88,8 @@ async function answerView() {
     const words = find("answer-label").textContent ?? "";
     if (!picture && !hasSettled(words)) return;
     speak(words);
-    if (!frame || !["classify", "inspect"].includes(mode()) || !(picture || wantsRecent(answers[0]))) return;
+    const isCorrectable = mode() === "classify" || (mode() === "inspect" && camera === null);
+    if (!frame || !isCorrectable || !(picture || wantsRecent(answers[0]))) return;
     // The device answered a frame of its own, so the frame that the row will show needs its own answer.
     addRecent((camera === null ? answers : await answerPicture(frame))[0], frame);
   } catch (error) {
@@ -130,8 +131,19 @@ function show(answers, frame) {
   bar.show(hasOneLabel ? answer.score : undefined);
   showScores(answer);
   showOverlay(answer);
-  falseAlarm.hidden = !frame || answer.state !== "defective";
-  falseAlarm.onclick = () => frame && whileBusy(falseAlarm, () => teachFrame(subjectFor(answer.best), frame));
+  falseAlarm.hidden = answer.state !== "defective";
+  falseAlarm.onclick = () => whileBusy(falseAlarm, () => teachAsGood(answer.best, frame));
+}
+
+/**
+ * A device that answers from its own frames takes these too, since its small live picture would teach it nothing.
+ * @param {string} label
+ * @param {Blob | null} frame
+ */
+async function teachAsGood(label, frame) {
+  const card = cardOf(label);
+  if (frame && cameraOnDevice() === null) await teachFrame(subjectFor(label), frame);
+  else if (card) await recordBriefly(card);
 }
 
 /** @param {Prediction} answer */

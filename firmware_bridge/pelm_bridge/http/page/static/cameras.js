@@ -17,7 +17,14 @@ import { mode, state } from "./state.js";
  */
 
 const PREVIEW_INTERVAL_MS = { direct: 80, serial: 300 };
-const PREVIEW_SIDE = { serial: 320, usual: 640, detailed: 1280 };
+export const PREVIEWS = {
+  serial: { side: 320, quality: 70 },
+  usual: { side: 640, quality: 85 },
+  /** For a small part of the frame, or small things in it. */
+  large: { side: 1280, quality: 85 },
+  /** An inspection takes a coarse JPEG's blocks for defects. */
+  faithful: { side: 640, quality: 95 },
+};
 const RETRY_MS = 2000;
 
 /** By the name of the browser's error: a title, and what to do. */
@@ -107,18 +114,18 @@ export async function watchTargetCamera(camera, watcher, closed) {
 }
 
 /**
- * A JPEG of the whole of a camera's frame.
+ * Fetches a JPEG of the whole of a camera's frame.
  * @param {number} camera
  */
-export function fetchPreview(camera, side = previewSide()) {
-  return operate("preview", { camera, side });
+export function fetchPreview(camera, preview = livePreview()) {
+  return operate("preview", { camera, ...preview });
 }
 
-/** The frames that are shown are also those that are taught, so a small part of one needs a large frame. */
-function previewSide() {
-  if (state.link === "serial") return PREVIEW_SIDE.serial;
-  const needsDetail = ["regions", "find"].includes(mode()) || Math.min(...squareBox().slice(2)) < 0.6;
-  return needsDetail ? PREVIEW_SIDE.detailed : PREVIEW_SIDE.usual;
+/** Except over a serial line, the frames that are shown are also those that are taught and answered. */
+function livePreview() {
+  if (state.link === "serial") return PREVIEWS.serial;
+  if (mode() === "inspect") return PREVIEWS.faithful;
+  return mode() !== "classify" || Math.min(...squareBox().slice(2)) < 0.6 ? PREVIEWS.large : PREVIEWS.usual;
 }
 
 /** The browser names its cameras only once one of them has been allowed. */

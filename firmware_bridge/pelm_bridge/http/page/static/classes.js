@@ -40,6 +40,7 @@ export function startClasses() {
         ? "This store keeps a small copy of each picture that you teach."
         : "This store keeps no pictures, so it lists samples by name.",
     );
+    newLabel.placeholder = mode() === "inspect" ? "Name another good product" : "Name a thing, such as mug";
     find("keep-pictures").hidden = keepsPictures;
     showClasses();
     showThumbnails();
@@ -70,6 +71,11 @@ export function showScores(prediction) {
       isAnswer || (prediction?.state === "empty" && card.kind === "background"),
     );
   }
+}
+
+/** @param {string} label */
+export function cardOf(label) {
+  return cards.get(label);
 }
 
 /**

@@ -13,6 +13,7 @@ import { hasCamera } from "./stage.js";
 /** No frame is taken until a press has lasted this long, so a tap, a swipe or a typed key teaches nothing. */
 const LEAST_HOLD_MS = 500;
 const SWIPE_PX = 40;
+const BRIEF_TAKE_MS = 2000;
 const COUNT_FROM = 3;
 const TIMED_TAKE_MS = 4000;
 
@@ -92,6 +93,14 @@ export function countDown(recorder) {
     setText(find("countdown"), "");
     setTimeout(() => hold.release(), TIMED_TAKE_MS);
   });
+}
+
+/**
+ * Records for a moment, at once.
+ * @param {Recorder} recorder
+ */
+export function recordBriefly(recorder) {
+  return run(recorder, async (hold) => void setTimeout(() => hold.release(), BRIEF_TAKE_MS));
 }
 
 /**

@@ -9,7 +9,7 @@ import { colourOf } from "./roster.js";
 const AT_LIMIT = 128;
 /** Below this a cell is plainly good, and is left clear. */
 const LEAST_SHOWN = 96;
-const MOST_OPACITY = 170;
+const MOST_OPACITY = 135;
 const found = new Boxes(find("found"));
 const canvas = find("heat", HTMLCanvasElement);
 

@@ -2,7 +2,7 @@
 
 /** @import { Feed } from "./cameras.js" */
 /** @import { Failure } from "./api.js" */
-import { fetchPreview, listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
+import { PREVIEWS, fetchPreview, listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
 import { find, make, setText, showPicture } from "./dom.js";
 import { cutJpeg, sizeOf } from "./frames.js";
 import { recall, remember } from "./memory.js";
@@ -64,7 +64,7 @@ export function cameraOnDevice() {
 }
 
 /**
- * What the store would see of the frame in view, as a JPEG. Null if there is no frame.
+ * Makes a JPEG of what the store would see of the frame in view. It is null if there is no frame.
  * @returns {Promise<Blob | null>}
  */
 export async function grab() {
@@ -77,13 +77,18 @@ export async function grab() {
     task === "classify"
       ? Math.max(Math.min(...inputSize), isSerial ? 0 : KEPT_SIDE) / Math.min(...sides)
       : WHOLE_SIDE[task] / Math.max(...sides);
-  return cutJpeg(feed.element, box, Math.min(scale, 1), isSerial ? JPEG_QUALITY.serial : JPEG_QUALITY.direct);
+  return cutJpeg(
+    feed.element,
+    box,
+    Math.min(scale, 1),
+    isSerial && task !== "inspect" ? JPEG_QUALITY.serial : JPEG_QUALITY.direct,
+  );
 }
 
-/** A whole frame to mark. A device's live picture is too small for that, so a larger one is fetched. */
+/** Takes a whole frame to mark. Over a serial line the live picture is too small for that, so one is fetched. */
 export function freeze() {
-  const [task, camera] = [mode(), cameraOnDevice()];
-  return camera !== null && task in WHOLE_SIDE ? fetchPreview(camera, WHOLE_SIDE.inspect) : grab();
+  const camera = cameraOnDevice();
+  return camera === null ? grab() : fetchPreview(camera, PREVIEWS.usual);
 }
 
 /** @param {File} file */
