@@ -234,8 +234,8 @@ class Learner(Target):
     def _samples(self, images: Pictures, crop: CropArgument, bgr: bool = False) -> Samples:
         return self.engine.samples(find_sources(images, self.intake(), crop, bgr), parse_crop(crop))
 
-    def preview(self, camera: int = 0, *, side: int = 320) -> bytes:
-        return self.engine.cameras.preview(camera, side)
+    def preview(self, camera: int = 0, *, side: int = 320, quality: int = 70) -> bytes:
+        return self.engine.cameras.preview(camera, side, quality)
 
     def solve(self) -> Solved:
         return self.engine.solutions.solve()

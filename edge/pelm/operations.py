@@ -173,7 +173,7 @@ class Operations:
         return Permission.SHARE
 
     @operation(21, bytes, "image", query=True, quick=True)
-    def preview(self, camera: int = 0, *, side: int = 320) -> Permission:
+    def preview(self, camera: int = 0, *, side: int = 320, quality: int = 70) -> Permission:
         """A JPEG of a camera's whole frame, at most `side` pixels each way."""
         return Permission.CAMERA
 

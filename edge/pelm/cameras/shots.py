@@ -12,8 +12,6 @@ from pelm.cameras.camera import Camera, camera_number
 from pelm.errors import Argument, InputError, check_cancelled
 from pelm.redaction import mask_passwords
 
-_PREVIEW_QUALITY = 70
-
 
 @dataclass(frozen=True)
 class DeviceCamera:
@@ -80,14 +78,16 @@ class Cameras:
                 return
             yield f"{shot.name}[{index}]" if teaching else shot.name, frame
 
-    def preview(self, number: int, side: int) -> bytes:
+    def preview(self, number: int, side: int, quality: int) -> bytes:
         """Return a JPEG of the whole frame, at most `side` pixels each way."""
         if not 16 <= side <= 4096:
             raise InputError(Argument("side"), f" must be from 16 to 4,096 pixels, not {side}.")
+        if not 1 <= quality <= 100:
+            raise InputError(Argument("quality"), f" must be from 1 to 100, not {quality}.")
         picture = Image.fromarray(self[number].frame())
         picture.thumbnail((side, side))
         file = io.BytesIO()
-        picture.save(file, "JPEG", quality=_PREVIEW_QUALITY)
+        picture.save(file, "JPEG", quality=quality)
         return file.getvalue()
 
     def close(self) -> None:
