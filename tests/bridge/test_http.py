@@ -296,6 +296,25 @@ def test_sixteen_clients_teach_ask_and_back_up_at_once(vector_store, key_file, t
         assert list(copy.classes().values()) == [300] * 16
 
 
+def test_an_enrolment_goes_on_after_the_server_is_killed(vector_store, key_file):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    kills = []
+
+    def kill_once(done, total):
+        if done and not kills:
+            kills.append(done)
+            server.kill()
+            server.start()
+
+    with (
+        ServerProcess(vector_store, None, "--listen", address, "--key-file", key_file) as server,
+        Client(f"http://{address}", key_file=key_file, timeout_s=120) as client,
+    ):
+        assert client.enroll("a", clusters(600)[0], progress=kill_once).added == 600
+        assert 0 < kills[0] < 600 and client.classes() == {"a": 600}
+
+
 def test_events_are_streamed_and_resumed(taught, photos, tmp_path):
     frames = [
         np.asarray(Image.open(photos / colour / "0.jpg")) for colour in ("red", "green", "blue") for _ in range(6)

@@ -14,6 +14,7 @@ from pelm_bridge.server.commands import HANDLERS, Call
 from pelm_bridge.server.jobs import Job, Jobs, explain
 from pelm_bridge.server.requests import read, take, take_only
 from pelm_bridge.server.service import Service
+from pelm_bridge.server.watchdog import Stall
 from pelm_bridge.wire import numbers
 from pelm_bridge.wire.errors import denial, encodable, encode_parts
 from pelm_bridge.wire.messages import HEADER, VERSION_1, VERSION_2, Map, Message, decode_map, encode_map, to_plain
@@ -40,6 +41,7 @@ class Dispatcher:
         self.service = service
         self.jobs = Jobs("pelm-job")
         self.quick_jobs = Jobs("pelm-quick-job")
+        self.stalls = [Stall(self.jobs), Stall(self.quick_jobs)]
         self.batches = Batches(service.learner)
         self.asked_at = time.monotonic()
         # With no key nothing needs a signature, so it does not matter that none can match.
@@ -234,7 +236,15 @@ class Peers:
             for name, dispatcher in self._idle():
                 if time.monotonic() - dispatcher.asked_at > _FORGOTTEN_AFTER_S:
                     self._clients.pop(name)[0].close()
-            return bool(self.line.jobs.unfinished) or any(peer.jobs.unfinished for peer, _ in self._clients.values())
+            return any(dispatcher.jobs.unfinished for dispatcher in self._all())
+
+    def stalled_s(self) -> float:
+        """The longest time for which a job or the standing watch has done nothing."""
+        with self._lock:
+            # The watch may be waiting for a job that is merely long.
+            is_working = any(dispatcher.jobs.unfinished for dispatcher in self._all())
+            stalls = [stall.seconds() for dispatcher in self._all() for stall in dispatcher.stalls]
+        return max(0.0 if is_working else self._service.watches.stalled_s, *stalls)
 
     def close(self) -> None:
         self.line.close()
@@ -243,6 +253,9 @@ class Peers:
             for dispatcher, turn in self._clients.values():
                 with turn:
                     dispatcher.close()
+
+    def _all(self) -> list[Dispatcher]:
+        return [self.line, *(dispatcher for dispatcher, _ in self._clients.values())]
 
     def _idle(self) -> list[tuple[tuple[str, bool], Dispatcher]]:
         """List the clients that have no work under way, the longest silent first."""

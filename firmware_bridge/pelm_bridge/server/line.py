@@ -12,7 +12,7 @@ from pelm_bridge.errors import LineError
 from pelm_bridge.ports import DEFAULT_BAUD, PORT_ERRORS, NeverAPortError, diagnose, open_port
 from pelm_bridge.server.dispatch import Dispatcher, Peers
 from pelm_bridge.server.service import Service
-from pelm_bridge.server.watchdog import Stall, Watchdog, notify
+from pelm_bridge.server.watchdog import Watchdog, notify
 from pelm_bridge.wire import framing
 from pelm_bridge.wire.messages import Message
 from pelm_bridge.wire.numbers import MAX_MESSAGE_BYTES
@@ -54,12 +54,7 @@ class Server:
         stopped, dispatcher = threading.Event(), self.peers.line
         chores = threading.Thread(target=self.service.run_chores, args=(self.peers.tidy, stopped), name="pelm-idle")
         chores.start()
-
-        def watch_stalled_s() -> float:
-            # The watch may be waiting for a job that is merely long.
-            return 0.0 if dispatcher.jobs.unfinished else self.service.watches.stalled_s
-
-        watchdog = Watchdog([Stall(dispatcher.jobs).seconds, Stall(dispatcher.quick_jobs).seconds, watch_stalled_s])
+        watchdog = Watchdog(self.peers.stalled_s)
         with ExitStack() as stack:
             stack.callback(chores.join)
             stack.callback(self.peers.close)

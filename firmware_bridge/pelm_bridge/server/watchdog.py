@@ -38,10 +38,10 @@ class Stall:
 
 
 class Watchdog:
-    """The line's loop calls `ping` at each turn, so the pings stop when that loop hangs, or any stall is too long."""
+    """The line's loop calls `ping` at each turn, so the pings stop when that loop hangs, or a stall is too long."""
 
-    def __init__(self, stalls: list[Callable[[], float]]) -> None:
-        self._stalls = stalls
+    def __init__(self, stalled_s: Callable[[], float]) -> None:
+        self._stalled_s = stalled_s
         is_ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         self._every_s = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6 / _PINGS_A_PERIOD if is_ours else 0
         self._due_at = 0.0
@@ -49,5 +49,5 @@ class Watchdog:
     def ping(self) -> None:
         if self._every_s and time.monotonic() >= self._due_at:
             self._due_at = time.monotonic() + self._every_s
-            if max(stalled_s() for stalled_s in self._stalls) < STALL_S:
+            if self._stalled_s() < STALL_S:
                 notify("WATCHDOG=1")
