@@ -102,7 +102,7 @@ def test_review_proposes_marks_for_a_new_class_in_older_pictures(create, tmp_pat
         assert learner.evaluate(trays(3, start=40, labels=everything)).f1 == 1
 
 
-@pytest.mark.parametrize(("radius", "side"), [(4, 896), (16, 448), (70, 320)])
+@pytest.mark.parametrize(("radius", "side"), [(5.5, 896), (16, 448), (70, 320)])
 def test_the_first_marks_fix_the_scale(create, tmp_path, radius, side):
     with create(tmp_path / "store", "find") as learner:
         learner.learn(trays(1, count=1, radius=radius))

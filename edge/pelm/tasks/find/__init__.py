@@ -34,7 +34,7 @@ HIDDEN = 256
 SIDES = 448, 320, 640, 896, 1152, 224
 """The sides at which pictures may be seen, in the order of preference. There are few, so that stores agree."""
 # The smallest class's usual mark should span from so many pixels to so many.
-_MARK_PIXELS = 24, 176
+_MARK_PIXELS = 32, 176
 # `review` proposes peaks of this height. A class's own threshold will not do, since unmarked things push it up.
 _PROPOSED_LEVEL = 0.65
 

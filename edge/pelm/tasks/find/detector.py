@@ -17,16 +17,12 @@ LEAST_LEVEL = 0.12
 """No peak below this is a thing, whatever the strictness."""
 STEEPNESS = 8.0
 """A thing's score is the sigmoid of this times its peak's height above its class's threshold."""
-MOST_THINGS = 2000
+MOST_THINGS = 1000
 # A thing that looks like several classes splits its score among them. The winner takes back this share of the others'.
 TAKEN_BACK = 0.35
 NOISE = 0.03
 # A weaker peak is the same thing if it lies within this share of the stronger one's width and height.
-_SAME_PLACE = 0.4
-# It is also the same thing if it is of the same class, within so many sizes, and the map between them hardly dips.
-_RIDGE_REACH = 4.0
-_LEAST_DIP = 0.9
-_RIDGE_STEPS = np.linspace(0, 1, 9)[1:-1, None]
+_SAME_PLACE = 0.5
 # A size is at most this far from its class's usual one, in logarithms.
 FURTHEST_SIZE = 1.2
 _AROUND = np.array([(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1)])
@@ -78,7 +74,7 @@ class Detector:
         boxes = np.hstack([(places + CENTRE) / shape, np.minimum(sizes / shape, 1)]).round(4)[:, [1, 0, 3, 2]]
         return [
             Thing(self.labels[classes[index]], float(heights[index]), *boxes[index].tolist())
-            for index in _distinct(scores, places, sizes, classes, heights)
+            for index in _distinct(places, sizes, classes)
         ]
 
     def answer(self, name: str, cells: Cells, strictness: float, heat: bool = False) -> Prediction:
@@ -110,18 +106,13 @@ class Detector:
         )
 
 
-def _distinct(scores: Array, places: Array, sizes: Array, classes: Array, heights: Array) -> list[int]:
+def _distinct(places: Array, sizes: Array, classes: Array) -> list[int]:
     """Return the indices of the peaks that are not a part of a higher one. They come highest first."""
     higher, lower = np.triu_indices(len(places), 1)
-    apart, is_alike = abs(places[lower] - places[higher]), classes[higher] == classes[lower]
+    apart, is_alike = places[lower] - places[higher], classes[higher] == classes[lower]
     # A small thing may lie on a large one of another class, so there the smaller size counts.
     reach = np.where(is_alike[:, None], sizes[higher], np.minimum(sizes[higher], sizes[lower]))
     is_part = np.square(apart / (_SAME_PLACE * reach)).sum(axis=1) < 1
-    near = np.flatnonzero(is_alike & ~is_part & (apart < _RIDGE_REACH * reach).all(axis=1))
-    starts, ends = places[higher[near], None], places[lower[near], None]
-    between = np.rint(starts + _RIDGE_STEPS * (ends - starts)).astype(np.intp)
-    lowest = scores[between[..., 0], between[..., 1], classes[lower[near], None]].min(axis=1)
-    is_part[near] = lowest > _LEAST_DIP * heights[lower[near]]
     parts = set()
     for one, other in zip(higher[is_part].tolist(), lower[is_part].tolist(), strict=True):
         if one not in parts:
