@@ -15,7 +15,7 @@ DIM, COARSE = 12, 5
 
 
 def grid_recipe(activation="relu", dtype="int8"):
-    recipe = replace(HeadOptions(hidden=16, dtype=dtype).recipe(DIM), grid=CellGrid(64, COARSE))
+    recipe = replace(HeadOptions(hidden=16, dtype=dtype).recipe(DIM), grid=CellGrid(64, COARSE, groups=2))
     if activation == FOURIER:
         return replace(recipe, layers=(Layer(16, FOURIER, "sign", 1.5, 0),), direct_link=False)
     return recipe
@@ -41,6 +41,8 @@ def test_coarse_values_are_interpolated_and_need_not_be_joined_for_a_product(sha
     np.testing.assert_allclose(cells.joined(), expected.reshape(-1, DIM), atol=1e-6)
     weights = rng.normal(size=(3, DIM)).astype(np.float32)
     np.testing.assert_allclose(cells.times(weights), expected @ weights.T, atol=1e-5)
+    grouped = np.vstack([projection(grid_recipe()), weights])
+    np.testing.assert_allclose(cells.times(grouped, 16, 2), expected @ grouped.T, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -15,7 +15,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.head import blas
-from pelm.head.hidden import BLOCK_ROWS, hidden_layers, random_weights
+from pelm.head.hidden import BLOCK_ROWS, random_weights
 from pelm.head.recipe import FOURIER, Recipe
 from pelm.head.sums import Sums
 
@@ -57,13 +57,29 @@ class Cells:
         rows = np.concatenate([self.fine, coarse.astype(self.fine.dtype)], axis=2)
         return rows.reshape(-1, rows.shape[2])
 
-    def times(self, weights: Array) -> Array:
-        """Return x · weightsᵀ as (rows, columns, n) float32, for (n, dim) weights, without joining the cells."""
+    def times(self, weights: Array, units: int = 0, groups: int = 1) -> Array:
+        """Return x · weightsᵀ as (rows, columns, n) float32, for (n, dim) weights, without joining the cells.
+
+        The first `units` rows of the weights are in `groups`, as `projection` makes them, and their zeros are skipped.
+        """
+
+        def product(values: Array, own: Array) -> Array:
+            rows = np.asarray(values, np.float32).reshape(-1, values.shape[2])
+            result = np.empty((len(rows), len(own)), np.float32)
+            blocks = zip(_split(units, groups), _split(rows.shape[1], groups), strict=True) if units else ()
+            for outputs, inputs in (*blocks, (slice(units, None), slice(None))):
+                blas.multiply(rows[:, inputs], own[outputs, inputs], result[:, outputs])
+            return result.reshape(*values.shape[:2], -1)
+
         split = self.fine.shape[2]
-        product = times(self.fine, weights[:, :split])
+        total = product(self.fine, weights[:, :split])
         if self.coarse.size:
-            product += enlarge(times(self.coarse, weights[:, split:]), self.shape)
-        return product
+            total += enlarge(product(self.coarse, weights[:, split:]), self.shape)
+        return total
+
+
+def _split(count: int, parts: int) -> list[slice]:
+    return [slice(count * index // parts, count * (index + 1) // parts) for index in range(parts)]
 
 
 def times(values: Array, weights: Array) -> Array:
@@ -135,25 +151,46 @@ def check_payload(recipe: Recipe, x: bytes) -> None:
 
 @lru_cache(maxsize=2)
 def projection(recipe: Recipe) -> Array:
-    """Return Wᵀ (n, dim) in float32, which holds ±1. Each projection feeds one ReLU, or a cosine and a sine."""
-    (layer,) = recipe.layers
+    """Return Wᵀ (n, dim) in float32. Each of its rows feeds one ReLU, or a cosine and a sine.
+
+    Each of the grid's groups of rows holds ±1 for its own share of the fine and of the coarse values, and 0 elsewhere.
+    """
+    assert recipe.grid is not None
+    (layer,), groups, fine = recipe.layers, recipe.grid.groups, recipe.dim - recipe.grid.coarse
     count = layer.units // 2 if layer.activation == FOURIER else layer.units
-    return random_weights(recipe.seed, 0, replace(layer, units=count), recipe.dim)[0]
+    signs = random_weights(recipe.seed, 0, replace(layer, units=count), recipe.dim)[0]
+    weights = np.zeros_like(signs)
+    for part in (np.s_[:, :fine], np.s_[:, fine:]):
+        for block in zip(_split(count, groups), _split(signs[part].shape[1], groups), strict=True):
+            weights[part][block] = signs[part][block]
+    return weights
 
 
 def hidden_rows(recipe: Recipe, rows: Array) -> Array:
     """Turn (n, dim) logged rows into (n, width) float32 stored hidden rows."""
+    (layer,), x = recipe.layers, np.asarray(rows, np.float32)
+    z = times(x, projection(recipe))
+    if layer.activation == FOURIER:
+        return _waves(recipe, z)
+    z *= relu_scale(recipe)
+    return np.hstack([x, np.rint(z.clip(0, 127, out=z), out=z) if recipe.exact else np.maximum(z, 0)])
+
+
+def relu_scale(recipe: Recipe) -> float:
+    """Return the factor on x·W that gives a ReLU its stored value."""
     (layer,) = recipe.layers
-    if layer.activation != FOURIER:
-        return hidden_layers(recipe)(rows)
-    angles = times(rows, projection(recipe))
+    return 2.0**-layer.shift if recipe.exact else layer.fan_scale
+
+
+def _waves(recipe: Recipe, angles: Array) -> Array:
+    (layer,) = recipe.layers
     if recipe.exact:
         angles *= np.float32(layer.fan_scale / recipe.input_scale * PHASES / (2 * np.pi))
         waves = _WAVE.take(np.rint(angles, out=angles).astype(np.intp) & (PHASES - 1), axis=0)
     else:
         angles *= layer.fan_scale
         waves = np.stack([np.cos(angles), np.sin(angles)], axis=2)
-    return np.asarray(waves).reshape(len(rows), recipe.width)
+    return np.asarray(waves).reshape(len(angles), recipe.width)
 
 
 def add_payloads(sums: Sums, recipe: Recipe, payloads: Iterable[tuple[bytes, int]], sign: int = 1) -> None:

@@ -18,6 +18,7 @@ from pelm.tasks.task import Encoded
 
 CENTRE = 0.5 / MAPS_STEP
 """A strided network centres cell i on pixel 16·i, which is only this far into the cell."""
+_FEWEST_UNITS = 8
 # The least and the most strictness that still have a finite logit.
 _STRICTNESS_RANGE = 1e-300, 1 - 1e-15
 
@@ -28,8 +29,8 @@ def grid_options(options: HeadOptions, task: str, hidden: int) -> HeadOptions:
     for name in (field.name for field in fields(HeadOptions)):
         if getattr(options, name) != getattr(usual, name):
             raise InputError(Argument(name), f" does not apply to the {task} task; leave it out.")
-    if options.hidden == 0:
-        raise InputError(f"The {task} task needs hidden units; leave out ", Argument("hidden"), ".")
+    if options.hidden is not None and options.hidden < _FEWEST_UNITS:
+        raise InputError(f"The {task} task needs {_FEWEST_UNITS} or more hidden units; raise ", Argument("hidden"), ".")
     return replace(usual, hidden=options.hidden or hidden, readout="ridge")
 
 

@@ -52,7 +52,10 @@ class Find(Task[StrictDetector]):
     def recipe(cls, options: HeadOptions, dim: int, backbone: Description | None) -> Recipe:
         assert backbone is not None
         coarse = sum(part.width for part in backbone.parts if part.stride > MAPS_STEP)
-        return replace(grid_options(options, "find", HIDDEN).recipe(dim), grid=CellGrid(0, coarse))
+        recipe = grid_options(options, "find", HIDDEN).recipe(dim)
+        # A unit that sees a quarter of a row gets half as much from it, so its gain is doubled.
+        layer = replace(recipe.layers[0], fan_scale=2.0, shift=max(recipe.layers[0].shift - 1, 0))
+        return replace(recipe, layers=(layer,), grid=CellGrid(0, coarse, groups=4))
 
     @classmethod
     def scale_for(cls, samples: Iterable[Sample]) -> int:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.head.cells import Cells, projection, times
+from pelm.head.cells import Cells, projection, relu_scale, times
 from pelm.head.recipe import Recipe
 from pelm.results import Prediction, Thing
 from pelm.tasks.grid import CENTRE, heat_map, logit, sigmoid
@@ -44,13 +44,14 @@ class Detector:
     @cached_property
     def weights(self) -> Array:
         """All that is linear in a cell's x, as rows: the random projections, β's direct part and the sizing."""
-        (layer,) = self.recipe.layers
-        scale = np.float32(2.0**-layer.shift if self.recipe.exact else layer.fan_scale)
-        return np.concatenate([projection(self.recipe) * scale, self.beta[:, : self.recipe.dim], self.sizing])
+        random = projection(self.recipe) * relu_scale(self.recipe)
+        return np.concatenate([random, self.beta[:, : self.recipe.dim], self.sizing])
 
     def maps(self, cells: Cells) -> tuple[Array, Array]:
         """Return the (rows, columns, classes) scores, and the (rows, columns, 2) output of `sizing`."""
-        units, linear = self.recipe.hidden, cells.times(self.weights)
+        assert self.recipe.grid is not None
+        units = self.recipe.hidden
+        linear = cells.times(self.weights, units, self.recipe.grid.groups)
         active = np.maximum(linear[..., :units], 0)
         scores = times(active, self.beta[:, self.recipe.dim :]) + linear[..., units:-2]
         clear = np.maximum(scores - NOISE, 0)
