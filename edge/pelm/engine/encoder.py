@@ -19,6 +19,7 @@ from pelm.tasks.task import Encoded
 
 # Changing between the two kinds of session costs about as much as a few pictures.
 _STREAM_FROM = 32
+_LARGEST_STREAMED_SIDE = 448
 
 
 class Encoder:
@@ -73,6 +74,8 @@ class Encoder:
         embedder, intake, task = self.embedder(settings), settings.intake, task_for(settings)
         # Looking ahead is for files and lists. A live source is answered as each picture comes.
         streaming = embedder is not None and (side_by_side or (getattr(samples, "total", None) or 0) >= _STREAM_FROM)
+        # A picture on each core would take too much memory where pictures are seen large.
+        streaming &= settings.recipe.grid is None or settings.recipe.grid.side <= _LARGEST_STREAMED_SIDE
         # Loaded for the first picture, since embeddings and known files need none.
         model = cache(partial(embedder.model, streaming)) if embedder else None
 

@@ -50,6 +50,8 @@ class CellGrid:
     """Pictures are seen whole, with the area of a square of so many pixels. 0 until the first teaching fixes it."""
     coarse: int = 0
     """How many of a row's last values are kept for only every second row and column."""
+    groups: int = 1
+    """The hidden units are in so many groups, each of which sees only its share of a row. That saves time."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +223,10 @@ def _validate(recipe: Recipe) -> None:
         _whole("A grid's side", recipe.grid.side, 0, limits.MAX_GRID_SIDE)
         _whole("A grid's coarse part", recipe.grid.coarse, 0, recipe.dim - 1)
         _whole(Argument("depth"), len(recipe.layers), 1, 1)
+        _whole(Argument("hidden"), recipe.hidden, 2 * recipe.grid.groups, limits.MAX_WIDTH)
+        _whole("A grid's groups", recipe.grid.groups, 1, recipe.dim - recipe.grid.coarse)
+        if recipe.direct_link == (recipe.layers[0].activation == FOURIER):
+            raise InputError("A grid's head has a direct link only with ReLU units.")
     if recipe.scale is not None:
         _validate_scale(recipe, recipe.scale)
     if recipe.exact and (recipe.raw or any(layer.weights != "sign" for layer in recipe.layers)):

@@ -6,8 +6,8 @@ No operator depends on the picture's size, so one graph takes any height and wid
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import onnx
@@ -29,6 +29,8 @@ _ARCHITECTURE = re.compile(r"mobilenetv3_(large|small)_\d+")
 # A half is the most that fits in the narrowest shape that a picture is given.
 # The last layer says what a thing is, wherever it lies, so it keeps more of the edges.
 _TAPER, _LAST_TAPER = 0.5, 0.4
+_SLICE = 16
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -101,14 +103,16 @@ def build_maps(
     weights: Mapping[str, Array], config: Mapping[str, Any], task: str
 ) -> tuple[onnx.ModelProto, tuple[Part, ...]]:
     """Build a graph that gives the task's taps unpooled, each as (1, rows, columns, channels)."""
-    graph, maps, form = _trunk(weights, config)
+    graph, maps, form = _trunk(weights, config, saves_memory=True)
     parts = tuple(Part(tap, maps[tap].channels, maps[tap].stride) for tap in form.taps[task])
     for part in parts:
         graph.add("Transpose", [maps[part.output].name], part.output, perm=TO_NHWC)
     return graph.to_model({INPUT: [1, 3, 0, 0]}, {part.output: [1, 0, 0, part.width] for part in parts}), parts
 
 
-def _trunk(weights: Mapping[str, Array], config: Mapping[str, Any]) -> tuple[Graph, dict[str, _Maps], _Form]:
+def _trunk(
+    weights: Mapping[str, Array], config: Mapping[str, Any], saves_memory: bool = False
+) -> tuple[Graph, dict[str, _Maps], _Form]:
     """Build every block, and return the maps that can be tapped. Refuse a variant that would run wrongly."""
     if not _ARCHITECTURE.fullmatch(str(config.get("architecture", "mobilenetv3_large_100"))):
         raise _refusal(f"architecture is {config['architecture']}")
@@ -124,6 +128,9 @@ def _trunk(weights: Mapping[str, Array], config: Mapping[str, Any]) -> tuple[Gra
         x = network.convolve(_Maps(INPUT, 3, 1), "conv_stem", "bn1", "HardSwish", stride=2)
         for stage, index in blocks:
             name, activation = f"{stage}.{index}", "Relu" if stage < form.relu_stages else "HardSwish"
+            if saves_memory and x.stride == 2 and stage == 1:
+                x = network.sliced_block(x, f"blocks.{name}", activation)
+                continue
             x, wide = network.block(x, f"blocks.{name}", activation, 1 if index else form.strides[stage])
             maps |= {f"{name}w": wide, name: x} if wide else {name: x}
     except (KeyError, IndexError) as error:
@@ -151,13 +158,35 @@ class _Layers:
             y = _Maps(self.graph("Add", y.name, x.name), y.channels, y.stride)
         return y, wide
 
-    def convolve(self, x: _Maps, name: str, norm: str | None, activation: str = "", stride: int = 1) -> _Maps:
+    def sliced_block(self, x: _Maps, name: str, activation: str) -> _Maps:
+        """Add Large's first expanding block a few channels at a time. Whole, its map is 85 MB for a large picture."""
+        parts = []
+        for start in range(0, len(self._weights[f"{name}.conv_dw.weight"]), _SLICE):
+            part = slice(start, start + _SLICE)
+            wide = self.convolve(x, f"{name}.conv_pw", f"{name}.bn1", activation, outputs=part)
+            wide = self.convolve(wide, f"{name}.conv_dw", f"{name}.bn2", activation, 2, outputs=part)
+            parts.append(self.convolve(wide, f"{name}.conv_pwl", f"{name}.bn3", inputs=part))
+        return replace(parts[0], name=reduce(partial(self.graph, "Add"), (part.name for part in parts)))
+
+    def convolve(
+        self,
+        x: _Maps,
+        name: str,
+        norm: str | None,
+        activation: str = "",
+        stride: int = 1,
+        *,
+        inputs: slice = _ALL,
+        outputs: slice = _ALL,
+    ) -> _Maps:
         """Add a convolution, with batch norm `norm` folded in or else with its own bias."""
         weights, depthwise = self._weights, name.endswith("_dw")
         if norm:
             kernel, bias = folded_convolution(weights, name, norm)
         else:
             kernel, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        # Of the convolutions that share out the inputs, only the first adds the bias.
+        kernel, bias = kernel[outputs, inputs], bias[outputs] * (not inputs.start)
         if kernel.ndim != 4 or kernel.shape[0 if depthwise else 1] != x.channels:
             raise _refusal(f"{name} does not fit its input")
         side = kernel.shape[2]
