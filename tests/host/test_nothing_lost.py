@@ -179,9 +179,11 @@ def test_a_merge_leaves_out_what_was_removed_here_unless_told_to_revive_it(tmp_p
     ours = store(tmp_path / "ours", alice=MUGS, bob=CUPS)
     theirs = store(tmp_path / "theirs", ours, carol=JUGS, alice=MUGS[:2] + 1)
     run("forget", ours, "alice")
-    assert run_json("merge", ours, theirs, "--dry-run")["added"] == 30 and digest(ours) == taught(bob=CUPS)
+    planned = run_json("merge", ours, theirs, "--dry-run")
+    assert (planned["added"], planned["skipped"]) == (30, 30) and digest(ours) == taught(bob=CUPS)
     assert "--revive" in run("merge", ours, theirs).stderr and digest(ours) == taught(bob=CUPS, carol=JUGS)
     assert run_json("merge", ours, theirs, "--revive")["added"] == 32 and digest(ours) == digest(theirs)
+    assert [(one["added"], one["removed"]) for one in run_json("sync", ours, theirs)["targets"]] == [(0, 0), (0, 0)]
 
 
 def test_labels_that_differ_only_by_case_are_named_by_a_sync(tmp_path):

@@ -60,11 +60,13 @@ class Merger:
         self._ingest = Ingest(change)
         self._before = dict(change.classes)
         self._removed: Counter[str] = Counter()
+        self._left_out = 0
         self._may_count_twice = False
         if options.for_sync:
             change.trims, change.holds_ids = False, True
 
     def finish(self) -> Enrolment:
+        """Report the merge. `skipped` counts the samples that were left out because they had been removed here."""
         ours = self._ours
         added = _counts(ours.classes) - _counts(self._before)
         if added and not self._options.for_sync:
@@ -78,7 +80,7 @@ class Merger:
             warnings.append("--keep 0 dropped some ids, so a sample that was taught on both sides counts twice.")
         warnings += *self._ingest.warnings, *two_labels_warnings(self._ingest.elsewhere)
         samples = count_samples(ours.classes.values()) - count_samples(self._before.values())
-        return Enrolment(max(samples, 0), 0, warnings=tuple(warnings), classes=visible(ours, added))
+        return Enrolment(max(samples, 0), self._left_out, warnings=tuple(warnings), classes=visible(ours, added))
 
     def take_page(self, page: Delivery) -> list[Teaching]:
         """Take in the samples of one page. Returns the new ones that came without an embedding."""
@@ -100,6 +102,7 @@ class Merger:
                 teachings.append(teaching)
             elif not ours.holds(label, teaching.hash):
                 self._removed[label] += 1
+                self._left_out += not (self._revive or parent)
                 if self._revive:
                     teachings.append(teaching._replace(placement=Placement(new_id(), self._identity_here(theirs))))
             self._may_count_twice |= bool((entry := ours.class_labelled(label)) and entry.origins)

@@ -187,6 +187,6 @@ class Peer:
         return self._ask(Step.DIGEST, tuple[bytes, bytes])
 
     def merge(self, parcel: Path, sources: Sequence["Peer"], options: MergeOptions) -> Enrolment:
-        """Have the target take in a parcel. The result's `skipped` is left at 0."""
+        """Have the target take in a parcel. The result is that of `Merger.finish`."""
         names = [source.name.encode(errors="replace").decode() for source in sources]
         return self._ask(Step.MERGE, Enrolment, (self.hello.fingerprint, self.side, names, options), parcel)

@@ -138,10 +138,10 @@ class SyncPlan:
         will_have = {(self.label(source.sample.placement.id), source.sample.hash) for source in arriving}
         for id, sample in view.samples.items():
             old, new = view.label_of(sample), self.label(id)
-            follows = self.identities[sample.placement.identity].label
+            follows = self.identities[sample.placement.identity].label or old
             if sample.counts and new is None and (follows in kept[sample.hash] or (follows, sample.hash) in will_have):
                 # Another teaching of the file counts in its place.
-                kept[sample.hash].add(follows or "")
+                kept[sample.hash].add(follows)
                 new = follows
             if sample.counts and new != old:
                 (work.removed if new is None else work.renamed)[old] += 1
@@ -163,6 +163,7 @@ class SyncPlan:
         """Count the samples that go, and that were taught or corrected without the knowledge of their remover."""
         unseen: Counter[str] = Counter()
         singles = set()
+        staying = {(self.label(id), sample.hash) for view in views for id, sample in view.samples.items()}
         for view in views:
             # A tombstone keeps the stamp that its maker knew, so any other stamp is news to them.
             renamed = {
@@ -176,7 +177,9 @@ class SyncPlan:
             for id, label in renamed.items():
                 doomed[label] += view.counts[id]
             for id, sample in view.samples.items():
-                own, final, is_gone = sample.placement, self.placements[id], self.label(id) is None
+                own, final = sample.placement, self.placements[id]
+                # It is no loss if another teaching of the file stays under that label.
+                is_gone = self.label(id) is None and (view.label_of(sample), sample.hash) not in staying
                 is_news = final.identity != NOWHERE or own.stamp not in (UNSTAMPED, final.stamp)
                 if sample.counts and own.identity in renamed:
                     doomed[view.label_of(sample)] -= not is_gone

@@ -76,7 +76,7 @@ def merge(
     with ExitStack() as resources:
         receiver, *givers = connect([target, *others], resources, "merge")
         result = _merge(receiver, givers, MergeOptions(revive, dry_run))
-        return replace(result, skipped=sum(giver.hello.samples for giver in givers) - result.added)
+        return replace(result, skipped=sum(giver.hello.samples for giver in givers) - result.added - result.skipped)
 
 
 def _merge(receiver: Peer, givers: Sequence[Peer], options: MergeOptions) -> Enrolment:

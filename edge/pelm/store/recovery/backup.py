@@ -132,7 +132,7 @@ def _why_not_earlier(file: Path, store: Store) -> str | None:
             _unpack(file, scratch)
             old = stack.enter_context(stack.enter_context(Store(scratch)).read())
         except (StoreError, InputError):
-            return "exists, and is not a backup that pelm can read"
+            return "is not a backup that pelm can read"
         new = stack.enter_context(store.read())
         if old.header.id != new.header.id or old.header.origin not in (0, new.header.origin):
             return "is a backup of another store"
