@@ -48,6 +48,7 @@ class Case:
     """At least. A store with a backbone gets more, up to its next checkpoint."""
     is_tflite: bool = False
     is_served: bool = False
+    marks: float = 0
     data: str = ""
     """For a task that works on cells, the shared data set whose training part it learns."""
 
@@ -57,7 +58,7 @@ CASES = {
     "fast": Case("--preset fast", is_served=True),
     "best": Case("--preset best", is_served=True),
     "inspect": Case("--task inspect", 1, data="inspection/bottle"),
-    "find": Case("--task find", 20, data="finding/blocks"),
+    "find": Case("--task find", 20, data="finding/blocks", marks=5.4),
     "tflite": Case("", is_tflite=True, is_served=True),
     "wide": Case("--hidden 4096 --dtype float32", is_served=True),
     "1,000 classes": Case("", 1000, 5000),
@@ -72,7 +73,8 @@ CASES = {
 def predicted(case: Case, samples: int) -> dict:
     """No file is named, so the backbone's size is predicted too."""
     runtime = ["--runtime", "tflite"] if case.is_tflite else []
-    return pelm_json("budget", *case.flags.split(), *runtime, "--classes", case.classes, "--samples", samples)
+    counts = "--classes", case.classes, "--samples", samples, "--marks", case.marks
+    return pelm_json("budget", *case.flags.split(), *runtime, *counts)
 
 
 def write_lessons(folder: Path, case: Case, plan: dict, photos: list[Path]) -> tuple[list[Path], int]:

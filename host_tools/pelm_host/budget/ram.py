@@ -19,17 +19,17 @@ MIB = 2**20
 @dataclass(frozen=True)
 class RuntimeFootprint:
     library_mib: float
-    """With Pillow."""
+    """The runtime's library, with Pillow's."""
     loading_copies: float
-    """Times the file's size that it takes at its first start, when it optimises the graph."""
+    """How many times the file's size it takes at its first start, when it optimises the graph."""
     held_copies: float
     shared_pixel_bytes: float
-    """For each input pixel, however many pictures are in progress."""
+    """What it takes for each input pixel, however many pictures are in progress."""
     own_pixel_bytes: float
-    """For each input pixel of each picture in progress."""
+    """What it takes for each input pixel of each picture in progress."""
 
 
-# Measured with ResNet-18 on x86-64 Linux. `python -m benchmarks.budget_predictions` checks them.
+# Measured with ResNet-18 and MobileNetV3 on x86-64 Linux. `python -m benchmarks.budget_predictions` checks them.
 RUNTIMES = {
     ("onnx", "int8"): RuntimeFootprint(25, 2.6, 1.0, 0, 165),
     ("onnx", "float"): RuntimeFootprint(25, 2.7, 1.9, 0, 165),
@@ -40,10 +40,10 @@ _PROCESS_BYTES = 45 * MIB
 _TEACHING_BYTES = 4 * MIB
 """The readers of data, and the pages of a change."""
 _SCIPY_BYTES = 10 * MIB
-"""Its BLAS, with the buffers that a product touches."""
+"""SciPy's BLAS, with the buffers that a product touches."""
 _SERVER_BYTES = 19 * MIB
-"""Its threads and messages, a sync's catalogue, and a picture of the largest size that the line takes."""
-_LISTENING_BYTES = 12 * MIB
+"""The server's threads and messages, a sync's catalogue, and the largest picture that the line takes."""
+_LISTENING_BYTES = 13 * MIB
 """The HTTP server, TLS and the page."""
 _CLASS_BYTES = 1500
 """A class's label, ids and counts, as Python's objects."""
@@ -60,7 +60,7 @@ class Ram:
     enrol: int
     solve: int
     predict: int
-    """From the kept solution."""
+    """An answer from the kept solution."""
     solve_and_predict: int
     serve: int
     """One process that does all of them for good, however many samples it comes to hold."""
@@ -77,7 +77,7 @@ class _Embedding:
     library: float = 0
     first_start: float = 0
     lone: float = 0
-    """With all the cores on one picture, as in a server."""
+    """With all the cores at work on one picture, as in a server."""
     stream: float = 0
     """With a picture on each core."""
 
@@ -115,15 +115,19 @@ def _grid_ram(plan: Plan, backbone: _Embedding, process: int, server: int) -> Ra
     # Each fold is solved from a copy of the sums.
     solving = _m(plan) + _p(plan) + 2 * solution_bytes(plan) + max(adding_up, _m(plan) + picture)
     answering = solution_bytes(plan) + weights + picture
+    embedding, beside_m = backbone.library + backbone.stream, _backbone_beside_m(plan, backbone)
     return Ram(
-        enrol=round(
-            process + _TEACHING_BYTES + backbone.library + backbone.stream + STAGED_IN_MEMORY_BYTES + adding_up
-        ),
+        enrol=round(process + _TEACHING_BYTES + embedding + adding_up),
         solve=round(process + solving),
-        predict=round(process + backbone.library + backbone.stream + answering),
-        solve_and_predict=round(process + max(solving, backbone.library + backbone.stream + answering + solving / 2)),
-        serve=round(process + server + backbone.library + backbone.lone + max(solving, answering)),
+        predict=round(process + embedding + answering),
+        solve_and_predict=round(process + max(solving, embedding + answering + solving / 3)),
+        serve=round(process + server + backbone.library + max(beside_m + solving, backbone.lone + answering)),
     )
+
+
+def _backbone_beside_m(plan: Plan, backbone: _Embedding) -> float:
+    """A server unloads its backbone while it holds a large M."""
+    return 0 if _m(plan) > BACKBONE_GIVES_WAY_BYTES else backbone.lone
 
 
 def _embedding(plan: Plan) -> _Embedding:
@@ -159,28 +163,27 @@ def _learning(plan: Plan, backbone: _Embedding) -> float:
 
 
 def _serving(plan: Plan, backbone: _Embedding) -> float:
-    """It passes through every number of samples, and keeps its factor between enrolments."""
+    """Return a server's peak. It passes through every number of samples, and keeps its factor between enrolments."""
     factor = _m(plan) + _solver(plan, MAX_ROWS_ON_A_FACTOR)
     updating = max(_updating(plan, MAX_UPDATE_ROWS), _m(plan) + _updating(plan, MAX_ROWS_ON_A_FACTOR))
     tail = rows_between_checkpoints(plan)
     factoring = _factoring(plan, tail, plan.classes + tail)
-    beside_m = 0 if _m(plan) > BACKBONE_GIVES_WAY_BYTES else backbone.lone
     states = (
         backbone.first_start + _weights(plan) + solution_bytes(plan),
         backbone.lone + factor + _answering(plan),
         backbone.lone + updating,
-        beside_m + factoring,
+        _backbone_beside_m(plan, backbone) + factoring,
     )
     return backbone.library + max(states)
 
 
 def _tail(plan: Plan) -> int:
-    """The most samples that may lie after the checkpoint."""
+    """Return the most samples that may lie after the checkpoint."""
     return min(plan.samples, rows_between_checkpoints(plan))
 
 
 def _m(plan: Plan) -> int:
-    """In float64, as is its factor."""
+    """Return the bytes of M in float64, which its factor takes too."""
     return 8 * packed.size(plan.recipe.width)
 
 
@@ -194,7 +197,7 @@ def _weights(plan: Plan) -> int:
 
 
 def _hidden_rows(plan: Plan, rows: int) -> int:
-    """Float32 hidden rows, with the inputs, inner layers and widened weights that are alive beside them."""
+    """Count float32 hidden rows, with the inputs, inner layers and widened weights that are alive beside them."""
     recipe = plan.recipe
     inner = min(max(len(recipe.layers) - 1, 0), 2) * recipe.hidden
     widened = 4 * min(_weights(plan), WIDENED_UNITS_IN_BULK * recipe.dim) if recipe.exact and rows >= BULK_ROWS else 0
@@ -202,18 +205,18 @@ def _hidden_rows(plan: Plan, rows: int) -> int:
 
 
 def _widened(plan: Plan) -> int:
-    """A block of β in float64."""
+    """Count a block of β in float64."""
     return 8 * min(plan.classes, WIDENED_ROWS) * plan.recipe.width
 
 
 def _adding_up(plan: Plan, rows: int) -> int:
-    """M and P, beside first the mapped checkpoint, and then a block of rows with its float32 product."""
+    """Count M and P, beside first the mapped checkpoint, and then a block of rows with its float32 product."""
     adding = _hidden_rows(plan, min(rows, block_height(plan.recipe))) + _m(plan) // 2
     return _m(plan) + _p(plan) + _weights(plan) + max(adding, sum(checkpoint_bytes(plan)))
 
 
 def _solver(plan: Plan, rows: int) -> int:
-    """P and A⁻¹P; and U and A⁻¹U, which are the dual form or the samples since the last factor."""
+    """Count P and A⁻¹P, and U and A⁻¹U, which are the dual form or the samples since the last factor."""
     return 2 * (_p(plan) + 8 * rows * plan.recipe.width)
 
 
@@ -226,7 +229,7 @@ def _fitting(plan: Plan, factor_copy: int = 0) -> int:
 
 
 def _factoring(plan: Plan, tail: int, samples: int) -> int:
-    """A solve from the sums, with `tail` of the samples in the log."""
+    """Count a solve from the sums, with `tail` of the samples in the log."""
     recipe, freedom = plan.recipe, samples - plan.classes
     # Fitting inverts a float32 copy of the factor, unless the samples are few.
     is_copied = recipe.readout == "cosine" and freedom > MAX_UPDATE_ROWS
@@ -238,12 +241,12 @@ def _factoring(plan: Plan, tail: int, samples: int) -> int:
 
 
 def _updating(plan: Plan, rows: int) -> int:
-    """A solve that takes these rows as U."""
+    """Count a solve that takes these rows as U."""
     return _weights(plan) + _hidden_rows(plan, rows) + _solver(plan, rows) + _fitting(plan)
 
 
 def _answering(plan: Plan) -> int:
-    """W, the solution, and a batch on its way through."""
+    """Count W, the solution, and a batch on its way through."""
     recipe, batch = plan.recipe, PICTURES_AT_ONCE if plan.backbone else VECTORS_AT_ONCE
     rows = min(batch, BULK_ROWS - 1, SCORES_AT_ONCE // plan.classes)
     block = _hidden_rows(plan, rows) + 8 * rows * (recipe.width + 2 * span(recipe) + 4 * plan.classes)

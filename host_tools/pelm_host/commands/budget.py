@@ -47,6 +47,9 @@ def budget(
     classes: Annotated[int | None, Option(metavar="N", help="Classes to be learned. Default: 10.")] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Samples of all classes. Default: 100 each.")] = None,
     removed: Annotated[int, Option(metavar="N", help="Samples removed over the years, each leaving a tombstone.")] = 0,
+    marks: Annotated[
+        float, Option(min=0, max=10_000, metavar="N", help="For find: marks in a picture.")
+    ] = plan.MARKS_A_PICTURE,
     listen: Annotated[bool, Option("--listen", help="Count the memory of a server on the network.")] = False,
     backbone_params: Annotated[
         int | None, Option(metavar="N", help="Parameters of a backbone that is not at hand; give its --dim too.")
@@ -95,9 +98,7 @@ def budget(
         found = find_backbone(named, backbone_params, setup.dim, runtime, backbone_dtype, setup.task)
         # A fault that no width could mend is reported now, and not taken for a head that is too wide.
         narrow = plan.settings_for(replace(setup, hidden=1), found)
-        like = plan.Plan(
-            narrow, found, *plan.counts(classes, samples, setup.task), threads, removed=removed, listens=listen
-        )
+        like = plan.Plan(narrow, found, *plan.counts(classes, samples, setup.task), threads, marks, removed, listen)
         result = figures.budget_for_flags(setup, like, ar1_hidden, use, device)
     if as_json:
         show_json(result.figures)
