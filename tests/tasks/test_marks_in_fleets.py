@@ -65,6 +65,8 @@ def test_corrections_act_on_marks_and_leave_their_pictures(twins):
     for refused in (lambda: a.relabel("nut", pictures(a)[0]), lambda: a.rename("nut", PICTURES, join=True)):
         with pytest.raises(InputError, match="not a class"):
             refused()
+    with pytest.raises(InputError, match="no counter-examples"):
+        a.rename("nut", "Not this")
     assert a.forget("nut").removed == {"nut": 9} and a.info().samples == 3 and a.check().ok
 
 

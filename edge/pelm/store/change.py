@@ -44,8 +44,8 @@ from pelm.store.rows import (
 # float32 keeps 24 bits. An M that shrinks by more than this has rounding errors that rival λ.
 _MOST_SHRINKAGE = 64
 _MAX_TAIL_BYTES = 16 * 2**20
-_CELLS_FOR_A_SAMPLE = 8
-"""A store of grids writes a checkpoint after this many times as many rows, since one picture brings hundreds."""
+_GRID_TAIL_FACTOR = 8
+"""A store of grids logs this many times `checkpoint_rows` between checkpoints, as one picture has hundreds of rows."""
 
 
 class Change(Reading):
@@ -69,7 +69,7 @@ class Change(Reading):
         self._enrolment_counts: Counter[int] = Counter()
         self._folds: list[tuple[int, int]] = []
         self._debts: dict[int, list[SampleRow]] = {1: [], -1: []}
-        self._erased: list[SampleRow] = []
+        self._to_wipe: list[SampleRow] = []
         self._keys: dict[int, list[int]] = {1: [], -1: []}
         """The keys of the facts that were added and removed."""
         if not header.sketch:
@@ -103,7 +103,7 @@ class Change(Reading):
             self._is_short_of_room = self.header.unwiped = True
         self.erased = True
 
-    # Corrections' numbers
+    # Corrections and facts
 
     def next_stamp(self) -> bytes:
         self.header.clock += 1
@@ -162,6 +162,10 @@ class Change(Reading):
 
     def class_for(self, label: str, kind: Kind) -> Class:
         """Return the class with that label, making it if there is none."""
+        if kind == "not_this" and self.recipe.grid is not None:
+            raise InputError(
+                f"The {self.settings.task} task takes no counter-examples; choose another name than {label!r}."
+            )
         if (entry := self.class_labelled(label)) is None:
             if len(self.classes) >= limits.MAX_CLASSES:
                 raise InputError(
@@ -268,7 +272,7 @@ class Change(Reading):
         """Delete a sample, and wipe its embedding, name and picture. The caller updates the sums and the counts."""
         if sample.slot:
             # The slot is wiped only at the commit, since paying the sample's debt needs its embedding.
-            self._erased.append(sample)
+            self._to_wipe.append(sample)
         if sample.picture:
             self.pictures.vacate(self.pictures.slots_of(sample.picture), wipe=not self._is_short_of_room)
             self.header.pictures -= 1
@@ -303,12 +307,9 @@ class Change(Reading):
 
     @property
     def needs_checkpoint(self) -> bool:
-        header, rows = self.header, self.settings.checkpoint_rows
-        most_bytes = grid_tail_bytes(self.settings)
-        is_due = (
-            header.tail_bytes >= most_bytes if self.recipe.grid else header.last_seq - header.checkpoint_seq >= rows
-        )
-        return self.has_debts or is_due
+        if self.recipe.grid is not None:
+            return self.has_debts or self.header.tail_bytes >= grid_tail_bytes(self.settings)
+        return self.has_debts or self.header.last_seq - self.header.checkpoint_seq >= self.settings.checkpoint_rows
 
     def sums(self) -> Sums:
         """Add up the sums as they stand now, with every debt paid. This puts M in memory."""
@@ -375,7 +376,7 @@ class Change(Reading):
             header.tail_bytes, header.peak_trace = _MAX_TAIL_BYTES, 0.0
         elif self.needs_checkpoint and (self.has_debts or not header.unwiped):
             self.write_checkpoint(self.sums())
-        self.log.discard(self._erased, wipe=not self._is_short_of_room)
+        self.log.discard(self._to_wipe, wipe=not self._is_short_of_room)
         self._write_enrolment_counts()
         if self.trims:
             self._trim_log()
@@ -469,4 +470,4 @@ def _trace(sums: Sums) -> float:
 
 def grid_tail_bytes(settings: Settings) -> int:
     """Return the bytes of cells that a store of grids logs between two checkpoints."""
-    return min(_CELLS_FOR_A_SAMPLE * settings.checkpoint_rows * settings.recipe.row_bytes, _MAX_TAIL_BYTES)
+    return min(_GRID_TAIL_FACTOR * settings.checkpoint_rows * settings.recipe.row_bytes, _MAX_TAIL_BYTES)

@@ -200,20 +200,19 @@ def enrol(change: Change, entries: Iterable[Entry], *, kind: Kind, group: bytes 
         offered += sum(not parent_of(entry.hash) for entry in batch)
         twins = change.twins(entry.hash for entry in batch)
         fresh: dict[tuple[str, bytes], Teaching] = {}
-        lacking = []
+        repeats = []
         for entry in batch:
-            is_given = kind != "thing" and kind_for(change, entry.label) != "picture"
-            identity = ingest.identity_for(entry.label, kind if is_given else kind_for(change, entry.label))
-            held = [twin for twin in twins[entry.hash] if twin.counted_in == change.numbers[entry.label]]
-            if held:
-                lacking += [] if held[0].picture else [(held[0].seq, entry.picture)]
+            own_kind = kind_for(change, entry.label)
+            identity = ingest.identity_for(entry.label, own_kind if kind == "thing" or own_kind == "picture" else kind)
+            if held := [twin for twin in twins[entry.hash] if twin.counted_in == change.numbers[entry.label]]:
+                repeats.append((held[0].seq, entry.picture))
                 continue
             number = number or ingest.new_enrolment(group or b"")
             placement = Placement(new_id(), identity.id)
             teaching = Teaching(placement, entry.hash, short_hash(entry.x), number, entry.x, entry.name, entry.picture)
             fresh.setdefault((entry.label, entry.hash), teaching)
         ingest.take(fresh.values(), twins)
-        for seq, jpeg in lacking:
+        for seq, jpeg in repeats:
             change.add_picture(seq, jpeg)
     change.holds_ids = not last
     added = count_samples(change.classes.values()) - before

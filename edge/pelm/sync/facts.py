@@ -87,29 +87,29 @@ class FactFinder:
         self._identities = {fact_key(one): one for one in store.identities.values() if one.is_fact}
         self._keys, self._seqs = array("q"), array("q")
         self._before_seq = store.header.last_seq + 1
-        self._tombstones: dict[int, bytes] | None = None
+        self._tombstones: dict[int, bytes] = {}
 
     def find(self, store: Reading, keys: Sequence[int]) -> Facts:
         """Each teaching comes with the other teachings of its file. Keys that the store lacks are ignored."""
         wanted = set(keys) - self._identities.keys()
         seqs = self._seqs_of(wanted, 0)
-        # The samples that differ are usually the newest, so those are read first, and then the tombstones.
-        for count in (_NEWEST_SAMPLES, 0, -1):
-            if wanted and count:
-                seqs += self._seqs_of(wanted, self._read_samples(store, count))
-            elif wanted:
-                self._tombstones = self._tombstones or {fact_key(one): one.id for one in store.all_tombstones()}
-                wanted -= self._tombstones.keys()
+        # The samples that differ are usually the newest, so the tombstones and the other samples may not be needed.
+        if wanted:
+            seqs += self._seqs_of(wanted, self._read_samples(store, _NEWEST_SAMPLES))
+        if wanted and not self._tombstones:
+            self._tombstones = {fact_key(one): one.id for one in store.all_tombstones()}
+        gone = wanted & self._tombstones.keys()
+        if wanted - gone:
+            seqs += self._seqs_of(wanted, self._read_samples(store, self._before_seq))
         facts = teachings_of(store, (sample.hash for sample in store.samples_numbered(seqs)))
-        ids = self._tombstones or {}
-        facts.tombstones = list(store.tombstones(ids[key] for key in keys if key in ids).values())
+        facts.tombstones = list(store.tombstones(self._tombstones[key] for key in gone).values())
         named = {tombstone.identity for tombstone in facts.tombstones} - {NOWHERE}
         facts.identities += [store.identities[id] for id in named]
         facts.identities += [self._identities[key] for key in keys if key in self._identities]
         return facts
 
     def _read_samples(self, store: Reading, count: int) -> int:
-        """Read the keys of the next older samples, or of all for −1. Returns where they start in `_keys`."""
+        """Read the keys of the next older samples. Returns where they start in `_keys`."""
         start = len(self._keys)
         for row in store.tables.select("samples", "seq < ? ORDER BY seq DESC LIMIT ?", self._before_seq, count):
             self._keys.append(fact_key(SampleRow._make(row)))
