@@ -26,9 +26,9 @@ from tests.page.browser import chromium, write_webcam
 
 ANSWERS = 60
 NEW_CLASSES = 5
-HELD_S = 3
+HELD_S = 3.5
 OPENINGS = 5
-CLASSES, PICTURES_A_CLASS = 100, 50
+CLASSES, PICTURES_A_CLASS = 100, 10
 
 # From taking a frame to its answer standing in the page: answers.js marks that span.
 TIME_ANSWERS = """(count) => new Promise((resolve) => {
@@ -126,7 +126,7 @@ def row(what: str, page_ms: list[float], peer: str, peer_ms: list[float]) -> tup
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--large-store", type=Path, help="where to keep the store of 5,000 pictures between runs")
+    parser.add_argument("--large-store", type=Path, help="where to keep the store of 1,000 pictures between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         small = make_store(Path(scratch, "small"), 2)
@@ -151,7 +151,7 @@ def main() -> None:
             row("a frame's answer", answers, "predict", plain_answers),
             row("the same with 100 classes", large_answers, "predict", plain_answers),
             row("a new class, from letting go", releases, "enroll 20, predict", plain_lessons),
-            row("opening with 5,000 pictures", openings, "open, history", listings),
+            row("opening with 1,000 pictures", openings, "open, history", listings),
         ],
         align="<>><>>",
     )

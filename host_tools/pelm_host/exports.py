@@ -10,7 +10,7 @@ import threading
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -53,11 +53,13 @@ class Exports:
 
     def make(self, task: Literal["classify", "inspect", "find"], preset: str | None = None) -> None:
         """The new store keeps pictures, since the page is where people look through them."""
-        setup = Setup(backbone=pelm_export.DEFAULT_BACKBONE) if preset is None else pelm_export.preset(preset)
+        setup = Setup(backbone=pelm_export.DEFAULT_BACKBONE, task=task, keep_pictures=True)
+        if preset is not None:
+            setup = setup.with_preset(pelm_export.preset(preset))
 
         def create() -> None:
-            backbone = pelm_export.backbone_file(str(setup.backbone))
-            Learner.create(self._path, backbone, setup=replace(setup, task=task, keep_pictures=True)).close()
+            backbone = pelm_export.backbone_file(str(setup.backbone), task)
+            Learner.create(self._path, backbone, setup=setup).close()
 
         self._session.make(create)
 

@@ -67,6 +67,24 @@ def test_a_dropped_list_names_only_the_files_that_came_with_it(link, store, phot
     assert summary(store).classes == {"green": 1}
 
 
+def test_files_of_one_name_are_all_taught(link):
+    take = call(link, "begin_drop", count=3)
+    for step in range(3):
+        call(link, "add", scenes.jpeg("red", step), take=take, name="image.jpg")
+    assert call(link, "enroll_drop", take=take, label="red", kind="thing")["added"] == 3
+
+
+@pytest.mark.parametrize("task", ["inspect", "find"])
+def test_a_new_store_is_made_for_the_task_that_was_chosen(task, tmp_path, monkeypatch):
+    monkeypatch.setenv("PELM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("pelm_export.DEFAULT_BACKBONE", "random-cnn")
+    with page_server(tmp_path / "new") as link:
+        wait_until(lambda: call(link, "state")["phase"] == "absent")
+        call(link, "make", task=task)
+        wait_until(lambda: call(link, "state")["phase"] == "ready")
+    assert summary(tmp_path / "new").task == task
+
+
 def test_a_bad_archive_is_named_as_it_was_dropped(link):
     zipfile.ZipFile(empty := BytesIO(), "w").close()
     for content in (b"no zip", empty.getvalue()):

@@ -19,7 +19,7 @@ from tests.page.rig import Tab, summary, teach
 def test_a_store_is_made_from_the_page_after_a_failed_download(visit, tmp_path, tiny_backbone, monkeypatch):
     downloaded, asked = threading.Event(), []
 
-    def download(name):
+    def download(name, task):
         asked.append(name)
         if len(asked) == 1:
             raise InputError("Cannot download it; check the network.")

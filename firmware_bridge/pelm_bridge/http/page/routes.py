@@ -63,7 +63,6 @@ class Page:
 
     def state(self, request: Request, fresh: bool = False) -> object:
         """Tell all that the page polls for."""
-        self._takes.sweep()
         status = self._session.look(fresh)
         allowed = status.allowed & request.state.allowed
         activities = [

@@ -180,8 +180,11 @@ class Drop(Take):
                 self._path = self._path.with_suffix(Path(name).suffix)
                 self._path.write_bytes(content)
                 self._shown_as = name
-            elif name not in self._zip.NameToInfo:
-                self._zip.writestr(name, content)
+            else:
+                # A phone gives every photo that it takes the same name.
+                stem, ending = os.path.splitext(name)
+                is_taken = name in self._zip.NameToInfo
+                self._zip.writestr(f"{stem} ({self.activity.done + 1}){ending}" if is_taken else name, content)
             self.activity.done += 1
         return "kept"
 
@@ -275,11 +278,11 @@ class Takes:
         self._open: dict[str, Take] = {}
 
     def keep(self, take: Take) -> str:
-        self.sweep()
         if len(self._open) >= MAX_TAKES:
             take.close()
             raise InputError(f"{MAX_TAKES} teachings are under way already; let one of them end.")
         self._open[take.id] = take
+        threading.Thread(target=self._close_when_over, args=(take,), name="pelm-take", daemon=True).start()
         return take.id
 
     def __getitem__(self, id: str) -> Take:
@@ -295,18 +298,17 @@ class Takes:
     def cancel(self, id: str) -> None:
         if take := self._open.get(id):
             take.activity.cancelled.set()
-        self.sweep()
-
-    def sweep(self) -> None:
-        """Close those that were cancelled or abandoned, once the target has let go of them."""
-        for take in list(self._open.values()):
-            if take.is_over and not take.is_in_use:
-                self._open.pop(take.id, None)
-                take.close()
 
     def close(self) -> None:
         for take in list(self._open.values()):
             take.close()
+
+    def _close_when_over(self, take: Take) -> None:
+        """Wait until it is cancelled or abandoned, and the target has let go of it."""
+        while not take.is_over or take.is_in_use:
+            time.sleep(_POLL_S)
+        del self._open[take.id]
+        take.close()
 
 
 def _pixels(sample: Sample, intake: Intake) -> Array:

@@ -6,9 +6,8 @@
 /** @import { Counts } from "./types.js" */
 import { asFailure, isLost } from "./api.js";
 import { sleep } from "./dom.js";
-import { recall, remember } from "./memory.js";
 import { complain, tell } from "./notices.js";
-import { refresh, state, storedClasses } from "./state.js";
+import { recall, refresh, remember, state, storedClasses } from "./state.js";
 import { picturesOf, total, whose } from "./words.js";
 
 /** @typedef {{ failureTitle: string, before: Counts }} Pending */

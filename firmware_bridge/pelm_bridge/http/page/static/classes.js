@@ -131,7 +131,7 @@ function showClasses() {
   }
   cancelOrphanedHold();
   find("first-steps").hidden = things.some(({ count }) => count || mode() === "classify");
-  find("none-found").hidden = [...cards.values()].some(({ element }) => !element.hidden);
+  find("none-found").hidden = !wanted || [...cards.values()].some(({ element }) => !element.hidden);
 }
 
 /** @param {import("./roster.js").Entry} entry */

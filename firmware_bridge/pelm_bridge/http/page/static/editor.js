@@ -3,7 +3,7 @@
 /** @import { Box, Mark, Prediction } from "./types.js" */
 import { answerPicture } from "./answers.js";
 import { Failure, asFailure, operate, upload } from "./api.js";
-import { Boxes, boxAround, rounded } from "./boxes.js";
+import { Boxes, boxAround } from "./boxes.js";
 import { attempt, change } from "./changes.js";
 import { askLabel, confirm } from "./dialogs.js";
 import { button, chooseFiles, find, make, setText, showPicture, whileBusy } from "./dom.js";
@@ -135,7 +135,10 @@ async function editMarks(picture, marks, proposals) {
     });
     boxes.show(shapes, {
       drawn: add,
-      moved: (index, box) => select(Object.assign(drafts[index], { box, isProposed: false }) && selected),
+      moved: (index, box) => {
+        Object.assign(drafts[index], { box, isProposed: false });
+        select(selected);
+      },
       picked: (index) => select(drafts[index] === selected ? undefined : drafts[index]),
       removed: (index) => remove(drafts[index]),
     });
@@ -157,10 +160,7 @@ async function editMarks(picture, marks, proposals) {
   const question = { title: "Mark every thing", text, action: "Teach", isLarge: true };
   if (!(await confirm(question, chips, figure, make("div", { class: "row" }, addButton, removeButton, tally))))
     return null;
-  return drafts.map(({ label, box }) => {
-    const [x, y, w, h] = rounded(box);
-    return { label, x: x + w / 2, y: y + h / 2, w, h };
-  });
+  return drafts.map(({ label, box: [x, y, w, h] }) => ({ label, x: x + w / 2, y: y + h / 2, w, h }));
 }
 
 /**

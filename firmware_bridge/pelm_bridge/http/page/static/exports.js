@@ -4,9 +4,8 @@
 import { asFailure, call } from "./api.js";
 import { attempt } from "./changes.js";
 import { find, make, setText, whileBusy } from "./dom.js";
-import { recall, remember } from "./memory.js";
 import { setMessage, tell } from "./notices.js";
-import { onRevision, state } from "./state.js";
+import { onRevision, recall, remember, state } from "./state.js";
 import { loadWhileOpen } from "./tabs.js";
 
 const checkButton = find("check-boards");

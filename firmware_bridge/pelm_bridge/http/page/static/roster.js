@@ -3,8 +3,7 @@
 // Their order gives them their colours and keys. The browser remembers it, so that it is the same in every tab.
 
 /** @import { Kind, Subject } from "./types.js" */
-import { recall, remember } from "./memory.js";
-import { mode, state, storedClasses } from "./state.js";
+import { mode, recall, remember, state, storedClasses } from "./state.js";
 
 /** @typedef {Subject & { count: number }} Entry A draft has a count of 0. */
 

@@ -5,10 +5,9 @@
 import { PREVIEWS, fetchPreview, listWebcams, watchTargetCamera, watchWebcam } from "./cameras.js";
 import { find, make, setText, showPicture } from "./dom.js";
 import { cutJpeg, sizeOf } from "./frames.js";
-import { recall, remember } from "./memory.js";
 import { setMessage } from "./notices.js";
 import { showSquare, squareBox } from "./square.js";
-import { mode, onRevision, state } from "./state.js";
+import { mode, onRevision, recall, remember, state } from "./state.js";
 import { isOpen, onTab } from "./tabs.js";
 
 /** The shorter side of a kept picture. */

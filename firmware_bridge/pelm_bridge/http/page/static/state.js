@@ -1,4 +1,5 @@
 // What the server last said of the store. The page draws only from this, so two tabs and a command cannot disagree.
+// The browser itself remembers only choices that are its own, such as its camera.
 
 /** @import { Kind, Permission, State, Summary } from "./types.js" */
 import { asFailure, call } from "./api.js";
@@ -113,4 +114,33 @@ export function singly(work) {
       running = false;
     }
   };
+}
+
+/**
+ * Reads what the browser has remembered. A browser may refuse to remember, and the page then does without.
+ * @template Value
+ * @param {"localStorage" | "sessionStorage"} where
+ * @param {string} key
+ * @param {Value} otherwise
+ * @returns {Value}
+ */
+export function recall(where, key, otherwise) {
+  try {
+    return JSON.parse(window[where].getItem(`pelm ${key}`) ?? "null") ?? otherwise;
+  } catch {
+    return otherwise;
+  }
+}
+
+/**
+ * @param {"localStorage" | "sessionStorage"} where
+ * @param {string} key
+ * @param {unknown} value
+ */
+export function remember(where, key, value) {
+  try {
+    window[where].setItem(`pelm ${key}`, JSON.stringify(value));
+  } catch {
+    // Storage is blocked or full.
+  }
 }
