@@ -201,14 +201,17 @@ def test_a_table_or_a_folder_of_tables_for_each_class(tmp_path, save, name, pack
 
 
 def test_tables_that_have_their_own_labels_or_are_parts_or_numbered(tmp_path, save):
-    for folder, names in {"days": "mon tue", "parts": "train test"}.items():
+    for folder, names in {"days": "day1 day2 night1", "parts": "train test"}.items():
         for name in names.split():
             save(labelled(), f"{folder}/{name}.csv")
-    assert taught(tmp_path / "days")[1] == 2 * LABELS and taught(tmp_path / "parts")[1] == LABELS
+    assert taught(tmp_path / "days")[1] == 3 * LABELS and taught(tmp_path / "parts")[1] == LABELS
     for name in ("idle_1", "idle_2", "fault_1"):
         save(lines(CELLS), f"numbered/{name}.csv")
     with pytest.raises(InputError, match="numbered recordings"):
         find_data(tmp_path / "numbered")
+    save(lines(CELLS), "app/Accelerometer.csv")
+    with pytest.raises(InputError, match="no column of labels"):
+        find_data(save("device,platform\nPixel,Android\n", "app/Metadata.csv").parent)
 
 
 def test_a_loggers_zip_is_its_table(tmp_path):

@@ -175,5 +175,6 @@ def test_a_mask_belongs_to_its_picture_and_is_never_a_sample(tmp_path, mask):
 
 
 def test_a_class_may_be_called_mask(tmp_path):
-    write(tmp_path, {"mask/1.jpg": PHOTO, "no_mask/1.jpg": PHOTO, "no_mask/1.png": PHOTO})
+    drawing = encoded(np.full((20, 20, 3), (90, 160, 220), np.uint8), "PNG")
+    write(tmp_path, {"mask/1.png": drawing, "no_mask/1.jpg": PHOTO, "no_mask/1.png": PHOTO})
     assert [sample.label for sample in find_data(tmp_path)] == ["mask", "no_mask", "no_mask"]

@@ -61,3 +61,8 @@ def test_a_class_folder_with_nothing_to_learn_is_named(tmp_path):
     (tmp_path / "bolt").mkdir()
     (tmp_path / "bolt" / "photos.7z").write_text("packed")
     assert "make no class: 'bolt'" in find_data(tmp_path).warnings[0]
+
+
+def test_a_transport_stream_is_a_video_whose_frames_are_one_burst(tmp_path):
+    clip = film(tmp_path / "clip.avi", 3).rename(tmp_path / "clip.ts")
+    assert [sample.burst for sample in find_images(tmp_path, PICTURES)] == [str(clip)] * 3

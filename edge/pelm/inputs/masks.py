@@ -80,9 +80,11 @@ def _plain_path(root: Place, file: Place) -> tuple[str, ...]:
 
 
 def _looks_like_mask(file: Place) -> bool:
+    """Whether it has few shades, and is either grey or mostly black."""
     try:
         pixels = load(Sample(str(file), file, levels=(0, 255))).pixels(_PROBE)
     except InputError:
         return False
-    counts = np.sort(np.bincount(pixels.sum(axis=2, dtype=np.intp).ravel()))
-    return bool(counts[-_SHADES:].sum() >= _PLAIN_SHARE * counts.sum())
+    counts = np.bincount(pixels.sum(axis=2, dtype=np.intp).ravel())
+    is_plain = np.sort(counts)[-_SHADES:].sum() >= _PLAIN_SHARE * counts.sum()
+    return bool(is_plain and (counts.argmax() == 0 or not np.ptp(pixels, axis=2).any()))

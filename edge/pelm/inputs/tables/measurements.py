@@ -19,7 +19,7 @@ from pelm.inputs.tables import faults
 from pelm.inputs.tables.columns import ColumnFinder, NoMeasurementsError
 from pelm.inputs.tables.grid import find_grid, is_comment
 from pelm.inputs.tables.log_lines import split_log
-from pelm.inputs.tables.rows import CUT, RowReader, as_clause
+from pelm.inputs.tables.rows import RowReader, as_clause
 from pelm.inputs.tables.sheet import MAYBE_NO_LABEL, NO_LABEL, Row, Sheet, unwrap
 
 _COUNTED_BYTES = 2**20
@@ -32,6 +32,8 @@ class NamedSheet(NamedTuple):
     sheet: Sheet
     label: str | None = None
     part: str = ""
+    is_numbered: bool = False
+    """Whether the name may be that of one recording among several of its class, as `idle_2` may."""
 
 
 class _File:
@@ -79,6 +81,8 @@ class _Taught:
     labels: list[str | None] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    named: list[NamedSheet] = field(default_factory=list)
+    """The tables that have no column of labels."""
 
     def add(self, table: NamedSheet, source: DataSource, labels_needed: bool) -> None:
         file, name = _File(table.sheet, source, self.features), table.sheet.name
@@ -88,6 +92,8 @@ class _Taught:
                 f"{name} has {len(columns.features)} columns of measurements, and {self.names[0]} has "
                 f"{len(self.titles)}; give every table the same ones."
             )
+        if columns.label is None and labels_needed:
+            self.named.append(table)
         self.features, self.titles = columns.headings, list(map(file.grid.title, columns.features))
         reader = RowReader(name, file.grid, columns, source.decimal)
         unlabelled: list[int] = []
@@ -134,7 +140,7 @@ def labelled_rows(
             if not rows.titles and table is tables[-1]:
                 raise
     kept, warnings = wanted.keep(rows.parts, rows.lines if len(tables) == 1 else [0] * len(rows.lines), whole)
-    warnings += rows.warnings
+    warnings += [*_check_names(whole, rows), *rows.warnings]
     if without_numbers:
         warnings.append(f"These have no rows of numbers, and are left out: {some(without_numbers)}.")
     x, indices = np.frombuffer(rows.values, np.float32).reshape(-1, len(rows.titles)), np.flatnonzero(kept)
@@ -153,6 +159,19 @@ def labelled_rows(
     return Samples(walk, len(indices), tuple(warnings), x.shape[1:], tuple(rows.features), parts_among(rows.parts))
 
 
+def _check_names(whole: object, rows: _Taught) -> list[str]:
+    """Refuse tables' names that may not be classes, and return a warning for those that are taken as such."""
+    names = some(list(dict.fromkeys(table.label for table in rows.named)))
+    if any(table.is_numbered for table in rows.named):
+        raise InputError(
+            f"The tables {names} of {whole} may each be a class, or be numbered recordings of fewer; put each in a "
+            "folder that is named after its class."
+        )
+    if rows.named and len(set(rows.labels)) == 1:
+        raise InputError(f"{rows.names[0]} has no column of labels; add one, or use `enroll` if it is one class.")
+    return [f"These classes are named after the tables or folders of {whole}: {names}."] if rows.named else []
+
+
 def unlabelled_rows(sheet: Sheet, source: DataSource, intake: Intake) -> Samples:
     """Read a table whose rows are to be answered, or taught as one class."""
     file = _File(sheet, source, intake.features)
@@ -166,9 +185,10 @@ def unlabelled_rows(sheet: Sheet, source: DataSource, intake: Intake) -> Samples
 
     if sheet.size > _COUNTED_BYTES:
         return Samples(walk, None, tuple(warnings), (intake.dim,), columns.headings)
-    samples, cut = list(walk()), []
-    if isinstance(error := samples[-1].source, InputError) and error.args == (CUT,):
-        cut = [int(samples.pop().name.rpartition(":")[2])]
+    reader, (*rows, last) = RowReader(sheet.name, file.grid, columns, source.decimal), file.rows()
+    samples = list(map(reader.sample, rows))
+    cut = [last.line] if reader.is_cut(last) else []
+    samples += [] if cut else [reader.sample(last)]
     return Samples(samples.__iter__, len(samples), (*warnings, *file.left_out(cut)), (intake.dim,), columns.headings)
 
 

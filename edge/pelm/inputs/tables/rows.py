@@ -19,7 +19,7 @@ from pelm.inputs.tables.log_lines import split_log
 from pelm.inputs.tables.numbers import find_decimal_mark, is_number, parse
 from pelm.inputs.tables.sheet import Row
 
-CUT = "it ends early, as when a logger loses power; complete or remove it"
+_CUT = "it ends early, as when a logger loses power; complete or remove it"
 _REMEMBERED_ROWS = 16
 # What `float` reads rightly by itself, for a whole row at once: ten times as fast as cell by cell.
 _PLAIN_ROW = {mark: re.compile(rf"[-+0-9eE{mark}]*") for mark in ("", ".", ",")}
@@ -78,7 +78,7 @@ class RowReader:
         """Return a row as a sample. A bad one fails when it is loaded, so that the rest can be answered."""
         name = f"{self.name}:{row.line}"
         try:
-            return Sample(name, InputError(CUT) if self.is_cut(row) else np.array(self.values(row)))
+            return Sample(name, InputError(_CUT) if self.is_cut(row) else np.array(self.values(row)))
         except InputError as error:
             self.check_not_header(row)
             return Sample(name, error)
