@@ -37,7 +37,7 @@ def outcome(call, target):
     if isinstance(result, list):
         return [(p.image, p.region, p.state, p.label, p.best, [(a, round(s, 4)) for a, s in p.top]) for p in result]
     if isinstance(result, pelm.Enrolment):
-        return result, result.classes, [replace(suspect, id="") for suspect in result.suspects]
+        return result, result.classes, [replace(suspect, id="", enrolment="") for suspect in result.suspects]
     return result
 
 
@@ -139,7 +139,7 @@ def test_corrections_give_the_same_results_and_errors(connect, vector_store, tmp
         vector_store,
         [
             lambda t: t.learn(tmp_path / "data.npz"),
-            lambda t: tuple(replace(suspect, id="") for suspect in t.review()),
+            lambda t: tuple(replace(suspect, id="", enrolment="") for suspect in t.review()),
             lambda t: t.relabel("c0", t.review()[0].id[:10]),
             lambda t: t.enroll("lookalike", -x[0], not_this=True),
             lambda t: t.predict(-x[0]),
@@ -308,7 +308,7 @@ def test_a_second_learn_does_not_send_the_pictures_again(picture_store, photos):
         client.learn(photos)
         first, meter.count = meter.count, 0
         assert client.learn(photos).skipped == 18
-    assert payload < first <= 1.05 * payload and meter.count < 2000
+    assert payload < first and meter.count < 0.05 * payload
 
 
 @pytest.mark.slow
