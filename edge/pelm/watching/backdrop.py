@@ -40,7 +40,7 @@ _SHAKES = np.array(sorted(itertools.product(range(-_MOST_SHAKE, _MOST_SHAKE + 1)
 _LANDMARKS, _EDGE_LEVELS, _SHAKE_LEVELS = 200, 15.0, 0.5
 _LIGHT_STEP = 5
 _LIGHT_INLIER = 0.15
-_SPOT_LEVELS = 25.0
+_SPOT_LEVELS, _MOST_SPOTS = 25.0, 3
 _BLOCK = 14
 _PATTERN_RATE = 0.2
 """A pattern is forgotten slowly, since a belt may stop for a while."""
@@ -151,11 +151,12 @@ class Backdrop:
         self._mean[part] = (self._cells / self._light)[part]
         return True
 
-    def spots(self, most: int) -> list[Bounds]:
-        """Return the largest small places that stand out from their surroundings, which may be things."""
+    def spots(self) -> list[Bounds]:
+        """Return the small places that stand out from a plain scene, which may be things. A cluttered one has none."""
         stands_out = np.abs(self._mean - _surroundings(self._mean)).max(axis=0) > _SPOT_LEVELS
-        patches = sorted(_connect(stands_out, stands_out)[0], key=lambda patch: -patch.area)
-        return [patch.bounds for patch in patches if patch.bounds.is_inside and patch.bounds.is_small][:most]
+        places = [patch.bounds for patch in _connect(stands_out, stands_out)[0]]
+        spots = [bounds for bounds in places if bounds.is_inside and bounds.is_small]
+        return spots if len(spots) <= _MOST_SPOTS else []
 
     def without(self, frame: Array, things: Sequence[Bounds]) -> Array:
         """Return the frame with the empty scene in place of these things."""

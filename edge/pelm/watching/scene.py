@@ -27,7 +27,6 @@ _PICTURE_S = 2.0
 _ZOOMS = 1.0, 1.5, 3.0
 """The sides of the close-ups, in sizes of the thing."""
 _LEAST_CLOSE_UP = 16
-_MOST_SPOTS = 3
 _MEDIAN_FRAMES, _MEDIAN_SIDE = 5, 640
 
 Ask = Callable[[Sequence[Array]], Prediction]
@@ -166,7 +165,7 @@ class SceneWatch:
     def _uncover_things(self, backdrop: Backdrop) -> bool:
         """Take any small known thing that lay there from the start out of the model, so that it is found next."""
         frame, found = self._latest[-1], False
-        for bounds in backdrop.spots(_MOST_SPOTS):
+        for bounds in backdrop.spots():
             if is_clear(self._close_up([frame], [bounds]).prediction, self._strictness):
                 backdrop.paint_out(bounds)
                 found = True
