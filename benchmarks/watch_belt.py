@@ -42,10 +42,10 @@ def judge(events: Sequence[Event], rides: Sequence[Ride]) -> Outcome:
     return Outcome(len(rides), sum(len(own) == 1 for own in got), others + sum(len(own[1:]) for own in got), right)
 
 
-def cropped_by_hand(learner: Learner, belt: Belt, photo: Path) -> str | None:
-    """The label for one frame, cut to the very box of its thing."""
+def is_right_singly(learner: Learner, belt: Belt, label: str, photo: Path) -> bool:
+    """Whether `predict` is right for one frame, either whole or cut by hand to the very box of its thing."""
     frame, (x, y, w, h) = belt.still(belt.load(photo)), belt.boxes[0]
-    return learner.predict(frame, crop=(x - w / 2, y - h / 2, w, h))[0].label
+    return any(learner.predict(frame, crop=crop)[0].label == label for crop in (None, (x - w / 2, y - h / 2, w, h)))
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--part", choices=["train", "test"], default="test", help="whose photos the video shows")
     parser.add_argument("--things", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--taught", choices=["near", "far", "photos"], default="near", help="on the belt, or bare")
+    parser.add_argument("--taught", choices=["far", "near", "photos"], default="far", help="on the belt, or bare")
     parser.add_argument("--size", type=float, default=0.25, help="of a thing, as a share of the height")
     parser.add_argument("--speeds", type=float, nargs="+", default=SPEEDS)
     given = parser.parse_args()
@@ -67,7 +67,7 @@ def main() -> None:
         if photo not in taught[label]
     ]
     conditions = Conditions(size=given.size, shake=0.5)
-    rows = [("speed, widths a second", "one event", "other events", "right label", "cropped by hand", "CPU ms a frame")]
+    rows = [("speed, widths a second", "one event", "other events", "right label", "by one frame", "CPU ms a frame")]
     with tempfile.TemporaryDirectory() as name, Learner.create(Path(name, "store"), backbone_file()) as teacher:
         belt = Belt(replace(conditions, size=0.75) if given.taught == "near" else conditions, given.seed + 1)
         seen = (lambda photo: photo) if given.taught == "photos" else (lambda photo: belt.still(belt.load(photo)))
@@ -86,7 +86,7 @@ def main() -> None:
                 began = time.process_time()
                 outcome = judge(list(learner.watch()), belt.rides)
                 cost_ms = 1000 * (time.process_time() - began) / belt.frame_count
-            singly = sum(cropped_by_hand(teacher, belt, photo) == label for label, photo in things)
+            singly = sum(is_right_singly(teacher, belt, label, photo) for label, photo in things)
             right = percent(outcome.right / outcome.things), percent(singly / outcome.things)
             rows.append(
                 (str(speed), f"{outcome.once} of {outcome.things}", str(outcome.others), *right, f"{cost_ms:.1f}")

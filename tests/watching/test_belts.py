@@ -6,6 +6,8 @@ from PIL import Image
 
 from pelm import Learner
 from pelm.cameras import Camera
+from pelm.watching.close_ups import views_of
+from pelm.watching.tracks import Bounds
 from tests.watching.rig import HOSTILE_LABEL, noisy, scene, write_clip
 
 WIDTH, HEIGHT, PART = 256, 144, 24
@@ -75,6 +77,12 @@ def test_a_small_part_off_centre_has_its_label_and_a_stranger_is_never_empty(par
     frames = [frame for place in places for frame in [belt()] * 20 + [belt([place])] * 20]
     seen = watched(parts, frames, tmp_path)
     assert seen == [word for colour, *_ in places for word in ("empty", LABELS[colour])]
+
+
+def test_a_small_thing_is_also_shown_as_if_it_lay_in_the_middle():
+    place = Bounds(8 / WIDTH, 100 / HEIGHT, 32 / WIDTH, 124 / HEIGHT)
+    closest, *_, centred = (view(belt([("red", 8, 100)]), place) for view in views_of(place))
+    assert (closest == (255, 0, 0)).all() and (centred == belt([("red", 116, 60)])).all()
 
 
 @pytest.mark.parametrize("colour", ["red", "lime"])

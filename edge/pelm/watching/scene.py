@@ -14,6 +14,7 @@ import numpy as np
 
 from pelm.arrays import Array
 from pelm.results import Prediction, State
+from pelm.watching import close_ups
 from pelm.watching.backdrop import Backdrop, shrink
 from pelm.watching.hysteresis import Hysteresis, Report, Verdict, is_clear
 from pelm.watching.passes import Foreground, Pass
@@ -24,9 +25,6 @@ _LOOKOUT_S = 0.25
 """The empty scene is looked at this often, so that nothing passes unseen."""
 _RECENT_S = 1.0
 _PICTURE_S = 2.0
-_ZOOMS = 1.0, 1.5, 3.0
-"""The sides of the close-ups, in sizes of the thing."""
-_LEAST_CLOSE_UP = 16
 _MEDIAN_FRAMES, _MEDIAN_SIDE = 5, 640
 
 Ask = Callable[[Sequence[Array]], Prediction]
@@ -183,12 +181,12 @@ class SceneWatch:
         return whole if whole.prediction.state == "defective" or close.prediction.state == "empty" else close
 
     def _close_up(self, frames: Sequence[Array], places: Sequence[Bounds]) -> _Answer:
-        """Answer at the zoom that the store knows best, or else at the closest, which shows the least backdrop."""
-        zooms = [zoom for zoom in _ZOOMS if zoom == _ZOOMS[0] or zoom * places[-1].size.max() < 1]
-        tries = {zoom: self._ask([_zoomed(frames[-1], places[-1], zoom)]) for zoom in zooms}
-        zoom = max(zooms, key=lambda zoom: tries[zoom].score if tries[zoom].label else 0)
-        pictures = [_zoomed(frame, bounds, zoom) for frame, bounds in zip(frames, places, strict=True)]
-        return _Answer(self._ask(pictures) if len(pictures) > 1 else tries[zoom], pictures[-1])
+        """Answer for the view of a thing that the store knows best, or else for the closest."""
+        views = close_ups.views_of(places[-1])
+        tries = [self._ask([view(frames[-1], places[-1])]) for view in views]
+        best = max(range(len(views)), key=lambda index: tries[index].score if tries[index].label else 0)
+        pictures = [views[best](frame, bounds) for frame, bounds in zip(frames, places, strict=True)]
+        return _Answer(self._ask(pictures) if len(pictures) > 1 else tries[best], pictures[-1])
 
     # Things that pass
 
@@ -236,15 +234,6 @@ class SceneWatch:
         backdrop = Backdrop([look.cells for look in looks], typical)
         self._foreground, self._backdrop_verdict = Foreground(backdrop, self._looked_s), Verdict(state)
         return backdrop
-
-
-def _zoomed(frame: Array, bounds: Bounds, zoom: float) -> Array:
-    """Return a square round the thing, as far as the frame allows."""
-    extent = np.array(frame.shape[1::-1])
-    sides = np.minimum(max(zoom * (bounds.size * extent).max(), _LEAST_CLOSE_UP), extent)
-    left, top = (bounds.centre * extent - sides / 2).clip(0, extent - sides).round().astype(int)
-    width, height = sides.round().astype(int)
-    return frame[top : top + height, left : left + width]
 
 
 def _median_frame(frames: Sequence[Array]) -> Array:
