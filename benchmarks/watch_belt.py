@@ -11,6 +11,7 @@ from benchmarks import made_video
 from benchmarks.harness import arguments
 from benchmarks.made_video import Belt, Conditions, Ride
 from pelm import Event, Learner
+from pelm.arrays import Array
 from pelm.cameras import Camera
 from pelm_export import backbone_file
 from pelm_host.output import percent, show_table
@@ -42,10 +43,11 @@ def judge(events: Sequence[Event], rides: Sequence[Ride]) -> Outcome:
     return Outcome(len(rides), sum(len(own) == 1 for own in got), others + sum(len(own[1:]) for own in got), right)
 
 
-def is_right_singly(learner: Learner, belt: Belt, label: str, photo: Path) -> bool:
-    """Whether `predict` is right for one frame, either whole or cut by hand to the very box of its thing."""
-    frame, (x, y, w, h) = belt.still(belt.load(photo)), belt.boxes[0]
-    return any(learner.predict(frame, crop=crop)[0].label == label for crop in (None, (x - w / 2, y - h / 2, w, h)))
+def filmed(folder: Path, frames: Sequence[Array]) -> list[Array]:
+    """The frames as they come out of a video, so that teaching and watching see through the same codec."""
+    made_video.write(folder / "frames.avi", iter(frames), 30)
+    with Camera(str(folder / "frames.avi")) as camera:
+        return list(camera.frames(len(frames)))
 
 
 def main() -> None:
@@ -67,12 +69,14 @@ def main() -> None:
         if photo not in taught[label]
     ]
     conditions = Conditions(size=given.size, shake=0.5)
-    rows = [("speed, widths a second", "one event", "other events", "right label", "by one frame", "CPU ms a frame")]
+    rows = [("speed, widths a second", "one event", "other events", "right label", "by `predict`", "CPU ms a frame")]
     with tempfile.TemporaryDirectory() as name, Learner.create(Path(name, "store"), backbone_file()) as teacher:
         belt = Belt(replace(conditions, size=0.75) if given.taught == "near" else conditions, given.seed + 1)
-        seen = (lambda photo: photo) if given.taught == "photos" else (lambda photo: belt.still(belt.load(photo)))
-        teacher.learn([(seen(photo), label) for label, photos in taught.items() for photo in photos])
-        teacher.enroll("belt", [belt.still() for _ in range(20)], background=True)
+        pairs = [(label, photo) for label, photos in taught.items() for photo in photos]
+        frames = filmed(Path(name), [belt.still(belt.load(photo)) for _, photo in pairs])
+        pictures = [photo for _, photo in pairs] if given.taught == "photos" else frames
+        teacher.learn([(picture, label) for picture, (label, _) in zip(pictures, pairs, strict=True)])
+        teacher.enroll("belt", filmed(Path(name), [belt.still() for _ in range(20)]), background=True)
         for speed in given.speeds:
             belt, video, things = (
                 Belt(conditions, given.seed),
@@ -86,7 +90,8 @@ def main() -> None:
                 began = time.process_time()
                 outcome = judge(list(learner.watch()), belt.rides)
                 cost_ms = 1000 * (time.process_time() - began) / belt.frame_count
-            singly = sum(is_right_singly(teacher, belt, label, photo) for label, photo in things)
+            answers = teacher.predict(filmed(Path(name), [belt.still(belt.load(photo)) for _, photo in things]))
+            singly = sum(answer.label == label for answer, (label, _) in zip(answers, things, strict=True))
             right = percent(outcome.right / outcome.things), percent(singly / outcome.things)
             rows.append(
                 (str(speed), f"{outcome.once} of {outcome.things}", str(outcome.others), *right, f"{cost_ms:.1f}")

@@ -1,7 +1,7 @@
 """Whether teaching what the inbox offers beats teaching as many frames at random, over a week of changing light.
 
 The frames are the parking lot's, lit by a made sun, cloud and lamp. Both stores start from one frame at noon. Each
-evening, one is taught a few frames of its inbox and the other as many crops at random. The labels are the data
+evening, one is taught its inbox and the other as many crops at random. The labels are the data
 set's. Both are then asked about the next day.
 """
 
@@ -28,7 +28,6 @@ from pelm_export import backbone_file
 from pelm_host.output import percent, show_table
 
 DAYS, SCENES_A_DAY, SPACES = 7, 8, 10
-TAUGHT_A_DAY = 8
 RATE = 10
 
 
@@ -76,8 +75,8 @@ class MadeCamera(Camera):
             self.after_scene(scene)
 
 
-def teach_the_inbox(learner: Learner, camera: MadeCamera, day: list[Scene], rng: random.Random) -> int:
-    """Watch the day, teach some of the inbox and dismiss the rest. Returns how many were taught."""
+def teach_the_inbox(learner: Learner, camera: MadeCamera, day: list[Scene]) -> int:
+    """Watch the day, and teach all that enters the inbox. Returns how many frames that was."""
     labels: dict[str, str] = {}
 
     def note_labels(scene: Scene) -> None:
@@ -86,11 +85,9 @@ def teach_the_inbox(learner: Learner, camera: MadeCamera, day: list[Scene], rng:
 
     camera.day, camera.after_scene = day, note_labels
     list(learner.watch())
-    chosen = rng.sample(list(labels), min(TAUGHT_A_DAY, len(labels)))
-    for id in chosen:
-        learner.teach_inbox(labels[id], id)
-    learner.dismiss(*(frame.id for frame in learner.inbox()))
-    return len(chosen)
+    for id, label in labels.items():
+        learner.teach_inbox(label, id)
+    return len(labels)
 
 
 def week(parking: Path, folder: Path, seed: int, threads: int) -> tuple[int, float, float, float]:
@@ -117,7 +114,7 @@ def week(parking: Path, folder: Path, seed: int, threads: int) -> tuple[int, flo
             if number:
                 shares.append([share_right(learner, day) for learner in (untaught, by_inbox, at_random)])
             if number < DAYS:
-                taught += (count := teach_the_inbox(by_inbox, camera, day, rng))
+                taught += (count := teach_the_inbox(by_inbox, camera, day))
                 for scene, name in rng.sample([(scene, name) for scene in day for name in boxes], count):
                     at_random.enroll(scene.labels[name], scene.pixels, region=name)
     return taught, *np.mean(shares, axis=0).tolist()

@@ -7,7 +7,7 @@ from PIL import Image
 
 from pelm.arrays import Array
 from pelm.results import Prediction
-from pelm.watching.hysteresis import is_clear
+from pelm.watching.hysteresis import RIVAL_MARGIN
 from pelm.watching.scene_change import BLACK_LEVEL, LIGHT_FACTOR
 
 _SIDE = 8
@@ -18,8 +18,11 @@ _BURST, _REFILL_S = 60, 60.0
 """After a burst of this many, one frame is taken in each such time, which spares a busy scene's flash."""
 
 
-def is_doubtful(answer: Prediction, strictness: float) -> bool:
-    return answer.state != "empty" and not is_clear(answer, strictness)
+def is_doubtful(answer: Prediction) -> bool:
+    """Whether an answer names no thing, or has a close rival. Frames that are less doubtful teach little."""
+    if answer.label is None:
+        return answer.state != "empty"
+    return any(score * RIVAL_MARGIN > answer.score for _, score in answer.top[1:])
 
 
 class RepeatFilter:

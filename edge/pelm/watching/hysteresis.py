@@ -9,7 +9,7 @@ RIVALS = 5
 """How many of the likeliest labels an answer should hold."""
 _ODDS_MARGIN = 3.0
 """To undo a verdict, a score's odds must pass the strictness's by this factor: at 0.5, it must reach 0.25 or 0.75."""
-_RIVAL_MARGIN = 2.0
+RIVAL_MARGIN = 2.0
 """To take a known thing's place, another label must score this many times as much."""
 LIKE_ANSWERS = 3
 """A change that came with no movement is believed after this many equal answers in a row."""
@@ -90,7 +90,7 @@ class Hysteresis:
         if self.standing.label is None:
             return answer.score < _with_odds_times(strictness, _ODDS_MARGIN)
         score = dict(answer.top).get(self.standing.label, 0.0)
-        return score >= _with_odds_times(strictness, 1 / _ODDS_MARGIN) and score * _RIVAL_MARGIN > answer.score
+        return score >= _with_odds_times(strictness, 1 / _ODDS_MARGIN) and score * RIVAL_MARGIN > answer.score
 
 
 def _with_odds_times(share: float, factor: float) -> float:

@@ -170,7 +170,7 @@ class Monitor:
         return sorted(answers, key=lambda answer: answer.score)[(len(answers) - 1) // 2]
 
     def _consider(self, answer: Prediction, picture: Array) -> None:
-        is_wanted = self._summary.keeps_pictures and is_doubtful(answer, self._summary.strictness)
+        is_wanted = self._summary.keeps_pictures and is_doubtful(answer)
         if is_wanted and self._repeats.admits(self._time_s, answer.region, picture):
             small, jpeg = Image.fromarray(picture), io.BytesIO()
             small.thumbnail((_INBOX_SIDE, _INBOX_SIDE))
