@@ -66,6 +66,11 @@ def test_a_belt_that_is_never_empty_is_watched_from_its_first_frame(parts, tmp_p
     assert things(seen) == ["red", HOSTILE_LABEL] * 5
 
 
+def test_parts_on_a_crawling_belt_do_not_seem_to_rest(parts, tmp_path):
+    seen = watched(parts, running(["red", "red", "blue"], 3, 20, lead=30), tmp_path, rate=5)
+    assert things(seen) == ["red", "red", HOSTILE_LABEL]
+
+
 def test_a_belt_that_stops_and_starts_gives_no_event_of_its_own(parts, tmp_path):
     frames = running(["red", "blue"], 6, 400, 30)
     stops = [frames[0]] * 40 + frames[:45] + [frames[45]] * 120 + frames[45:]

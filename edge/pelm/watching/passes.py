@@ -12,6 +12,8 @@ from pelm.watching.tracks import EDGE, Bounds, Track, Tracker
 _BEST_FRAMES = 2
 _STEP = 0.025
 """A thing has moved once it is this far from where it last moved to, as a share of the frame."""
+_BRISK_STEP_S, _SLOWEST_STEP_S = 0.15, 0.9
+"""Between these times for a step, a thing on a slow belt would seem to rest after each."""
 _LEAST_TRAVEL = 0.2
 _LEAST_SIGHTINGS = 3
 _MINOR_SHARE = 0.1
@@ -51,7 +53,10 @@ class _Passage:
     best: list[Sighting] = field(default_factory=list)
     is_reported: bool = False
     anchor: Array | None = None
+    """Where its last step ended."""
     moved_s: float = 0.0
+    step_s: float = 0.0
+    """How long its last step took."""
     path: float = 0.0
     area: float = 0.0
 
@@ -76,7 +81,8 @@ class Foreground:
     def is_in_transit(self) -> bool:
         """Whether a thing is on a straight way through the view, and does not just move about in it."""
         return any(
-            self._time_s - track.notes.moved_s < _TRANSIT_S and track.travel > _STRAIGHT * track.notes.path > 0
+            self._time_s - track.notes.moved_s < _TRANSIT_S + track.notes.step_s
+            and track.travel > _STRAIGHT * track.notes.path > 0
             for track in self._tracker.tracks
         )
 
@@ -138,11 +144,16 @@ class Foreground:
         return [self._pass(track) for track in leaving if track.notes.best and track.sightings >= _LEAST_SIGHTINGS]
 
     def _note_movement(self, track: Track[_Passage]) -> bool:
-        notes, centre = track.notes, track.bounds.centre
-        if notes.anchor is not None:
-            if (step := float(np.linalg.norm(centre - notes.anchor))) < _STEP:
-                return False
+        """Return whether a thing has moved a step, or is so slow that its next step is not due yet."""
+        notes, centre, waited_s = track.notes, track.bounds.centre, self._time_s - track.notes.moved_s
+        if notes.anchor is None:
+            is_entering = not track.bounds.is_inside and track.bounds.size.min() < 2 * _STEP
+            notes.step_s = _SLOWEST_STEP_S if is_entering else 0.0
+        elif (step := float(np.linalg.norm(centre - notes.anchor))) < _STEP:
+            return waited_s < 2 * (notes.step_s - _BRISK_STEP_S)
+        else:
             notes.path += step
+            notes.step_s = waited_s if waited_s < 2 * _SLOWEST_STEP_S else 0.0
         notes.anchor, notes.moved_s = centre, self._time_s
         return True
 
@@ -151,9 +162,10 @@ class Foreground:
         velocity = (track.bounds.centre - track.start) / max(track.seen_s - track.born_s, 1e-3)
         if track.travel < max(_LEAST_TRAVEL, _STRAIGHT * track.notes.path):
             return Pass(best, is_sure=False)
-        if best[-1].is_whole:
+        fills_the_belt = best[-1].bounds.size[int(np.abs(velocity).argmin())] > 1 - 2 * _STEP
+        if best[-1].is_whole or fills_the_belt:
             self._belt_velocity = velocity
-        # An arm always touches the frame's edge. So may a large part, but that moves as the parts before it did.
+        # An arm always touches one side of the frame. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
         return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
 
