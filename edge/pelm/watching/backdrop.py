@@ -120,7 +120,10 @@ class Backdrop:
         self._age_s += elapsed_s
         # A young model rests on few frames, so it learns faster.
         rate = min(elapsed_s / min(self._age_s + 0.5, _MEMORY_S), 0.3)
-        rates = np.float32(rate) * ~among_neighbours(self._mask[None], np.maximum) if patches else rate
+        rates = np.full_like(distance, rate)[None]
+        for patch in patches:
+            # Its whole box, since parts of a thing may look almost like the scene behind it.
+            rates[self._part(patch.bounds)] = 0
         self._mean += rates * residual / self._light
         self._variance += rates * (squares - self._variance)
         if self._age_s - self._surveyed_at_s >= _MEMORY_S:
@@ -138,17 +141,18 @@ class Backdrop:
         """Learn at once how much a pattern varies that has begun to move, as when a belt starts."""
         self._pattern = np.maximum(self._pattern, _pattern_variance(_split(self._cells - self._expected)))
 
-    def absorb_if_gone(self, bounds: Bounds) -> bool:
+    def absorb_if_gone(self, bounds: Bounds, margin: float) -> bool:
         """Learn a patch as empty, and return True, if it is the place of a thing that the model held and that left.
 
-        The outline of such a patch is an edge in the model, and none in the frame.
+        The outline of such a patch is sharper in the model than in the frame, by more than the factor `margin`.
         """
         part = self._part(bounds)
-        mask, now, before = self._mask[None][part], self._cells[part], self._expected[part]
-        outline = (_spread(mask.astype(np.float32)) > 0) | (mask & (_spread(np.abs(now - before)) > _SPOT_LEVELS))
-        if not outline.any() or 2 * (_spread(now) * outline).sum() >= (_spread(before) * outline).sum():
+        now, before, outline = self._cells[part], self._expected[part], _spread(self._mask[None][part].view(np.uint8))
+        sharpness = [_spread(cells).max(axis=0)[outline[0] > 0] for cells in (now, before)]
+        if not outline.any() or margin * np.median(sharpness[0]) >= np.median(sharpness[1]):
             return False
         self._mean[part] = (self._cells / self._light)[part]
+        self._survey()
         return True
 
     def spots(self) -> list[Bounds]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -16,14 +17,15 @@ _BRISK_STEP_S, _SLOWEST_STEP_S = 0.15, 0.9
 """Between these times for a step, a thing on a slow belt would seem to rest after each."""
 _LEAST_TRAVEL = 0.2
 _LEAST_SIGHTINGS = 3
+_LARGE_AREA = 0.04
 _MINOR_SHARE = 0.1
 """A patch with less than this share of all that differs may flicker without counting as movement."""
 _TRANSIT_S = 1.0
 _STRAIGHT = 0.7
 """A straight way ends at least this share of its length from its start."""
 _GHOST_S = 0.15
-_MANY = 3
-"""So many patches that appear at once may be a belt's pattern."""
+_MANY, _WIDE = 3, 0.7
+"""So many patches that appear at once, over this share of the view, may be a belt's pattern."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Pass:
 class _Passage:
     best: list[Sighting] = field(default_factory=list)
     is_reported: bool = False
+    has_rested: bool = False
     anchor: Array | None = None
     """Where its last step ended."""
     moved_s: float = 0.0
@@ -81,8 +84,7 @@ class Foreground:
     def is_in_transit(self) -> bool:
         """Whether a thing is on a straight way through the view, and does not just move about in it."""
         return any(
-            self._time_s - track.notes.moved_s < _TRANSIT_S + track.notes.step_s
-            and track.travel > _STRAIGHT * track.notes.path > 0
+            self._time_s - track.notes.moved_s < _TRANSIT_S + track.notes.step_s and _is_straight(track)
             for track in self._tracker.tracks
         )
 
@@ -105,33 +107,43 @@ class Foreground:
         has_moved, self._has_moved = self._has_moved, False
         return has_moved
 
+    def absorb_ghosts(self) -> None:
+        """The store finds the scene empty, so a patch needs less evidence that its thing has left."""
+        for track in self._visible:
+            if self.backdrop.absorb_if_gone(track.bounds, margin=1):
+                self._tracker.tracks.remove(track)
+
     def mark_reported(self) -> None:
         for track in self._tracker.tracks:
-            track.notes.is_reported, track.notes.best = True, []
+            track.notes.is_reported, track.notes.has_rested, track.notes.best = True, True, []
 
     def see(self, time_s: float, frame: Array, cells: Array, is_quiet: bool) -> list[Pass]:
         """Take the next frame with its cells, and return the things that have now passed."""
         patches = self.backdrop.find(cells, max(time_s - self._time_s, 0), is_quiet)
         self._time_s = time_s
-        reported = [track.bounds for track in self._tracker.tracks if track.notes.is_reported]
+        rested = [track.bounds for track in self._tracker.tracks if track.notes.has_rested]
+        passed = [track.bounds for track in self._tracker.tracks if track.notes.is_reported]
         tracks, ended = self._tracker.update(time_s, [patch.bounds for patch in patches])
-        if sum(track.sightings == 1 for track in tracks) >= _MANY:
+        born = [track.bounds for track in tracks if track.sightings == 1]
+        if len(born) >= _MANY and reduce(Bounds.joined, born).size.max() > _WIDE:
             self.backdrop.allow_for_pattern()
-        minor_area = _MINOR_SHARE * sum(patch.area for patch in patches)
+        area = sum(patch.area for patch in patches)
+        # A thumbnail sees a large thing come and go, while its pieces here may flicker. So only their travel counts.
+        is_large = area > _LARGE_AREA
+        minor_area = _MINOR_SHARE * area
         leaving = []
         for track, patch in zip(tracks, patches, strict=True):
             notes = track.notes
             notes.area = patch.area
             if track.sightings == 1:
                 # A piece that breaks off a reported thing is no new thing.
-                notes.is_reported = any(bounds.gap_to(track.bounds) < 0 for bounds in reported)
-            if self._note_movement(track) and patch.area >= minor_area:
+                reach = _LEAST_TRAVEL if track.bounds.is_inside else 0
+                notes.has_rested = any(bounds.gap_to(track.bounds) < reach for bounds in rested)
+                notes.is_reported = notes.has_rested or any(bounds.gap_to(track.bounds) < 0 for bounds in passed)
+            is_telling = patch.area >= minor_area and (_is_straight(track) or not is_large)
+            if self._note_movement(track) and is_telling:
                 self._has_moved = True
-            if (
-                time_s - track.born_s >= _GHOST_S
-                and track.travel < _STEP
-                and self.backdrop.absorb_if_gone(track.bounds)
-            ):
+            if self._may_be_a_ghost(track, patches) and self.backdrop.absorb_if_gone(track.bounds, margin=2):
                 self._tracker.tracks.remove(track)
             elif not notes.is_reported:
                 others = [other.bounds for other in patches if other is not patch]
@@ -139,28 +151,39 @@ class Foreground:
                 notes.best = sorted([*notes.best, sighting], key=lambda each: each.merit)[-_BEST_FRAMES:]
                 if notes.best[-1].is_whole and _has_reached_the_far_edge(track):
                     leaving.append(track)
-        self._has_moved |= any(track.misses == 1 and track.notes.area >= minor_area for track in self._tracker.tracks)
+        gone = [track for track in self._tracker.tracks if track.misses == 1 and track.notes.area >= minor_area]
+        self._has_moved |= bool(gone) and not is_large
         leaving += [track for track in ended if not any(_has_joined(track, patch) for patch in patches)]
         return [self._pass(track) for track in leaving if track.notes.best and track.sightings >= _LEAST_SIGHTINGS]
 
+    def _may_be_a_ghost(self, track: Track[_Passage], patches: Sequence[Patch]) -> bool:
+        """Whether a patch has stayed where it appeared, and is no piece of a larger thing."""
+        is_still = self._time_s - track.born_s >= _GHOST_S and track.travel < _STEP
+        return is_still and not any(
+            patch.area > track.notes.area and patch.bounds.gap_to(track.bounds) < _LEAST_TRAVEL for patch in patches
+        )
+
     def _note_movement(self, track: Track[_Passage]) -> bool:
         """Return whether a thing has moved a step, or is so slow that its next step is not due yet."""
-        notes, centre, waited_s = track.notes, track.bounds.centre, self._time_s - track.notes.moved_s
+        notes, waited_s = track.notes, self._time_s - track.notes.moved_s
+        # Its place in the frame, since the backdrop takes a slow belt's travel for a shake of the camera.
+        centre = self.backdrop.in_frame(track.bounds).centre
         if notes.anchor is None:
             is_entering = not track.bounds.is_inside and track.bounds.size.min() < 2 * _STEP
             notes.step_s = _SLOWEST_STEP_S if is_entering else 0.0
         elif (step := float(np.linalg.norm(centre - notes.anchor))) < _STEP:
-            return waited_s < 2 * (notes.step_s - _BRISK_STEP_S)
+            return waited_s < 2 * (notes.step_s - _BRISK_STEP_S) and (not notes.path or _is_straight(track))
         else:
             notes.path += step
-            notes.step_s = waited_s if waited_s < 2 * _SLOWEST_STEP_S else 0.0
+            # A belt's steps are even. A thing that was put down and then wavers has a long one after short ones.
+            notes.step_s = waited_s if waited_s < 2 * max(notes.step_s, _BRISK_STEP_S) else 0.0
         notes.anchor, notes.moved_s = centre, self._time_s
         return True
 
     def _pass(self, track: Track[_Passage]) -> Pass:
         best, track.notes.best, track.notes.is_reported = track.notes.best, [], True
         velocity = (track.bounds.centre - track.start) / max(track.seen_s - track.born_s, 1e-3)
-        if track.travel < max(_LEAST_TRAVEL, _STRAIGHT * track.notes.path):
+        if track.travel < _LEAST_TRAVEL or not _is_straight(track):
             return Pass(best, is_sure=False)
         fills_the_belt = best[-1].bounds.size[int(np.abs(velocity).argmin())] > 1 - 2 * _STEP
         if best[-1].is_whole or fills_the_belt:
@@ -168,6 +191,10 @@ class Foreground:
         # An arm always touches one side of the frame. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
         return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
+
+
+def _is_straight(track: Track[_Passage]) -> bool:
+    return track.travel > _STRAIGHT * track.notes.path > _STEP / 2
 
 
 def _has_reached_the_far_edge(track: Track[_Passage]) -> bool:

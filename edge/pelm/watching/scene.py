@@ -122,6 +122,8 @@ class SceneWatch:
         is_routine = reason is Reason.DRIFTED and not self._hysteresis.in_doubt
         frames, foreground = list(self._latest)[-1 if is_routine else 0 :], self._foreground
         answer = _Answer(self._ask(frames), frames[-1])
+        if foreground and answer.prediction.state == "empty":
+            foreground.absorb_ghosts()
         # A backdrop that the store did not call empty gives way to a scene that it does.
         is_overruled = answer.prediction.state == "empty" != self._backdrop_verdict.state
         if foreground and (bounds := foreground.largest) and not is_overruled:
