@@ -61,6 +61,8 @@ class _Passage:
     step_s: float = 0.0
     """How long its last step took."""
     path: float = 0.0
+    depth: float = 0.0
+    """How far it has come into the view, until its first step."""
     area: float = 0.0
 
 
@@ -128,7 +130,6 @@ class Foreground:
         if len(born) >= _MANY and reduce(Bounds.joined, born).size.max() > _WIDE:
             self.backdrop.allow_for_pattern()
         area = sum(patch.area for patch in patches)
-        # A thumbnail sees a large thing come and go, while its pieces here may flicker. So only their travel counts.
         is_large = area > _LARGE_AREA
         minor_area = _MINOR_SHARE * area
         leaving = []
@@ -140,8 +141,7 @@ class Foreground:
                 reach = _LEAST_TRAVEL if track.bounds.is_inside else 0
                 notes.has_rested = any(bounds.gap_to(track.bounds) < reach for bounds in rested)
                 notes.is_reported = notes.has_rested or any(bounds.gap_to(track.bounds) < 0 for bounds in passed)
-            is_telling = patch.area >= minor_area and (_is_straight(track) or not is_large)
-            if self._note_movement(track) and is_telling:
+            if self._note_movement(track, is_large) and patch.area >= minor_area:
                 self._has_moved = True
             if self._may_be_a_ghost(track, patches) and self.backdrop.absorb_if_gone(track.bounds, margin=2):
                 self._tracker.tracks.remove(track)
@@ -163,22 +163,31 @@ class Foreground:
             patch.area > track.notes.area and patch.bounds.gap_to(track.bounds) < _LEAST_TRAVEL for patch in patches
         )
 
-    def _note_movement(self, track: Track[_Passage]) -> bool:
-        """Return whether a thing has moved a step, or is so slow that its next step is not due yet."""
+    def _note_movement(self, track: Track[_Passage], is_large: bool) -> bool:
+        """Return whether a thing has moved a step, or is so slow that its next step is not due yet.
+
+        A thumbnail sees a large thing come and go, and its pieces may waver, so then only a belt's even steps count.
+        """
         notes, waited_s = track.notes, self._time_s - track.notes.moved_s
         # Its place in the frame, since the backdrop takes a slow belt's travel for a shake of the camera.
         centre = self.backdrop.in_frame(track.bounds).centre
         if notes.anchor is None:
             is_entering = not track.bounds.is_inside and track.bounds.size.min() < 2 * _STEP
             notes.step_s = _SLOWEST_STEP_S if is_entering else 0.0
-        elif (step := float(np.linalg.norm(centre - notes.anchor))) < _STEP:
-            return waited_s < 2 * (notes.step_s - _BRISK_STEP_S) and (not notes.path or _is_straight(track))
+        elif (length := float(np.linalg.norm(step := centre - notes.anchor))) < _STEP:
+            if notes.path or not notes.step_s:
+                return waited_s < 2 * (notes.step_s - _BRISK_STEP_S)
+            # Before its first step, a thing that comes in at the edge shows that it moves by growing.
+            depth, notes.depth = notes.depth, max(notes.depth, float(track.bounds.size.min()))
+            return notes.depth > depth
         else:
-            notes.path += step
-            # A belt's steps are even. A thing that was put down and then wavers has a long one after short ones.
-            notes.step_s = waited_s if waited_s < 2 * max(notes.step_s, _BRISK_STEP_S) else 0.0
+            is_onward = step @ (track.bounds.centre - track.start) > _STRAIGHT * length * track.travel
+            is_even = notes.step_s > 0 and 1 / 3 < waited_s / notes.step_s < 2
+            notes.path += length
+            notes.step_s = waited_s if is_onward and (is_even or waited_s < 2 * _BRISK_STEP_S) else 0.0
+            is_large = is_large and not (is_onward and is_even)
         notes.anchor, notes.moved_s = centre, self._time_s
-        return True
+        return not is_large
 
     def _pass(self, track: Track[_Passage]) -> Pass:
         best, track.notes.best, track.notes.is_reported = track.notes.best, [], True
