@@ -141,7 +141,9 @@ class Foreground:
                 reach = _LEAST_TRAVEL if track.bounds.is_inside else 0
                 notes.has_rested = any(bounds.gap_to(track.bounds) < reach for bounds in rested)
                 notes.is_reported = notes.has_rested or any(bounds.gap_to(track.bounds) < 0 for bounds in passed)
-            if self._note_movement(track, is_large) and patch.area >= minor_area:
+            # A jolt of the camera leaves patches for one frame, so a thing has come only once it is seen twice.
+            has_moved = self._note_movement(track, is_large) or (track.sightings == 2 and not is_large)
+            if has_moved and track.sightings > 1 and patch.area >= minor_area:
                 self._has_moved = True
             if self._may_be_a_ghost(track, patches) and self.backdrop.absorb_if_gone(track.bounds, margin=2):
                 self._tracker.tracks.remove(track)
@@ -152,7 +154,7 @@ class Foreground:
                 if notes.best[-1].is_whole and _has_reached_the_far_edge(track):
                     leaving.append(track)
         gone = [track for track in self._tracker.tracks if track.misses == 1 and track.notes.area >= minor_area]
-        self._has_moved |= bool(gone) and not is_large
+        self._has_moved |= any(track.sightings > 1 for track in gone) and not is_large
         leaving += [track for track in ended if not any(_has_joined(track, patch) for patch in patches)]
         return [self._pass(track) for track in leaving if track.notes.best and track.sightings >= _LEAST_SIGHTINGS]
 
