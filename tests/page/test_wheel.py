@@ -1,6 +1,7 @@
 """The page, from a wheel that is installed outside the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ import pytest
 import starlette
 from playwright.sync_api import expect
 
+from pelm import Learner
 from tests.helpers import ROOT
+from tests.page import scenes
 from tests.page.rig import summary
 
 
@@ -30,6 +33,10 @@ def test_an_installed_pelm_makes_the_default_store_and_is_taught(visit, stack, d
     assert url.startswith("http://127.0.0.1:")
     tab = visit(url)
     tab.button("Make the store").click()
+    tab.wait_for_camera()
+    with Learner.open(tmp_path / "my-store") as learner:
+        learner.set_square("browser", scenes.SQUARE)
+    expect(tab.square).to_have_attribute("style", re.compile("width: 30%"))
     for label in ("red", "green"):
         tab.add_class(label)
         tab.look_at(label)
