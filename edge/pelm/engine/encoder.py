@@ -11,6 +11,7 @@ import numpy as np
 from pelm import disk
 from pelm.backbone.embedder import Embedder
 from pelm.batches import map_ahead
+from pelm.engine.regions import FramedSample
 from pelm.errors import InputError, OnError, StoreDamagedError, StoreError
 from pelm.inputs.samples import Loaded, Sample, refusal
 from pelm.settings import Settings
@@ -87,8 +88,13 @@ class Encoder:
             if is_known is not None and sample.marks is None and is_known(sample.label or "", loaded.id):
                 return Encoded(sample.name, sample.label, loaded.id)
             assert embedder is not None and model is not None and framing is not None
-            is_kept = teaching and intake.keeps_pictures
-            pixels, jpeg = loaded.pixels_and_jpeg(framing) if is_kept else (loaded.pixels(framing), b"")
+            if teaching and intake.keeps_pictures:
+                pixels, jpeg = loaded.pixels_and_jpeg(framing)
+            else:
+                pixels, jpeg = (
+                    np.asarray(sample.source) if isinstance(sample, FramedSample) else loaded.pixels(framing),
+                    b"",
+                )
             vector = task.embed(model(), embedder.description, pixels)
             if not np.isfinite(vector).all() or not vector.any():
                 raise refusal(sample, "the backbone gave NaN or only zeros for it; check the backbone's preprocessing")

@@ -19,6 +19,10 @@ RegionArgument = str | Sequence[str] | None
 _ALL_OF_IT = (0.0, 0.0, 1.0, 1.0)
 
 
+class FramedSample(Sample):
+    """Its source is the pixels that the backbone sees, so it needs no more decoding."""
+
+
 def region_named(intake: Intake, name: str) -> Region:
     for region in intake.regions:
         if region.name == name:
@@ -111,6 +115,6 @@ def _crops(picture: Sample, regions: Sequence[Region], intake: Intake) -> list[S
     loaded = load(replace(picture, id=bytes(16)))
     crops = loaded.crops(intake.framing, [picture.crop or region.box for region in regions])
     return [
-        Sample(picture.name, pixels, crop=_ALL_OF_IT, id=loaded.id, region=region.name)
+        FramedSample(picture.name, pixels, crop=_ALL_OF_IT, id=loaded.id, region=region.name)
         for region, pixels in zip(regions, crops, strict=True)
     ]

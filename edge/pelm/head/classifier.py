@@ -42,7 +42,7 @@ def fit_for_regions(solver: Solver, numbers: list[int]) -> Solution:
     return replace(solution, bias=solution.bias + _GAIN_IN_A_REGION)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Classifier:
     recipe: Recipe
     labels: Sequence[str]

@@ -78,20 +78,22 @@ class Classify(Task[Classifier]):
     def answer(
         self, predictor: Classifier, things: Sequence[Sequence[Encoded]], top: int, heat: bool
     ) -> list[Prediction]:
+        def way_to_answer(thing: Sequence[Encoded]) -> tuple[int, Classifier | None]:
+            return len(thing), predictor if thing[0].region is None else predictor.regions.get(thing[0].region)
+
         answers: list[Prediction] = []
         with blas_threads(1 if len(things) <= _ROWS_FOR_ONE_THREAD else None, load_scipy=False):
-            for (views, region), alike in groupby(things, lambda thing: (len(thing), thing[0].region)):
+            for (views, classifier), alike in groupby(things, way_to_answer):
                 samples = [sample for thing in alike for sample in thing]
                 names, vectors = [sample.name for sample in samples], np.array([sample.vector for sample in samples])
-                if region is None:
-                    answers += predictor.predict(vectors, names, top=top, views=views)
-                elif (classifier := predictor.regions.get(region)) is None:
-                    answers += [Prediction(name, None, "", 0.0, (), "unknown", region) for name in names[::views]]
+                if classifier is None:
+                    answers += [Prediction(name, None, "", 0.0, (), "unknown") for name in names[::views]]
                 else:
-                    answers += [
-                        replace(one, region=region) for one in classifier.predict(vectors, names, top=top, views=views)
-                    ]
-        return answers
+                    answers += classifier.predict(vectors, names, top=top, views=views)
+        return [
+            answer if thing[0].region is None else replace(answer, region=thing[0].region)
+            for answer, thing in zip(answers, things, strict=True)
+        ]
 
     def admit(self, store: Change, first: Sequence[Encoded]) -> None:
         for label in sorted({sample.label or "" for sample in first}) if self.settings.intake.directions else ():
