@@ -72,7 +72,8 @@ class Lesson:
         self._file.seek(self._end)
         for batch in batched((copy for sample in usable(samples) for copy in sample.copies), self._task.batch_size):
             new, records = [sample for sample in batch if sample.vector is not None], []
-            self._first += new[: _MOST_CHECKED - len(self._first)] if self.settings.intake.directions else ()
+            if self.settings.intake.directions:
+                self._first += new[: _MOST_CHECKED - len(self._first)]
             self._has_unmarked |= any(sample.marks is None for sample in new)
             self.known += len(batch) - len(new)
             for entry in self._task.entries(new, warnings.setdefault) if new else ():
@@ -177,7 +178,7 @@ class Lesson:
         if group is not None or self.settings.intake.is_grid:
             warnings = self._task.warnings(self._solutions.store, self._solutions.workspace)
             result = replace(result, warnings=(*result.warnings, *warnings))
-        if result.feedback and result.feedback.whole:
+        if result.added and result.feedback and result.feedback.whole:
             rival = f", and more like {result.feedback.confused_with!r}" if result.feedback.confused_with else ""
             warning = (
                 f"These samples are unlike what {min(self.labels)!r} was taught before{rival}; if they are of another "

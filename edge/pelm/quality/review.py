@@ -28,7 +28,8 @@ _WRONG_ENROLMENT = 0.7
 _FIRST_ENROLMENT = 0.65
 # In a class's mean, no enrolment outweighs one of this many samples.
 _HEAVIEST_ENROLMENT = 5
-_MOST_ENROLMENTS = 2000
+# Only the newest are judged whole, since each one's mean is held in memory.
+_MOST_ENROLMENTS = 500
 # A sample looks like another class when its own mean is this many times as far, and is this many deviations further
 # than is usual in its class.
 _MISFILED_RATIO = 1.5

@@ -106,9 +106,11 @@ class Classify(Task[Classifier]):
             return []
         with store.read() as reading:
             kept = held_out.KeptRows.read(reading, MAX_UPDATE_ROWS)
+        if len(kept.rows) < _FEWEST_TO_JUDGE * things:
+            return []
         with workspace.lock:
             right = np.mean(list(held_out.recalls(kept).values()) or [1])
-        if len(kept.rows) < _FEWEST_TO_JUDGE * things or right - 1 / things >= _LEAST_SKILL * (1 - 1 / things):
+        if right - 1 / things >= _LEAST_SKILL * (1 - 1 / things):
             return []
         return [
             f"These classes can hardly be told apart: about {right:.0%} of new rows would be answered rightly. If the "
