@@ -53,7 +53,9 @@ def test_no_copy_of_a_backup_outlives_its_process_or_at_worst_the_next_forget(tm
     with small(tmp_path / "store") as learner:
         learner.learn(pairs(20))
         learner.backup(tmp_path / "saved.pelm")
-        code = "import sys, pelm; held = pelm.Learner.open(sys.argv[1]); print(flush=True); sys.stdin.read()"
+        # Under nohup, the child would inherit an ignored SIGHUP.
+        code = "import signal, sys, pelm; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
+        code += "held = pelm.Learner.open(sys.argv[1]); print(flush=True); sys.stdin.read()"
         command, pipes = [sys.executable, "-c", code, tmp_path / "saved.pelm"], {"stdin": -1, "stdout": -1}
         with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(temporary)}, **pipes) as reader:
             reader.stdout.readline()
