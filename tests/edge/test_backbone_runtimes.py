@@ -97,6 +97,13 @@ def test_a_gpu_keeps_one_session_and_its_engine(gpu, tiny_backbone, tmp_path):
     assert asked[0][TENSORRT]["trt_engine_cache_path"] == str(next((tmp_path / "cache").iterdir()))
 
 
+def test_the_default_runs_on_tensorrt_with_one_engine_for_every_shape(default_backbone, gpu):
+    asked = gpu({TENSORRT: "works", CUDA: "works"})
+    assert Embedder(default_backbone, describe(default_backbone), 4).model().runtime.endswith("(TensorRT)")
+    limits = [asked[-1][TENSORRT][f"trt_profile_{limit}_shapes"] for limit in ("min", "max")]
+    assert limits == ["picture:1x3x128x128", "picture:1x3x384x384"]
+
+
 @pytest.mark.parametrize("chosen", ["", "tensorrt"])
 def test_int8_is_not_offered_to_tensorrt(gpu, tiny_weights, photos, tmp_path, monkeypatch, caplog, chosen):
     export_backbone(tiny_weights, tmp_path / "b.onnx", size=32, dtype="int8", calibrate=photos)

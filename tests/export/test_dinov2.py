@@ -124,6 +124,19 @@ def test_int8_needs_no_pictures_and_converts_every_way(tiny_dinov2, tmp_path):
         assert (tmp_path / name).stat().st_size < 0.8 * float_bytes, name
 
 
+def test_int8_that_changes_the_embeddings_falls_back_or_is_refused(tmp_path, monkeypatch, caplog):
+    """As in DINOv2-base, one huge activation takes up the whole range of a layer's input."""
+    monkeypatch.setenv("PELM_CACHE", str(tmp_path / "cache"))
+    weights = random_weights()
+    for layer in (f"encoder.layer.{number}.mlp" for number in range(DEPTH)):
+        weights[f"{layer}.fc1.bias"][0], weights[f"{layer}.fc2.weight"][:, 0] = 3000, 0
+    folder = saved(tmp_path / "w", weights)
+    assert describe(backbone_file(folder)).precision == "float32" and "stays float32" in caplog.text
+    with pytest.raises(InputError, match=r"gives other embeddings \(a cosine of 0.*dtype='float32'"):
+        export_backbone(folder, tmp_path / "b.tflite", size=SIDE, dtype="int8")
+    assert not (tmp_path / "b.tflite").exists()
+
+
 def test_int8_cannot_saturate_on_avx2(tiny_dinov2, tmp_path):
     """There, the products of two neighbouring uint8 inputs and int8 weights are added in an int16."""
     export_backbone(tiny_dinov2, tmp_path / "b.onnx", size=SIDE, dtype="int8")

@@ -66,6 +66,12 @@ def test_an_earlier_releases_backup_is_restored_by_its_backbones_name(
     assert run_json("info", tmp_path / "new")["digest"] == run_json("info", tmp_path / "s")["digest"]
 
 
+@pytest.mark.slow
+def test_a_new_store_can_join_an_earlier_releases_fleet(default_backbone, tmp_path):
+    made = run_json("init", tmp_path / "s", "--backbone", "preset:fast-0.2", "--hidden", 0, "--fit", "crop")
+    assert made["fingerprint"] == "db90d81494b5aea1c3ee5816c60f345432008fd528b156fc02d194ae095a4bed"
+
+
 FINGERPRINTS = {
     "fast": "067b70acf52f973cee78295c3bf8197c11ae1aadd3e6a7bf5f64e53f6d486af0",
     "best": "882d7623602c6c667411cd39df8e3828de00bfc7c0a521a758dbb97fcfa4d2ad",

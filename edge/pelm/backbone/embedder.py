@@ -11,10 +11,11 @@ from typing import Protocol
 import numpy as np
 
 from pelm.arrays import Array
-from pelm.backbone.description import Description, one_line
+from pelm.backbone.description import MAX_SIDE, USUAL_SIDE, Description, one_line
 from pelm.backbone.model_file import check_file
 from pelm.backbone.tflite_metadata import is_tflite, stated_scaling
 from pelm.errors import BackboneError, InputError
+from pelm.inputs.pictures.framing import Framing
 
 
 class Model(Protocol):
@@ -34,7 +35,9 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def load_model(path: Path, threads: int, gpu: bool = True, sha256: str | None = None) -> Model:
+def load_model(
+    path: Path, threads: int, gpu: bool = True, sha256: str | None = None, sides: tuple[int, ...] = ()
+) -> Model:
     """Open a backbone file in the runtime that its content calls for. No other runtime is imported."""
     check_file(path)
     if is_tflite(path):
@@ -43,7 +46,7 @@ def load_model(path: Path, threads: int, gpu: bool = True, sha256: str | None = 
         return TfliteModel(path, threads)
     from pelm.backbone.onnx_runtime import OnnxModel
 
-    return OnnxModel(path, threads, gpu, sha256)
+    return OnnxModel(path, threads, gpu, sha256, sides)
 
 
 def describe(path: Path) -> Description:
@@ -120,8 +123,16 @@ class Embedder:
             if self._held is None or (self._held[0] != threads and not self._held[1].takes_turns):
                 # The old session is freed before the new one is made.
                 self._held = None
-                self._held = threads, load_model(self.path, threads, sha256=self._sha256)
+                self._held = threads, load_model(self.path, threads, sha256=self._sha256, sides=self._sides())
             return self._held[1]
+
+    def _sides(self) -> tuple[int, ...]:
+        """Return the range of a picture's sides. That of maps depends on the store, and may be too wide for a GPU."""
+        own = self.description
+        if not own.step or own.task != "classify":
+            return ()
+        least, most = Framing(own.width, own.height, "whole", own.step).size_for(1, MAX_SIDE)
+        return min(least, USUAL_SIDE), USUAL_SIDE, max(most, USUAL_SIDE)
 
     def release(self) -> None:
         """Free the model until the next picture. A model on a GPU is kept, because it is slow to start."""

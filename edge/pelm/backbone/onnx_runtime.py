@@ -19,6 +19,8 @@ from pelm.backbone.description import METADATA_KEY, USUAL_SIDE, Description, adv
 from pelm.backbone.onnx_session import CPU_PROVIDER, import_onnxruntime, open_session, session_options
 from pelm.errors import InputError
 
+Sides = tuple[int, ...]
+"""The least, the usual and the most pixels on a side of the input. Empty if they are fixed or not known."""
 CPU = "CPU"
 _PROVIDERS = {"TensorRT": "TensorrtExecutionProvider", "CUDA": "CUDAExecutionProvider", CPU: CPU_PROVIDER}
 # The operator that keeps a model from each GPU provider. TensorRT takes only symmetric int8, and pelm's activations
@@ -29,13 +31,13 @@ _UNSUITED = {"TensorRT": b"QuantizeLinear", "CUDA": b"DynamicQuantizeLinear"}
 class OnnxModel:
     """An ONNX backbone in a session. Given the file's `sha256`, it keeps the optimised graph for the next start."""
 
-    def __init__(self, path: Path, threads: int, gpu: bool = True, sha256: str | None = None) -> None:
+    def __init__(self, path: Path, threads: int, gpu: bool, sha256: str | None, sides: Sides) -> None:
         version = import_onnxruntime().__version__
         devices = wanted_devices() if gpu else [CPU]
         kept = open_kept(path, sha256, threads) if sha256 and devices == [CPU] else None
         try:
             self._session, running, remarks = (
-                (kept, (CPU,), ()) if kept else _place(path.read_bytes(), threads, devices)
+                (kept, (CPU,), ()) if kept else _place(path.read_bytes(), threads, devices, sides)
             )
         except (MemoryError, OSError):
             raise
@@ -69,7 +71,9 @@ def wanted_devices() -> list[str]:
     return devices[names.index(chosen) :]
 
 
-def _place(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+def _place(
+    model: bytes, threads: int, devices: Sequence[str], sides: Sides
+) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
     """Open the model on the first of `devices` that takes it, and warn of any that should have and did not.
 
     Return the session, the devices that were seen to run a part of it, and why each faster device is not used.
@@ -79,7 +83,7 @@ def _place(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tup
     causes = []
     for first in range(len(offered) - 1):
         try:
-            session, running = _open_on_gpu(model, threads, offered[first:])
+            session, running = _open_on_gpu(model, threads, offered[first:], sides)
             break
         except Exception as error:
             causes.append(one_line(error))
@@ -102,13 +106,13 @@ def _place(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tup
     return session, running, remarks
 
 
-def _open_on_gpu(model: bytes, threads: int, devices: Sequence[str]) -> tuple[Any, tuple[str, ...]]:
+def _open_on_gpu(model: bytes, threads: int, devices: Sequence[str], sides: Sides) -> tuple[Any, tuple[str, ...]]:
     """Return a session and the devices that run it. A provider may start and do nothing, so one run is profiled."""
     available = import_onnxruntime().get_available_providers()
     if _PROVIDERS[devices[0]] not in available:
         raise RuntimeError("this build of onnxruntime lacks it")
     providers = [
-        (_PROVIDERS[device], _tensorrt_options(model) if device == "TensorRT" else {})
+        (_PROVIDERS[device], _tensorrt_options(model) | _tensorrt_profile(sides) if device == "TensorRT" else {})
         for device in devices
         if _PROVIDERS[device] in available
     ]
@@ -133,6 +137,12 @@ def _tensorrt_options(model: bytes) -> dict[str, Any]:
     except OSError:
         return {}
     return {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)} if os.access(folder, os.W_OK) else {}
+
+
+def _tensorrt_profile(sides: Sides) -> dict[str, Any]:
+    """Have one engine serve every shape. Otherwise the first frame of a new shape waits for another to be built."""
+    limits = zip(("min", "opt", "max"), sides, strict=False)
+    return {f"trt_profile_{limit}_shapes": f"picture:1x3x{side}x{side}" for limit, side in limits}
 
 
 def _warn(cause: str, used: str, fix: str) -> None:
