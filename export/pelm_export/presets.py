@@ -40,7 +40,7 @@ _DESIGNS = {
     "best": Preset(
         side=210,
         members=(
-            Member(DINOV2_SMALL, ("class", "block12"), "attention"),
+            Member(DINOV2_SMALL, ("block3", "block12"), "attention"),
             Member(MOBILENET_LARGE, ("5.0w", "6.0"), "centre", merged_as="mobilenet"),
         ),
         precision="int8",

@@ -74,7 +74,7 @@ def test_a_new_store_can_join_an_earlier_releases_fleet(default_backbone, tmp_pa
 
 FINGERPRINTS = {
     "fast": "067b70acf52f973cee78295c3bf8197c11ae1aadd3e6a7bf5f64e53f6d486af0",
-    "best": "882d7623602c6c667411cd39df8e3828de00bfc7c0a521a758dbb97fcfa4d2ad",
+    "best": "199339297c5819fb0822d109dc66e7b31809cd40b5e7161206a7111d51ac7c9e",
 }
 
 

@@ -23,7 +23,7 @@ from pelm_export.presets import Preset
 _POOLED_STEP = 32
 # By the start of each network's SHA-256: MobileNetV3's Large and Small, and preset `best`. Each is ResNet-18's 0.2,
 # times the ratio of its spread to ResNet-18's on training pictures of grocery products, clothing and office things.
-_SPREADS = {("f425af34cc1c",): 0.36, ("46d2c063b181",): 0.14, ("ae1e99fcefd5", "f425af34cc1c"): 0.38}
+_SPREADS = {("f425af34cc1c",): 0.36, ("46d2c063b181",): 0.14, ("ae1e99fcefd5", "f425af34cc1c"): 0.28}
 Built = tuple[onnx.ModelProto, Description]
 
 
