@@ -69,7 +69,7 @@ def connect(targets: Sequence[PathName | Endpoint], resources: ExitStack, action
     peers = [peer_of(target, resources) for target in targets]
     first, taught = peers[0], max(peers, key=lambda peer: peer.hello.side)
     for other in peers[1:]:
-        if os.path.realpath(resolved(other.name)) == os.path.realpath(resolved(first.name)):
+        if os.path.realpath(os.path.expanduser(other.name)) == os.path.realpath(os.path.expanduser(first.name)):
             raise InputError(f"{other.name} is this very store; name different targets to {action}.")
         if other.hello.fingerprint != first.hello.fingerprint:
             difference = first.settings().with_side(0).difference_from(other.settings().with_side(0))
