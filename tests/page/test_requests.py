@@ -13,6 +13,7 @@ import pytest
 
 from pelm_bridge.http.app import Site
 from pelm_bridge.http.page import takes
+from tests import scenes as parts
 from tests.helpers import wait_until
 from tests.host.running import run
 from tests.page import scenes
@@ -83,6 +84,20 @@ def test_a_new_store_is_made_for_the_task_that_was_chosen(task, tmp_path, monkey
         call(link, "make", task=task)
         wait_until(lambda: call(link, "state")["phase"] == "ready")
     assert summary(tmp_path / "new").task == task
+
+
+def test_a_dropped_export_teaches_its_boxes(create, tmp_path):
+    create(store := tmp_path / "tray", "find").close()
+    export = parts.save_yolo(tmp_path / "export", [parts.tray(seed) for seed in range(2)])
+    files = [file for file in export.rglob("*") if file.is_file()]
+    with page_server(store) as link:
+        call(link, "state", fresh=True)
+        take = call(link, "begin_drop", count=len(files))
+        for file in files:
+            call(link, "add", file.read_bytes(), take=take, name=file.relative_to(tmp_path).as_posix())
+        assert call(link, "read_drop", take=take)["classes"] == {"bolt": 4, "nut": 6}
+        call(link, "learn_drop", take=take)
+    assert summary(store).classes == {"bolt": 4, "nut": 6}
 
 
 def test_a_bad_archive_is_named_as_it_was_dropped(link):
