@@ -102,7 +102,9 @@ def fomo(folder: Path, scratch: Path, threads: int) -> None:
         recipe, labels = learner.settings().recipe, sorted(learner.classes())
 
         def cells(samples: list[Sample]) -> torch.Tensor:
-            grids = [payload_of(recipe, one).cells for one in learner.embed_each(as_data(samples))]
+            grids = [
+                payload_of(recipe, one).cells for one in learner.engine.encoder.encode(learner.settings(), samples)
+            ]
             return torch.tensor(np.array([one.joined().reshape(*one.shape, -1) for one in grids])) / 16
 
         x_asked, start = cells(asked), time.perf_counter()

@@ -21,13 +21,15 @@ from torch.nn import functional
 from benchmarks.harness import arguments, race
 from benchmarks.served import served
 from pelm import Learner
+from pelm.inputs.sources import find_images
 from pelm.quality.evaluate import auroc
 from pelm.tasks.grid import payload_of
 from pelm_export import backbone_file
 from pelm_export.hub import RESNET_18, find_weights
 
 CORESET = 0.1
-PROJECTED = 128
+PROJECTED = 255
+"""anomalib picks the coreset among so many random projections, for the cells of 30 pictures."""
 
 
 def create(folder: Path, threads: int) -> Learner:
@@ -40,9 +42,11 @@ def nearest_distances(cells: torch.Tensor, bank: torch.Tensor) -> torch.Tensor:
 
 
 def nearest_cell_auroc(learner: Learner, folder: Path) -> float:
+    recipe = learner.settings().recipe
+
     def cells(part: str) -> Iterator[torch.Tensor]:
-        for encoded in learner.embed_each(folder / part):
-            yield torch.tensor(payload_of(learner.settings().recipe, encoded).cells.joined(), dtype=torch.float32)
+        for encoded in learner.engine.encoder.encode(learner.settings(), find_images(folder / part, learner.intake())):
+            yield torch.tensor(payload_of(recipe, encoded).cells.joined(), dtype=torch.float32)
 
     bank = torch.cat(list(cells("train/good")))
     good, bad = ([-float(nearest_distances(one, bank).max()) for one in cells(f"test/{x}")] for x in ("good", "bad"))
@@ -69,9 +73,9 @@ class PatchCore:
         self._weights = load_file(find_weights(RESNET_18).file)
         cells = torch.cat([self._cells(Image.open(path)) for path in pictures])
         projected = cells @ torch.randn(cells.shape[1], PROJECTED)
-        squares, gaps, chosen = projected.square().sum(1), torch.full((len(cells),), torch.inf), [0]
+        gaps, chosen = torch.full((len(cells),), torch.inf), [0]
         while len(chosen) < CORESET * len(cells):
-            gaps = torch.minimum(gaps, squares - 2 * (projected @ projected[chosen[-1]]) + squares[chosen[-1]])
+            gaps = torch.minimum(gaps, functional.pairwise_distance(projected, projected[chosen[-1]]))
             chosen.append(int(gaps.argmax()))
         self._bank = cells[chosen]
 
@@ -117,7 +121,7 @@ def speed(folder: Path, scratch: Path, threads: int) -> None:
         peers.append(PatchCore(taught))
         peers[-1].score(frames[0])
 
-    first = race({"pelm": teach_pelm, "peer": teach_peer}, 2)
+    first = race({"pelm": teach_pelm, "peer": teach_peer}, 1)
     ten = race(
         {
             "pelm": lambda: [learners[-1].predict(one) for one in frames],

@@ -18,7 +18,7 @@ from pelm.tasks.task import Encoded
 
 CENTRE = 0.5 / MAPS_STEP
 """A strided network centres cell i on pixel 16·i, which is only this far into the cell."""
-_FEWEST_UNITS = 8
+_FEWEST_UNITS = 16
 # The least and the most strictness that still have a finite logit.
 _STRICTNESS_RANGE = 1e-300, 1 - 1e-15
 

@@ -30,7 +30,8 @@ from pelm.tasks.kept import Kept, from_kept
 from pelm.tasks.task import Encoded, Task, Workspace
 from pelm.threads import blas_threads
 
-HIDDEN = 256
+HIDDEN = 512
+_GROUPS = 4
 SIDES = 448, 320, 640, 896, 1152, 224
 """The sides at which pictures may be seen, in the order of preference. There are few, so that stores agree."""
 # The smallest class's usual mark should span from so many pixels to so many.
@@ -53,9 +54,9 @@ class Find(Task[StrictDetector]):
         assert backbone is not None
         coarse = sum(part.width for part in backbone.parts if part.stride > MAPS_STEP)
         recipe = grid_options(options, "find", HIDDEN).recipe(dim)
-        # A unit that sees a quarter of a row gets half as much from it, so its gain is doubled.
-        layer = replace(recipe.layers[0], fan_scale=2.0, shift=max(recipe.layers[0].shift - 1, 0))
-        return replace(recipe, layers=(layer,), grid=CellGrid(0, coarse, groups=4))
+        # A unit that sees only a share of a row gets less from it, which its gain makes up for.
+        layer = replace(recipe.layers[0], fan_scale=math.sqrt(_GROUPS), shift=max(recipe.layers[0].shift - 1, 0))
+        return replace(recipe, layers=(layer,), grid=CellGrid(0, coarse, groups=_GROUPS))
 
     @classmethod
     def scale_for(cls, samples: Iterable[Sample]) -> int:

@@ -19,7 +19,7 @@ from pelm.threads import blas_threads
 
 MOST_HELD_OUT = 40
 # λ is fixed, like a prior, so that it counts for less as pictures are added.
-_RIDGE = 0.2
+_RIDGE = 0.4
 _SIZING_RIDGE = 0.3
 _MOST_SIZED = 600
 _LEVELS = np.arange(LEAST_LEVEL, 1.0, 0.01)

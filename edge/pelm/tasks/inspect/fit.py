@@ -22,7 +22,7 @@ from pelm.tasks.kept import FOLDS, Kept, factor, folds_of
 
 FEWEST_BURSTS = FOLDS
 """With fewer separate pictures or takes than this, a product has no limit, and none of it passes."""
-LIMITS = np.array([1.6, 5.0])
+LIMITS = np.array([1.5, 5.0])
 """For each measure, the deviations of its logarithm above the good pictures' mean at which a part fails."""
 MOST_HELD_OUT = 60
 HIGHEST_CELLS = 4
@@ -141,11 +141,13 @@ def fit(kept: Kept) -> dict[str, Array]:
     numbers = [entry.number for entry in kept.state.live]
     means, products = _means(kept.sums, numbers), hold_out(kept, MOST_HELD_OUT)
     lower = whitening(kept.recipe, kept.sums.m.copy())
-    norms = np.array([products[number].norms if number in products else np.full((2, 2), np.nan) for number in numbers])
-    for number, (centres, spreads) in zip(numbers, norms, strict=True):
-        for sample in _pictures(kept, number) if number in products else ():
+    for number, product in products.items():
+        centres, spreads = product.norms
+        # A picture that passes when it is held out also passes when it is taught.
+        for sample in (sample for sample in _pictures(kept, number) if product.margins.get(sample, 0) <= 0):
             hidden = hidden_rows(kept.recipe, kept.payload(sample).cells.joined())
             _accept(kept.sums.m, hidden, novelty(lower, hidden), np.exp(centres[0] + LIMITS[0] * spreads[0]))
+    norms = np.array([products[number].norms if number in products else np.full((2, 2), np.nan) for number in numbers])
     lower = whitening(kept.recipe, kept.sums.m)
     return {"numbers": np.array(numbers), "whitening": lower, "means": means, "norms": norms}
 
