@@ -68,7 +68,10 @@ def review(
             for _, same in groupby(suspects, lambda one: one.enrolment if one.whole else one.id)
         ]
         show_table([("id", "label", "looks like", "what"), *rows])
-        say("Mend one with `pelm relabel TARGET LABEL ID` or `pelm remove TARGET ID`.")
+        if suspects[0].marks:
+            say("See and accept the proposed marks under Review, in `pelm teach TARGET`.")
+        else:
+            say("Mend one with `pelm relabel TARGET LABEL ID` or `pelm remove TARGET ID`.")
     else:
         say("No sample looks wrong.")
 
