@@ -292,7 +292,7 @@ def test_the_label_column_can_be_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("label", "encoding"), [("чай", "cp1251"), ("čaj", "cp1250"), ("茶", "gbk"), ("piña", "cp1252")]
+    ("label", "encoding"), [("чай", "cp1251"), ("čaj", "cp1250"), ("茶", "gbk"), ("arrêt", "cp1252")]
 )
 def test_labels_in_a_code_page_are_shown_unless_it_is_named(tmp_path, label, encoding):
     write(tmp_path, {"a.jpg": picture("a"), "list.csv": f"a.jpg,{label}\n".encode(encoding)})

@@ -186,8 +186,9 @@ def test_the_study_gives_storage_and_time_with_the_cnn_beside_the_equation(torch
 )
 def test_what_cannot_be_trained_is_named(torch, tiny_weights, photos, own_cache, monkeypatch, flags, message):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    arguments = "study", "continual", photos, "--methods", "ar1", "--size", 32, "--backbone", tiny_weights
-    assert message in run(*arguments, *flags, status=1).stderr
+    arguments = "study", "continual", photos, "--methods", "ar1", "--size", 32
+    backbone = [] if "--backbone" in flags else ["--backbone", tiny_weights]
+    assert message in run(*arguments, *backbone, *flags, status=1).stderr
 
 
 def test_without_torch_the_other_methods_run_and_ar1_gives_the_install_command(tmp_path):

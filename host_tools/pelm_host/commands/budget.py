@@ -20,6 +20,8 @@ from pelm_host.output import show_json, warn
 from pelm_host.plots import check_plot
 
 Runtime = Literal["onnx", "tflite"]
+_FEW_UNITS = 8
+"""A number of hidden units that every task takes."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def budget(
         named = ("none" if setup.backbone is None else str(setup.backbone)) if is_named else None
         found = find_backbone(named, backbone_params, setup.dim, runtime, backbone_dtype, setup.task)
         # A fault that no width could mend is reported now, and not taken for a head that is too wide.
-        narrow = plan.settings_for(replace(setup, hidden=1), found)
+        narrow = plan.settings_for(replace(setup, hidden=_FEW_UNITS), found)
         like = plan.Plan(narrow, found, *plan.counts(classes, samples, setup.task), threads, marks, removed, listen)
         result = figures.budget_for_flags(setup, like, ar1_hidden, use, device)
     if as_json:

@@ -28,7 +28,6 @@ MAYBE_NO_LABEL = {"NA", "N/A", "n/a", "null"}
 """These may also be classes, such as North America. They count as one when they stand in more than one row."""
 _CODE_PAGES = ["cp1252", "cp1251"]
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", *_CODE_PAGES]
-_LATIN_WORD = re.compile(rb"[a-z][\xc0-\xff]|[\xc0-\xff][a-z]")
 _PROBED_CHARACTERS = 200_000
 _WORKBOOK = b"PK\x03\x04"
 _OTHER_FILES = {
@@ -120,14 +119,11 @@ class Sheet:
         return [warning] if doubtful else []
 
     def _find_encoding(self) -> str:
-        readings = from_bytes(self._data, cp_isolation=_ENCODINGS, threshold=100)
-        names = [name for reading in readings for name in reading.could_be_from_charset]
-        if not names:
+        # A table is no prose, so no reading is too messy. Many small pieces are likelier to hold its few words.
+        best = from_bytes(self._data, steps=50, chunk_size=16, threshold=100, cp_isolation=_ENCODINGS).best()
+        if best is None:
             raise self._not_text()
-        # They are ranked as prose, which in a short table may put a code page above UTF-8, or Cyrillic into `piña`.
-        if "utf_8" in names and b"\0" not in self._data[:_PROBED_CHARACTERS].rstrip(b"\0"):
-            return "utf_8"
-        return "cp1252" if names[0] == "cp1251" and _LATIN_WORD.search(self._data) else names[0]
+        return best.encoding
 
     def _not_text(self) -> InputError:
         return InputError(
