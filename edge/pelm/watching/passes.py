@@ -64,6 +64,8 @@ class _Passage:
     depth: float = 0.0
     """How far it has come into the view, until its first step."""
     area: float = 0.0
+    edge_sightings: Array = field(default_factory=lambda: np.zeros(2))
+    """How often it touched the left or right edge, and the top or bottom one."""
 
 
 class Foreground:
@@ -136,6 +138,7 @@ class Foreground:
         for track, patch in zip(tracks, patches, strict=True):
             notes = track.notes
             notes.area = patch.area
+            notes.edge_sightings += patch.bounds.edges_touched
             if track.sightings == 1:
                 # A piece that breaks off a reported thing is no new thing.
                 reach = _LEAST_TRAVEL if track.bounds.is_inside else 0
@@ -184,6 +187,7 @@ class Foreground:
             return notes.depth > depth
         else:
             is_onward = step @ (track.bounds.centre - track.start) > _STRAIGHT * length * track.travel
+            is_onward = is_onward and track.travel > _STRAIGHT * (notes.path + length)
             is_even = notes.step_s > 0 and 1 / 3 < waited_s / notes.step_s < 2
             notes.path += length
             notes.step_s = waited_s if is_onward and (is_even or waited_s < 2 * _BRISK_STEP_S) else 0.0
@@ -196,10 +200,11 @@ class Foreground:
         velocity = (track.bounds.centre - track.start) / max(track.seen_s - track.born_s, 1e-3)
         if track.travel < _LEAST_TRAVEL or not _is_straight(track):
             return Pass(best, is_sure=False)
-        fills_the_belt = best[-1].bounds.size[int(np.abs(velocity).argmin())] > 1 - 2 * _STEP
-        if best[-1].is_whole or fills_the_belt:
+        across = int(np.abs(velocity).argmin())
+        is_free = track.notes.edge_sightings[across] < track.sightings / 3
+        if is_free or best[-1].bounds.size[across] > 1 - 2 * _STEP:
             self._belt_velocity = velocity
-        # An arm always touches one side of the frame. So may a large part, but that moves as the parts before it did.
+        # An arm touches one side of the frame as it goes. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
         return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
 

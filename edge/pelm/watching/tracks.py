@@ -38,9 +38,13 @@ class Bounds:
         return np.array([self.right - self.left, self.bottom - self.top])
 
     @property
+    def edges_touched(self) -> tuple[bool, bool]:
+        """Whether it touches the frame's left or right edge, and its top or bottom one."""
+        return min(self.left, 1 - self.right) < EDGE, min(self.top, 1 - self.bottom) < EDGE
+
+    @property
     def is_inside(self) -> bool:
-        """Whether it touches no edge of the frame."""
-        return min(self.left, self.top, 1 - self.right, 1 - self.bottom) > EDGE
+        return not any(self.edges_touched)
 
     @property
     def is_small(self) -> bool:
