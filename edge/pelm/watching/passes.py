@@ -204,7 +204,7 @@ class Foreground:
         is_free = track.notes.edge_sightings[across] < track.sightings / 3
         if is_free or best[-1].bounds.size[across] > 1 - 2 * _STEP:
             self._belt_velocity = velocity
-        # An arm touches one side of the frame as it goes. So may a large part, but that moves as the parts before it did.
+        # An arm touches one side of the frame. So may a large part, but that moves as the parts before it did.
         belt = self._belt_velocity
         return Pass(best, belt is not None and bool(np.linalg.norm(velocity - belt) < np.linalg.norm(belt) / 2))
 
