@@ -195,7 +195,7 @@ def test_tables_line_up_wide_text_and_neither_wrap_nor_read_markup(capsys):
 def test_init_takes_a_preset_and_other_flags_override_it(tmp_path, tiny_backbone, monkeypatch):
     monkeypatch.setattr("pelm_export.preset", lambda name: Setup(tiny_backbone, hidden=len(name)))
     made = run_json("init", tmp_path / "a", "--preset", "fast")
-    assert (made["hidden"], made["fit"], made["keep_pictures"]) == (4, Setup.fit, False)
+    assert (made["hidden"], made["fit"], made["keep_pictures"]) == (4, "whole", False)
     # A flag counts even where it repeats the default.
     made = run_json("init", tmp_path / "b", "--preset", "fast", "--fit", "crop", "--picture-room", "2M")
     assert (made["hidden"], made["fit"], made["picture_room"]) == (4, "crop", 2 * 2**20)
