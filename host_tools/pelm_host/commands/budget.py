@@ -20,7 +20,7 @@ from pelm_host.output import show_json, warn
 from pelm_host.plots import check_plot
 
 Runtime = Literal["onnx", "tflite"]
-_FEW_UNITS = 8
+_FEW_UNITS = 64
 """A number of hidden units that every task takes."""
 
 
