@@ -58,9 +58,9 @@ _MOST_REACH = 1.3
 _SPREAD_OF_VARIANCE = 0.7
 # Beside those, the backbone's own typical spread counts as this many classes.
 _BACKBONE_CLASSES = 2
-# The typical misalignment is this share of the blur, within these limits.
-_SHARE_OF_BLUR = 0.38
-_MISALIGNMENTS = 0.07, 0.15
+# The typical misalignment is this times the square of the blur, within these limits.
+_PER_SQUARED_BLUR = 1.65
+_MISALIGNMENTS = 0.06, 0.15
 # Samples that scatter by less than this share of the typical spread are bursts, whose small blur is not believed.
 _BURST_SPREAD = 0.2
 
@@ -153,7 +153,7 @@ class EmbeddingSolution(Solution):
         slope = reach_weight / np.where(usable, full_reach, 1)
         whitening = _whitening(readout(hidden_means), shrinkage) if is_aligned else np.zeros((len(numbers), 1))
         is_burst = measured < _BURST_SPREAD * typical
-        typical_misalignment = np.clip(np.inf if is_burst else _SHARE_OF_BLUR * blur, *_MISALIGNMENTS)
+        typical_misalignment = np.clip(np.inf if is_burst else _PER_SQUARED_BLUR * blur**2, *_MISALIGNMENTS)
         return cls(
             numbers=np.array(numbers),
             readout=readout,
