@@ -171,6 +171,8 @@ class Task(ABC, Generic[Predictor]):
 
     def review_all(self, store: Store, workspace: Workspace) -> list[Suspect]:
         """List all the samples that look wrong. A task that needs long for it must not hold the store meanwhile."""
+        # A review's rows beside the last solve's factor would set the process's peak of memory.
+        workspace.factor = None
         with store.read() as reading:
             return self.review(reading)
 
