@@ -1,26 +1,25 @@
 // Asks about one frame after another, and shows each answer. Only one is ever on its way, so none is stale.
 
 /** @import { Prediction } from "./types.js" */
-import { asFailure, predict } from "./api.js";
+import { asFailure } from "./api.js";
 import { ScoreBar } from "./card.js";
 import { cardOf, showScores } from "./classes.js";
 import { chooseFiles, find, setText, sleep, whileBusy } from "./dom.js";
 import { isRecording, recordBriefly } from "./holds.js";
 import { setMessage, speak } from "./notices.js";
 import { showOverlay } from "./overlay.js";
+import { answerCamera, answerPicture, thingCount } from "./questions.js";
 import { addRecent, wantsRecent } from "./recent.js";
 import { regionsInView, showRegionAnswers } from "./regions.js";
 import { colourOf, subjectFor } from "./roster.js";
 import { cameraOnDevice, grab, hasCamera, triedPicture, tryPicture } from "./stage.js";
 import { mode, state } from "./state.js";
-import { checkSize, teachFrame } from "./takes.js";
+import { teachFrame } from "./takes.js";
 import { answerWords, plural, quoted } from "./words.js";
 
 const FRAME_INTERVAL_MS = 120;
 const IDLE_POLL_MS = 40;
 const RETRY_MS = 1500;
-/** Each further score costs a serial line about 20 bytes. */
-const MOST_SCORES = { direct: 200, serial: 12 };
 /** An answer that has held this long is spoken, and joins the recent ones. */
 const SETTLED_MS = 400;
 
@@ -44,22 +43,6 @@ export async function keepAnswering() {
   }
 }
 
-/**
- * Answers a picture: once, or once for each region in view.
- * @param {Blob} picture
- */
-export function answerPicture(picture) {
-  checkSize(picture);
-  return predict([["name", picture instanceof File ? picture.name : "the frame"], ...question()], picture);
-}
-
-function question() {
-  const most = state.link === "serial" ? MOST_SCORES.serial : MOST_SCORES.direct;
-  const top = ["classify", "inspect"].includes(mode()) ? Math.min(thingCount(), most) : 1;
-  const regions = regionsInView().map(({ name }) => ["region", name]);
-  return [["top", String(Math.max(1, top))], ...(mode() === "inspect" ? [["heat", "true"]] : regions)];
-}
-
 /** @returns {[string, string] | null} */
 function reasonToWait() {
   if (state.phase !== "ready") return ["No answer", "The store cannot be reached."];
@@ -76,10 +59,7 @@ async function answerView() {
   if (isNewPicture || find("answer").dataset.state === "idle") showNoAnswer("idle", "Looking", "");
   try {
     const frame = await grab();
-    const answers =
-      camera === null
-        ? frame && (await answerPicture(frame))
-        : await predict([["camera", String(camera)], ...question()]);
+    const answers = camera === null ? frame && (await answerPicture(frame)) : await answerCamera(camera);
     if (!answers || picture !== triedPicture || reasonToWait()) return;
     show(answers, frame);
     // For the browser's profiler, and benchmarks/page_speed.py.
@@ -107,10 +87,6 @@ async function answerView() {
 function hasSettled(words) {
   if (words !== streak.words) streak = { words, since: performance.now() };
   return state.link === "serial" || performance.now() - streak.since >= SETTLED_MS;
-}
-
-function thingCount() {
-  return Object.keys(state.summary?.classes ?? {}).length;
 }
 
 /**

@@ -4,7 +4,6 @@
 import { asFailure, call, operate } from "./api.js";
 import { Card } from "./card.js";
 import { attempt } from "./changes.js";
-import { openClass } from "./corrections.js";
 import { arrange, find, keepFocus, setText } from "./dom.js";
 import { cancelOrphanedHold, startHolds } from "./holds.js";
 import { addDraft, dropDraft, roster, subjectFor, updateRoster } from "./roster.js";
@@ -30,7 +29,12 @@ const viewWatcher = new IntersectionObserver((changes) => {
   showThumbnails();
 });
 
-export function startClasses() {
+/** @type {(label: string) => void} */
+let openClass;
+
+/** @param {typeof openClass} open Shows a class's pictures and corrections. */
+export function startClasses(open) {
+  openClass = open;
   startHolds((key) => (may("change") && ["classify", "inspect"].includes(mode()) ? keys.get(key) : undefined));
   onRevision(({ keeps_pictures: keepsPictures, strictness }) => {
     document.body.style.setProperty("--strictness", String(strictness));

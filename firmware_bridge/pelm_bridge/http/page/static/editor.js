@@ -1,12 +1,12 @@
 // A still picture in a dialog, to teach a whole scene: its things are marked, or its regions are given their labels.
 
 /** @import { Box, Mark, Prediction } from "./types.js" */
-import { answerPicture } from "./answers.js";
 import { Failure, asFailure, operate, upload } from "./api.js";
 import { Boxes, boxAround } from "./boxes.js";
 import { attempt, change } from "./changes.js";
 import { askLabel, confirm } from "./dialogs.js";
 import { button, chooseFiles, find, make, setText, showPicture, whileBusy } from "./dom.js";
+import { answerPicture } from "./questions.js";
 import { labelsOfKind, regionsInView } from "./regions.js";
 import { addDraft, colourOf, roster, updateRoster } from "./roster.js";
 import { freeze } from "./stage.js";

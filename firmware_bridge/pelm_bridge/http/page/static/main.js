@@ -3,7 +3,7 @@
 import { keepAnswering } from "./answers.js";
 import { settleAfterReload } from "./changes.js";
 import { startClasses } from "./classes.js";
-import { startCorrections } from "./corrections.js";
+import { openClass, startCorrections } from "./corrections.js";
 import { startDrops } from "./drops.js";
 import { startEditor } from "./editor.js";
 import { startExports } from "./exports.js";
@@ -19,7 +19,7 @@ import { startTabs } from "./tabs.js";
 
 startStatus();
 // Before the rest, which use its list of classes.
-startClasses();
+startClasses(openClass);
 startStage();
 startRecent();
 startRegions();
