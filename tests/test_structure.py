@@ -1,6 +1,7 @@
 """The shape of the source: no circles, plain file names, and one meaning for each class name."""
 
 import ast
+import re
 from collections import defaultdict
 from graphlib import TopologicalSorter
 
@@ -49,3 +50,9 @@ def test_a_class_name_has_one_meaning_in_a_package(package):
                 if isinstance(node, ast.ClassDef):
                     places[node.name.lstrip("_")].append(module)
     assert not {name: modules for name, modules in places.items() if len(modules) > 1}
+
+
+def test_the_pages_modules_import_in_no_circle():
+    files = list((ROOT / "firmware_bridge/pelm_bridge/http/page/static").glob("*.js"))
+    imports = {file.name: re.findall(r'from "\./(\w+\.js)";', file.read_text(encoding="utf-8")) for file in files}
+    assert list(TopologicalSorter(imports).static_order())[-1] == "main.js"
