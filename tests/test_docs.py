@@ -18,7 +18,7 @@ import typer
 from pelm_host.cli import build_app
 from tests.helpers import ROOT, need
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 
 
@@ -71,5 +71,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", prose(PAGES[0])))
-    assert listed == {page.name for page in PAGES[1:]}
+    listed = set(re.findall(r"\(([\w/-]+\.md)\)", prose(PAGES[0])))
+    assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}

@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from pelm.setup import Setup
     from pelm.target import Target
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BackboneError",
     "CancelledError",
