@@ -29,6 +29,8 @@ from tests.helpers import clusters
 def teach(target, count=1000, dim=24):
     """Samples count once whatever happens, so it is the `undo`s and the counts that would show a request done twice."""
     x, labels = clusters(count, classes=10, dim=dim)
+    # The label must outlive each undo, or the result that is kept for a retry would be wiped of it.
+    target.enroll("mistake", -x[1])
     for i, (vector, label) in enumerate(zip(x, labels, strict=True)):
         assert target.enroll(label, vector) == Enrolment(1, 0)
         if i % 50 == 0:

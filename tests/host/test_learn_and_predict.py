@@ -119,13 +119,13 @@ def test_a_table_in_its_own_units_scores_as_a_standardised_linear_model_does(tmp
     assert results[0] == results[1] and results[0][0] >= peer - 0.02
 
 
-def test_rows_on_stdin_are_answered_and_a_swamping_column_is_named(tmp_path):
+def test_rows_on_stdin_are_answered_and_a_swamping_column_is_refused(tmp_path):
     rng, y = np.random.default_rng(0), ["idle", "run"] * 30
     x = rng.normal(0, 0.1, (60, 3)) + [[0, 0, 1013], [1, 1, 1013]] * 30
     table = save_table(tmp_path / "t.csv", ["ax", "ay", "pressure"], x, y)
     run("init", tmp_path / "plain", "--backbone", "none", "--dim", 3)
-    warning = run("learn", tmp_path / "plain", table).stderr
-    assert "pressure" in warning and "--scale-from" in warning
+    refusal = run("learn", tmp_path / "plain", table, status=1).stderr
+    assert "nothing was learned" in refusal and "--scale-from" in refusal
     run("init", tmp_path / "scaled", "--scale-from", table)
     run("learn", tmp_path / "scaled", table)
     done = pelm(
