@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TypeAlias
 
+from pelm.redaction import mask_passwords
+
 OnError: TypeAlias = Callable[[str, Exception], None]
 """Called with the name of a sample that cannot be used, and the reason."""
 
@@ -30,7 +32,7 @@ class PelmError(Exception):
 
     def spelled(self, spell: Callable[[Argument], str]) -> str:
         """Return the message, with each argument that it names as `spell` writes it."""
-        return "".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.args)
+        return mask_passwords("".join(spell(part) if isinstance(part, Argument) else str(part) for part in self.args))
 
 
 class InputError(PelmError):

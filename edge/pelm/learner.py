@@ -240,6 +240,13 @@ class Learner(Target):
     def solve(self) -> Solved:
         return self.engine.solutions.solve()
 
+    def warm_up(self) -> None:
+        """Load the backbone, if there is one, and run it once. This works for every task, taught or not."""
+        settings = self.settings()
+        if (framing := settings.framing) is not None:
+            grey = np.full((framing.height, framing.width, 3), 128, np.uint8)
+            list(usable(self.engine.encoder.encode(settings, self._samples([grey], None))))
+
     def rest(self) -> None:
         """Write the solution, and free the factor and the backbone until they are needed again."""
         self.engine.solutions.rest()
@@ -312,12 +319,14 @@ class Learner(Target):
 
     def relabel(self, label: str, *ids: str, request_id: bytes | None = None) -> Relabelling:
         label = clean_label(label)
+        task_for(self.settings()).check_label(label)
         request = Request.of(request_id, "relabel", label, ids)
         result = self._change(request, lambda change: asdict(corrections.relabel(change, label, ids)))
         return Relabelling(result["moved"], tuple(result["warnings"]))
 
     def rename(self, old: str, new: str, *, join: bool = False, request_id: bytes | None = None) -> tuple[str, ...]:
         new = clean_label(new)
+        task_for(self.settings()).check_label(new)
         request = Request.of(request_id, "rename", old, new, join)
         return tuple(self._change(request, lambda c: {"warnings": corrections.rename(c, old, new, join)})["warnings"])
 

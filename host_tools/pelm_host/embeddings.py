@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from pelm import InputError, Learner
+from pelm import InputError, Learner, disk
 from pelm.arrays import Array
 from pelm.batches import counted
 from pelm.inputs.data_source import PathName
@@ -47,7 +47,7 @@ def save_embeddings(
     labels: list[str] = []
     failed: list[str] = []
     ids = bytearray()
-    with replacing(output) as file, tempfile.TemporaryFile(dir=output.parent) as rows:
+    with replacing(output, disk.PRIVATE_FILE) as file, tempfile.TemporaryFile(dir=output.parent) as rows:
         for vector, label, sample_id in embed_data(learner, samples, failed, progress):
             rows.write(vector.astype("<f4").tobytes())
             labels.append(label)

@@ -18,12 +18,12 @@ def check_output(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if it is written to the end."""
+def replacing(path: Path, mode: int | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, and keeps its mode, only if it is written to the end."""
     check_output(path)
     draft = path.with_name(f".pelm-{disk.token()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with disk.create_owned(draft, disk.mode_of(path, mode)) as file:
             yield file
         draft.replace(path)
     finally:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pelm import InputError, Learner
+from pelm import InputError, Learner, Setup
 from tests.helpers import clusters
 from tests.host.running import run, run_json
 
@@ -53,6 +53,18 @@ def test_enroll_refuses_the_class_that_would_be_taken_for_another(tmp_path, make
         with pytest.raises(InputError, match="cannot tell 'mid' from 'low'"):
             learner.enroll("mid", x[40:80])
         assert learner.classes() == {"low": 40}
+
+
+def test_it_is_refused_after_an_undo_and_after_a_rebuild_too(tmp_path):
+    x = loudnesses(np.random.default_rng(0))
+    with Learner.create(tmp_path / "old", dim=x.shape[1], hidden=16) as old:
+        old.enroll("mid", x[40:80])
+        old.undo()
+        old.enroll("low", x[:40])
+        old.rebuild(tmp_path / "new", Setup(hidden=8))
+    for name in ("old", "new"):
+        with Learner.open(tmp_path / name) as learner, pytest.raises(InputError, match="cannot tell 'mid' from 'low'"):
+            learner.enroll("mid", x[40:80])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from pelm import Learner
+from pelm import InputError, Learner
 from tests.edge.stores import reference_digest, reference_rows, small
 from tests.helpers import ROOT, clusters, need, pairs
 
@@ -43,6 +43,12 @@ def test_stores_backups_and_saved_pictures_are_private_and_a_chosen_mode_stays(t
             assert mode(tmp_path / "saved.pelm") == 0o640
     finally:
         os.umask(umask)
+
+
+def test_a_camera_given_as_a_picture_keeps_its_password_in_python_too(tmp_path, tiny_backbone):
+    with Learner.create(tmp_path / "store", tiny_backbone, hidden=8) as learner, pytest.raises(InputError) as caught:
+        learner.enroll("mug", "rtsp://me:SECRET@door/1")
+    assert "SECRET" not in str(caught.value) and "***" in str(caught.value)
 
 
 @posix

@@ -65,4 +65,13 @@ def test_a_class_folder_with_nothing_to_learn_is_named(tmp_path):
 
 def test_a_transport_stream_is_a_video_whose_frames_are_one_burst(tmp_path):
     clip = film(tmp_path / "clip.avi", 3).rename(tmp_path / "clip.ts")
-    assert [sample.burst for sample in find_images(tmp_path, PICTURES)] == [str(clip)] * 3
+    bursts = [sample.burst for sample in find_images(tmp_path, PICTURES)]
+    assert bursts == [bursts[0]] * 3 and str(clip) in bursts[0]
+
+
+def test_two_takes_under_one_name_are_two_bursts(tmp_path):
+    bursts = set()
+    for frames in (20, 60):
+        film(tmp_path / "nut" / "take.avi", frames)
+        bursts |= {sample.burst for sample in find_data(DataSource(tmp_path, frames=2))}
+    assert len(bursts) == 2

@@ -1,5 +1,6 @@
 """With no flags, a command destroys only what it names. Each test is one way in which samples were once lost."""
 
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -100,6 +101,22 @@ def test_a_restore_counts_the_newer_samples_and_needs_consent(tmp_path):
     assert digest(shop) == taught(mug=MUGS)
 
 
+def test_a_restore_counts_files_that_were_taught_again_under_another_label(tmp_path):
+    shop, saved = store(tmp_path / "shop", mug=MUGS), tmp_path / "saved.pelm"
+    run("backup", shop, saved)
+    with Learner.open(shop) as learner:
+        learner.enroll("cup", MUGS)
+    assert "30 samples of 'cup'" in run("restore", shop, saved, status=1).stderr
+
+
+def test_a_restore_over_samples_without_ids_needs_consent_however_large_the_backup(tmp_path):
+    shop = store(tmp_path / "shop", options={"keep": 0}, mug=MUGS)
+    run("backup", store(tmp_path / "other", options={"keep": 0}, cup=CUPS, jug=JUGS), other := tmp_path / "other.pelm")
+    assert "30 samples" in run("restore", shop, other, status=1).stderr and digest(shop) == taught(mug=MUGS)
+    run("backup", shop, own := tmp_path / "own.pelm")
+    run("restore", shop, own)
+
+
 def test_a_backup_replaces_only_an_earlier_backup_of_its_store(tmp_path):
     shop, empty = store(tmp_path / "shop", mug=MUGS), store(tmp_path / "empty")
     older = store(tmp_path / "older", shop)
@@ -119,6 +136,14 @@ def test_a_backup_replaces_only_an_earlier_backup_of_its_store(tmp_path):
         assert why in run("backup", source, file, status=1).stderr and file.read_bytes() == before
     run("backup", shop, thesis, "--yes")
     assert digest(thesis) == taught(cup=CUPS)
+
+
+def test_a_store_without_ids_does_not_replace_a_later_backup(tmp_path):
+    older = store(tmp_path / "older", options={"keep": 0}, mug=MUGS)
+    run("backup", older, saved := tmp_path / "saved.pelm")
+    run("backup", store(tmp_path / "newer", older, cup=CUPS), saved)
+    assert "more teaching" in run("backup", older, saved, status=1).stderr
+    assert digest(saved) == taught(mug=MUGS, cup=CUPS)
 
 
 @pytest.mark.parametrize("change", ["remove", "forget"])
@@ -175,6 +200,19 @@ def test_a_correction_that_the_forgetter_never_saw_needs_consent(tmp_path, corre
     assert digest(shop) == taught(cup=CUPS)
 
 
+@pytest.mark.parametrize("removal", ["remove", "undo"])
+def test_a_rename_that_the_remover_never_saw_needs_consent(tmp_path, removal):
+    laptop = store(tmp_path / "laptop", cup=CUPS, mgu=MUGS)
+    shop, informed = store(tmp_path / "shop", laptop), store(tmp_path / "informed", laptop)
+    run("rename", shop, "mgu", "mug")
+    run(removal, laptop, *([newest(laptop)] if removal == "remove" else []))
+    assert "30 samples of 'mug'" in run("sync", shop, laptop, status=1).stderr
+    run("sync", shop, informed)
+    run("remove", informed, newest(informed))
+    run("sync", shop, informed)
+    assert digest(shop) == taught(cup=CUPS)
+
+
 def test_a_merge_leaves_out_what_was_removed_here_unless_told_to_revive_it(tmp_path):
     ours = store(tmp_path / "ours", alice=MUGS, bob=CUPS)
     theirs = store(tmp_path / "theirs", ours, carol=JUGS, alice=MUGS[:2] + 1)
@@ -226,6 +264,19 @@ def test_saved_pictures_follow_a_relabel_and_are_refused_beside_removed_ones(alb
     assert {folder.name: len(list(folder.iterdir())) for folder in saved.iterdir()} == {"red": 6, "green": 6}
     run("forget", shop, "green")
     assert "6 saved pictures" in run("save-pictures", shop, saved, status=1).stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_drawings_reports_and_embeddings_are_private_and_a_chosen_mode_stays(album, photos, tmp_path):
+    run("learn", shop := album("shop"), photos)
+    (out := tmp_path / "out").mkdir()
+    run("predict", shop, photos / "red", "--draw", out / "drawn")
+    run("evaluate", shop, photos, "--report", out / "report.html")
+    run("embed", shop, photos, "-o", saved := out / "photos.npz")
+    assert not any(path.stat().st_mode & 0o077 for path in out.rglob("*"))
+    saved.chmod(0o640)
+    run("embed", shop, photos, "-o", saved)
+    assert saved.stat().st_mode & 0o777 == 0o640
 
 
 def test_a_rebuild_to_a_scale_in_another_order_moves_the_columns(tmp_path):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from pelm import EmptyStoreError, InputError, Learner, Mark, Setup, Thing
 from pelm.tasks.find.scorecard import match
+from pelm_host.doctor.speed import check_speed
 from tests import scenes
 from tests.helpers import pelm, pelm_json
 
@@ -108,6 +109,17 @@ def test_the_first_marks_fix_the_scale(create, tmp_path, radius, side):
         learner.learn(trays(1, count=1, radius=radius))
         learner.learn(trays(1, start=1))
         assert learner.settings().recipe.grid.side == side
+        assert learner.info().input_size == (side, side)
+
+
+def test_a_store_with_no_marks_can_be_rebuilt(create, tmp_path):
+    with create(tmp_path / "store", "find") as learner:
+        learner.rebuild(tmp_path / "empty", Setup(task="find", hidden=64))
+        learner.learn(trays(1, labels=["nut"]))
+        learner.forget("nut")
+        learner.rebuild(tmp_path / "new", Setup(task="find", hidden=64))
+    with Learner.open(tmp_path / "new") as rebuilt:
+        assert rebuilt.info().samples == 1
 
 
 def test_marks_too_small_for_the_scale_call_for_a_rebuild_which_chooses_another(create, tmp_path):
@@ -118,6 +130,12 @@ def test_marks_too_small_for_the_scale_call_for_a_rebuild_which_chooses_another(
     with Learner.open(tmp_path / "new") as rebuilt:
         assert rebuilt.settings().recipe.grid.side == 1152
         assert rebuilt.predict(scenes.tray(9, ["nut"], radius=3.5)[0])[0].counts == {"bolt": 0, "nut": 5}
+
+
+def test_doctor_times_a_find_store(create, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    create(tmp_path / "store", "find").close()
+    assert [finding.status for finding in check_speed(tmp_path / "store")[0]] == ["ok"] * 3
 
 
 def test_a_find_store_takes_marks_or_backgrounds_and_no_plain_labels(create, tmp_path):
@@ -142,6 +160,13 @@ def test_a_thing_takes_the_nearest_free_mark_of_its_class_that_holds_it():
     things = [Thing(label, 1, x, y, 0.1, 0.1) for label, x, y in places]
     assert match(things, marks, (0.01, 0.01)) == [1, 0, None, None, 2]
     assert match(things, marks, (0, 0))[-1] is None
+
+
+def test_a_merge_that_brings_only_marks_says_so(create, tmp_path):
+    for name, labels in (("ours", ["nut"]), ("theirs", ["nut", "bolt"])):
+        with create(tmp_path / name, "find") as learner:
+            learner.learn(only(trays(1), *labels))
+    assert "2 new marks" in pelm("merge", tmp_path / "ours", tmp_path / "theirs", "--dry-run").stdout
 
 
 def test_evaluate_counts_misses_and_false_finds(counter):

@@ -6,6 +6,8 @@ import pytest
 
 from pelm import InputError, Learner, PelmError, Setup, disk
 from pelm.tasks import kept
+from pelm_host.deploy.device import rehearsal
+from pelm_host.deploy.device.paths import InstallPaths
 from tests import scenes
 from tests.bridge.rig import connected, connected_by_http
 from tests.edge.failing_disk import FailingDisk
@@ -134,6 +136,12 @@ def test_a_device_learns_and_answers_as_a_store_does(taught, data, task, tmp_pat
             client.mark(data[0][0], data[0][1][:2])
             assert client.info().samples == 5 and sum(client.classes().values()) == 22
             assert sum(len(one.marks) for one in client.review()) == 3
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_an_install_rehearses_with_the_store(taught, data, tmp_path, count):
+    taught("store", *[data[:1]] * count).backup(tmp_path / "bundled")
+    rehearsal.try_store(InstallPaths(tmp_path / "root"), tmp_path / "bundled", tmp_path / "copy", own=False)
 
 
 def test_limits_on_kept_samples_and_several_views_are_refused(taught, data):

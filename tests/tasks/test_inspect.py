@@ -148,6 +148,11 @@ def test_what_would_make_defects_pass_is_refused(create, tmp_path):
         with pytest.raises(InputError, match="counter-examples"):
             learner.enroll("stained", good(1), not_this=True)
         assert learner.classes() == {}
+        learner.enroll("plate", good(1))
+        with pytest.raises(InputError, match="good parts only"):
+            learner.relabel("bad", learner.history()[0].id)
+        with pytest.raises(InputError, match="good parts only"):
+            learner.rename("plate", "defective")
     with pytest.raises(InputError, match="does not apply to the inspect task"):
         create(tmp_path / "other", "inspect", depth=2)
 

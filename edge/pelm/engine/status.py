@@ -16,7 +16,7 @@ def counts(state: State, kind: Kind) -> dict[str, int]:
 
 
 def _shared_fields(state: State) -> dict[str, Any]:
-    settings, backbone = state.settings, state.settings.backbone
+    settings, backbone, framing = state.settings, state.settings.backbone, state.settings.framing
     return {
         "classes": counts(state, "thing"),
         "background": counts(state, "background"),
@@ -24,7 +24,7 @@ def _shared_fields(state: State) -> dict[str, Any]:
         "fingerprint": settings.fingerprint,
         "task": settings.task,
         "backbone": backbone and f"{backbone.name} ({backbone.precision} {backbone.format})",
-        "input_size": backbone and (backbone.width, backbone.height),
+        "input_size": framing and (framing.width, framing.height),
         "fit": settings.fit,
         "dim": settings.recipe.dim,
     }

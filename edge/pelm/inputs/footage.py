@@ -1,6 +1,7 @@
 """Turn the file of a picture or a video into samples. A video gives frames spread evenly over its length."""
 
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -24,9 +25,12 @@ def samples_of(sample: Sample, source: DataSource) -> Iterator[Sample]:
         return
     try:
         with _opened(file) as clip:
+            burst = ""
             for frame in clip.spread(source.frames):
+                # Each take may be recorded under the same name.
+                burst = burst or f"{sample.name} {zlib.crc32(frame.pixels.tobytes()):08x}"
                 name = f"{sample.name}[{frame.time_s:.2f}s]"
-                yield replace(sample, name=name, source=frame.pixels, burst=sample.name)
+                yield replace(sample, name=name, source=frame.pixels, burst=burst)
     except _FAILURES as error:
         yield replace(sample, source=InputError(str(error).rstrip(".")))
 

@@ -76,7 +76,7 @@ def check_classes(vectors: Mapping[str, Sequence[Array]], exact: bool) -> None:
 def check_new_class(store: Change, label: str, x: Array) -> None:
     """Refuse a class, of (n, dim) vectors, that the store would see as one that it has although it is not."""
     recipe, lengths = store.recipe, _log_lengths(x)
-    if store.settings.usual_length is None:
+    if store.settings.usual_length is None or not store.classes:
         store.put_settings(replace(store.settings, usual_length=float(np.exp(lengths.mean()))))
     gap = abs(lengths.mean() - math.log(store.settings.usual_length or 1))
     differs = gap > max(_LENGTH_DEVIATIONS * lengths.std(), math.log(_LENGTH_RATIO))

@@ -181,12 +181,19 @@ class SyncPlan:
                 # It is no loss if another teaching of the file stays under that label.
                 is_gone = self.label(id) is None and (view.label_of(sample), sample.hash) not in staying
                 is_news = final.identity != NOWHERE or own.stamp not in (UNSTAMPED, final.stamp)
+                is_news |= is_gone and self._was_renamed_unseen(view.identities[own.identity], id, views)
                 if sample.counts and own.identity in renamed:
                     doomed[view.label_of(sample)] -= not is_gone
                 elif is_gone and is_news:
                     singles.add((view.label_of(sample), sample.hash))
             unseen |= doomed
         return unseen + Counter(label for label, _ in singles)
+
+    def _was_renamed_unseen(self, identity: Identity, id: bytes, views: list[Holdings]) -> bool:
+        """Whether a removed sample's class has a new name that none of the targets which removed it knows."""
+        removers = (view for view in views if id in view.tombstones)
+        is_latest = identity.stamp != UNSTAMPED and identity == self.identities[identity.id]
+        return is_latest and all(view.identities.get(identity.id) != identity for view in removers)
 
     def _drop_orphans(self, views: list[Holdings]) -> Counter[str]:
         """Remove the marks that were added to a picture while it was being removed elsewhere. Returns their counts."""

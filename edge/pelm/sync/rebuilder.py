@@ -137,7 +137,7 @@ def _new_settings(store: Reading, setup: Setup, backbone: Path | None) -> Settin
             f"The new scale and the store differ in the column {odd!r}; scale from a table of its columns."
         )
     is_alike = _embeds_alike(old, settings)
-    return replace(settings, strictness=old.strictness) if is_alike else settings
+    return replace(settings, strictness=old.strictness, usual_length=old.usual_length) if is_alike else settings
 
 
 def _embeds_alike(old: Settings, new: Settings) -> bool:

@@ -110,22 +110,30 @@ def check_restore(target: PathName | Endpoint, backup: PathName) -> None:
         theirs = peer_of(backup, resources)
         try:
             lost, is_all = _only_in(ours, theirs), not ours.hello.has_idless
+            may_differ = not is_all and ours.digest()[1] != theirs.digest()[1]
         except StoreDamagedError:
-            lost, is_all = Counter(), False
+            lost, is_all, may_differ = Counter(), False, False
         # Where samples cannot be compared one by one, their totals still can.
         surplus = 0 if is_all else ours.hello.samples - theirs.hello.samples
         if lost or surplus > 0:
             samples = f"{surplus:,} samples" if surplus > lost.total() else describe_counts(lost)
             raise ConsentError(f"{ours.name} holds {samples} that {theirs.name} lacks, which would be lost.")
+        if may_differ:
+            raise ConsentError(
+                f"{ours.name} holds {ours.hello.samples:,} samples that {theirs.name} may lack, and --keep 0 dropped "
+                "the ids that would tell."
+            )
 
 
 def _only_in(ours: Peer, theirs: Peer) -> Counter[str]:
     """Count the files that one target holds and the other does not, by label."""
     view = Holdings(ours)
     view.add(ours.facts(ours.difference(theirs)[0]))
-    pages = theirs.teachings_of(sample.hash for sample in view.samples.values())
-    shared = {sample.hash for page in pages for sample in page.samples}
-    return Counter(view.label_of(one) for one in view.samples.values() if one.counts and one.hash not in shared)
+    other = Holdings(theirs)
+    other.add(theirs.teachings_of(sample.hash for sample in view.samples.values()))
+    shared = {(other.label_of(sample), sample.hash) for sample in other.samples.values()}
+    own = ((view.label_of(one), one.hash) for id, one in view.samples.items() if one.counts and id not in other.samples)
+    return Counter(label for label, hash in own if (label, hash) not in shared)
 
 
 def _new_regions(peers: Sequence[Peer], boxes: bool) -> dict[Peer, list[RegionRow]]:

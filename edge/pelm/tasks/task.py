@@ -153,6 +153,10 @@ class Task(ABC, Generic[Predictor]):
     ) -> list[Prediction]:
         """Answer for the views of each thing. Places are in fractions of the picture as the backbone saw it."""
 
+    def check_label(self, label: str) -> None:
+        """Refuse a label that no class of this task may have."""
+        return None
+
     def admit(self, store: Change, first: Sequence[Encoded]) -> None:
         """Check the first samples of an enrolment against the store, just before they are committed."""
         return None

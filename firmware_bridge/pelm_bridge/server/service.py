@@ -9,8 +9,6 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
-import numpy as np
-
 import pelm
 from pelm import Learner, limits
 from pelm.cameras import Camera
@@ -159,11 +157,11 @@ class Service:
                     is_first, solved_revision, solved_at = not solved_revision, revision, time.monotonic()
                     if is_first:
                         # The backbone's first start takes the most memory, so it comes before there is a factor.
-                        self._load_backbone()
+                        self.learner.warm_up()
                     with suppress(EmptyStoreError):
                         self.learner.classifier()
                     # A solve may have unloaded it.
-                    self._load_backbone()
+                    self.learner.warm_up()
                 if revision != written_revision and min(quiet_s, time.monotonic() - solved_at) >= _WRITE_AFTER * IDLE_S:
                     written_revision = revision
                     with suppress(EmptyStoreError):
@@ -172,10 +170,6 @@ class Service:
                 if str(error) != complaint:
                     complaint = str(error)
                     log.warning("warning: %s", explain(error))
-
-    def _load_backbone(self) -> None:
-        if (backbone := self.learner.settings().backbone) is not None:
-            self.learner.embed([np.full((backbone.height, backbone.width, 3), 128, np.uint8)])
 
     def close(self) -> None:
         with ExitStack() as stack:

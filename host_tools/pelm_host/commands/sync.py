@@ -46,7 +46,9 @@ def merge(
     """
     with open_targets([target, *others], line, threads) as (learner, *sources), progress_bar("Merging"):
         result = learner.merge(*sources, revive=revive, dry_run=dry_run)
-    report_enrolment(result, f"{'Would merge' if dry_run else 'Merged'} {plural(result.added, 'new sample')}", as_json)
+        marks = f" and {plural(sum(result.classes.values()), 'new mark')}" if learner.intake().marks else ""
+    headline = f"{'Would merge' if dry_run else 'Merged'} {plural(result.added, 'new sample')}{marks}"
+    report_enrolment(result, headline, as_json)
 
 
 @expanded

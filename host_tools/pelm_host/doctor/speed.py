@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pelm import Learner, PelmError, Setup
+from pelm import Learner, Mark, PelmError, Setup
 from pelm.sync import setup_of
 from pelm_host.doctor.findings import Finding, problem
 from pelm_host.doctor.service import Deployed
@@ -70,7 +70,17 @@ def _scratch_store(folder: str, like: Path | None, threads: int | None) -> Learn
 
         return Learner.create(folder, setup=Setup(backbone=backbone_file()), threads=threads)
     with Learner.open(like) as learner:
-        return Learner.create(folder, learner.backbone_path(), setup=setup_of(learner), threads=threads)
+        scratch = Learner.create(folder, learner.backbone_path(), setup=setup_of(learner), threads=threads)
+        if (grid := learner.settings().recipe.grid) is not None:
+            scratch.fix_scale(grid.side)
+        return scratch
+
+
+def _teach(learner: Learner, label: str, samples: list[Any]) -> None:
+    if learner.intake().marks:
+        learner.learn([(picture, [Mark(label, 0.5, 0.5, 0.1, 0.1)]) for picture in samples])
+    else:
+        learner.enroll(label, samples)
 
 
 def check_speed(store: Path | None) -> tuple[list[Finding], Timings | None]:
@@ -102,8 +112,8 @@ def _measure(store: Path | None, threads: int | None) -> Timings:
             ]
 
         # The first use of the backbone loads it, which a running device has done already.
-        learner.enroll("first", samples(2))
-        enrolment_s = _seconds(partial(learner.enroll, "second", samples(ENROLLED)))
+        _teach(learner, "first", samples(2))
+        enrolment_s = _seconds(partial(_teach, learner, "second", samples(ENROLLED)))
         solve_s = _seconds(learner.solve)
         answers_s = [_seconds(partial(learner.predict, [sample])) for sample in samples(_ANSWERED)]
         return Timings(

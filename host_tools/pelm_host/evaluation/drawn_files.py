@@ -11,6 +11,7 @@ from typing import Any
 
 from PIL import Image
 
+from pelm import disk
 from pelm.errors import InputError
 from pelm.inputs.intake import Intake
 from pelm.inputs.pictures.framing import parse_crop
@@ -37,7 +38,7 @@ class DrawnFiles:
         self._waiting: deque[Sample] = deque()
         self._last: tuple[Sample, Path, list[Prediction]] | None = None
         self._written: set[Path] = set()
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(disk.PRIVATE_FOLDER, parents=True, exist_ok=True)
 
     def noting(self, images: Any) -> Samples:
         """Find the pictures to ask about. Each is remembered until its answer is added."""
@@ -70,7 +71,7 @@ class DrawnFiles:
         annotate(whole_picture(sample, _LONGEST_SIDE), answers, self._crop, self._intake.regions).save(
             jpeg := io.BytesIO(), "JPEG", quality=90, comment=_COMMENT
         )
-        with replacing(path) as file:
+        with replacing(path, disk.PRIVATE_FILE) as file:
             file.write(jpeg.getvalue())
 
     def _path_for(self, name: str) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from pelm import disk
 from pelm_host.files import replacing
 
 # The page shows each picture 160 pixels wide, so twice that is enough for any screen.
@@ -46,7 +47,7 @@ def write_report(path: Path, title: str, figures: Sequence[tuple[str, str]], sec
 {sections}
 </body></html>
 """
-    with replacing(path) as file:
+    with replacing(path, disk.PRIVATE_FILE) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 

@@ -136,6 +136,8 @@ def _why_not_earlier(file: Path, store: Store) -> str | None:
         new = stack.enter_context(store.read())
         if old.header.id != new.header.id or old.header.origin not in (0, new.header.origin):
             return "is a backup of another store"
+        if old.has_samples_without_ids and old.header.last_seq > new.header.last_seq:
+            return "was made after more teaching than this store has had"
         known = {id for (id,) in new.tables.ask("SELECT id FROM samples UNION ALL SELECT id FROM marks")}
         unknown = sum(sample.id not in known for sample in old.all_samples())
         return (

@@ -106,7 +106,9 @@ class Find(Task[StrictDetector]):
             for sample in old.kept_samples()
             if parent_of(sample.hash)
         ]
-        return self.settings.with_side(self.scale_for([Sample("", b"", marks=tuple(marks))]))
+        assert old.recipe.grid is not None
+        side = self.scale_for([Sample("", b"", marks=tuple(marks))]) if marks else old.recipe.grid.side
+        return self.settings.with_side(side)
 
     def reembedded(self, old: Reading, sample: SampleRow, picture: Encoded) -> Iterator[tuple[SampleRow, bytes]]:
         payload = replace(payload_of(self.settings.recipe, picture), note=kept_payload(old, sample).note)

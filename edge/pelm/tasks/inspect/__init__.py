@@ -59,14 +59,16 @@ class Inspect(Task[Inspector]):
         fine, ones = logged(recipe, np.concatenate(parts, axis=2)), np.ones(shape, np.uint8)
         return np.frombuffer(Payload(Cells(fine, fine[::2, ::2, :0]), ones, ones).to_bytes(), np.uint8)
 
+    def check_label(self, label: str) -> None:
+        if _NAME_OF_DEFECTS.fullmatch(label):
+            raise InputError(
+                f"This store takes every label for a good product, so parts like those in {label!r} would pass; "
+                "teach good parts only, and `pelm remove` any bad ones, or give them to `pelm evaluate`."
+            )
+
     def entries(self, samples: Sequence[Encoded], warn: Callable[[str], None]) -> Iterator[Entry]:
         for sample in samples:
-            label = sample.label or ""
-            if _NAME_OF_DEFECTS.fullmatch(label):
-                raise InputError(
-                    f"This store takes every label for a good product, so parts like those in {label!r} would pass; "
-                    "teach good parts only, and give the bad ones to `pelm evaluate`."
-                )
+            self.check_label(label := sample.label or "")
             payload = payload_of(self.settings.recipe, sample)
             yield Entry(label, sample.id, payload.to_bytes(), sample.name, sample.picture)
 

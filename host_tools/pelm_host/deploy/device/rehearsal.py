@@ -74,12 +74,9 @@ def _copy_files(store: Path, folder: Path) -> None:
 
 def _exercise(copy: Path, whose: str) -> None:
     """Run the store's backbone, and change a setting, which migrates a store of an older format."""
-    import numpy as np
-
     with pelm.Learner.open(copy) as learner:
         before = learner.info()
-        if before.input_size:
-            learner.embed([np.full((*before.input_size[::-1], 3), 128, np.uint8)])
+        learner.warm_up()
         for strictness in (0.0, 1.0, before.strictness):
             learner.config(strictness=strictness)
         if learner.info().digest != before.digest:
