@@ -5,4 +5,5 @@ set -euo pipefail
 venv=.ci-cache/tflite-runtime
 [ -x "$venv/bin/python" ] || python3 -m venv "$venv"
 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-    tflite-runtime==2.14.0 'numpy==1.26.*' scipy pillow threadpoolctl pyserial cbor2 cobs typer rich charset-normalizer
+    tflite-runtime==2.14.0 'numpy==1.26.*' scipy pillow threadpoolctl pyserial cbor2 cobs typer rich \
+    charset-normalizer msgspec simplejpeg

@@ -92,6 +92,13 @@ def test_flips_anywhere(tmp_path, pattern, trials):
     assert outcomes["repaired"] and (pattern == "store.db" or not outcomes["reported"])
 
 
+def test_a_flip_that_makes_sqlite_refuse_changes_is_reported_and_salvaged(tmp_path):
+    right = answers(folder := build(tmp_path / "store"))
+    flip(folder / "store.db", 18, 6)
+    assert "--salvage" in Learner.examine(folder, repair=True).problems[0]
+    assert Learner.salvage(folder, tmp_path / "new") == {} and answers(tmp_path / "new") == right
+
+
 def test_a_flip_in_an_embedding_is_put_right(tmp_path):
     right, row = answers(build(tmp_path)), reference_rows(clusters(3, seed=1)[0], 0)[1].astype("i1").tobytes()
     flip(tmp_path / "store.db", (tmp_path / "store.db").read_bytes().index(row) + 5, 6)

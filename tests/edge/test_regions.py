@@ -67,9 +67,23 @@ def test_a_kind_follows_renames_and_one_that_was_never_taught_is_unknown(garage,
             assert said(learner.predict(asked, region=["bin", "door"])) == [("bin", "out"), ("door", "shut")]
 
 
+def test_a_correction_warns_when_it_takes_samples_out_of_their_kind(garage):
+    assert garage.rename("door/open", "door/ajar") == ()
+    assert "'door/wide'" in garage.rename("door/ajar", "wide")[0]
+    assert "'door/closed'" in garage.relabel("closed", garage.history(label="door/shut")[0].id).warnings[0]
+
+
 def test_tune_judges_kept_samples_as_their_regions_are_answered(garage):
     """The door's pictures are the left space's too, so among all four classes half of them would be wrong."""
     assert garage.tune().curve[0].accepted_and_right == 1
+
+
+def test_a_class_has_rivals_only_in_its_own_kind(garage, frame):
+    assert {(one.separation, one.confused_with) for one in garage.standings()} == {(1, None)}
+    garage.set_region("bin", BOXES["left"])
+    frames = [frame(colour, "red", "red", number=n) for colour in ("red", "green") for n in range(2)]
+    feedback = garage.enroll("out", frames, region="bin", feedback=True).feedback
+    assert (feedback.separation, feedback.confused_with) == (None, None) and garage.review() == []
 
 
 def test_samples_that_name_their_regions_are_learned_and_evaluated(garage, frame):
@@ -82,6 +96,13 @@ def test_samples_that_name_their_regions_are_learned_and_evaluated(garage, frame
     with pytest.raises(InputError, match="no region 'gate'"):
         garage.learn([*rows, Sample("row", path, "open", region="gate")])
     assert "--region" in garage.enroll("bin", path).warnings[0] and not garage.enroll("door/ajar", path).warnings
+
+
+def test_a_dry_run_reads_the_region_column(garage, frame, tmp_path):
+    (data := tmp_path / "list.csv").write_text(f"image,region,label\n{frame('red', 'red', 'red').name},left,taken\n")
+    assert run_json("learn", garage.name, data, "--dry-run")["classes"] == {"space/taken": 1}
+    garage.remove_region("left")
+    assert "no region 'left'" in run("learn", garage.name, data, "--dry-run", status=1).stderr
 
 
 def test_a_camera_answers_its_own_regions_or_else_its_square(garage, frame, tmp_path):

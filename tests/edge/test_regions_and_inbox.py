@@ -104,3 +104,10 @@ def test_any_removal_empties_the_inbox(make, photos, way):
         "config": lambda: learner.config(keep_pictures=False),
     }[way]()
     assert learner.inbox() == []
+
+
+def test_an_undo_leaves_the_inbox_alone(make, photos):
+    learner = make("a")
+    learner.enroll("red", photos / "red")
+    frame = doubt(learner)
+    assert learner.undo().removed and learner.inbox() == [frame]

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from pelm import Learner, PelmError
 from pelm_bridge.tls import Certificate, is_vouched_for
 from pelm_host.boards import find_board
-from pelm_host.deploy import bundle, requirements, wheels
+from pelm_host.deploy import bundle, requirements, steps, wheels
 from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device.flags import ServeFlags
 from pelm_host.deploy.device.manifest import Manifest, Platform
@@ -256,6 +256,7 @@ def test_what_the_device_would_refuse_is_refused_on_the_host(picture_store, tmp_
         ("pi4", {"ram": "330M"}, "does not fit"),
         ("pi4", {"runtime": "tflite-runtime"}, "no wheel for Python 3.13"),
         ("pi4", {"runtime": "litert"}, "No matching distribution found for ai-edge-litert"),
+        ("pi4", {"serve_words": ["--pin=GPIO17=bolt"]}, "need --watch"),
         ("pi4", {"serve_words": ["--port=COM3"]}, "the device's own port"),
         ("pi4", {"serve_words": ["--port=/dev/a\nUser=root"]}, "a unit file cannot"),
         ("pi4", {"serve_words": ["--camera=0=film.mp4"]}, "whole path"),
@@ -288,3 +289,10 @@ def test_wrong_wheels_runtimes_and_places_are_refused(store, tmp_path):
     with pytest.raises(PelmError, match="inside the store"):
         bundle.check_bundle_output(store / "bundle", store)
     assert "either -o" in run("deploy", store, "--board", "pi4", status=2).stderr
+
+
+def test_a_kept_certificate_means_https_on_loopback_too(store):
+    board, kept = find_board("pi4"), ServeFlags(("--listen=0.0.0.0:8443",), ("key-file", "certificate"))
+    installed = Manifest("1", "pi-4", TRIXIE, "onnxruntime", kept)
+    deployment = Deployment(store, board, ["--listen=127.0.0.1:8000"])
+    assert steps._prepare(deployment, TRIXIE, board.system(None), print, installed)[2].url == "https://127.0.0.1:8000"

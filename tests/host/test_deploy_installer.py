@@ -14,7 +14,7 @@ import pytest
 
 from pelm import Learner, PelmError
 from pelm_host.boards import find_board
-from pelm_host.deploy import bundle
+from pelm_host.deploy import bundle, ssh
 from pelm_host.deploy.deployment import Deployment
 from pelm_host.deploy.device import rehearsal
 from pelm_host.deploy.device.flags import ServeFlags
@@ -114,6 +114,17 @@ def test_install_a_crashing_upgrade_a_replaced_store_and_uninstall(device):
     assert not paths.store.parent.exists()
 
 
+def test_a_key_that_deploy_made_does_not_replace_the_devices(device, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(device.folder / "state"))
+    old = Manifest("1", "pi-4", Platform.here(), "onnxruntime", ServeFlags((), ("key-file",)))
+    (device.paths.current / "private").mkdir(parents=True)
+    (device.paths.current / "private/key-file").write_bytes(b"a key of some length")
+    (device.paths.current / "bundle.json").write_text(old.to_json())
+    python = "--python={}.{}".format(*sys.version_info)
+    run("deploy", device.store, "--board=pi4", python, "--listen=0.0.0.0:8443", "-o", device.folder / "new")
+    assert "the device has another" in device.install(device.folder / "new", status=1)
+
+
 def serve_flags(said):
     return set(shlex.split(said.rpartition("To serve: ")[2])[3:])
 
@@ -144,11 +155,28 @@ def test_an_upgrade_from_0_2_keeps_the_flags_and_hides_the_cameras_password(devi
     assert contents(private).keys() == {"key-file"}
 
 
+def test_a_bundle_that_clashes_with_a_kept_flag_is_refused(device):
+    old = Manifest("1", "pi-4", Platform.here(), "onnxruntime", ServeFlags(("--watch=camera:0", "--button=27=nut")))
+    device.paths.current.mkdir(parents=True)
+    (device.paths.current / "bundle.json").write_text(old.to_json())
+    assert "--without button" in device.install(device.bundle("new", words=["--read-only"]), status=1)
+
+
 def test_a_host_command_on_a_board_names_the_cause(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "pelm_host.cluster.sink", None)
     np.savez(tmp_path / "data.npz", x=np.eye(24), y=np.arange(24))
     said = run("learn", vector_store(tmp_path / "s"), tmp_path / "data.npz", "--workers=1", status=1).stderr
     assert "pelm_host.cluster" in said and "run the command on your computer" in said
+
+
+def test_a_kept_flag_may_hold_a_backslash(device):
+    host = ssh.SshHost("board", (str(script(device.folder / "ssh", 'eval "$(printf %s "$4" | sed s,/opt,./opt,)"')),))
+    host = replace(host, ssh=("env", f"--chdir={device.folder}", *host.ssh))
+    assert host.installed() is None
+    manifest = Manifest("1", "pi-4", Platform.here(), "onnxruntime", ServeFlags((r"--run=grep a\.b\n",)))
+    (device.folder / "opt/pelm/current").mkdir(parents=True)
+    (device.folder / "opt/pelm/current/bundle.json").write_text(manifest.to_json())
+    assert host.installed() == manifest
 
 
 def test_refusals_come_before_any_change(device):

@@ -77,21 +77,21 @@ class _Places:
 
     own: Array
     rival: Array
-    """The nearest other class."""
+    """The nearest other class of its kind."""
     to_own: Array
     """To the mean of its class's other samples, which is how a new picture would find it."""
     to_rival: Array
     length: Array
 
     @staticmethod
-    def of(x: Array, own: Array, means: Array, counts: Array) -> "_Places":
+    def of(x: Array, own: Array, means: Array, counts: Array, kinds: Array) -> "_Places":
         """Place (n, span) samples of classes `own`, which are among the `counts` that gave `means`."""
         x = x.astype(np.float64)
         each = np.arange(len(x))
         length = np.square(x).sum(axis=1)
         distances = np.maximum(length[:, None] - 2 * x @ means.T + np.einsum("ij,ij->i", means, means), 0)
         to_own = distances[each, own] * (counts[own] / np.maximum(counts[own] - 1, 1)) ** 2
-        distances[each, own] = np.inf
+        distances[each, own] = distances[kinds[own, None] != kinds] = np.inf
         return _Places(own, distances.argmin(axis=1), to_own, distances.min(axis=1), length)
 
     @staticmethod
@@ -126,14 +126,15 @@ def _unusual(distances: Array, directions: int, deviations: float) -> float:
 
 
 def _wrong_groups(
-    groups: dict[tuple[str, int], _Group], totals: Array, counts: Array, judged: Array
+    groups: dict[tuple[str, int], _Group], totals: Array, counts: Array, judged: Array, kinds: Array
 ) -> dict[tuple[str, int], int | None]:
     """Find the wrong groups, worst first, each with the class that it looks like if there is one.
 
     `totals` (classes, span) and `counts` are of all that was taught. Only classes marked in `judged` are examined.
     """
-    keys = [key for key, group in groups.items() if group.count > 1]
-    if not keys or len(counts) < 2:
+    has_rivals = np.bincount(kinds)[kinds] > 1
+    keys = [key for key, group in groups.items() if group.count > 1 and has_rivals[key[1]]]
+    if not keys:
         return {}
     own, n = np.array([key[1] for key in keys]), np.array([groups[key].count for key in keys])
     means = np.array([groups[key].total for key in keys]) / n[:, None]
@@ -157,7 +158,7 @@ def _wrong_groups(
         to_rest = squared_lengths((sums[own] - weights[:, None] * means) / rest[:, None] - means)
         to_rest -= (class_noise[own] - weights**2 * noise) / rest**2
         to_rest, to_others = np.maximum(to_rest, 0), np.maximum(to_classes, 0) + _SAME * lengths[:, None]
-        to_others[np.arange(len(keys)), own] = np.nan
+        to_others[np.arange(len(keys)), own] = to_others[kinds[own, None] != kinds] = np.nan
         nearest = np.nanmin(to_others, axis=1)
         doubt = to_rest / np.sqrt(nearest * np.nanmean(to_others, axis=1)) * np.where(is_first, _FIRST_ENROLMENT, 1)
         doubt[(weights == 0) | (mass[own] == weights) | ~judged[own]] = 0
@@ -177,11 +178,16 @@ class Review:
         self._labels, self._span = [entry.label for entry in live], span(store.recipe)
         self._typical_spread = store.recipe.spread
         self._sizes = [entry.count for entry in live]
+        # A region is answered only with the classes of its kind, so no other class is their rival.
+        numbers = {f"{region.kind}/": number for number, region in enumerate(store.state.regions.values(), 1)}
+        self._kinds = np.array([numbers.get(label[: label.find("/") + 1], 0) for label in self._labels], np.intp)
+        self._has_rivals = np.bincount(self._kinds)[self._kinds] > 1
         totals, self._counts = store.class_sums(self._span).stack([entry.number for entry in live])
         with blas_threads(1, load_scipy=False):
             groups = self._place(blocks, totals)
             # A background shows many scenes, and so need not be like itself.
-            self._wrong = _wrong_groups(groups, totals, self._counts, np.array([e.kind == "thing" for e in live]))
+            judged = np.array([entry.kind == "thing" for entry in live])
+            self._wrong = _wrong_groups(groups, totals, self._counts, judged, self._kinds)
             for key in self._wrong:
                 totals[key[1]] -= groups[key].total
                 self._counts[key[1]] -= groups[key].count
@@ -212,7 +218,8 @@ class Review:
         means, parts = totals / self._counts[:, None], [_Places(*np.empty((5, 0), np.intp))]
         for samples, points in blocks():
             self._samples += samples
-            parts.append(_Places.of(points, np.array([sample.own for sample in samples]), means, self._counts))
+            own = np.array([sample.own for sample in samples])
+            parts.append(_Places.of(points, own, means, self._counts, self._kinds))
             for sample, point, length in zip(samples, points, parts[-1].length, strict=True):
                 if (key := (sample.enrolment, sample.own)) not in groups:
                     groups[key] = _Group(np.zeros(self._span))
@@ -263,7 +270,8 @@ class Review:
 
     def feedback(self) -> Feedback:
         """Sum up the samples of one enrolment of one class."""
-        suspects, has_rivals = self.suspects(), len(self._labels) > 1 and self._counts[self._samples[0].own] > 1
+        own = self._samples[0].own
+        suspects, has_rivals = self.suspects(), self._has_rivals[own] and self._counts[own] > 1
         return Feedback(
             separation=self._places.separation() if has_rivals else None,
             confused_with=self._places.confused_with(self._labels),
@@ -286,7 +294,7 @@ class Review:
         return Standing(
             label,
             count,
-            separation=own.separation() if len(self._labels) > 1 else None,
+            separation=own.separation() if self._has_rivals[index] else None,
             confused_with=own.confused_with(self._labels),
             variety=float(spread / max(self._typical_spread * own.length.mean(), 1e-30)),
         )

@@ -57,6 +57,8 @@ class Change(Reading):
         self.squares = dict(state.squares)
         self.erased = False
         """Whether samples were removed on purpose, so that no trace of them may stay."""
+        self.is_undo = False
+        """An undo leaves the inbox alone, since it mends a slip in teaching, perhaps from the inbox itself."""
         self.pictures_left_out = 0
         """How many new pictures there was no room for."""
         self.holds_ids = False

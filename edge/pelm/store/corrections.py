@@ -167,6 +167,7 @@ def undo(store: Reading, token: str | None = None) -> Removal:
         samples = _with_twins(store, _whole(store, EnrolmentRow(*row), "The last enrolment"))
         removal = _remove(store, samples, "enrolment", token)
         if isinstance(store, Change):
+            store.is_undo = True
             # A class that is undone keeps no name, not even one that a rename, now undone too, has stamped.
             for entry in [entry for entry in store.classes.values() if not entry.count]:
                 for identity in store.identities_of(entry):
@@ -230,6 +231,7 @@ def relabel(change: Change, label: str, ids: Sequence[str]) -> Relabelling:
     if not (samples := [sample for sample in named if change.label_of(sample) != label]):
         return Relabelling({})
     moved, warnings = _by_label(change, samples), case_warnings([label], change.numbers)
+    warnings += _kind_warnings(change, moved, label)
     before = [change.identities[id] for id in {sample.identity for sample in samples}]
     _make_undoable(change, "relabel", before, [sample.placement for sample in samples])
     identity, stamp = Ingest(change).identity_for(label, kind_for(change, label)), change.next_stamp()
@@ -250,6 +252,7 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
             ".",
         )
     warnings, stamp = case_warnings([new], change.numbers.keys() - {entry.label}), change.next_stamp()
+    warnings += _kind_warnings(change, [entry.label], new)
     before, kind = change.identities_of(entry), kind_for(change, new) if kind_by_name(new) else entry.kind
     _make_undoable(change, "join" if new in change.numbers else "rename", before, [])
     try:
@@ -261,6 +264,15 @@ def rename(change: Change, old: str, new: str, join: bool) -> tuple[str, ...]:
         ) from error
     revision.apply(change)
     return tuple(warnings)
+
+
+def _kind_warnings(store: Reading, old: Iterable[str], new: str) -> list[str]:
+    """Warn when samples leave a kind of region for a class that no region is answered with."""
+    prefixes = tuple(f"{region.kind}/" for region in store.state.regions.values())
+    left = [prefix for label in old for prefix in prefixes if label.startswith(prefix)]
+    if left and not new.startswith(prefixes):
+        return [f"No region will be answered as {new!r}; `pelm undo` this, and name it {left[0] + new!r}."]
+    return []
 
 
 def forget(store: Reading, label: str, token: str | None = None) -> Removal:

@@ -237,7 +237,8 @@ class Store:
             # The solution holds class means, and the mean of one sample is that sample.
             disk.DISK.remove(self.folder / SOLUTION)
             disk.sweep_scratch_folders()
-        if change.erased or (change.state.settings.keep_pictures and not change.settings.keep_pictures):
+        stops_keeping = change.state.settings.keep_pictures and not change.settings.keep_pictures
+        if stops_keeping or (change.erased and not change.is_undo):
             inbox.empty(self.folder)
         change.tables.connection.execute("COMMIT")
         self._state = state

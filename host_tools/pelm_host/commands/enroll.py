@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from pelm import Enrolment
-from pelm.inputs.preview import DataPreview, preview_data
+from pelm.engine.preview import DataPreview, preview_data
 from pelm_host.commands import options
 from pelm_host.commands.flag_sets import expanded, given
 from pelm_host.commands.input_flags import IMAGES_HELP, DataFlags, ImageFlags

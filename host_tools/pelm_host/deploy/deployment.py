@@ -15,6 +15,7 @@ from pelm_host.deploy.device.flags import CAMERA_FILE, ServeFlags
 from pelm_host.deploy.device.paths import HOME, STORE
 
 _MOST_THREADS = 1024
+_OF_A_WATCH = ("crop", "settle", "views", "line", "pin", "button", "mqtt", "run", "log")
 _MOST_FILE_BYTES = 2**20
 _PASSING_FOLDERS = ("/tmp", "/var/tmp", "/dev", "/run", f"/{HOME}", f"/{STORE}")
 """What lies in these is hidden from other programs by the sandbox, or lost at a restart, an upgrade or a restore."""
@@ -75,6 +76,8 @@ def check_flags(flags: ServeFlags) -> None:
             )
     if (threads := int(flags.value("threads") or 1)) > _MOST_THREADS:
         raise InputError(f"--threads must be from 1 to {_MOST_THREADS}, not {threads}.")
+    if flags.has(*_OF_A_WATCH) and not flags.has("watch"):
+        raise InputError("The flags for acting on what is seen need --watch camera:N, which the device lacks; add it.")
     for number in map(camera_number, flags.values("watch")):
         if number not in cameras and not flags.has(CAMERA_FILE):
             raise InputError(f"Say what camera:{number} is, as in --camera {number}=picamera or {number}=/dev/video0.")

@@ -40,7 +40,8 @@ if [ "$(id -u)" = 0 ]; then sudo=; else sudo=sudo; fi
 $sudo sh "$folder/{INSTALLER}" ${{private:+--private=$private}} "$@" || exit 1
 [ ! -s /{HOME}/{PROBLEMS} ] || exit {_HAS_PROBLEMS}
 """
-_TELL_MANIFEST = f'echo; echo "pelm-manifest  $(cat /{HOME}/current/{MANIFEST} 2>/dev/null | tr -d "\\n")"'
+# Not through echo, which in dash acts on the JSON's backslashes.
+_TELL_MANIFEST = f'echo; printf "pelm-manifest  "; cat /{HOME}/current/{MANIFEST} 2>/dev/null | tr -d "\\n"; echo'
 _TELL_PROBLEMS = f'echo; echo "pelm-problems $(cat /{HOME}/{PROBLEMS})"'
 
 

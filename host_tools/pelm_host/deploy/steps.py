@@ -82,32 +82,34 @@ def _prepare(
     kept = installed.serving.without(deployment.dropped) if installed else ServeFlags()
     typed = ServeFlags(tuple(deployment.serve_words), tuple(deployment.files))
     check_flags(typed.over(kept).with_port(system.uart))
-    directions = None
+    directions, given_key = None, deployment.files.get("key-file")
+    key_is_given = given_key is not None and given_key.expanduser().exists()
     if listen := typed.over(kept).value("listen"):
-        deployment, directions = _give_key(deployment, listen, board, kept.has("key-file"), tell)
+        deployment, directions = _give_key(deployment, listen, board, kept, tell)
     with Learner.open(deployment.store) as learner:
         backbone = learner.settings().backbone
     if typed.has("camera") and backbone is None:
         raise InputError(f"{deployment.store} takes vectors, so it has no use for a camera; leave out --camera.")
     runtime = choose_runtime(deployment.runtime, backbone.format if backbone else None, platform, installed)
     flags, cameras = deployment.serve_flags().over(kept).hide_cameras()
+    made_key = "key-file" in deployment.files and not key_is_given
     manifest = Manifest(
-        pelm.__version__, deployment.board.name, platform, runtime, flags, system.uart, deployment.dropped
+        pelm.__version__, deployment.board.name, platform, runtime, flags, system.uart, deployment.dropped, made_key
     )
     return manifest, deployment.private_files() | cameras, directions
 
 
 def _give_key(
-    deployment: Deployment, listen: str, board: str | None, device_has_key: bool, tell: Tell
+    deployment: Deployment, listen: str, board: str | None, kept: ServeFlags, tell: Tell
 ) -> tuple[Deployment, Directions]:
     """Add a key and a certificate to the files of a device that listens, making each that is missing."""
-    files = dict(deployment.files)
-    url = network.url_of(listen, board, "certificate" in files)
+    files, device_has_key = dict(deployment.files), kept.has("key-file")
+    url = network.url_of(listen, board, ServeFlags((), tuple(files)).over(kept).has("certificate"))
     if device_has_key and "key-file" not in files:
         return deployment, Directions(url)
     store = deployment.store.resolve()
     key_file = files.setdefault("key-file", store.with_name(f"{store.name}.key")).expanduser()
-    if not key_file.exists():
+    if not (key_file.exists() or device_has_key):
         network.make_key(key_file)
         tell(f"Made the key {key_file}; keep it, since every request to the device needs it.")
     if url.startswith("https") and "certificate" not in files:

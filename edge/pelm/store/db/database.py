@@ -117,6 +117,15 @@ def check_structure(connection: sqlite3.Connection) -> None:
         raise StoreDamagedError(f"SQLite's own check fails ({' '.join(verdict.split())})")
 
 
+def is_marked_read_only(connection: sqlite3.Connection, folder: Path) -> bool:
+    """Tell whether a damaged byte makes SQLite refuse a file that could be written. The caller must roll back."""
+    try:
+        connection.execute(f"PRAGMA user_version = {version(connection)}")
+    except sqlite3.OperationalError as error:
+        return "readonly" in str(error) and all(os.access(path, os.W_OK) for path in (folder, folder / NAME))
+    return False
+
+
 def replace_tables(connection: sqlite3.Connection, source: Tables) -> None:
     """Within the caller's transaction, drop every table and copy those of a database of format 2 or later."""
     for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pelm import disk
-from pelm.errors import InputError, StoreDamagedError
+from pelm.errors import InputError, StoreDamagedError, StoreError
 from pelm.head.sums import Sums
 from pelm.results import CheckReport
 from pelm.settings import Settings
@@ -65,6 +65,9 @@ def inspect(folder: Path, repair: bool = False, backbone: Path | None = None) ->
         settings = store.state().settings
         with explained(folder):
             reports += [_inspect_backbone(folder, settings, repair, backbone), _inspect_solution(folder, repair)]
+        with suppress(StoreError), store.stored("BEGIN IMMEDIATE", wait=False) as opened:
+            if database.is_marked_read_only(opened.tables.connection, folder):
+                reports.append(CheckReport((f"the header of {database.NAME} forbids any change; {_SALVAGE}",)))
     return CheckReport(
         problems=tuple(problem for report in reports for problem in report.problems),
         repaired=tuple(problem for report in reports for problem in report.repaired),

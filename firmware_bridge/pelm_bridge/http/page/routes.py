@@ -17,8 +17,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from pelm import Enrolment, Tuning
+from pelm.engine.preview import DataPreview
 from pelm.inputs.labels import clean_label
-from pelm.inputs.preview import DataPreview
 from pelm.inputs.samples import Sample
 from pelm.operations import Permission
 from pelm.results import Kind, Mark

@@ -22,9 +22,9 @@ from typing import TypeVar
 from pelm import CancelledError, DeviceCamera, Enrolment, InputError, StoreError, Tuning
 from pelm.arrays import Array
 from pelm.disk import scratch_folder
+from pelm.engine.preview import DataPreview, preview_data
 from pelm.inputs.files import ARCHIVE_ENDINGS
 from pelm.inputs.intake import Intake
-from pelm.inputs.preview import DataPreview, preview_data
 from pelm.inputs.samples import Sample, Samples, load
 from pelm.inputs.sources import find_data, find_images
 from pelm.results import Kind

@@ -231,6 +231,12 @@ def _refuse_early(installation: Installation) -> None:
         )
     if not re.fullmatch(r"[A-Za-z_][\w.-]{0,31}", installation.user, re.ASCII):
         raise DeployError(f"--user must be a user's name, not {installation.user!r}.")
+    # The trial would not show this, since it runs without the buttons.
+    if installation.manifest.serving.has("button") and installation.manifest.serving.has("read-only"):
+        raise DeployError(
+            "The device would have both --button, which teaches, and --read-only; make the bundle again with "
+            "--without button or --without read-only."
+        )
     if ":" in str(paths.prefix):
         raise DeployError("--prefix cannot hold a colon, which Python's path cannot; choose another folder.")
     if installation.service:
@@ -284,6 +290,12 @@ def _keep_flags(bundled: Manifest, private: Path, paths: InstallPaths) -> tuple[
         if not sources:
             raise DeployError(f"The file for --{name} is not in {private}; run `pelm deploy` again.")
         files[name] = sources[0].read_bytes()
+        is_unasked = name == "key-file" and bundled.key_is_made and name not in bundled.dropped
+        if is_unasked and files[name] != sources[-1].read_bytes().strip():
+            raise DeployError(
+                "This bundle has a key of its own making, and the device has another; make it again with --key-file "
+                "and the device's key, or with --without key-file to replace that."
+            )
     flags, cameras = flags.hide_cameras()
     if installed and (kept := [word for word in flags.words if word not in bundled.serving.words]):
         _check_libraries_suit(flags, bundled, installed)

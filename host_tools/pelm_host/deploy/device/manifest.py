@@ -79,6 +79,8 @@ class Manifest:
     """The board's own port, for a device that needs one and is given none."""
     dropped: tuple[str, ...] = ()
     """The names of the flags that a device is not to keep from its last install."""
+    key_is_made: bool = False
+    """Whether `deploy` chose the key itself, so that it may not take the place of another."""
 
     def flags_on(self, installed: "Manifest | None") -> ServeFlags:
         """Return the flags that a device ends up with: these, and any others that it has already."""
@@ -105,6 +107,7 @@ class Manifest:
                 else _flags_before_0_3(serving, fields.get("camera_kinds", ())),
                 fields.get("uart"),
                 tuple(fields.get("dropped", ())),
+                fields.get("key_is_made", False),
             )
         except (ValueError, KeyError, TypeError) as error:
             raise DeployError(f"{MANIFEST} cannot be read ({error}); run `pelm deploy` again.") from error

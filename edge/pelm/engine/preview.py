@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pelm.batches import Progress, counted
+from pelm.engine import regions
 from pelm.errors import InputError
 from pelm.inputs.intake import Intake
 from pelm.inputs.sources import Data, find_data
@@ -30,7 +31,10 @@ def preview_data(
     """Read and decode every sample. Whatever would make `learn` refuse the data in reading it is raised here too."""
     samples = find_data(data, features=intake.features, marks=intake.marks, crop=crop)
     readable, classes, failed = 0, Counter[str](), []
-    for sample in counted(iter(samples), samples.total, progress):
+    for listed in counted(iter(samples), samples.total, progress):
+        if listed.region is not None:
+            regions.check_names([listed], intake)
+        sample = regions.in_its_region(listed, intake)
         try:
             loaded = intake.load(sample)
             if intake.framing is not None and intake.is_picture(sample):
