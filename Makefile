@@ -38,7 +38,8 @@ bench: .venv/.installed-bench
 	status=0; \
 	for run in head_speed store_cost scaling many_classes picture_memory serve_memory "serve_memory --preset fast" \
 		sync_line page_speed; do $(BIN)/python -m benchmarks.$$run || status=1; done; \
-	for run in picture_speed accuracy presets unknown_things watch_events watch_cost budget_predictions; \
+	for run in picture_speed accuracy presets unknown_things wrong_enrolments regions inspect_parts find_things http_api \
+		watch_events watch_belt watch_line watch_inbox watch_cost budget_predictions; \
 		do $(BIN)/python -m benchmarks.$$run --data "$(DATA)" || status=1; done; \
 	exit $$status
 

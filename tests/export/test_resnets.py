@@ -179,7 +179,7 @@ def groceries(shared_data):
 def test_the_real_resnet_18_agrees_in_every_form(resnet_18, groceries, tmp_path):
     found = {}
     for name in ("float32.onnx", "float32.tflite", "int8.tflite"):
-        export_backbone(tmp_path / name, dtype=name.split(".")[0])
+        export_backbone(RESNET_18, tmp_path / name, dtype=name.split(".")[0])
         found[name] = embeddings(tmp_path / name, groceries)
     weights, taps = load_file(find_weights(RESNET_18).file), ["layer2.1", "layer3.1", "layer4.0", "layer4.1"]
     np.testing.assert_allclose(found["float32.onnx"][0], expected(weights, groceries[0], taps, True), atol=1e-5)

@@ -87,9 +87,14 @@ def test_stores_of_two_scales_do_not_sync(create, tmp_path):
     with create(tmp_path / "one", "find") as one, create(tmp_path / "other", "find") as other:
         one.learn([scenes.tray(0)])
         other.learn([scenes.tray(1, radius=5)])
-        with pytest.raises(PelmError, match="scale"):
+        with pytest.raises(PelmError, match=r"scale.*make a new store"):
             one.sync(other)
         assert one.info().samples == other.info().samples == 1
+        with create(tmp_path / "new", "find") as new:
+            new.sync(other)
+            new.learn([scenes.tray(0)])
+            new.sync(other)
+        assert other.info().samples == 2
 
 
 def test_a_power_cut_while_teaching_leaves_the_old_state_or_the_new(taught, data, tmp_path, monkeypatch):

@@ -81,7 +81,8 @@ def connect(targets: Sequence[PathName | Endpoint], resources: ExitStack, action
         if peer.hello.side not in (0, taught.hello.side):
             raise StoreError(
                 f"Cannot {action}: {peer.name} sees pictures at a scale of {peer.hello.side} px and {taught.name} at "
-                f"{taught.hello.side} px; `pelm rebuild` one of them at the other's scale."
+                f"{taught.hello.side} px; make a new store, `pelm sync` it with {taught.name}, and teach it "
+                f"{peer.name}'s pictures and marks again."
             )
         peer.side = taught.hello.side
     return peers
