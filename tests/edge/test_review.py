@@ -83,6 +83,18 @@ def test_a_wrong_enrolment_is_named_as_a_whole_and_cannot_vouch_for_itself(tmp_p
     assert f"a whole enrolment of {len(wrong)} samples" in run("review", tmp_path).stdout.splitlines()[1]
 
 
+@pytest.mark.parametrize("wrong", ["first", "second"])
+def test_of_two_enrolments_the_wrong_one_is_named_although_the_class_resembles_another(tmp_path, wrong):
+    rng = np.random.default_rng(0)
+    cup, handle, stapler = rng.normal(size=(3, 64))
+    mug = cup + 0.6 * handle
+    takes = [(cup, 5), (mug, 12)] if wrong == "first" else [(mug, 12), (stapler, 34)]
+    with Learner.create(tmp_path, dim=64, hidden=16) as learner:
+        for label, (thing, count) in zip(("cup", "mug", "mug"), [(cup, 12), *takes], strict=True):
+            learner.enroll(label, thing + rng.normal(0, 0.2, (count, 64)))
+        assert {one.enrolment for one in learner.review()} == {learner.history()[wrong == "first"].id}
+
+
 @pytest.mark.parametrize(("dim", "size"), [(1, 40), (3, 40), (3, 5), (200, 5)])
 def test_at_most_two_in_a_hundred_clean_samples_are_named(tmp_path, dim, size):
     rng, named = np.random.default_rng(0), 0

@@ -162,6 +162,8 @@ def _wrong_groups(
         nearest = np.nanmin(to_others, axis=1)
         doubt = to_rest / np.sqrt(nearest * np.nanmean(to_others, axis=1)) * np.where(is_first, _FIRST_ENROLMENT, 1)
         doubt[(weights == 0) | (mass[own] == weights) | ~judged[own]] = 0
+        # Two enrolments are equally far from each other, so the first is blamed only if it is another class's thing.
+        doubt[is_first & (by_class(weights > 0)[own] == 2) & (nearest > 2 * (noise + _SAME * lengths))] = 0
         if doubt[worst := int(doubt.argmax())] <= _WRONG_ENROLMENT:
             return wrong
         is_misfiled = to_rest[worst] > _MISFILED_RATIO * nearest[worst]
