@@ -27,7 +27,7 @@ from pelm.tasks import task_type
 _CHECKED_VECTORS, _CHECKED_CLASSES = 32, 64
 
 
-class Taught(Protocol):
+class Teachable(Protocol):
     def intake(self) -> Intake: ...
 
     def fix_scale(self, side: int) -> None: ...
@@ -63,7 +63,7 @@ class Sink(ABC, Generic[P]):
 
 def learn(
     open_sink: Callable[[TeachOptions], AbstractContextManager[Sink[Any]]],
-    target: Taught,
+    target: Teachable,
     data: Data,
     options: TeachOptions,
     crop: str | Sequence[float] | None = None,
