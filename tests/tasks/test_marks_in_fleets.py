@@ -87,7 +87,7 @@ def test_a_damaged_checkpoint_is_repaired_and_a_lost_picture_takes_only_its_own_
 
 @pytest.mark.slow
 def test_a_payload_of_megabytes_crosses_the_line_and_is_wiped_when_it_goes(create, tmp_path):
-    with create(tmp_path / "host", "find", hidden=8) as host, create(tmp_path / "device", "find", hidden=8):
+    with create(tmp_path / "host", "find", hidden=16) as host, create(tmp_path / "device", "find", hidden=16):
         host.fix_scale(1024)
         recipe, rng = host.settings().recipe, np.random.default_rng(0)
         side = 2 * int((2.5 * 2**20 / (recipe.dim - 0.75 * recipe.grid.coarse)) ** 0.5 / 2)
