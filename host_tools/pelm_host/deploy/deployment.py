@@ -1,7 +1,7 @@
 """What `pelm deploy` is asked for, checked as far as the host can."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -43,15 +43,19 @@ class Deployment:
     dropped: tuple[str, ...] = ()
     """The names of the flags that the device is not to keep."""
 
-    def serve_flags(self) -> ServeFlags:
-        cameras = parse_cameras(ServeFlags(tuple(self.serve_words)).values("camera"))
-        kinds = sorted({camera.kind for camera in cameras.values()})
-        return ServeFlags(tuple(self.serve_words), tuple(self.private_files()), tuple(kinds))
+    @property
+    def typed_flags(self) -> ServeFlags:
+        """The flags as they were given, before any file is read or any camera is parsed."""
+        return ServeFlags(tuple(self.serve_words), tuple(self.files))
+
+    def serve_flags(self, private_files: Iterable[str]) -> ServeFlags:
+        kinds = sorted({camera.kind for camera in parse_cameras(self.typed_flags.values("camera")).values()})
+        return ServeFlags(tuple(self.serve_words), tuple(private_files), tuple(kinds))
 
     def private_files(self) -> dict[str, bytes]:
         """Read `files`, and add the broker's password if it is in the environment."""
         files = {flag: read_key(path) if flag == "key-file" else _read(flag, path) for flag, path in self.files.items()}
-        broker = ServeFlags(tuple(self.serve_words)).value("mqtt") or ""
+        broker = self.typed_flags.value("mqtt") or ""
         if "@" in broker and (password := os.environ.get(PASSWORD_VARIABLE)):
             files.setdefault("mqtt-password-file", password.encode())
         return files

@@ -33,7 +33,7 @@ def deploy(deployment: Deployment, tell: Tell) -> DeployResult:
     if deployment.output:
         bundle.check_bundle_output(deployment.output, deployment.store)
     system = deployment.board.system(deployment.os_name)
-    listens = ServeFlags(tuple(deployment.serve_words), ()).has("listen")
+    listens = deployment.typed_flags.has("listen")
     verdict = check_store(deployment.store, deployment.board, ram=deployment.ram, listens=listens)
     if not verdict.fits:
         raise InputError(verdict.message)
@@ -80,23 +80,24 @@ def _prepare(
 ) -> tuple[Manifest, dict[str, bytes], Directions | None]:
     """Settle the device's flags and private files. Over ssh, `installed` is what the device at `board` has now."""
     kept = installed.serving.without(deployment.dropped) if installed else ServeFlags()
-    typed = ServeFlags(tuple(deployment.serve_words), tuple(deployment.files))
-    check_flags(typed.over(kept).with_port(system.uart))
+    merged = deployment.typed_flags.over(kept)
+    check_flags(merged.with_port(system.uart))
     directions, given_key = None, deployment.files.get("key-file")
     key_is_given = given_key is not None and given_key.expanduser().exists()
-    if listen := typed.over(kept).value("listen"):
+    if listen := merged.value("listen"):
         deployment, directions = _give_key(deployment, listen, board, kept, tell)
     with Learner.open(deployment.store) as learner:
         backbone = learner.settings().backbone
-    if typed.has("camera") and backbone is None:
+    if deployment.typed_flags.has("camera") and backbone is None:
         raise InputError(f"{deployment.store} takes vectors, so it has no use for a camera; leave out --camera.")
     runtime = choose_runtime(deployment.runtime, backbone.format if backbone else None, platform, installed)
-    flags, cameras = deployment.serve_flags().over(kept).hide_cameras()
+    private = deployment.private_files()
+    flags, cameras = deployment.serve_flags(private).over(kept).hide_cameras()
     made_key = "key-file" in deployment.files and not key_is_given
     manifest = Manifest(
         pelm.__version__, deployment.board.name, platform, runtime, flags, system.uart, deployment.dropped, made_key
     )
-    return manifest, deployment.private_files() | cameras, directions
+    return manifest, private | cameras, directions
 
 
 def _give_key(
